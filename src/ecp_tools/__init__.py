@@ -1,0 +1,1 @@
+"""Validate, summarize and watch Evidence Chain Protocol records."""

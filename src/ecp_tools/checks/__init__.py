@@ -1,0 +1,1 @@
+"""Records, chains and summaries to findings."""

@@ -1,0 +1,1 @@
+"""Joins the stages, and owns processes, scratch files and writes."""

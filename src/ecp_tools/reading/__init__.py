@@ -1,0 +1,1 @@
+"""Paths to located JSON: discovery, compression, encodings, framing and parsing."""

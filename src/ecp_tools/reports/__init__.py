@@ -1,0 +1,1 @@
+"""Views of a result: terminal, JSON and the formats of CI systems."""

@@ -1,0 +1,1 @@
+"""Records to sessions: grouping, folding, the ledger and the audit."""

@@ -1,0 +1,1 @@
+"""Numbers to slopes, verdicts and causes; behavioural profiles."""
