@@ -1,0 +1,44 @@
+"""Student's t distribution, which the standard library lacks and scipy is slow to import for."""
+
+import math
+from functools import lru_cache
+
+_PRECISION = 1e-14
+
+
+def t_tail(t: float, freedom: float) -> float:
+    """Return P(T > t) with the given degrees of freedom, accurately even far out in the tail."""
+    if t < 0:
+        return 1 - t_tail(-t, freedom)
+    if math.isinf(t):
+        return 0.0
+    total = freedom + t * t
+    if t < 3:  # Near the centre it is the series for P(|T| < t) that converges quickly.
+        return (1 - _incomplete_beta(t * t / total, 0.5, freedom / 2)) / 2
+    return _incomplete_beta(freedom / total, freedom / 2, 0.5) / 2
+
+
+@lru_cache
+def t_quantile(tail: float, freedom: float) -> float:
+    """Return the t for which P(T > t) is `tail`, which must be under one half."""
+    low, high = 0.0, 1.0
+    while t_tail(high, freedom) > tail:
+        low, high = high, 2 * high
+    while high - low > _PRECISION * high:
+        middle = (low + high) / 2
+        low, high = (middle, high) if t_tail(middle, freedom) > tail else (low, middle)
+    return high
+
+
+def _incomplete_beta(x: float, a: float, b: float) -> float:
+    """Sum the hypergeometric series of the regularized incomplete beta function, for x under 1."""
+    if x == 0:
+        return 0.0
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    total = term = math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    k = 0
+    while term > _PRECISION * total:
+        term *= x * (a + b + k) / (a + 1 + k)
+        total += term
+        k += 1
+    return total
