@@ -1,0 +1,39 @@
+"""Why a job could not be done. A check that merely fails is a result, never an exception."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ecp_tools.findings import Finding
+
+
+class EcpError(Exception):
+    """The job could not be done. The message names the place and says what to do next."""
+
+
+class InvalidInputError(EcpError):
+    """The input has errors, listed in `findings`, that would make the result untrustworthy."""
+
+    def __init__(self, message: str, findings: Sequence[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)
+
+
+class InvalidValueError(EcpError, ValueError):
+    """An argument is out of range or has the wrong form."""
+
+
+@contextmanager
+def explaining_os_errors(attempt: str) -> Iterator[None]:
+    """Turn an OSError into an EcpError that reads "cannot {attempt}: {cause}"."""
+    try:
+        yield
+    except OSError as error:
+        raise EcpError(f"cannot {attempt}: {error.strerror or error}") from error
+
+
+def require_between(name: str, value: object, low: float, high: float = float("inf")) -> None:
+    """Refuse anything but a finite number from `low` to `high`."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and value != float("inf")):  # type: ignore[operator]
+        span = f"{low:g} or more" if high == float("inf") else f"from {low:g} to {high:g}"
+        raise InvalidValueError(f"{name} must be a number, {span}; got {value!r}")

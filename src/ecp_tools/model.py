@@ -1,0 +1,96 @@
+"""The values that pass between stages."""
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+JsonObject: TypeAlias = dict[str, Any]
+
+MAX_RECORD_BYTES = 1 << 20
+MAX_DEPTH = 64
+
+NEGATIVE_FLAGS = ("retried", "incomplete", "error")
+META_FORMAT = "ecp-tools/1"
+
+# What a session needs from one record. A plain tuple, because millions are built, sorted and
+# pickled; its first two items give the order of ruling 17.
+Action: TypeAlias = tuple[
+    int,  # ts
+    bytes,  # fingerprint
+    str | None,  # model
+    tuple[str, ...],  # flags
+    bool,  # is a tool call
+    float,  # latency in ms, 0 if unknown
+    int,  # tokens in
+    int,  # tokens out
+    float,  # cost in USD
+    float | None,  # confidence
+]
+Stream: TypeAlias = tuple[str, str]
+"""An agent and a session id, which is "" for records without one."""
+
+
+class HashStatus(StrEnum):
+    """How much of a record its hash was found to vouch for."""
+
+    VERIFIED = "verified"
+    PARTIAL = "partial"
+    UNVERIFIABLE = "unverifiable"
+    FAILED = "failed"
+    ABSENT = "absent"
+
+
+@dataclass(frozen=True, slots=True)
+class SessionSummary:
+    """A section 9 summary, as read or computed by this package. Times are Unix milliseconds."""
+
+    id: str
+    agent: str | None
+    session_start: int
+    session_end: int
+    record_count: int
+    delivery_score: float
+    calibration_flag_rate: float
+    prev_session: str | None
+    # The rest stays as text: it is a quarter of the size, and unknown fields survive in it.
+    _line: bytes = field(repr=False)
+
+    @property
+    def flag_totals(self) -> dict[str, int]:
+        """Records that carry each flag."""
+        return {flag: int(total) for flag, total in self.to_dict()["flag_totals"].items()}
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The writer's additions; ruling 17 lists ours."""
+        return dict(self.to_dict().get("meta", {}))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole summary as a JSON object."""
+        return dict(json.loads(self._line))
+
+    def to_json(self) -> str:
+        """The whole summary as one line of JSON."""
+        return self._line.decode()
+
+
+def summary_from(document: JsonObject, line: bytes) -> SessionSummary:
+    """Wrap a summary that the schema accepts; `line` is its JSON text."""
+    return SessionSummary(
+        document["id"],
+        document.get("agent"),
+        int(document["session_start"]),
+        int(document["session_end"]),
+        int(document["record_count"]),
+        float(document["delivery_score"]),
+        float(document["calibration_flag_rate"]),
+        document.get("prev_session"),
+        line,
+    )
+
+
+def own_meta(document: JsonObject) -> JsonObject | None:
+    """A summary's ruling 17 totals, or None if another writer made it."""
+    meta: JsonObject = document.get("meta", {})
+    return meta if meta.get("format") == META_FORMAT else None

@@ -1,0 +1,223 @@
+"""Everything that the official SDKs do differently from the specification (rulings 1, 6 to 8).
+
+A dialect is a published schema plus the departures that one family of writers makes of its own
+accord. Nothing outside this module and `serialisations` knows one SDK from another.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+
+from ecp_tools.model import JsonObject
+from ecp_tools.protocol.canonical import utf8
+from ecp_tools.protocol.schemas import inlined_schema
+from ecp_tools.protocol.serialisations import go_json, typescript_json
+
+UNSIGNED = "unverified"
+GENESIS_LINKS = ("genesis", "")
+PROVIDER_FAILURE_FLAGS = ("infra_error", "provider_error", "client_error", "http_4xx", "http_5xx")
+SDK_FLAGS = frozenset(
+    {
+        *PROVIDER_FAILURE_FLAGS,
+        *("empty_input", "empty_output", "has_tool_calls", "heartbeat", "low_confidence"),
+        *("provenance", "streaming", "tool_continuation"),
+    }
+)
+is_reused_session_id = re.compile(r"sess_[0-9a-f]{12}|unknown").fullmatch
+"""The proxy's session ids name a configuration, and so never end (ruling 12)."""
+
+_SCANNER_ACTIONS = ("conversation", "subagent")
+_AUTOGEN_ACTIONS = ("autogen_reply", "autogen_handoff")
+_AUTOGEN_META = {"duration_ms", "session_id", "handoff", "source_agent", "target_agent"}
+_DEMO_AGENT = "did:ecp:demo_"
+_is_typescript_id = re.compile(r"rec_[0-9a-f]{12}").fullmatch
+
+
+@dataclass(frozen=True, eq=False)
+class Departure:
+    """A value that an SDK may put in a field, where the specification does not allow it."""
+
+    field: str
+    rule: JsonObject
+    message: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dialect:
+    """How one family of writers lays out and hashes its records."""
+
+    schema: Callable[[], JsonObject]
+    departures: tuple[Departure, ...] = ()
+    remark: tuple[str, str] | None = None
+    """The field and the message for a departure that all of its records make."""
+    details: str | None = "meta"
+    """The object that holds flags, session id and the like; None for the record itself."""
+    action: str = "action"
+    latency: str = "latency_ms"
+    serialisation: tuple[str, Callable[[JsonObject], bytes]] | None = None
+    unhashed_fields: Callable[[JsonObject], tuple[str, ...]] = lambda _: ()
+    why_unverifiable: Callable[[JsonObject], str | None] = lambda _: None
+    rewrites_history: bool = False
+
+
+def _hex_text(prefix: str, digits: int) -> JsonObject:
+    return {
+        "title": f"{digits} lower-case hex digits" + (f' after "{prefix}"' if prefix else ""),
+        "type": "string",
+        "pattern": f"^{prefix}[0-9a-f]{{{digits}}}$",
+        "maxLength": len(prefix) + digits,
+    }
+
+
+def _sdk_actions(field: str, *actions: str) -> tuple[Departure, ...]:
+    return tuple(
+        Departure(field, {"const": action}, f'"{action}" is an SDK\'s action, outside section 6')
+        for action in actions
+    )
+
+
+def _flat_schema(**replaced: JsonObject) -> JsonObject:
+    schema = inlined_schema("action-record")
+    schema["properties"] |= replaced
+    return schema
+
+
+def _autogen_schema() -> JsonObject:
+    schema = _flat_schema(action={"enum": list(_AUTOGEN_ACTIONS)})
+    details = schema["properties"]["meta"]["properties"]
+    details["duration_ms"] = details["latency_ms"]
+    return schema
+
+
+def _typescript_schema() -> JsonObject:
+    record_id = _hex_text("rec_", 12)
+    schema = _flat_schema(id=record_id, sig=_hex_text("", 128), metadata={"type": "object"})
+    fields = schema["properties"]
+    fields |= fields.pop("meta")["properties"]
+    fields["chain"]["properties"]["prev"]["anyOf"] = [{"const": "genesis"}, record_id]
+    del fields["ecp"]
+    schema["required"] = [*schema["required"][1:], "flags", "chain"]
+    misplaced = {"title": "at the top level of a TypeScript record", "not": {}}
+    elsewhere = {"properties": {"flags": misplaced, "session_id": misplaced}}
+    schema["allOf"] = [{"properties": {"meta": elsewhere, "step": elsewhere}}]
+    return schema
+
+
+def _demo_schema() -> JsonObject:
+    schema = inlined_schema("action-record-0.1")
+    fields = schema["properties"]
+    del fields["ecp"], fields["sig"]
+    schema["required"] = ["id", "ts", "agent", "step", "chain"]
+    fields["agent"]["pattern"] = "^" + _DEMO_AGENT
+    fields["step"]["required"] = ["type", "action", "latency_ms", "flags", "confidence"]
+    fields["chain"]["properties"]["prev"]["anyOf"][0] = {"const": ""}
+    return schema
+
+
+def _autogen_unhashed(record: JsonObject) -> tuple[str, ...]:
+    meta = record.get("meta")
+    return ("meta",) if isinstance(meta, dict) and meta.keys() <= _AUTOGEN_META else ()
+
+
+def _demo_unverifiable(record: JsonObject) -> str | None:
+    chain = record["chain"]
+    digest = sha256(utf8(f"{record.get('id')}:{chain.get('prev')}:{record.get('ts')}"))
+    if chain["hash"] == "sha256:" + digest.hexdigest():
+        return "the SDK's demo hashes only a record's id, link and time"
+    return None
+
+
+_PYTHON_SDK = (
+    Departure(
+        "chain.prev",
+        _hex_text("sha256:", 64),
+        "the Python SDK links by hash, where the specification has an id",
+    ),
+    Departure(
+        "sig",
+        {"const": UNSIGNED},
+        f'the Python SDK writes "{UNSIGNED}" when `cryptography` is not installed',
+    ),
+)
+_PYTHON_ANCHOR = Departure(
+    "anchor",
+    inlined_schema("action-record-0.1")["properties"]["anchor"]
+    | {"anyOf": [{"required": ["batch_id"]}, {"required": ["tx_hash"]}]},
+    "the Python SDK writes batch_id and tx_hash, where the specification has batch and tx",
+)
+
+FLAT = Dialect(
+    schema=_flat_schema,
+    departures=(
+        *_PYTHON_SDK,
+        _PYTHON_ANCHOR,
+        *_sdk_actions("action", "agent.provenance", "session", *_SCANNER_ACTIONS),
+    ),
+    serialisation=("Go", go_json),
+)
+SCANNER = Dialect(
+    schema=lambda: _flat_schema(id=_hex_text("recT_", 16), action={"enum": [*_SCANNER_ACTIONS]}),
+    departures=(*_PYTHON_SDK, _PYTHON_ANCHOR),
+    remark=("id", "the transcript scanner writes recT_ ids, and actions outside section 6"),
+    why_unverifiable=lambda _: "the transcript scanner replaces a record's id after hashing it",
+    rewrites_history=True,
+)
+AUTOGEN = Dialect(
+    schema=_autogen_schema,
+    departures=(*_PYTHON_SDK, _PYTHON_ANCHOR),
+    remark=("action", "the AutoGen adapter writes actions outside section 6"),
+    latency="duration_ms",
+    unhashed_fields=_autogen_unhashed,
+)
+NESTED = Dialect(
+    schema=lambda: inlined_schema("action-record-0.1"),
+    departures=(
+        *_PYTHON_SDK,
+        *_sdk_actions("step.type", "decision"),
+        Departure("metadata", {"type": "object"}, "the Python SDK adds this field of its own"),
+    ),
+    details="step",
+    action="step.type",
+    unhashed_fields=lambda _: ("metadata", "step.parent_agent"),
+)
+TYPESCRIPT = Dialect(
+    schema=_typescript_schema,
+    departures=(
+        *_sdk_actions("action", "decision", "custom"),
+        Departure(
+            "latency_ms",
+            {"type": "number", "minimum": 0, "not": {"type": "integer"}},
+            "the TypeScript SDK writes fractions of a millisecond",
+        ),
+    ),
+    remark=(
+        "ecp",
+        "the TypeScript SDK omits the version, shortens ids and keeps meta's fields at the top",
+    ),
+    details=None,
+    serialisation=("TypeScript", typescript_json),
+)
+DEMO = Dialect(
+    schema=_demo_schema,
+    remark=("ecp", "the SDK's demo omits the version and the content hashes"),
+    details="step",
+    action="step.type",
+    why_unverifiable=_demo_unverifiable,
+)
+
+
+def identify(record: JsonObject) -> Dialect:
+    """The dialect whose rules an action record is held to."""
+    if "ecp" not in record and "chain" in record:
+        if "step" in record and str(record.get("agent")).startswith(_DEMO_AGENT):
+            return DEMO
+        if "flags" in record and _is_typescript_id(str(record.get("id"))):
+            return TYPESCRIPT
+    version = record.get("ecp")
+    if version == "0.1" or (version != "1.0" and "step" in record):
+        return NESTED
+    action = record.get("action")
+    if action in _SCANNER_ACTIONS and str(record.get("id")).startswith("recT_"):
+        return SCANNER
+    return AUTOGEN if action in _AUTOGEN_ACTIONS else FLAT

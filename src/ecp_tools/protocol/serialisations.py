@@ -1,0 +1,45 @@
+"""The JSON that the TypeScript and Go SDKs hash in place of section 5's (ruling 6)."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ecp_tools.model import JsonObject
+from ecp_tools.protocol.canonical import utf8
+
+_string = json.JSONEncoder(ensure_ascii=False).encode
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
+
+
+def typescript_json(record: JsonObject) -> bytes:
+    """JavaScript's numbers, and keys in the order of their UTF-16 units."""
+    return utf8(_serialise(record, lambda key: key.encode("utf-16-be", "surrogatepass")))
+
+
+def go_json(record: JsonObject) -> bytes:
+    """JavaScript's numbers, strings escaped for HTML, and no empty `meta`."""
+    kept = {key: value for key, value in record.items() if key != "meta" or value != {}}
+    return utf8(_serialise(kept, str).translate(_GO_ESCAPES))
+
+
+def _serialise(value: Any, key_order: Callable[[str], Any]) -> str:
+    if isinstance(value, dict):
+        keys = sorted(value, key=key_order)
+        members = (f"{_string(key)}:{_serialise(value[key], key_order)}" for key in keys)
+        return "{" + ",".join(members) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_serialise(item, key_order) for item in value) + "]"
+    return _javascript_number(value) if isinstance(value, float) else _string(value)
+
+
+def _javascript_number(number: float) -> str:
+    """Python's digits, with an exponent only below 1e-6 and from 1e21."""
+    mantissa, _, exponent = repr(abs(number)).partition("e")
+    sign, digits, power = "-" * (number < 0), mantissa.replace(".", ""), int(exponent or 0)
+    if not exponent:
+        return sign + mantissa.removesuffix(".0")
+    if -7 < power < 0:
+        return sign + "0." + "0" * (-power - 1) + digits
+    if 0 < power < 21:
+        return sign + digits.ljust(power + 1, "0")
+    return f"{sign}{mantissa}e{power:+d}"

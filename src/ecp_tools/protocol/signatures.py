@@ -1,0 +1,56 @@
+"""Who may sign for whom, and whether they did (ruling 10)."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import NamedTuple
+
+from ecp_tools.protocol.canonical import utf8
+
+DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
+"""What precedes the 32 bytes of an Ed25519 key in SubjectPublicKeyInfo (RFC 8410)."""
+
+
+class PublicKey(NamedTuple):
+    """An Ed25519 public key and the agents that it was given for."""
+
+    raw: bytes
+    identity: tuple[str, ...] = ()
+    """The DID and agent id that its identity file states."""
+    bound_to: str | None = None
+
+    def agents(self) -> set[str]:
+        """The agents whose own key this is."""
+        # The SDKs derive a DID from the key's hex text, which in TypeScript is of the DER form.
+        texts = (self.raw.hex(), (DER_PREFIX + self.raw).hex())
+        dids = {"did:ecp:" + sha256(text.encode()).hexdigest()[:32] for text in texts}
+        return {*dids, *self.identity, *([self.bound_to] if self.bound_to else [])}
+
+
+class Keyring:
+    """The keys that the user trusts."""
+
+    def __init__(self, keys: Iterable[PublicKey]) -> None:
+        self._own: dict[str, list[bytes]] = {}
+        self._unbound: list[bytes] = []
+        for key in keys:
+            for agent in key.agents():
+                self._own.setdefault(agent, []).append(key.raw)
+            if key.bound_to is None:
+                self._unbound.append(key.raw)
+
+    def keys_for(self, agent: str) -> list[bytes]:
+        """The keys that may sign for an agent."""
+        return self._own.get(agent) or ([] if agent.startswith("did:") else self._unbound)
+
+
+def is_signed_by(key: bytes, signature: str, chain_hash: str) -> bool:
+    """Whether `signature`, with or without its prefix, is the key's over the hash's text."""
+    # Loading libsodium would slow the start of every run without keys.
+    from nacl.exceptions import BadSignatureError
+    from nacl.signing import VerifyKey
+
+    try:
+        VerifyKey(key).verify(utf8(chain_hash), bytes.fromhex(signature.removeprefix("ed25519:")))
+    except (BadSignatureError, ValueError):
+        return False
+    return True

@@ -1,0 +1,228 @@
+"""The rule catalogue, which feeds the checks, `ecp explain`, SARIF and the docs."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Severity(StrEnum):
+    """How much a finding matters: errors fail, warnings fail when strict, notes never do."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Rule(NamedTuple):
+    """One thing that can be wrong, why it happens and how to mend it."""
+
+    id: str
+    severity: Severity
+    cause: str
+    remedy: str
+
+
+RULES: dict[str, Rule] = {}
+
+
+def _declare(rule_id: str, severity: Severity, cause: str, remedy: str) -> Rule:
+    RULES[rule_id] = Rule(rule_id, severity, cause, remedy)
+    return RULES[rule_id]
+
+
+INVALID_JSON = _declare(
+    "invalid-json",
+    Severity.ERROR,
+    "The text is not JSON. Comments, code fences, trailing commas, NaN and bytes that are not "
+    "UTF-8 are the usual reasons.",
+    "Mend or remove the line. A log holds JSON objects and nothing else.",
+)
+TRUNCATED_LINE = _declare(
+    "truncated-line",
+    Severity.ERROR,
+    "Only part of a record is there. Its writer was stopped, or the file was cut or copied "
+    "while it was being written.",
+    "Copy the file again once its writer has finished, or remove the fragment.",
+)
+DAMAGED_FILE = _declare(
+    "damaged-file",
+    Severity.ERROR,
+    "A gzip file is cut off or corrupt. The records before the damage were read.",
+    "Restore the file from its source or a backup.",
+)
+NOT_ECP = _declare(
+    "not-ecp",
+    Severity.ERROR,
+    "A file or a line holds something other than action records and session summaries.",
+    "Name only the logs, or move other files out of the folder.",
+)
+LIMIT_EXCEEDED = _declare(
+    "limit-exceeded",
+    Severity.ERROR,
+    "A record is over 1 MiB or nested more than 64 levels deep, so it was not checked.",
+    "Records carry hashes, not content: find what wrote this one.",
+)
+DUPLICATE_KEY = _declare(
+    "duplicate-key",
+    Severity.ERROR,
+    "An object has the same key twice. Parsers keep only one value, so the other could hide an "
+    "edit.",
+    "Restore the record from a trusted copy, or mend its writer.",
+)
+SCHEMA_VIOLATION = _declare(
+    "schema-violation",
+    Severity.ERROR,
+    "A field is missing, is in the wrong place, or has the wrong type or form.",
+    "Mend the writer. `ecp schema` prints what each field must hold.",
+)
+UNKNOWN_ACTION = _declare(
+    "unknown-action",
+    Severity.ERROR,
+    "The action is not in section 6, and no SDK writes it of its own accord.",
+    "Record a standard action and put your own name for it in meta, or accept such records "
+    "with --ignore unknown-action.",
+)
+TIMESTAMP_UNIT = _declare(
+    "timestamp-unit",
+    Severity.ERROR,
+    "A time is of a size that suggests seconds, microseconds or nanoseconds.",
+    "Write Unix time in milliseconds.",
+)
+CONFLICTING_ID = _declare(
+    "conflicting-id",
+    Severity.ERROR,
+    "Two different records, or two different summaries, have the same id.",
+    "Find out which is the original and remove the other. Pass only the newest copy of a ledger.",
+)
+HASH_MISMATCH = _declare(
+    "hash-mismatch",
+    Severity.ERROR,
+    "chain.hash does not match the record, which has changed since it was hashed. The Python SDK "
+    "also does this when a caller passes record_id.",
+    "Restore the record from a trusted copy. If your code passes record_id to the SDK, stop.",
+)
+CHAIN_GAP = _declare(
+    "chain-gap",
+    Severity.ERROR,
+    "A record links to one that is missing or has lost its chain, although older records of the "
+    "chain are present.",
+    "Pass the whole store, since a chain can run through other files and agents. If the gap "
+    "stays, a record was removed: restore it.",
+)
+CHAIN_CYCLE = _declare(
+    "chain-cycle",
+    Severity.ERROR,
+    "Following chain.prev from a record leads back to it, which no honest writer can produce.",
+    "Restore the records from a trusted copy.",
+)
+BAD_SIGNATURE = _declare(
+    "bad-signature",
+    Severity.ERROR,
+    "No given key that may sign for the agent made this signature, or the signed hash does not "
+    "vouch for the record's content.",
+    "Pass the agent's own key, with --key AGENT=KEY if need be. If it is the right key, the "
+    "record is not the one that was signed.",
+)
+UNSIGNED_RECORD = _declare(
+    "unsigned-record",
+    Severity.ERROR,
+    "Keys were given, and an action record has no signature.",
+    "Have the writer sign. The Python SDK does so only when `cryptography` is installed.",
+)
+SCORE_MISMATCH = _declare(
+    "score-mismatch",
+    Severity.ERROR,
+    "A summary's stated rate is not what its own counts give.",
+    "Compute the rate by section 9's formula, or write the summary with `ecp summarize`.",
+)
+INCONSISTENT_SUMMARY = _declare(
+    "inconsistent-summary",
+    Severity.ERROR,
+    "A summary's fields contradict each other, or the summary that it follows.",
+    "Restore the summary, or write it again with `ecp summarize`.",
+)
+SESSION_GAP = _declare(
+    "session-gap",
+    Severity.ERROR,
+    "prev_session names no summary of this agent, although older ones are present.",
+    "Pass all of the agent's summaries, or restore the one that was removed.",
+)
+SESSION_FORK = _declare(
+    "session-fork",
+    Severity.ERROR,
+    "Two summaries follow the same one, so the agent has two histories.",
+    "Keep one ledger for each agent, and update it with `ecp summarize --ledger`.",
+)
+SESSION_CYCLE = _declare(
+    "session-cycle",
+    Severity.ERROR,
+    "Following prev_session from a summary leads back to it.",
+    "Restore the summaries, or write them again with `ecp summarize`.",
+)
+SDK_DIALECT = _declare(
+    "sdk-dialect",
+    Severity.WARNING,
+    "An official SDK departs from the specification in a known way. The record was read "
+    "correctly.",
+    "Nothing to mend. --ignore sdk-dialect hides this.",
+)
+UNKNOWN_FLAG = _declare(
+    "unknown-flag",
+    Severity.WARNING,
+    "A flag is not in section 3, and no SDK is known to write it. It affects no score.",
+    "Check the spelling: a misspelt failure counts as a success.",
+)
+UNKNOWN_FIELD = _declare(
+    "unknown-field",
+    Severity.WARNING,
+    "A top-level field is not in the specification.",
+    "Check the spelling. Fields of your own belong in meta.",
+)
+DUPLICATE_RECORD = _declare(
+    "duplicate-record",
+    Severity.WARNING,
+    "The same record or summary appears more than once, as when copies of a log overlap.",
+    "Nothing is counted twice. Remove the extra copy if you like.",
+)
+HASH_PARTIAL = _declare(
+    "hash-partial",
+    Severity.WARNING,
+    "The SDK added one field after hashing, so the hash vouches for everything but that field.",
+    "Do not rely on the field as evidence.",
+)
+HASH_UNVERIFIABLE = _declare(
+    "hash-unverifiable",
+    Severity.WARNING,
+    "The SDK's transcript scanner and its demo write hashes that say nothing about a record's "
+    "content, so an edit would not show.",
+    "Do not rely on these records as evidence. --strict refuses them.",
+)
+CHAIN_FORK = _declare(
+    "chain-fork",
+    Severity.WARNING,
+    "Two records follow the same one. Processes that share a store do this.",
+    "Give each process its own store: the removal of a whole branch would not show.",
+)
+SUMMARY_ID = _declare(
+    "summary-id",
+    Severity.WARNING,
+    "A summary's id is not derived from its agent and session_start as ruling 15 says.",
+    "Derive it that way, so that every tool gives a session the same id.",
+)
+SESSION_UNLINKED = _declare(
+    "session-unlinked",
+    Severity.WARNING,
+    "A summary that is not its agent's first has no prev_session, so time gives the order.",
+    "Link summaries, so that a removed one shows. `ecp summarize --ledger` does.",
+)
+CHAIN_START = _declare(
+    "chain-start",
+    Severity.NOTE,
+    "A chain's oldest record links to one that is not in the input.",
+    "This is normal once older logs have been rotated away.",
+)
+SESSION_START = _declare(
+    "session-start",
+    Severity.NOTE,
+    "An agent's oldest summary links to one that is not in the input.",
+    "This is normal once older summaries have been archived.",
+)
