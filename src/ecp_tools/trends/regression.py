@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ecp_tools.trends.student import t_quantile
+from ecp_tools.trends.significance import t_quantile, t_tail
 
 _CONFIDENCE = 0.95
 
@@ -32,10 +32,17 @@ def fit_line(values: Sequence[float]) -> Line | None:
     intercept = math.fsum(values) / count - rise * (count - 1) / 2
     if count == 2:
         return Line(rise, intercept, None)
-    scatter = math.dist(values, [intercept + rise * index for index in range(count)])
-    error = scatter / math.sqrt((count - 2) * _index_spread(count))
-    margin = error * t_quantile((1 - _CONFIDENCE) / 2, count - 2)
+    margin = _slope_error(values, rise) * t_quantile((1 - _CONFIDENCE) / 2, count - 2)
     return Line(rise, intercept, (rise - margin, rise + margin))
+
+
+def slope_p_value(values: Sequence[float], min_rise: float) -> float:
+    """Test three or more values for a rising line. A total rise under `min_rise` gets 1."""
+    rise = _slope(values)
+    if rise <= 0 or rise * (len(values) - 1) < min_rise:
+        return 1.0
+    error = _slope_error(values, rise)
+    return t_tail(rise / error, len(values) - 2) if error else 0.0
 
 
 def _slope(values: Sequence[float]) -> float:
@@ -43,6 +50,13 @@ def _slope(values: Sequence[float]) -> float:
     middle = (len(values) - 1) / 2
     moment = math.fsum([(index - middle) * value for index, value in enumerate(values)])
     return moment / _index_spread(len(values))
+
+
+def _slope_error(values: Sequence[float], rise: float) -> float:
+    count = len(values)
+    mean, middle = math.fsum(values) / count, (count - 1) / 2
+    scatter = math.dist(values, [mean + rise * (index - middle) for index in range(count)])
+    return scatter / math.sqrt((count - 2) * _index_spread(count))
 
 
 def _index_spread(count: int) -> float:

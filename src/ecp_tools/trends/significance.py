@@ -1,9 +1,41 @@
-"""Student's t distribution, which the standard library lacks and scipy is slow to import for."""
+"""Tail probabilities, and ways to combine them. scipy has these, but takes a second to import."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 _PRECISION = 1e-14
+_SMALLEST_P_VALUE = 1e-300
+
+
+def holm(p_values: Sequence[float], alpha: float) -> list[bool]:
+    """Say which p-values are significant, with at most `alpha` chance that any is so by luck."""
+    significant = [False] * len(p_values)
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] >= alpha / (len(p_values) - rank):
+            break
+        significant[index] = True
+    return significant
+
+
+def harmonic_mean(p_values: Sequence[float], weights: Sequence[float]) -> float:
+    """Combine tests of one hypothesis into a single p-value.
+
+    Tests that agree reinforce each other, while a test that stands alone is divided by its share
+    of the weight, as Bonferroni would have it.
+    """
+    pairs = zip(p_values, weights, strict=True)
+    return sum(weights) / sum(weight / (p + _SMALLEST_P_VALUE) for p, weight in pairs)
+
+
+def normal_tail(z: float) -> float:
+    """Return P(Z > z) for the standard normal distribution."""
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
+def quick_t_tail(t: float, freedom: float) -> float:
+    """Return a close upper bound on `t_tail` for t >= 0, cheap enough to call at every split."""
+    return normal_tail(math.sqrt((freedom - 0.5) * math.log1p(t * t / freedom)))
 
 
 def t_tail(t: float, freedom: float) -> float:
