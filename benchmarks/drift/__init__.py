@@ -1,0 +1,1 @@
+"""How often each drift detector raises a false alarm, and how often it finds a real decline."""
