@@ -50,8 +50,8 @@ def main() -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.drift")
     parser.add_argument("--episodes", type=Path, metavar="FILE", help="CSV of real episodes")
-    parser.add_argument("--runs", type=int, default=2000, help="chains per scenario")
-    parser.add_argument("--otava-runs", type=int, default=200, help="fewer, since it is slow")
+    parser.add_argument("--runs", type=int, default=3000, help="chains per scenario")
+    parser.add_argument("--otava-runs", type=int, default=300, help="fewer, since it is slow")
     parser.add_argument("--first-seed", type=int, default=FIRST_HELD_OUT_SEED)
     options = parser.parse_args()
     if options.runs < 4 or options.otava_runs < 1:

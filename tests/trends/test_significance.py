@@ -13,6 +13,10 @@ def test_t_distribution_matches_scipy(freedom):
     assert t_quantile(0.025, freedom) == pytest.approx(stats.t.isf(0.025, freedom))
 
 
+def test_a_tail_at_the_edge_of_what_a_float_can_hold():
+    assert 0 < t_tail(38.0, 99_998) < 1e-300
+
+
 @pytest.mark.parametrize("freedom", [4, 8, 58])
 @pytest.mark.parametrize("t", [0.5, 2, 4, 6])
 def test_quick_tail_errs_a_little_on_the_safe_side(t, freedom):

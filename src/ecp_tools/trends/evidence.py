@@ -13,7 +13,7 @@ from ecp_tools.trends.steps import MIN_STRETCH, Step, find_step, plain_step
 from ecp_tools.trends.weighting import Sample, weighted_mean
 
 # The slope gets the larger share, since the step test is only needed where it is far the stronger.
-_SLOPE_WEIGHT, _STEP_WEIGHT = 3, 1
+_SLOPE_WEIGHT, _STEP_WEIGHT = 2, 1
 # A dip fits neither a slope nor a step well, so a hint of either is reason to look for its end.
 _HINT = 0.2
 # Each dip costs a pass over the chain, so their number is bounded to keep the time linear.

@@ -66,11 +66,12 @@ def _incomplete_beta(x: float, a: float, b: float) -> float:
     """Sum the hypergeometric series of the regularized incomplete beta function, for x under 1."""
     if x == 0:
         return 0.0
-    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    total = term = math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    total = term = 1.0
     k = 0
     while term > _PRECISION * total:
         term *= x * (a + b + k) / (a + 1 + k)
         total += term
         k += 1
-    return total
+    # The factor comes last: terms scaled by it could be too small to shrink any further.
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return total * math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a

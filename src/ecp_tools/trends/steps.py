@@ -11,8 +11,8 @@ from ecp_tools.trends.weighting import weighted_mean
 
 MIN_STRETCH = 3
 
-# Sessions that scatter much less than independent records would are taken to be lucky.
-_MIN_DISPERSION = 0.75
+# Sessions that scatter less than independent records would are mostly just lucky.
+_MIN_DISPERSION = 0.9
 # Longer runs in the residuals come from a change of some other shape, and not from noise.
 _MAX_AUTOCORRELATION = 0.4
 _EDGE = 1e-9
@@ -64,13 +64,11 @@ def plain_step(rates: Sequence[float], min_stretch: int = 1) -> Step:
     """Return the rise that fits best by least squares, with no weights and no test."""
     count, sums = len(rates), list(accumulate(rates, initial=0.0))
 
-    def split(at: int) -> Step:
-        return Step(at, sums[at] / at, (sums[-1] - sums[at]) / (count - at))
+    def strength(at: int) -> float:
+        return (at * sums[-1] / count - sums[at]) / math.sqrt(at * (count - at))
 
-    def strength(step: Step) -> float:
-        return (step.after - step.before) * math.sqrt(step.at * (count - step.at))
-
-    return max(map(split, range(min_stretch, count - min_stretch + 1)), key=strength)
+    at = max(range(min_stretch, count - min_stretch + 1), key=strength)
+    return Step(at, math.fsum(rates[:at]) / at, math.fsum(rates[at:]) / (count - at))
 
 
 def _strengths(

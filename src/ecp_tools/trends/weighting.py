@@ -6,7 +6,7 @@ from itertools import pairwise
 from operator import mul
 from typing import NamedTuple, Self
 
-_OUTLIER_RATIO = 2.5
+_OUTLIER_RATIO = 2.25
 
 
 class Sample(NamedTuple):
