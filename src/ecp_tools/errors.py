@@ -1,5 +1,6 @@
 """Why a job could not be done. A check that merely fails is a result, never an exception."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -31,9 +32,15 @@ def explaining_os_errors(attempt: str) -> Iterator[None]:
         raise EcpError(f"cannot {attempt}: {error.strerror or error}") from error
 
 
-def require_between(name: str, value: object, low: float, high: float = float("inf")) -> None:
+def require_number(name: str, value: object, low: float, high: float = math.inf) -> None:
     """Refuse anything but a finite number from `low` to `high`."""
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (is_number and low <= value <= high and value != float("inf")):  # type: ignore[operator]
-        span = f"{low:g} or more" if high == float("inf") else f"from {low:g} to {high:g}"
-        raise InvalidValueError(f"{name} must be a number, {span}; got {value!r}")
+    is_number = isinstance(value, int | float) and low <= value <= high and value != math.inf
+    if not is_number or isinstance(value, bool):
+        span = f"of {low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InvalidValueError(f"{name} must be a number {span}; got {value!r}")
+
+
+def require_count(name: str, value: object, low: int = 0) -> None:
+    """Refuse anything but a whole number from `low` up."""
+    if not isinstance(value, int) or isinstance(value, bool) or value < low:
+        raise InvalidValueError(f"{name} must be a whole number of {low} or more; got {value!r}")

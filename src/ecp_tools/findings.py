@@ -85,9 +85,9 @@ class FindingLog:
         self._errors: dict[str, list[_Entry]] = {}
         self._remarks: dict[str, dict[tuple[str | None, str], _Entry]] = {}
 
-    def empty_copy(self) -> "FindingLog":
-        """A new log with the same settings."""
-        return FindingLog(self._ignore, self._limit)
+    def empty_copy(self, heeding: Rule | None = None) -> "FindingLog":
+        """A new log with the same settings, but for one rule that it must not ignore."""
+        return FindingLog(self._ignore - {heeding.id} if heeding else self._ignore, self._limit)
 
     def add(self, problem: Problem, place: Place, occurrences: int = 1) -> bool:
         """Log a problem, and say whether it stands as an error."""

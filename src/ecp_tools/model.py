@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 
@@ -12,6 +12,9 @@ MAX_DEPTH = 64
 
 NEGATIVE_FLAGS = ("retried", "incomplete", "error")
 META_FORMAT = "ecp-tools/1"
+
+DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
+"""What precedes the 32 bytes of an Ed25519 key in SubjectPublicKeyInfo (RFC 8410)."""
 
 # What a session needs from one record. A plain tuple, because millions are built, sorted and
 # pickled; its first two items give the order of ruling 17.
@@ -27,8 +30,10 @@ Action: TypeAlias = tuple[
     float,  # cost in USD
     float | None,  # confidence
 ]
-Stream: TypeAlias = tuple[str, str]
-"""An agent and a session id, which is "" for records without one."""
+Streams: TypeAlias = dict[str, list[Action]]
+"""One agent's actions by session id, which is "" for records without one."""
+Page: TypeAlias = dict[str, Streams]
+"""Actions by agent."""
 
 
 class HashStatus(StrEnum):
@@ -39,6 +44,15 @@ class HashStatus(StrEnum):
     UNVERIFIABLE = "unverifiable"
     FAILED = "failed"
     ABSENT = "absent"
+
+
+class PublicKey(NamedTuple):
+    """An Ed25519 public key and the agents that it was given for."""
+
+    raw: bytes
+    identity: tuple[str, ...] = ()
+    """The DID and agent id that its identity file states."""
+    bound_to: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -161,8 +161,7 @@ SESSION_CYCLE = _declare(
 SDK_DIALECT = _declare(
     "sdk-dialect",
     Severity.WARNING,
-    "An official SDK departs from the specification in a known way. The record was read "
-    "correctly.",
+    "An official SDK departs from the specification in a known way. The record was read correctly.",
     "Nothing to mend. --ignore sdk-dialect hides this.",
 )
 UNKNOWN_FLAG = _declare(

@@ -58,7 +58,6 @@ class Dialect:
     serialisation: tuple[str, Callable[[JsonObject], bytes]] | None = None
     unhashed_fields: Callable[[JsonObject], tuple[str, ...]] = lambda _: ()
     why_unverifiable: Callable[[JsonObject], str | None] = lambda _: None
-    rewrites_history: bool = False
 
 
 def _hex_text(prefix: str, digits: int) -> JsonObject:
@@ -161,7 +160,6 @@ SCANNER = Dialect(
     departures=(*_PYTHON_SDK, _PYTHON_ANCHOR),
     remark=("id", "the transcript scanner writes recT_ ids, and actions outside section 6"),
     why_unverifiable=lambda _: "the transcript scanner replaces a record's id after hashing it",
-    rewrites_history=True,
 )
 AUTOGEN = Dialect(
     schema=_autogen_schema,
@@ -218,6 +216,11 @@ def identify(record: JsonObject) -> Dialect:
     if version == "0.1" or (version != "1.0" and "step" in record):
         return NESTED
     action = record.get("action")
-    if action in _SCANNER_ACTIONS and str(record.get("id")).startswith("recT_"):
+    if action in _SCANNER_ACTIONS and is_scanner_id(str(record.get("id"))):
         return SCANNER
     return AUTOGEN if action in _AUTOGEN_ACTIONS else FLAT
+
+
+def is_scanner_id(record_id: str) -> bool:
+    """Whether a record is the transcript scanner's, which rewrites history as it goes."""
+    return record_id.startswith("recT_")

@@ -66,6 +66,7 @@ class Form(CompiledSchema):
         super().__init__(schema)
         self.dialect = dialect
         self.departures = departures
+        self.flags_field = f"{dialect.details}.flags" if dialect.details else "flags"
 
 
 def form_of(record: JsonObject) -> Form:

@@ -31,7 +31,11 @@ def hash_bytes(text: str) -> bytes:
 def blanked(record: JsonObject) -> JsonObject:
     """A copy with `chain.hash` and `sig` set to "", and added if absent."""
     chain = record.get("chain")
-    return {**record, "chain": {**(chain if isinstance(chain, dict) else {}), "hash": ""}, "sig": ""}
+    return {
+        **record,
+        "chain": {**(chain if isinstance(chain, dict) else {}), "hash": ""},
+        "sig": "",
+    }
 
 
 def fingerprint(record: JsonObject) -> bytes:

@@ -2,28 +2,9 @@
 
 from collections.abc import Iterable
 from hashlib import sha256
-from typing import NamedTuple
 
+from ecp_tools.model import DER_PREFIX, PublicKey
 from ecp_tools.protocol.canonical import utf8
-
-DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
-"""What precedes the 32 bytes of an Ed25519 key in SubjectPublicKeyInfo (RFC 8410)."""
-
-
-class PublicKey(NamedTuple):
-    """An Ed25519 public key and the agents that it was given for."""
-
-    raw: bytes
-    identity: tuple[str, ...] = ()
-    """The DID and agent id that its identity file states."""
-    bound_to: str | None = None
-
-    def agents(self) -> set[str]:
-        """The agents whose own key this is."""
-        # The SDKs derive a DID from the key's hex text, which in TypeScript is of the DER form.
-        texts = (self.raw.hex(), (DER_PREFIX + self.raw).hex())
-        dids = {"did:ecp:" + sha256(text.encode()).hexdigest()[:32] for text in texts}
-        return {*dids, *self.identity, *([self.bound_to] if self.bound_to else [])}
 
 
 class Keyring:
@@ -33,7 +14,7 @@ class Keyring:
         self._own: dict[str, list[bytes]] = {}
         self._unbound: list[bytes] = []
         for key in keys:
-            for agent in key.agents():
+            for agent in _owners(key):
                 self._own.setdefault(agent, []).append(key.raw)
             if key.bound_to is None:
                 self._unbound.append(key.raw)
@@ -54,3 +35,10 @@ def is_signed_by(key: bytes, signature: str, chain_hash: str) -> bool:
     except (BadSignatureError, ValueError):
         return False
     return True
+
+
+def _owners(key: PublicKey) -> set[str]:
+    # The SDKs derive a DID from the key's hex text, which in TypeScript is of the DER form.
+    texts = (key.raw.hex(), (DER_PREFIX + key.raw).hex())
+    dids = {"did:ecp:" + sha256(text.encode()).hexdigest()[:32] for text in texts}
+    return {*dids, *key.identity, *([key.bound_to] if key.bound_to else [])}

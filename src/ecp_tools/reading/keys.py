@@ -1,0 +1,76 @@
+"""Public keys from identity files, PEM files and hex. Nothing else in them is kept or shown."""
+
+import base64
+import json
+import os
+import re
+from pathlib import Path
+
+from ecp_tools.errors import EcpError, explaining_os_errors
+from ecp_tools.model import DER_PREFIX, MAX_RECORD_BYTES, PublicKey
+from ecp_tools.reading.discovery import StrPath
+from ecp_tools.reading.streams import Decoder
+
+# In order of precedence: a migrated Python identity signs with the first (ruling 10).
+_KEY_FIELDS = ("crypto_pub_key", "pub_key", "public_key")
+_KEY_BYTES = 32
+_HEX = r"(?:[0-9a-fA-F]{2}){16,}"
+_PEM = r"-----BEGIN PUBLIC KEY-----\s*([A-Za-z0-9+/]{59}=)\s*-----END PUBLIC KEY-----"
+_FORMS = "an SDK's identity.json, a PEM public key or 64 hex digits"
+
+
+def load_key(given: StrPath) -> PublicKey:
+    """Read `KEY` or `AGENT=KEY`, where KEY is a file or hex."""
+    text = os.fspath(given)
+    # Both agents and paths can hold "=", so try every place.
+    splits = [(text[: m.start()], text[m.end() :]) for m in re.finditer("=", text) if m.start()]
+    for agent, key in [(None, text), *splits]:
+        if re.fullmatch(_HEX, key):
+            return PublicKey(_raw_key(bytes.fromhex(key), "the hex key"), bound_to=agent)
+        if key.lstrip().startswith(("-----", "{")):
+            return _parse(key, "the key text")._replace(bound_to=agent)
+        if os.path.exists(key):  # noqa: PTH110 - unlike Path.exists, it takes any text
+            return _parse(_read(Path(key)), key)._replace(bound_to=agent)
+    shown = "given" if re.search(r"[0-9A-Za-z+]{32}", text) else text
+    raise EcpError(f"cannot read the key {shown}: no such file. A key is {_FORMS}")
+
+
+def _read(path: Path) -> str:
+    with explaining_os_errors(f"read the key {path}"), path.open("rb") as file:
+        blocks = Decoder().decode(iter([file.read(MAX_RECORD_BYTES)]))
+        return next(blocks).decode("utf-8-sig", "replace")
+
+
+def _parse(text: str, name: str) -> PublicKey:
+    text = text.strip()
+    if text.startswith("{"):
+        return _parse_identity(text, name)
+    if re.fullmatch(_HEX, text):
+        return PublicKey(_raw_key(bytes.fromhex(text), name))
+    if match := re.search(_PEM, text):
+        return PublicKey(_raw_key(base64.b64decode(match[1]), name))
+    if "PRIVATE KEY" in text:
+        raise EcpError(f"{name} is a private key; pass the public one (openssl pkey -pubout)")
+    raise EcpError(f"{name} is not an Ed25519 public key: expected {_FORMS}")
+
+
+def _parse_identity(text: str, name: str) -> PublicKey:
+    try:
+        identity = json.loads(text)
+    except (ValueError, RecursionError):
+        identity = None  # raised below, since this exception holds the private key's text
+    if identity is None:
+        raise EcpError(f"{name} is not valid JSON, so it cannot be an identity file")
+    key = next((identity[field] for field in _KEY_FIELDS if identity.get(field)), None)
+    if not isinstance(key, str) or not re.fullmatch(_HEX, key):
+        raise EcpError(f"{name} has no hex key in any of {', '.join(_KEY_FIELDS)}")
+    names = (identity.get("did"), identity.get("agent_id"))
+    agents = tuple(agent for agent in names if isinstance(agent, str))
+    return PublicKey(_raw_key(bytes.fromhex(key), name), agents)
+
+
+def _raw_key(key: bytes, name: str) -> bytes:
+    raw = key.removeprefix(DER_PREFIX)
+    if len(raw) != _KEY_BYTES:
+        raise EcpError(f"{name} is not an Ed25519 public key: expected {_FORMS}")
+    return raw

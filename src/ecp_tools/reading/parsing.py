@@ -1,0 +1,191 @@
+"""One record's text to a value, or to the reason why it has none.
+
+No message repeats the text, which could be anything, a private key included.
+"""
+
+import codecs
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import orjson
+
+from ecp_tools import rules
+from ecp_tools.findings import Problem
+from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES, JsonObject
+
+TOO_LONG = Problem(rules.LIMIT_EXCEEDED, None, "the record is over the limit of 1 MiB")
+TOO_DEEP = Problem(rules.LIMIT_EXCEEDED, None, f"the record is over {MAX_DEPTH} levels deep")
+
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[{\\')
+_QUOTE, _BACKSLASH, _PLUS = b'"\\+'
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKET = bytes(byte for byte in range(256) if byte not in b"[]{}")
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_RECORD_START = re.compile(rb'\{\s*"(?:ecp|id|action|agent)"\s*:')
+_STRAY_TEXT = (
+    (("```", "~~~"), "a code fence is not JSON"),
+    (("//", "/*", "#"), "JSON has no comments"),
+    (("NaN", "Infinity", "-Infinity", "nan", "inf"), "JSON has no NaN or Infinity"),
+    (("'", "“", "”", "\u2018"), "JSON needs straight double quotes"),
+    (("True", "False", "None"), "JSON spells these words true, false and null"),
+    (("<<<<<<<", "=======", ">>>>>>>"), "a merge conflict marker is not JSON"),
+    (("\0",), "NUL bytes, as a crash or a wide encoding leaves them, are not JSON"),
+    (("\xa0",), "a no-break space is not JSON white space"),
+    ((",",), "a trailing or stray comma is not allowed"),
+)
+
+
+class Parsed(NamedTuple):
+    """A JSON value, read exactly."""
+
+    value: Any
+    text: bytes
+    repeated_keys: tuple[str, ...] = ()
+    surrogates: bool = False
+    """Whether its strings may hold lone surrogates."""
+
+
+class Unreadable(NamedTuple):
+    """Why there is no value."""
+
+    problem: Problem
+    lines_in: int = 0
+    """How far into a record of several lines the fault lies."""
+
+
+def parse(text: bytes) -> Iterator[Parsed | Unreadable]:
+    """Nothing for a blank line, and more than one result where records have run together."""
+    if len(text.removesuffix(b"\n").removesuffix(b"\r")) > MAX_RECORD_BYTES:
+        yield Unreadable(TOO_LONG)
+        return
+    # Files that were joined with `cat` have a byte order mark in the middle too.
+    text = text.removeprefix(codecs.BOM_UTF8).rstrip(b" \t\r\n")
+    if not text:
+        return
+    result = _parse_one(text)
+    if isinstance(result, Unreadable) and _RECORD_START.search(text, 1):
+        yield from _separate(text) or [result]
+    else:
+        yield result
+
+
+def count_quotes(text: bytes) -> int | None:
+    """The count that `is_faithful` needs, or None for text that calls for the careful reader."""
+    marks = text.translate(None, _NOT_STRUCTURE)
+    quotes = marks.count(_QUOTE)
+    brackets = len(marks) - quotes
+    if _BACKSLASH in marks:
+        if b"\\u0022" in text:  # a quote in disguise, which could make up for lost ones
+            return None
+        brackets -= marks.count(_BACKSLASH)
+    return quotes if brackets <= MAX_DEPTH and len(text) <= MAX_RECORD_BYTES else None
+
+
+def is_faithful(rewritten: bytes, quotes: int) -> bool:
+    """Whether orjson surely read a text exactly, judging by how the value is written back.
+
+    A repeated key loses its quotes on the way, and an integer past 64 bits gains an exponent.
+    """
+    return rewritten.count(_QUOTE) == quotes and not (_PLUS in rewritten and b"e+" in rewritten)
+
+
+def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JSON object") -> str:
+    """Name what stands where JSON should."""
+    start = text[:16].decode(errors="replace")
+    return next((message for marks, message in _STRAY_TEXT if start.startswith(marks)), otherwise)
+
+
+def _parse_one(text: bytes) -> Parsed | Unreadable:
+    quotes = count_quotes(text)
+    if quotes is None and _depth(text) > MAX_DEPTH:
+        return Unreadable(TOO_DEEP)
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if _SURROGATE_ESCAPE.search(text) and (parsed := _parse_with_surrogates(text)):
+            return parsed
+        return _diagnose(text, error)
+    if quotes is not None and is_faithful(orjson.dumps(value), quotes):
+        return Parsed(value, text)
+    return _parse_exactly(text)
+
+
+def _depth(text: bytes) -> int:
+    brackets = _STRING.sub(b"", text).translate(None, _NOT_BRACKET)
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0)
+
+
+def _parse_exactly(text: bytes) -> Parsed:
+    repeated: list[str] = []
+
+    def build_object(pairs: list[tuple[str, Any]]) -> JsonObject:
+        if len(document := dict(pairs)) < len(pairs):
+            repeated.extend(k for k, count in Counter(k for k, _ in pairs).items() if count > 1)
+        return document
+
+    value = json.loads(
+        text.decode(), object_pairs_hook=build_object, parse_float=_finite, parse_constant=_finite
+    )
+    return Parsed(value, text, tuple(repeated))
+
+
+def _parse_with_surrogates(text: bytes) -> Parsed | None:
+    """Half an emoji is valid JSON, though orjson refuses it."""
+    try:
+        return _parse_exactly(text)._replace(surrogates=True)
+    except ValueError:
+        return None
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal} is not a finite number")
+    return number
+
+
+def _diagnose(text: bytes, error: orjson.JSONDecodeError) -> Unreadable:
+    try:
+        characters = text.decode()
+    except UnicodeDecodeError as bad:
+        if bad.end < len(text) or bad.reason != "unexpected end of data":
+            message = f"byte 0x{text[bad.start]:02x} is not UTF-8; save the file as UTF-8"
+            lines_in = text.count(b"\n", 0, bad.start)
+            return Unreadable(Problem(rules.INVALID_JSON, None, message), lines_in)
+        return _torn("the line ends in the middle of a character")
+    is_object = characters.lstrip().startswith("{")
+    if is_object and error.pos >= len(characters):
+        return _torn("the line ends in the middle of a record")
+    if not is_object and _is_end_of_record(text):
+        return _torn("the line is the end of a record whose start is missing")
+    cause = describe_stray_text(characters[error.pos : error.pos + 16].encode(), error.msg)
+    message = f"{cause} (column {error.colno})"
+    return Unreadable(Problem(rules.INVALID_JSON, None, message), error.lineno - 1)
+
+
+def _is_end_of_record(text: bytes) -> bool:
+    return text.endswith(b"}") and b'"' in text and not text.lstrip().startswith((b"//", b"#"))
+
+
+def _torn(message: str) -> Unreadable:
+    return Unreadable(Problem(rules.TRUNCATED_LINE, None, message))
+
+
+def _separate(text: bytes) -> list[Parsed | Unreadable]:
+    """Save the whole records from a line on which a writer began before the last had ended."""
+    if b"\n" in text:
+        return []
+    starts = [match.start() for match in _RECORD_START.finditer(text, 1)]
+    # After a colon, an object is more likely a value inside the record than the next record.
+    starts = [at for at in starts[:-1] if b":" not in text[at - 2 : at]] + starts[-1:]
+    parts = [_parse_one(text[a:b]) for a, b in zip([0, *starts], [*starts, None], strict=True)]
+    if isinstance(parts[-1], Unreadable) and isinstance(parts[0], Unreadable):
+        return []
+    if any(isinstance(part, Unreadable) for part in parts):
+        return parts
+    message = "the line holds several records; a line break is missing"
+    return [Unreadable(Problem(rules.INVALID_JSON, None, message)), *parts]

@@ -1,0 +1,167 @@
+"""Finds the objects in a JSON array or a pretty-printed stream, without holding the file.
+
+It only matches brackets. Whether an object is valid JSON is for the parser to say.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from ecp_tools import rules
+from ecp_tools.findings import Problem
+from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES
+from ecp_tools.reading.parsing import TOO_DEEP, TOO_LONG, describe_stray_text
+from ecp_tools.reading.streams import HEAD_BYTES, Blocks
+
+Piece: TypeAlias = tuple[int, bytes | Problem]
+"""A line number, and the object that starts there or what is wrong there."""
+
+_ARRAY_START = re.compile(rb"\A(?:\s|\xef\xbb\xbf|(?:```|//|#).*\n)*+\[\s*+(?:\{|//|/\*|\]\s*\Z)")
+_PRETTY_OBJECT = re.compile(
+    rb'^(?:[ \t\[]|\xef\xbb\xbf)*+\{[ \t\r]*\n\s*+"[^"\n]*"\s*:', re.MULTILINE
+)
+_UP_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\\n]++|\\.)*+")*+')
+_SPACE = re.compile(rb"[ \t\r\n]*+")
+_STRAY = re.compile(rb'(?://|#|```).*|/\*(?s:.*?)\*/|.(?:"[^"\n]*"|[^\n{\]])*+')
+_FIRST_KEY = re.compile(rb'\{\s*("[^"\n]{0,80}")')
+_OPEN_OBJECT, _OPEN_ARRAY, _QUOTE = b'{["'
+
+
+def needs_scanning(head: bytes) -> bool:
+    """Whether a file that starts like this is something other than one object a line."""
+    return bool(_ARRAY_START.match(head) or _PRETTY_OBJECT.search(head))
+
+
+class Scanner:
+    """Walks a stream of blocks with one record's worth of look-ahead."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = filter(None, blocks)
+        self._text = b""
+        self._at = 0
+        self.line = 1
+
+    def pieces(self) -> Iterator[Piece]:
+        """Every object and every fault, in order."""
+        in_array = False
+        previous, previous_line = b"", 1
+        while token := self._next_token():
+            line = self.line
+            if token == b"{":
+                if in_array and previous == b"{":
+                    yield line, _invalid("a comma is missing before this record")
+                piece = self._take_object()
+                yield line, piece
+                token = token if isinstance(piece, bytes) else b"?"
+            elif token == b"[" and not in_array:
+                in_array = True
+                self._advance(self._at + 1)
+            elif token == b"]" and in_array:
+                if previous == b",":
+                    yield previous_line, _invalid("a trailing comma ends the array")
+                in_array = False
+                self._advance(self._at + 1)
+            elif token == b"," and in_array and previous not in (b"[", b","):
+                self._advance(self._at + 1)
+            else:
+                yield line, self._take_stray_text()
+                token = b"?"
+            previous, previous_line = token, line
+        if in_array and previous != b"?":
+            yield previous_line, _truncated("the file ends before its array does")
+
+    def _next_token(self) -> bytes:
+        while self._fill():
+            start = self._at
+            self._advance(_end_of(_SPACE, self._text, start))
+            if self._text.startswith(codecs.BOM_UTF8, self._at):
+                self._at += len(codecs.BOM_UTF8)
+            if self._at == start:
+                return self._text[start : start + 1]
+        return b""
+
+    def _take_object(self) -> bytes | Problem:
+        text, start = self._text, self._at
+        limit = min(len(text), start + MAX_RECORD_BYTES)
+        depth, at = 0, start
+        while (at := _end_of(_UP_TO_BRACKET, text, at, limit)) < limit:
+            mark = text[at]
+            if mark == _OPEN_OBJECT and depth and self._starts_a_record(start, at):
+                self._advance(at)
+                return _truncated("the record breaks off where the next one begins")
+            if mark != _QUOTE:  # else a string that never ends; its line may hold the next record
+                depth += 1 if mark in (_OPEN_OBJECT, _OPEN_ARRAY) else -1
+            elif text.find(b"\n", at, limit) < 0:
+                break
+            at += 1
+            if depth == 0:
+                self._advance(at)
+                return text[start:at] + b"\n"
+            if depth > MAX_DEPTH:
+                return self._skip_object(TOO_DEEP)
+        if limit < len(text):
+            return self._skip_object(TOO_LONG)
+        self._advance(limit)
+        return _truncated("the file ends in the middle of this record")
+
+    def _starts_a_record(self, start: int, at: int) -> bool:
+        """Whether the brace at `at` can only be explained by the open object's being torn."""
+        before = self._text[max(start, at - HEAD_BYTES) : at].rstrip()[-1:]
+        if before not in (b":", b",", b"["):
+            return bool(_FIRST_KEY.match(self._text, at))
+        indent = self._indent(at)
+        return indent is not None and indent == self._indent(start) and self._alike(start, at)
+
+    def _indent(self, at: int) -> bytes | None:
+        lead = self._text[max(0, at - 64) : at].rpartition(b"\n")[2]
+        return None if lead.strip() else lead
+
+    def _alike(self, start: int, at: int) -> bool:
+        first, second = (_FIRST_KEY.match(self._text, each) for each in (start, at))
+        return first is not None and second is not None and first[1] == second[1]
+
+    def _skip_object(self, problem: Problem) -> Problem:
+        """Jump to the next object with the same first key. Counting brackets could take minutes."""
+        first = _FIRST_KEY.match(self._text, self._at)
+        opening = re.compile(rb"\{\s{0,64}" + (re.escape(first[1]) if first else b'"'))
+        self._advance(self._at + 1)
+        while not (found := opening.search(self._text, self._at)):
+            self._advance(max(self._at, len(self._text) - 256))
+            if not (block := next(self._blocks, b"")):
+                self._advance(len(self._text))
+                return problem
+            self._text, self._at = self._text[self._at :] + block, 0
+        self._advance(found.start())
+        return problem
+
+    def _take_stray_text(self) -> Problem:
+        start = self._at
+        self._advance(_end_of(_STRAY, self._text, start))
+        return _invalid(describe_stray_text(self._text[start : self._at]))
+
+    def _fill(self) -> bool:
+        """Have more than the longest record ahead, unless the stream ends first."""
+        if len(self._text) - self._at <= MAX_RECORD_BYTES and (block := next(self._blocks, None)):
+            parts = [self._text[self._at :], block]
+            while sum(map(len, parts)) < 2 * MAX_RECORD_BYTES and (more := next(self._blocks, b"")):
+                parts.append(more)
+            self._text, self._at = b"".join(parts), 0
+        return self._at < len(self._text)
+
+    def _advance(self, to: int) -> None:
+        self.line += self._text.count(b"\n", self._at, to)
+        self._at = to
+
+
+def _end_of(pattern: re.Pattern[bytes], text: bytes, start: int, limit: int | None = None) -> int:
+    match = pattern.match(text, start, len(text) if limit is None else limit)
+    return match.end() if match else start
+
+
+def _invalid(message: str) -> Problem:
+    return Problem(rules.INVALID_JSON, None, message)
+
+
+def _truncated(message: str) -> Problem:
+    return Problem(rules.TRUNCATED_LINE, None, message)

@@ -1,0 +1,112 @@
+"""Bytes as they were saved, to blocks of UTF-8: gzip, byte order marks and wide encodings."""
+
+import codecs
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+from typing import TypeAlias
+
+Blocks: TypeAlias = Iterator[bytes]
+
+BLOCK_BYTES = 1 << 18
+HEAD_BYTES = 1 << 16
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_CONTAINER = 16 + zlib.MAX_WBITS
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_OPENINGS = ("\ufeff", "{", "[")
+_NOT_UTF8 = b"\xff"
+
+
+class Decoder:
+    """Turns a file's blocks into UTF-8, and notes whether they ended in damage."""
+
+    def __init__(self) -> None:
+        self.damage: str | None = None
+
+    def decode(self, blocks: Blocks) -> Blocks:
+        """The text of a file, whatever its compression, encoding and line ends."""
+        head, blocks = peek(blocks)
+        if head.startswith(_GZIP_MAGIC):
+            head, blocks = peek(self._gunzip(blocks))
+        if encoding := _wide_encoding(head):
+            head, blocks = peek(_transcode(blocks, encoding))
+        if _ends_lines_with_cr(head):
+            return (block.replace(b"\r", b"\n") for block in blocks)
+        return blocks
+
+    def _gunzip(self, blocks: Blocks) -> Blocks:
+        member = None
+        try:
+            for block in blocks:
+                rest = block
+                # Zeros between members are padding, as they are to gzip itself.
+                while rest := (rest if member else rest.lstrip(b"\0")):
+                    member = member or zlib.decompressobj(_GZIP_CONTAINER)
+                    yield from _inflate(member, rest)
+                    rest, member = (member.unused_data, None) if member.eof else (b"", member)
+        except zlib.error as error:
+            self.damage = f"the gzip data is corrupt ({str(error).rpartition(': ')[2]})"
+        else:
+            if member:
+                self.damage = "the gzip data is cut off"
+
+
+def is_plain_utf8(head: bytes) -> bool:
+    """Whether a file that starts like this needs no decoding, and so can be read from anywhere."""
+    return not (head.startswith(_GZIP_MAGIC) or _wide_encoding(head) or _ends_lines_with_cr(head))
+
+
+def peek(blocks: Blocks) -> tuple[bytes, Blocks]:
+    """The first bytes, and all the blocks again."""
+    head = bytearray()
+    for block in blocks:
+        head += block
+        if len(head) >= HEAD_BYTES:
+            break
+    return bytes(head[:HEAD_BYTES]), chain([bytes(head)], blocks)
+
+
+def _inflate(member: "zlib._Decompress", data: bytes) -> Blocks:
+    """Decompress in bounded blocks. Before an error, give all the text that precedes it."""
+    while not member.eof:
+        checkpoint = member.copy()
+        try:
+            block = member.decompress(data, BLOCK_BYTES)
+        except zlib.error:
+            for index in range(len(data)):
+                yield checkpoint.decompress(data[index : index + 1])
+            raise
+        if not block:
+            return
+        yield block
+        data = member.unconsumed_tail
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for encoding in _WIDE_ENCODINGS:
+        if head.startswith(tuple(opening.encode(encoding) for opening in _OPENINGS)):
+            return encoding
+    return None
+
+
+def _transcode(blocks: Blocks, encoding: str) -> Blocks:
+    """Whatever is not valid in the encoding comes out as bad UTF-8, to be reported on its line."""
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+    for block in blocks:
+        rest = block
+        while rest:
+            try:
+                yield decoder.decode(rest).encode("utf-8", "surrogatepass")
+                rest = b""
+            except UnicodeDecodeError as error:
+                decoder.reset()
+                before = decoder.decode(error.object[: error.start])
+                yield before.encode("utf-8", "surrogatepass") + _NOT_UTF8
+                rest = error.object[error.end :]
+    if decoder.getstate()[0]:
+        yield _NOT_UTF8
+
+
+def _ends_lines_with_cr(head: bytes) -> bool:
+    return b"\r" in head[:-1] and b"\n" not in head
