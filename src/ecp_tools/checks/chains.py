@@ -1,0 +1,169 @@
+"""The links between records, resolved over the whole input in any order (ruling 9)."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, count
+from typing import NamedTuple
+
+from ecp_tools import rules
+from ecp_tools.checks.graph import find_roots
+from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, Table
+from ecp_tools.findings import Place, Problem
+from ecp_tools.model import HashStatus
+from ecp_tools.protocol.dialects import is_scanner_id
+from ecp_tools.rules import Severity
+
+_UNCHAINED = STATUSES.index(HashStatus.ABSENT)
+_LINKS_PER_PASS = 100_000
+_MAX_PASSES = 16
+_FIELD = "chain.prev"
+
+_CYCLE = Problem(rules.CHAIN_CYCLE, _FIELD, "leads back to this record")
+_FORK = Problem(rules.CHAIN_FORK, _FIELD, "names a record that another record follows too")
+_START = Problem(rules.CHAIN_START, _FIELD, "the chain begins before the input does")
+_STRIPPED = Problem(rules.CHAIN_GAP, _FIELD, "names a record that has no chain of its own")
+_REWRITTEN = Problem(
+    rules.CHAIN_GAP,
+    _FIELD,
+    "names a missing record, which the transcript scanner may have rewritten",
+    severity=Severity.WARNING,
+)
+
+
+class _LooseEnd(NamedTuple):
+    """A chained record that nothing links to."""
+
+    ts: int
+    row: int
+    root: int
+
+
+def chain_problems(table: Table, repeats: "array[int]") -> Iterator[tuple[Problem, Place]]:
+    """Gaps, forks, cycles and starts. `repeats` holds pairs of a row and its id's first row."""
+    parents = _resolve(table)
+    # A record with no place in any chain is no loose end, just as one with a child is none.
+    settled = bytearray(status == _UNCHAINED for status in table.statuses)
+    if repeats:
+        _merge_repeats(parents, settled, repeats)
+    statuses = table.statuses
+    dangling = array("i")
+    for row, parent in enumerate(parents):
+        if parent < 0:
+            if parent == UNRESOLVED:
+                dangling.append(row)
+        elif not settled[parent]:
+            settled[parent] = True
+        else:
+            yield _STRIPPED if statuses[parent] == _UNCHAINED else _FORK, table.place(row)
+    roots, cycles = find_roots(parents)
+    for row in sorted(cycles):
+        yield _CYCLE, table.place(row)
+    if dangling:
+        yield from _judge_dangling(table, dangling, parents, roots, settled)
+
+
+def _resolve(table: Table) -> "array[int]":
+    """Each row's parent row. Links that leave their batch are looked up in bounded passes."""
+    parents = array("i")
+    wanted: dict[str, list[int]] = defaultdict(list)
+    pass_size = max(_LINKS_PER_PASS, len(table) // _MAX_PASSES)
+    for start, batch in table.batches():
+        assert batch.links
+        local = batch.links.parents
+        parents.extend([parent + start if parent >= 0 else parent for parent in local])
+        rows = compress(count(start), map(UNRESOLVED.__eq__, local))
+        for row, prev in zip(rows, batch.links.unresolved.split("\n"), strict=False):
+            wanted[prev].append(row)
+        if len(wanted) >= pass_size:
+            _look_up(wanted, table, parents)
+    _look_up(wanted, table, parents)
+    return parents
+
+
+def _look_up(wanted: dict[str, list[int]], table: Table, parents: "array[int]") -> None:
+    kinds = {prev.startswith("sha256:") for prev in wanted}
+    for start, batch in table.batches() if wanted else ():
+        assert batch.links
+        for by_hash in kinds:
+            names = (batch.links.hashes if by_hash else batch.ids).split("\n")
+            for target in compress(count(), map(wanted.__contains__, names)):
+                for row in wanted.pop(names[target]):
+                    parents[row] = start + target
+    wanted.clear()
+
+
+def _merge_repeats(parents: "array[int]", settled: bytearray, repeats: "array[int]") -> None:
+    """Take later copies out of the chains, and point their children at the first copy."""
+    firsts = array("i", range(len(parents)))
+    for row, first in zip(repeats[::2], repeats[1::2], strict=True):
+        firsts[row] = first
+        parents[row] = NO_PARENT
+        settled[row] = True
+    for row, parent in enumerate(parents):
+        if parent >= 0:
+            parents[row] = firsts[parent]
+
+
+def _judge_dangling(
+    table: Table,
+    dangling: Sequence[int],
+    parents: Sequence[int],
+    roots: Sequence[int],
+    settled: bytearray,
+) -> Iterator[tuple[Problem, Place]]:
+    """A link to nothing is a gap if an earlier loose end shows that a record was there."""
+    times, agents = _times_and_agents(table)
+    ends: dict[int, list[_LooseEnd]] = defaultdict(list)
+    for row in compress(count(), map((0).__eq__, settled)):
+        end = _LooseEnd(times[row], row, roots[row])
+        ends[agents[row]] = _earliest([*ends[agents[row]], end])
+    shared = _ends_of_partners(ends, parents, roots, agents)
+    for row in dangling:
+        candidates = (*ends[agents[row]], *shared[agents[row]])
+        place = table.place(row)
+        if not any(end.ts <= times[row] and end.root != row for end in candidates):
+            yield _START, place
+        elif is_scanner_id(place.record_id or ""):
+            yield _REWRITTEN, place
+        else:
+            message = "names a record that is missing, although older ones of its chain are here"
+            yield Problem(rules.CHAIN_GAP, _FIELD, message), place
+
+
+def _times_and_agents(table: Table) -> tuple[Sequence[int], Sequence[int]]:
+    times, agents = array("q"), array("i")
+    numbers: dict[str, int] = {}
+    for _, batch in table.batches():
+        assert batch.links
+        renumbered = [numbers.setdefault(agent, len(numbers)) for agent in batch.links.agents]
+        times += batch.links.times
+        agents.extend(map(renumbered.__getitem__, batch.links.agent_codes))
+    return times, agents
+
+
+def _ends_of_partners(
+    ends: dict[int, list[_LooseEnd]],
+    parents: Sequence[int],
+    roots: Sequence[int],
+    agents: Sequence[int],
+) -> dict[int, list[_LooseEnd]]:
+    """For each agent, the earliest loose ends of the agents that share a chain with it."""
+    members: dict[int, set[int]] = defaultdict(set)
+    for row, parent in enumerate(parents):
+        if parent >= 0 and agents[row] != agents[parent]:
+            members[roots[row]].update((agents[row], agents[parent]))
+    shared: dict[int, list[_LooseEnd]] = defaultdict(list)
+    for partners in members.values():
+        pooled = _earliest(end for agent in partners for end in ends[agent])
+        for agent in partners:
+            shared[agent] = _earliest([*shared[agent], *pooled])
+    return shared
+
+
+def _earliest(ends: Iterable[_LooseEnd]) -> list[_LooseEnd]:
+    """The earliest of two different chains: one of them does not descend from any given record."""
+    by_root: dict[int, _LooseEnd] = {}
+    for end in sorted(ends):
+        by_root.setdefault(end.root, end)
+    return list(by_root.values())[:2]

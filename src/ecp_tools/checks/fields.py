@@ -1,0 +1,135 @@
+"""Schema violations, unknown fields and unknown flags, put so that a person can act on them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ecp_tools import rules
+from ecp_tools.findings import Problem, quote
+from ecp_tools.model import JsonObject
+from ecp_tools.protocol.dialects import SDK_FLAGS
+from ecp_tools.protocol.forms import CompiledSchema, Form, Violation
+from ecp_tools.protocol.schemas import standard_flags
+
+_TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
+_NUMBER_TYPES = ("integer", "number")
+_TIME_UNITS = ((10**17, "nanoseconds"), (10**14, "microseconds"), (0, "seconds"))
+_ACTION_FIELDS = ("action", "step.type")
+
+
+def schema_problems(
+    document: JsonObject, schema: CompiledSchema, *, surrogates: bool
+) -> list[Problem]:
+    """One problem for each field that breaks the schema, in order of field."""
+    by_field: dict[str | None, Problem] = {}
+    # A value can break several keywords of one rule, and each engine has its own order.
+    distinct = {
+        (tuple(violation.path), violation.keyword): violation
+        for violation in schema.violations(document, surrogates=surrogates)
+    }
+    for violation in distinct.values():
+        for problem in _explain(violation):
+            by_field.setdefault(problem.field, problem)
+    return sorted(by_field.values(), key=lambda problem: problem.field or "")
+
+
+def unknown_fields(document: JsonObject, schema: CompiledSchema) -> Iterator[Problem]:
+    """A warning for each top-level field that the schema does not name."""
+    for name in document:
+        if name not in schema.fields:
+            yield _unknown_field(name, schema)
+
+
+def departures(form: Form) -> Iterator[Problem]:
+    """A warning for each way in which records of this form depart from the specification."""
+    if form.dialect.remark:
+        yield Problem(rules.SDK_DIALECT, *form.dialect.remark)
+    for departure in form.departures:
+        yield Problem(rules.SDK_DIALECT, departure.field, departure.message)
+
+
+def unknown_flags(flags: Iterable[str], field: str) -> Iterator[Problem]:
+    """A warning for each flag outside section 3."""
+    for flag in dict.fromkeys(flags):
+        if flag in SDK_FLAGS:
+            message = f"{quote(flag)} is an SDK's flag, outside section 3"
+            yield Problem(rules.SDK_DIALECT, field, message)
+        elif flag not in standard_flags():
+            message = f"{quote(flag)} is not a known flag{_suggestion(flag, standard_flags())}"
+            yield Problem(rules.UNKNOWN_FLAG, field, message)
+
+
+@lru_cache(maxsize=1024)
+def _unknown_field(name: str, schema: CompiledSchema) -> Problem:
+    for home, rule in schema.schema["properties"].items():
+        if home in ("meta", "step") and name in rule.get("properties", ()):
+            return Problem(rules.UNKNOWN_FIELD, name, f"is not read here; it belongs in {home}")
+    suggestion = _suggestion(name, tuple(schema.schema["properties"]))
+    return Problem(rules.UNKNOWN_FIELD, name[:80], f"is not a known field{suggestion}")
+
+
+def _explain(violation: Violation) -> list[Problem]:
+    path, value, keyword, rule = violation
+    if keyword == "required":
+        fields = rule["properties"]
+        return [
+            _violation([*path, name], f"is missing; expected {_expectation(fields.get(name, {}))}")
+            for name in rule[keyword]
+            if name not in value
+        ]
+    if keyword == "dependentRequired":
+        return [
+            _violation([*path, needed], f"is missing, although {name} depends on it")
+            for name in rule[keyword].keys() & value.keys()
+            for needed in rule[keyword][name]
+            if needed not in value
+        ]
+    return [_explain_value(violation)]
+
+
+def _explain_value(violation: Violation) -> Problem:
+    path, value, keyword, rule = violation
+    if keyword == "not" and not rule["not"]:
+        where = rule["title"]
+        return _violation(path, f"is in the wrong place and would be missed; put it {where}")
+    if keyword == "not":
+        unit = next(unit for least, unit in _TIME_UNITS if value >= least)
+        message = f"{quote(value)} looks like {unit}; expected Unix milliseconds"
+        return Problem(rules.TIMESTAMP_UNIT, _field_name(path), message)
+    if _field_name(path) in _ACTION_FIELDS and isinstance(value, str):
+        message = f"{quote(value)} is not a known action; expected {_expectation(rule)}"
+        return Problem(rules.UNKNOWN_ACTION, _field_name(path), message)
+    if rule.get("type") in _NUMBER_TYPES and _is_number_as_text(value):
+        return _violation(path, f"{quote(value)} is a number written as text; remove the quotes")
+    found = "other fields" if keyword == "additionalProperties" else quote(value)
+    return _violation(path, f"expected {_expectation(rule)}, found {found}")
+
+
+def _violation(path: Sequence[str | int], message: str) -> Problem:
+    return Problem(rules.SCHEMA_VIOLATION, _field_name(path), message)
+
+
+def _field_name(path: Sequence[str | int]) -> str:
+    return "".join([f"[{step}]" if isinstance(step, int) else f".{step}" for step in path])[1:]
+
+
+def _expectation(rule: JsonObject) -> str:
+    if "title" in rule:
+        return str(rule["title"])
+    if "const" in rule:
+        return f'"{rule["const"]}"'
+    if "enum" in rule:
+        return "one of " + ", ".join(rule["enum"])
+    return _TYPE_NAMES.get(rule.get("type", ""), "a value")
+
+
+def _is_number_as_text(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().replace(".", "", 1).isdecimal()
+
+
+@lru_cache(maxsize=1024)
+def _suggestion(name: str, known: tuple[str, ...]) -> str:
+    from difflib import get_close_matches  # not needed for sound logs, and slow to import
+
+    nearest = get_close_matches(name[:80].lower(), known, n=1)
+    return f'; did you mean "{nearest[0]}"?' if nearest else ""

@@ -1,0 +1,42 @@
+"""What a record's hash and signature prove."""
+
+from collections.abc import Iterator
+
+from ecp_tools import rules
+from ecp_tools.findings import Problem, quote
+from ecp_tools.model import HashStatus, JsonObject
+from ecp_tools.protocol.dialects import UNSIGNED
+from ecp_tools.protocol.forms import value_at
+from ecp_tools.protocol.hashing import HashOutcome
+from ecp_tools.protocol.signatures import Keyring, is_signed_by
+
+
+def hash_problems(record: JsonObject, outcome: HashOutcome) -> Iterator[Problem]:
+    """Everything short of a hash that recomputes by section 5."""
+    status, detail = outcome
+    if status is HashStatus.VERIFIED and detail:
+        message = f"verified over the {detail} SDK's JSON, which differs from section 5's"
+        yield Problem(rules.SDK_DIALECT, "chain.hash", message)
+    elif status is HashStatus.PARTIAL:
+        yield Problem(rules.HASH_PARTIAL, detail, "is not covered by the record's hash")
+    elif status is HashStatus.UNVERIFIABLE:
+        yield Problem(rules.HASH_UNVERIFIABLE, "chain.hash", f"cannot be verified: {detail}")
+    # A hash that is missing or no string is the schema's to report.
+    elif status is HashStatus.FAILED and isinstance(value_at(record, "chain.hash"), str):
+        yield Problem(rules.HASH_MISMATCH, "chain.hash", "does not match the record's content")
+
+
+def signature_problem(record: JsonObject, status: HashStatus, keyring: Keyring) -> Problem | None:
+    """Why the keys do not vouch for a record, if they do not (ruling 10)."""
+    signature, agent = record.get("sig"), record.get("agent")
+    if not isinstance(signature, str) or signature in ("", UNSIGNED):
+        return Problem(rules.UNSIGNED_RECORD, "sig", "the record is not signed")
+    if status not in (HashStatus.VERIFIED, HashStatus.PARTIAL):
+        message = "signs only the hash, and the hash does not vouch for the record's content"
+    elif not (keys := keyring.keys_for(str(agent))):
+        message = f"none of the given keys may sign for agent {quote(agent)}"
+    elif not any(is_signed_by(key, signature, record["chain"]["hash"]) for key in keys):
+        message = f"was not made by a key given for agent {quote(agent)}"
+    else:
+        return None
+    return Problem(rules.BAD_SIGNATURE, "sig", message)

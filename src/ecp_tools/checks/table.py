@@ -1,0 +1,115 @@
+"""What the checks across records remember of each one, packed into columns."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count
+from typing import NamedTuple, TypeAlias
+
+from ecp_tools.findings import Place
+from ecp_tools.model import HashStatus
+from ecp_tools.protocol.dialects import GENESIS_LINKS
+
+NO_PARENT = -1
+UNRESOLVED = -2
+STATUSES = tuple(HashStatus)
+_STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}
+_FINGERPRINT_BYTES = 32
+_LATEST = 2**63 - 1
+
+# line, id, fingerprint, hash status, chain.hash, chain.prev, ts, agent; no text holds a newline
+# but the agent's.
+Row: TypeAlias = tuple[int, str, bytes, HashStatus, str, str, int, str]
+
+
+class Links(NamedTuple):
+    """The chain columns of a batch."""
+
+    parents: "array[int]"
+    """For each row, the row in this batch that it links to, NO_PARENT or UNRESOLVED."""
+    unresolved: str
+    """The links of the UNRESOLVED rows, one a line."""
+    hashes: str
+    times: "array[int]"
+    agents: list[str]
+    agent_codes: "array[int]"
+
+
+class Batch(NamedTuple):
+    """The rows of one chunk. Texts are joined by newlines, which makes a batch cheap to move."""
+
+    lines: "array[int]"
+    ids: str
+    fingerprints: bytes
+    statuses: bytes
+    links: Links | None
+
+    def fingerprint(self, row: int) -> bytes:
+        """The fingerprint in a row."""
+        return self.fingerprints[row * _FINGERPRINT_BYTES : (row + 1) * _FINGERPRINT_BYTES]
+
+
+def pack(rows: Sequence[Row], *, with_links: bool) -> Batch:
+    """Turn rows into columns, and resolve the links that stay among them."""
+    lines, ids, fingerprints, statuses, hashes, prevs, times, agents = zip(*rows, strict=True)
+    links = None
+    if with_links:
+        targets = dict(zip(ids, count(), strict=False))
+        if not targets.keys() >= set(prevs):
+            targets.update(zip(hashes, count(), strict=False))
+        targets.update(dict.fromkeys(GENESIS_LINKS, NO_PARENT))
+        parents = [targets.get(prev, UNRESOLVED) for prev in prevs]
+        codes = dict(zip(dict.fromkeys(agents), count(), strict=False))
+        links = Links(
+            array("i", parents),
+            "\n".join(compress(prevs, map(UNRESOLVED.__eq__, parents))),
+            "\n".join(hashes),
+            array("q", times if max(times) <= _LATEST else [min(ts, _LATEST) for ts in times]),
+            list(codes),
+            array("i", map(codes.__getitem__, agents)),
+        )
+    status_codes = bytes(map(_STATUS_CODES.__getitem__, statuses))
+    return Batch(array("q", lines), "\n".join(ids), b"".join(fingerprints), status_codes, links)
+
+
+class _Shelf(NamedTuple):
+    path: str
+    line_offset: int
+    load: Callable[[], Batch]
+
+
+class Table:
+    """All batches, with rows numbered through. It holds one batch in memory at a time."""
+
+    def __init__(self) -> None:
+        self.statuses = bytearray()
+        self._starts: list[int] = []
+        self._shelves: list[_Shelf] = []
+        self._opened: tuple[int, Batch, list[str]] | None = None
+
+    def __len__(self) -> int:
+        return len(self.statuses)
+
+    def add(self, path: str, line_offset: int, load: Callable[[], Batch]) -> Batch:
+        """Append a batch that `load` can fetch again at any time."""
+        batch = load()
+        self._starts.append(len(self))
+        self._shelves.append(_Shelf(path, line_offset, load))
+        self.statuses += batch.statuses
+        return batch
+
+    def batches(self) -> Iterator[tuple[int, Batch]]:
+        """Each batch with the number of its first row."""
+        for start, shelf in zip(self._starts, self._shelves, strict=True):
+            yield start, shelf.load()
+
+    def place(self, row: int) -> Place:
+        """Where a row's record stands. Ask in order of row: each change of batch is a load."""
+        index = bisect_right(self._starts, row) - 1
+        path, line_offset, load = self._shelves[index]
+        if self._opened is None or self._opened[0] != index:
+            batch = load()
+            self._opened = index, batch, batch.ids.split("\n")
+        _, batch, ids = self._opened
+        row -= self._starts[index]
+        return Place(path, batch.lines[row] + line_offset, ids[row] or None)
