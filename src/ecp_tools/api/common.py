@@ -1,0 +1,93 @@
+"""The options and the refusals that all commands share."""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
+from typing import TypedDict
+
+from ecp_tools.api.reference import explain
+from ecp_tools.checks.records import Policy
+from ecp_tools.errors import InvalidInputError, require_count
+from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
+from ecp_tools.pipeline.scan import Scan, scanned
+from ecp_tools.reading.discovery import Source
+from ecp_tools.rules import Severity
+from ecp_tools.words import counted
+
+
+class Options(TypedDict, total=False):
+    """Keyword arguments that every command's function takes, named after the flags."""
+
+    strict: bool
+    ignore: Iterable[str]
+    max_findings: int
+    allow_empty: bool
+    jobs: int
+    """Worker processes for a large input. The default, 1, starts none."""
+    progress: Callable[[int, int | None], None] | None
+    """Is told the bytes checked so far, and their total unless some come from a pipe."""
+
+
+class Run:
+    """One call of a command's function: its options, checked, and its findings."""
+
+    def __init__(self, options: Options, names: frozenset[str] = Options.__optional_keys__) -> None:
+        if unknown := options.keys() - names:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        ignore = frozenset(explain(rule).id for rule in as_tuple(options.get("ignore", ())))
+        require_count("max_findings", limit := options.get("max_findings", DEFAULT_MAX_FINDINGS))
+        require_count("jobs", jobs := options.get("jobs", 1), 1)
+        self.log = FindingLog(ignore, limit)
+        self.strict = options.get("strict", False)
+        self._allow_empty = options.get("allow_empty", False)
+        self._jobs, self._progress = jobs, options.get("progress")
+
+    def scan(
+        self, sources: list[Source], policy: Policy, log: FindingLog | None = None
+    ) -> AbstractContextManager[Scan]:
+        """Read and check the sources, into this run's log unless another is given."""
+        return scanned(sources, policy, log or self.log, self._jobs, self._progress)
+
+    @property
+    def failing_warnings(self) -> int:
+        """The warnings that `strict` makes fail."""
+        return self.log.by_severity[Severity.WARNING] if self.strict else 0
+
+    def refusal(self, message: str) -> InvalidInputError:
+        """An error that carries the findings so far."""
+        return InvalidInputError(message, self.log.findings())
+
+    def require_no_errors(self) -> None:
+        """Refuse an input with errors."""
+        if errors := self.log.by_severity[Severity.ERROR]:
+            raise self.refusal(
+                f"the input has {counted(errors, 'error')}. Mend them, leave those records out "
+                "with --skip-invalid, or accept a rule with --ignore RULE"
+            )
+
+    def require_no_failing_warnings(self) -> None:
+        """Refuse an input with warnings, if strict."""
+        if self.failing_warnings:
+            found = counted(self.failing_warnings, "warning")
+            raise self.refusal(f"the input has {found}, and --strict was given")
+
+    def require_some(self, found: object, lack: str) -> None:
+        """Refuse to pass what was never there, unless that is allowed."""
+        if not found and not self._allow_empty:
+            raise self.refusal(f"{lack}; --allow-empty accepts that")
+
+    def require_agents(self, wanted: Iterable[str], found: Collection[str]) -> None:
+        """Refuse a name that matches no agent, which is more likely a typo than good news."""
+        for agent in wanted:
+            self.require_some(agent in found, f"the input has nothing from agent {agent!r}")
+
+
+def as_tuple(values: Iterable[str]) -> tuple[str, ...]:
+    """Take a lone string for one value, rather than for its characters."""
+    return (values,) if isinstance(values, str) else tuple(values)
+
+
+def describe(sources: list[Source]) -> str:
+    """Name an input in a message."""
+    if not sources:
+        return "the input, which has no .jsonl, .ndjson or .json file"
+    return sources[0].name if len(sources) == 1 else counted(len(sources), "file")

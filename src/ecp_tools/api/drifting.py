@@ -1,0 +1,89 @@
+"""`ecp drift` as a function."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Unpack
+
+from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
+from ecp_tools.errors import InvalidValueError, require_count, require_number
+from ecp_tools.findings import Finding
+from ecp_tools.reading.discovery import Paths
+from ecp_tools.sessions.ledger import Conflict
+from ecp_tools.times import to_milliseconds
+from ecp_tools.trends.assessment import AgentDrift, Gates, Period, assess
+from ecp_tools.trends.verdicts import Criteria
+
+DEFAULT_WINDOW = 60
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DriftResult:
+    """Every agent's trend, worst first."""
+
+    ok: bool
+    agents: tuple[AgentDrift, ...]
+    period: tuple[int, int] | None
+    """The start of the first session that was judged, and the end of the last."""
+    conflicts: tuple[Conflict, ...]
+    """Summaries that the records contradict. They were judged as they stand."""
+    skipped: int
+    findings: tuple[Finding, ...]
+
+
+def drift(
+    paths: Paths,
+    *,
+    window: int | None = None,
+    since: datetime | timedelta | None = None,
+    until: datetime | timedelta | None = None,
+    alpha: float = 0.01,
+    min_drop: float = 0.03,
+    fleet_correction: bool = True,
+    max_decline: float | None = None,
+    min_delivery: float | None = None,
+    max_age: timedelta | None = None,
+    **options: Unpack[SessionOptions],
+) -> DriftResult:
+    """Judge whether each agent's delivery is falling, from summaries, records or both.
+
+    `window` defaults to 60 sessions, or to all of them if `since` is given. `since` and `until`
+    are times (UTC unless they have a zone) or ages.
+    """
+    run = SessionRun(options)
+    period = _period(window, since, until)
+    require_number("alpha", alpha, 1e-12, 0.5)
+    require_number("min_drop", min_drop, 0, 1)
+    require_number("max_decline", max_decline or 0, 0, 1)
+    require_number("min_delivery", min_delivery or 0, 0, 1)
+    criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
+    gates = Gates(min_delivery, None if max_age is None else to_milliseconds(max_age), run.strict)
+
+    loaded = load_histories(paths, run)
+    agents = assess(loaded.histories, period, criteria, gates)
+    judged = [summary for agent in agents for summary in agent.history]
+    run.require_some(judged, "no session starts in the period that --since and --until select")
+    return DriftResult(
+        ok=not (run.failing_warnings or any(agent.failed_gates for agent in agents)),
+        agents=tuple(agents),
+        period=(
+            (min(each.session_start for each in judged), max(each.session_end for each in judged))
+            if judged
+            else None
+        ),
+        conflicts=loaded.conflicts,
+        skipped=loaded.skipped,
+        findings=run.log.findings(),
+    )
+
+
+def _period(
+    window: int | None, since: datetime | timedelta | None, until: datetime | timedelta | None
+) -> Period:
+    if window is not None:
+        require_count("window", window, 2)
+    first = -math.inf if since is None else to_milliseconds(since)
+    last = math.inf if until is None else to_milliseconds(until)
+    if first > last:
+        raise InvalidValueError("--since is later than --until, so no session can be selected")
+    return Period(first, last, window or (DEFAULT_WINDOW if since is None else None))

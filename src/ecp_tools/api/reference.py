@@ -1,0 +1,19 @@
+"""`ecp explain` and `ecp schema` as functions."""
+
+from typing import Any
+
+from ecp_tools.errors import InvalidValueError
+from ecp_tools.protocol.schemas import load_schema
+from ecp_tools.rules import RULES, Rule
+
+
+def explain(rule: str) -> Rule:
+    """A rule's severity, cause and remedy."""
+    if rule not in RULES:
+        raise InvalidValueError(f"no rule is named {rule!r}; `ecp explain` lists them")
+    return RULES[rule]
+
+
+def schema(name: str) -> dict[str, Any]:
+    """A JSON Schema that stands alone, such as "action-record" or "session-summary"."""
+    return load_schema(name)

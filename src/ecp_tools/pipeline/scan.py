@@ -1,0 +1,127 @@
+"""The one pass over the input that every command starts with."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import TypeAlias
+
+from ecp_tools import rules
+from ecp_tools.checks.lineage import Located, distinct
+from ecp_tools.checks.records import Policy
+from ecp_tools.checks.repeats import RepeatFinder, repeat_problem
+from ecp_tools.checks.table import Table
+from ecp_tools.findings import FindingLog, Place, Problem
+from ecp_tools.pipeline.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
+from ecp_tools.pipeline.workers import Workers
+from ecp_tools.reading.chunks import chunks_of
+from ecp_tools.reading.discovery import Source
+from ecp_tools.sessions.waves import Shelved
+
+Progress: TypeAlias = Callable[[int, int | None], None]
+"""Is told the bytes checked so far, and their total unless some come from a pipe."""
+
+_TASKS_WITHOUT_WORKERS = 2
+_NOT_ECP = Problem(rules.NOT_ECP, None, "this file holds no action records or session summaries")
+
+
+class Scan:
+    """What the checks on single records and on ids have found, and what they kept for later."""
+
+    def __init__(self, sources: list[Source], log: FindingLog, workers: Workers) -> None:
+        self.sources, self.log, self.workers = sources, log, workers
+        self.table = Table()
+        self.repeats = array("i")
+        """Pairs of a row and the first row with its id."""
+        self.summaries: list[Located] = []
+        self.unusable_summaries = 0
+        self.pages: dict[int, list[Shelved]] = defaultdict(list)
+        self.dropped: set[bytes] = set()
+        """The fingerprints of records that a conflict of ids rules out."""
+        self.left_out = 0
+        self._finder = RepeatFinder()
+
+    @property
+    def records(self) -> int:
+        """The action records read, each id once."""
+        return len(self.table) - len(self.repeats) // 2
+
+    def run(self, policy: Policy, progress: Progress | None) -> None:
+        """Read and check everything."""
+        tasks = into_tasks(chain.from_iterable(map(chunks_of, self.sources)))
+        first = list(islice(tasks, _TASKS_WITHOUT_WORKERS + 1))
+        if len(first) > _TASKS_WITHOUT_WORKERS:
+            self.workers.scale_up()
+        work = partial(check_task, policy, self.log.empty_copy(), self.workers.scratch)
+        chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
+        for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):
+            self._take_file(source.name, its_chunks)
+        self._settle_repeats()
+        self.summaries, disputed = distinct(self.summaries, self.log)
+        if policy.folding and disputed:
+            self.summaries = [each for each in self.summaries if each.summary.id not in disputed]
+            self.left_out += 2 * len(disputed)
+
+    def _chunks(
+        self, results: Iterable[CheckedTask], progress: Progress | None
+    ) -> Iterator[CheckedChunk]:
+        sizes = [source.size for source in self.sources if source.size is not None]
+        done, total = 0, sum(sizes) if len(sizes) == len(self.sources) else None
+        for result in results:
+            for partition, page in result.pages.items():
+                self.pages[partition].append(page)
+            yield from result.chunks
+            done += sum(chunk.progress for chunk in result.chunks)
+            if progress:
+                progress(done, total)
+
+    def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
+        log = self.log.empty_copy()
+        offset = foreign = left_out = 0
+        recognised = False
+        for chunk in chunks:
+            log.merge(chunk.log, offset)
+            if chunk.batch:
+                self._finder.note(self.table.add(path, offset, chunk.batch))
+            self.summaries += [
+                Located(summary, Place(path, offset + line, summary.id))
+                for line, summary in chunk.summaries
+            ]
+            self.unusable_summaries += chunk.unusable_summaries
+            offset += chunk.lines
+            foreign += chunk.foreign
+            left_out += chunk.left_out
+            recognised |= chunk.recognised
+        if foreign and not recognised:
+            self.log.add(_NOT_ECP, Place(path, 1))
+            self.left_out += 1
+        else:
+            self.log.merge(log)
+            self.left_out += left_out
+
+    def _settle_repeats(self) -> None:
+        versions: dict[str | None, set[bytes]] = defaultdict(set)
+        is_error = False
+        for first, later in self._finder.repeats(self.table):
+            self.repeats.extend((later.row, first.row))
+            same = first.fingerprint == later.fingerprint
+            is_error |= self.log.add(repeat_problem(first.place, same_content=same), later.place)
+            if not same:
+                versions[first.place.record_id].update((first.fingerprint, later.fingerprint))
+        # No version has the better claim. If the rule is ignored, one counts, whatever the order.
+        for fingerprints in versions.values():
+            self.dropped.update(sorted(fingerprints)[0 if is_error else 1 :])
+        self.left_out += len(self.dropped)
+
+
+@contextmanager
+def scanned(
+    sources: list[Source], policy: Policy, log: FindingLog, jobs: int, progress: Progress | None
+) -> Iterator[Scan]:
+    """Scan the sources. Rows and pages can be fetched until the block ends."""
+    with Workers(jobs) as workers:
+        scan = Scan(sources, log, workers)
+        scan.run(policy, progress)
+        yield scan

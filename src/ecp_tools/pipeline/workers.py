@@ -1,0 +1,113 @@
+"""Runs tasks in order: in this process, or in a pool once the input has proved large."""
+
+import gc
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from ecp_tools.errors import EcpError, explaining_os_errors
+from ecp_tools.pipeline.scratch import Scratch
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MAX_JOBS = 61  # the most that Windows allows
+
+
+def available_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers(ExitStack):
+    """Owns the pool and the scratch folder of one run, and removes both on exit."""
+
+    def __init__(self, jobs: int) -> None:
+        super().__init__()
+        self.scratch = Scratch()
+        self._jobs = min(jobs, _MAX_JOBS)
+        self._pool: Executor | None = None
+
+    def scale_up(self) -> None:
+        """From now on use scratch files, and worker processes if more than one job is allowed."""
+        # Importing these takes longer than checking a small log.
+        from concurrent.futures import ProcessPoolExecutor
+        from tempfile import TemporaryDirectory
+
+        with explaining_os_errors("make a temporary folder (TMPDIR names the place)"):
+            folder = self.enter_context(TemporaryDirectory(prefix="ecp-"))
+        self.scratch = Scratch(folder)
+        if self._jobs > 1:
+            with explaining_os_errors("start worker processes (--jobs 1 needs none)"):
+                self._pool = ProcessPoolExecutor(self._jobs, None, _start_worker, (folder,))
+            self.callback(self._pool.shutdown, cancel_futures=True)
+
+    def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        """The results in order. Tasks are drawn only a little ahead, which bounds memory."""
+        if self._pool is None:
+            yield from (_run(work, task) for task in tasks)
+            return
+        from concurrent.futures import BrokenExecutor
+
+        running: deque[Future[Callable[[], Result]]] = deque()
+        try:
+            for task in tasks:
+                with explaining_os_errors("start worker processes (--jobs 1 needs none)"):
+                    running.append(self._pool.submit(_run_in_worker, work, task, self.scratch))
+                if len(running) > 2 * self._jobs:
+                    yield running.popleft().result()()
+            while running:
+                yield running.popleft().result()()
+        except BrokenExecutor as error:
+            raise EcpError(
+                "a worker process died, so the input was not fully checked. If memory ran out, "
+                "use fewer --jobs"
+            ) from error
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects and no cycles, which the collector would scan in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _run(work: Callable[[Task], Result], task: Task) -> Result:
+    with collector_paused():
+        return work(task)
+
+
+def _run_in_worker(
+    work: Callable[[Task], Result], task: Task, scratch: Scratch
+) -> Callable[[], Result]:
+    # The executor waits for ever on a worker that dies halfway through sending a long message.
+    return scratch.put([_run(work, task)])[0]
+
+
+def _start_worker(folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
+
+
+def _exit_with_parent(folder: str) -> None:
+    """A parent that is killed outright can neither stop its workers nor clean up."""
+    from multiprocessing import parent_process
+    from shutil import rmtree
+
+    if parent := parent_process():
+        parent.join()
+        rmtree(folder, ignore_errors=True)  # every worker tries, and no one is left to tell
+        os._exit(1)

@@ -1,0 +1,143 @@
+"""Applies the statistics and the gates to agents' summaries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import fsum
+from typing import NamedTuple
+
+from ecp_tools.model import NEGATIVE_FLAGS, SessionSummary, own_meta
+from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
+from ecp_tools.trends.causes import Cause, Mix, find_causes
+from ecp_tools.trends.profiles import reaches
+from ecp_tools.trends.regression import fit_line, slope
+from ecp_tools.trends.verdicts import Criteria, Judgement, Series, Verdict, judge_fleet
+
+_WORST_FIRST = {verdict: rank for rank, verdict in enumerate(Verdict)}
+
+
+class Period(NamedTuple):
+    """Which sessions are judged: the last `window` of those that start from `since` to `until`."""
+
+    since: float
+    until: float
+    window: int | None
+
+
+class Gates(NamedTuple):
+    """The optional gates."""
+
+    min_delivery: float | None
+    seen_since: int | None
+    needs_data: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """The first session after delivery changed, with the score before and after."""
+
+    session: str
+    time: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentDrift:
+    """One agent's trend. `sessions` counts those in the period; `history` holds those judged."""
+
+    agent: str
+    sessions: int
+    last_seen: int
+    slope: float | None
+    slope_interval: tuple[float, float] | None
+    calibration_flag_rate_slope: float | None
+    avg_delivery_score: float | None
+    verdict: Verdict
+    p_value: float | None
+    failed_gates: tuple[str, ...]
+    change: Change | None
+    causes: tuple[Cause, ...]
+    history: tuple[SessionSummary, ...] = field(repr=False)
+
+    @property
+    def window(self) -> int:
+        """How many sessions were judged."""
+        return len(self.history)
+
+
+def assess(
+    histories: Mapping[str, Sequence[SessionSummary]],
+    period: Period,
+    criteria: Criteria,
+    gates: Gates,
+) -> list[AgentDrift]:
+    """Every agent's trend, worst first."""
+    selected = [
+        [summary for summary in history if period.since <= summary.session_start <= period.until]
+        for history in histories.values()
+    ]
+    windows = [sessions[-period.window :] if period.window else sessions for sessions in selected]
+    fleet = [Series([s.record_count for s in w], [s.delivery_score for s in w]) for w in windows]
+    agents = [
+        _describe(agent, history, len(sessions), window, judgement, gates)
+        for (agent, history), sessions, window, judgement in zip(
+            histories.items(), selected, windows, judge_fleet(fleet, criteria), strict=True
+        )
+    ]
+    return sorted(
+        agents, key=lambda a: (not a.failed_gates, _WORST_FIRST[a.verdict], a.slope or 0, a.agent)
+    )
+
+
+def _describe(
+    agent: str,
+    history: Sequence[SessionSummary],
+    sessions: int,
+    window: Sequence[SessionSummary],
+    judgement: Judgement,
+    gates: Gates,
+) -> AgentDrift:
+    scores = [summary.delivery_score for summary in window]
+    line = fit_line(scores)
+    average = fsum(scores) / len(scores) if scores else None
+    last_seen = max(summary.session_end for summary in history)
+    failures = {
+        "drift": judgement.verdict is Verdict.DEGRADING,
+        "delivery": gates.min_delivery is not None and not reaches(average, gates.min_delivery),
+        "age": gates.seen_since is not None and last_seen < gates.seen_since,
+        "data": gates.needs_data and judgement.verdict is Verdict.INSUFFICIENT_DATA,
+    }
+    change, causes = None, []
+    if shift := judgement.shift:
+        first = window[shift.at]
+        change = Change(first.id, first.session_start, shift.before, shift.after)
+        if shift.after < shift.before:
+            mixes = [_mix(summary) for summary in window[: shift.until]]
+            causes = find_causes(mixes[: shift.at], mixes[shift.at :])
+    return AgentDrift(
+        agent=agent,
+        sessions=sessions,
+        last_seen=last_seen,
+        slope=line.slope if line else None,
+        slope_interval=line.interval if line else None,
+        calibration_flag_rate_slope=slope([summary.calibration_flag_rate for summary in window]),
+        avg_delivery_score=average,
+        verdict=judgement.verdict,
+        p_value=judgement.p_value,
+        failed_gates=tuple(gate for gate, failed in failures.items() if failed),
+        change=change,
+        causes=tuple(causes),
+        history=tuple(window),
+    )
+
+
+def _mix(summary: SessionSummary) -> Mix:
+    document = summary.to_dict()
+    meta = own_meta(document) or {"other_flags": {}, "models": {}}
+    totals = meta["other_flags"] | document["flag_totals"]
+    suspects = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
+    return Mix(
+        summary.record_count,
+        {flag: int(totals[flag]) for flag in suspects if totals.get(flag)},
+        {name: (int(m["records"]), int(m["failures"])) for name, m in meta["models"].items()},
+    )

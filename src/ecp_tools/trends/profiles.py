@@ -1,0 +1,142 @@
+"""Behavioural profiles, with the names and meanings of the OpenAgents proposal."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from math import fsum
+from typing import Self
+
+from ecp_tools.errors import InvalidValueError, require_count, require_number
+from ecp_tools.model import SessionSummary, own_meta
+from ecp_tools.trends.regression import slope
+from ecp_tools.trends.verdicts import STEEP_DECLINE
+
+# Scores have six decimals. Anything this much finer is the noise of floats, and decides nothing.
+_NOISE = 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class SessionBehavioralSnapshot:
+    """How one session went. `timestamp` is in Unix seconds.
+
+    `calibration_delta` is |predicted confidence - actual success rate|, or None where no
+    confidence was stated.
+    """
+
+    session_id: str
+    timestamp: float
+    delivery_score: float
+    calibration_delta: float | None
+    avg_latency_ms: float | None = None
+    tool_call_count: int | None = None
+    error_count: int = 0
+
+    def __post_init__(self) -> None:
+        # The bound is the year 5138 in seconds, and so catches a time in milliseconds.
+        require_number("timestamp (in seconds)", self.timestamp, 0, 1e11)
+        require_number("delivery_score", self.delivery_score, 0, 1)
+        require_count("error_count", self.error_count)
+        if self.calibration_delta is not None:
+            require_number("calibration_delta", self.calibration_delta, 0, 1)
+        if self.avg_latency_ms is not None:
+            require_number("avg_latency_ms", self.avg_latency_ms, 0)
+        if self.tool_call_count is not None:
+            require_count("tool_call_count", self.tool_call_count)
+
+    @classmethod
+    def from_summary(cls, summary: SessionSummary) -> Self:
+        """The snapshot of a summary, timed at the session's end."""
+        document = summary.to_dict()
+        calibration_delta = avg_latency_ms = tool_call_count = None
+        if meta := own_meta(document):
+            tool_call_count = int(meta["tool_calls"])
+            if meta["timed_records"]:
+                avg_latency_ms = min(meta["latency_us"], 1e300) / meta["timed_records"] / 1000
+            if stated := meta.get("confidence"):  # ruling 18
+                excess = stated["total_ppm"] - stated["delivered"] * 10**6
+                calibration_delta = abs(excess) / (stated["records"] * 10**6)
+        return cls(
+            summary.id,
+            summary.session_end / 1000,
+            summary.delivery_score,
+            calibration_delta,
+            avg_latency_ms,
+            tool_call_count,
+            int(document["flag_totals"].get("error", 0)),
+        )
+
+
+@dataclass(slots=True)
+class AgentBehavioralProfile:
+    """An agent's newest `window_sessions` snapshots, oldest first, and their trends."""
+
+    agent_id: str
+    snapshots: list[SessionBehavioralSnapshot] = field(default_factory=list)
+    window_sessions: int = 10
+
+    def __post_init__(self) -> None:
+        require_count("window_sessions", self.window_sessions, 1)
+        given, self.snapshots = self.snapshots, []
+        for snapshot in given:
+            self.record_session(snapshot)
+
+    def record_session(self, snapshot: SessionBehavioralSnapshot) -> None:
+        """Append the newest session, and forget those that leave the window."""
+        if not isinstance(snapshot, SessionBehavioralSnapshot):
+            found = type(snapshot).__name__
+            raise InvalidValueError(f"expected a SessionBehavioralSnapshot; got a {found}")
+        self.snapshots.append(snapshot)
+        del self.snapshots[: -self.window_sessions]
+
+    @property
+    def delivery_trend(self) -> float | None:
+        """The least-squares slope of delivery over session index; None under two sessions."""
+        return slope([snapshot.delivery_score for snapshot in self.snapshots])
+
+    @property
+    def calibration_trend(self) -> float | None:
+        """The same for `calibration_delta`, over the sessions that have one."""
+        known = {
+            index: snapshot.calibration_delta
+            for index, snapshot in enumerate(self.snapshots)
+            if snapshot.calibration_delta is not None
+        }
+        if len(known) < 2:
+            return None
+        from statistics import linear_regression  # slow to import
+
+        # A session without a value keeps its index, so that the slope stays one per session.
+        return linear_regression(list(known), list(known.values())).slope
+
+    @property
+    def avg_delivery_score(self) -> float | None:
+        """The mean of the sessions' scores; None without sessions."""
+        scores = [snapshot.delivery_score for snapshot in self.snapshots]
+        return fsum(scores) / len(scores) if scores else None
+
+    @property
+    def is_degrading(self) -> bool:
+        """Whether delivery falls by more than 0.05 a session."""
+        return (self.delivery_trend or 0.0) < -STEEP_DECLINE - _NOISE
+
+
+def get_reliable_agents(
+    profiles: Iterable[AgentBehavioralProfile] | Mapping[str, AgentBehavioralProfile],
+    min_delivery: float = 0.8,
+) -> list[AgentBehavioralProfile]:
+    """The profiles whose average delivery reaches the minimum, best first.
+
+    An agent with no history is not reliable.
+    """
+    require_number("min_delivery", min_delivery, 0, 1)
+    candidates = profiles.values() if isinstance(profiles, Mapping) else profiles
+    return best_first(each for each in candidates if reaches(each.avg_delivery_score, min_delivery))
+
+
+def best_first(profiles: Iterable[AgentBehavioralProfile]) -> list[AgentBehavioralProfile]:
+    """By average delivery, then by name."""
+    return sorted(profiles, key=lambda each: (-(each.avg_delivery_score or 0.0), each.agent_id))
+
+
+def reaches(average: float | None, minimum: float) -> bool:
+    """Whether there is an average, and it is at least the minimum."""
+    return average is not None and average >= minimum - _NOISE
