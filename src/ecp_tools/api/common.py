@@ -11,7 +11,7 @@ from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
 from ecp_tools.pipeline.scan import Scan, scanned
 from ecp_tools.reading.discovery import Source
 from ecp_tools.rules import Severity
-from ecp_tools.words import counted
+from ecp_tools.text import counted
 
 
 class Options(TypedDict, total=False):

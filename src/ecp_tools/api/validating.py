@@ -23,6 +23,8 @@ class ValidationResult:
     """What was read, how much of it was verified, and what is wrong with it."""
 
     ok: bool
+    strict: bool
+    """Whether warnings fail."""
     files: int
     records: int
     summaries: int
@@ -57,6 +59,7 @@ def validate(
     repeated = Counter(statuses[row] for row in scan.repeats[::2])
     return ValidationResult(
         ok=not (log.by_severity[Severity.ERROR] or run.failing_warnings),
+        strict=run.strict,
         files=len(sources),
         records=scan.records,
         summaries=summaries,

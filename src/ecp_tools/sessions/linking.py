@@ -8,6 +8,7 @@ from ecp_tools.model import MAX_RECORD_BYTES, JsonObject, SessionSummary, own_me
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import summary_id
 from ecp_tools.sessions.threads import Session
+from ecp_tools.text import printable_json
 
 
 def link(sessions: list[Session]) -> Iterator[SessionSummary]:
@@ -40,7 +41,7 @@ def link(sessions: list[Session]) -> Iterator[SessionSummary]:
 
 def to_summary(document: JsonObject) -> SessionSummary:
     """Freeze a finished summary."""
-    line = canonical_json(document, sort_keys=False)
+    line = printable_json(canonical_json(document, sort_keys=False).decode()).encode()
     if len(line) > MAX_RECORD_BYTES:
         raise EcpError(
             f"session {document['id']} of {quote(document.get('agent'))} has so many models, flags "

@@ -1,0 +1,51 @@
+"""`ecp agents`."""
+
+from typing import Any
+
+import click
+
+import ecp_tools
+from ecp_tools.cli import options
+from ecp_tools.cli.console import Console
+from ecp_tools.reports import json, text
+
+
+@click.command(epilog="Example: ecp agents ledger.jsonl --reliable --format names")
+@options.paths
+@click.option(
+    "--min-delivery",
+    type=options.FRACTION,
+    default=0.8,
+    show_default=True,
+    metavar="X",
+    help="The average delivery that makes an agent reliable.",
+)
+@click.option(
+    "--window",
+    type=click.IntRange(1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Look at each agent's last N sessions.",
+)
+@options.switch("reliable", "List only the reliable agents.")
+@click.option("--max-age", type=options.DURATION, help="Rule out agents not seen for this long.")
+@options.sessions
+@options.formats(["text", "json", "names"])
+@options.common()
+def agents(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
+    """Rank agents for routing, best first.
+
+    An agent is marked degrading if delivery falls by over 0.05 a session within the window. That
+    is a quick, noisy signal; `ecp drift` tests whether a decline is real.
+    """
+    console = Console.from_options(rest)
+    with console.reading(paths, rest) as inputs:
+        result = ecp_tools.agents(inputs, **rest)
+    console.remark_on_input(result.findings, result.skipped)
+    console.remark(text.conflicts(result.conflicts, fatal=False))
+    if format_name == "json":
+        console.write(json.agents(result))
+    else:
+        console.show((text.agents if format_name == "text" else text.agent_names)(result))
+    return 0

@@ -1,0 +1,133 @@
+"""Where a command's input comes from, and where its report and remarks go."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from ecp_tools.errors import EcpError, InvalidInputError, explaining_os_errors
+from ecp_tools.findings import Finding
+from ecp_tools.pipeline.storage import write_atomically
+from ecp_tools.pipeline.workers import available_cores
+from ecp_tools.reading.discovery import STDIN, discover, identify_file
+from ecp_tools.reports import text
+from ecp_tools.reports.progress import ProgressBar
+from ecp_tools.reports.terminal import Line, Styled, render
+from ecp_tools.rules import SDK_DIALECT, Severity
+from ecp_tools.text import counted
+
+FAILED = 1
+NOT_DONE = 2
+
+
+class Console:
+    """The streams of one command."""
+
+    def __init__(self, color: str = "auto", output: str | None = None, quiet: bool = False) -> None:
+        self._color, self._quiet = color, quiet
+        self._output = None if output == "-" else output
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> "Console":
+        """Take the options that concern display, and leave those for the command's function."""
+        console = cls(options.pop("color"), options.pop("output"), options.pop("quiet"))
+        click.get_current_context().ensure_object(dict)["console"] = console
+        return console
+
+    @contextmanager
+    def reading(
+        self, paths: Sequence[str], options: dict[str, Any], also: Iterable[str | None] = ()
+    ) -> Iterator[Sequence[str]]:
+        """The paths to read, under a progress bar. `also` names files that must be kept too."""
+        if not paths and (sys.stdin is None or sys.stdin.isatty()):
+            raise click.UsageError("name a file or a directory, or pipe records in")
+        paths = paths or ["-"]
+        self._protect(paths, [path for path in also if path])
+        options["jobs"] = options["jobs"] or available_cores()
+        with ProgressBar(color=self._is_colored(sys.stderr)) as bar:
+            if not self._quiet and _is_terminal(sys.stderr):
+                options["progress"] = bar.update
+            yield paths
+
+    def write(self, report: str | Iterable[str]) -> None:
+        """Send a report to standard output or the output file, in UTF-8."""
+        parts = [report] if isinstance(report, str) else report
+        if self._output:
+            write_atomically(self._output, (part.encode() for part in parts))
+        else:
+            _send(parts, sys.stdout, "standard output")
+
+    def show(self, lines: Iterable[Line]) -> None:
+        """The same for styled text."""
+        self.write(render(lines, color=self._is_colored(None if self._output else sys.stdout)))
+
+    def remark(self, lines: Iterable[Line], *, always: bool = False) -> None:
+        """Say something on standard error, unless told to be quiet."""
+        if always or not self._quiet:
+            _send([render(lines, color=self._is_colored(sys.stderr))], sys.stderr, "standard error")
+
+    def remark_on_input(self, findings: Iterable[Finding], skipped: int) -> None:
+        """Mention what the checks found on the way. Records that were left out always are."""
+        # A dialect is nothing to act on, unless it fails the run.
+        is_strict = click.get_current_context().params["strict"]
+        notable = (
+            finding
+            for finding in findings
+            if finding.severity is not Severity.NOTE
+            and (is_strict or finding.rule != SDK_DIALECT.id)
+        )
+        self.remark(text.findings(notable, hints=False))
+        if skipped:
+            self.remark([[f"Skipped {counted(skipped, 'invalid record')}."]], always=True)
+
+    def report_error(self, error: EcpError) -> None:
+        """Say why the job could not be done."""
+        if isinstance(error, InvalidInputError):
+            errors = [finding for finding in error.findings if finding.severity is Severity.ERROR]
+            self.remark(text.findings(errors or error.findings, hints=False), always=True)
+        self.remark([[Styled("error", "bold red"), f": {error}"]], always=True)
+
+    def _is_colored(self, stream: TextIO | None) -> bool:
+        if self._color != "auto":
+            return self._color == "always"
+        is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        return _is_terminal(stream) and not is_plain
+
+    def _protect(self, paths: Sequence[str], also: list[str]) -> None:
+        if self._output is None:
+            return
+        output = Path(self._output)
+        is_input = os.path.realpath(output) in map(os.path.realpath, also)
+        with explaining_os_errors(f"write {output}"):
+            if not output.parent.is_dir() or output.is_dir():
+                raise EcpError(f"cannot write {output}: name a file in a folder that exists")
+            if output.is_file():
+                identities = [
+                    identify_file("-", os.fstat(0)) if source == STDIN else source.identity
+                    for source in discover(paths)
+                ]
+                is_input |= identify_file(output, output.stat()) in identities
+        if is_input:
+            raise EcpError(f"{output} is also an input, so it will not be overwritten")
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def _send(parts: Iterable[str], stream: TextIO | None, name: str) -> None:
+    if stream is None:
+        return
+    with explaining_os_errors(f"write to {name}"):
+        try:
+            stream.buffer.writelines(part.encode() for part in parts)
+            stream.buffer.flush()
+        except OSError as error:
+            # Otherwise the interpreter tries the same write again at exit, and complains.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            if not isinstance(error, BrokenPipeError):  # a reader like `head` has had enough
+                raise

@@ -1,0 +1,72 @@
+"""`ecp drift`."""
+
+from typing import Any
+
+import click
+
+import ecp_tools
+from ecp_tools.cli import options
+from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.reports import text, views
+
+
+@click.command(epilog="Example: ecp drift ledger.jsonl --since 30d --min-delivery 0.8")
+@options.paths
+@click.option(
+    "--window",
+    type=click.IntRange(2),
+    metavar="N",
+    help="Judge each agent's last N sessions: 60 by default, or all with --since.",
+)
+@click.option("--since", type=options.START, help="The period's start: a date, or an age like 30d.")
+@click.option("--until", type=options.END, help="The period's end; a date includes that whole day.")
+@click.option(
+    "--alpha",
+    type=click.FloatRange(0, 0.5, min_open=True),
+    default=0.01,
+    show_default=True,
+    metavar="P",
+    help="The accepted chance of a false alarm.",
+)
+@click.option(
+    "--min-drop",
+    type=options.FRACTION,
+    default=0.03,
+    show_default=True,
+    metavar="X",
+    help="The smallest fall in delivery that counts.",
+)
+@click.option(
+    "--fleet-correction/--no-fleet-correction",
+    default=True,
+    help="Apply --alpha to the whole run (the default), or to each agent.",
+)
+@click.option(
+    "--max-decline",
+    type=options.FRACTION,
+    metavar="X",
+    help="Instead of the test: degrading if the slope is below -X a session.",
+)
+@click.option(
+    "--min-delivery", type=options.FRACTION, metavar="X", help="Fail an agent that averages less."
+)
+@click.option("--max-age", type=options.DURATION, help="Fail an agent not seen for this long.")
+@options.switch("exit-zero", "Exit 0 even if an agent fails a gate.")
+@options.sessions
+@options.formats(["text", "json", "github", "junit", "markdown", "prometheus", "html"])
+@options.common(strict="Fail on warnings, and on agents with too little data.")
+def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any) -> int:
+    """Tell whether any agent is getting worse, since when, and why.
+
+    Reads summaries, records or both. Exits 1 if an agent is degrading or fails another gate.
+    """
+    console = Console.from_options(rest)
+    with console.reading(paths, rest) as inputs:
+        result = ecp_tools.drift(inputs, **rest)
+    console.remark_on_input(result.findings, result.skipped)
+    console.remark(text.conflicts(result.conflicts, fatal=False))
+    if format_name == "text":
+        console.show(text.drift(result))
+    else:
+        console.write(views.view("drift", format_name)(result))
+    return 0 if result.ok or exit_zero else FAILED

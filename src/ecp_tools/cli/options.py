@@ -1,0 +1,136 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, get_args
+
+import click
+
+from ecp_tools.cli.settings import load_settings
+from ecp_tools.errors import InvalidValueError
+from ecp_tools.findings import DEFAULT_MAX_FINDINGS
+from ecp_tools.rules import RULES
+from ecp_tools.sessions.grouping import By
+from ecp_tools.times import parse_duration, parse_moment
+from ecp_tools.version import __version__
+
+Decorator: TypeAlias = Callable[[Any], Any]
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InvalidValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Parsed("duration", parse_duration)
+START = _Parsed("when", parse_moment)
+END = _Parsed("when", lambda text: parse_moment(text, end_of_day=True))
+FRACTION = click.FloatRange(0, 1)
+FILE = click.Path(allow_dash=True, readable=False)
+
+
+def _all_of(*decorators: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def switch(name: str, meaning: str) -> Decorator:
+    """A flag with a `--no-` form, so that the command line can undo a setting."""
+    return click.option(f"--{name}/--no-{name}", help=meaning)
+
+
+def formats(names: Iterable[str], default: str | None = "text") -> Decorator:
+    """`--format`, and where the report goes."""
+    return _all_of(
+        click.option(
+            "--format",
+            "format_name",
+            type=click.Choice(list(names)),
+            default=default,
+            help=f"The form of the report.  [default: {default or 'jsonl'}]",
+        ),
+        output,
+    )
+
+
+paths = click.argument("paths", nargs=-1, type=FILE, metavar="PATH...")
+version = click.version_option(__version__, message="ecp-tools %(version)s")
+color = click.option(
+    "--color",
+    type=click.Choice(["auto", "always", "never"]),
+    default="auto",
+    help="When to use colour; auto heeds NO_COLOR.",
+)
+output = click.option("-o", "--output", type=FILE, metavar="FILE", help="Write to FILE instead.")
+skip_invalid = switch("skip-invalid", "Leave out records with errors, instead of stopping.")
+
+sessions = _all_of(
+    click.option(
+        "--by",
+        type=click.Choice(get_args(By)),
+        help="Group records by session id (the default), by pauses alone, or by UTC day.",
+    ),
+    click.option(
+        "--idle-gap", type=DURATION, help="The pause that ends a session.  [default: 30m]"
+    ),
+    click.option("--agent", "agents", multiple=True, metavar="NAME", help="Only this agent."),
+    click.option(
+        "--exclude-flag",
+        "exclude_flags",
+        multiple=True,
+        metavar="FLAG",
+        help="Leave out records with this flag, such as infra_error.",
+    ),
+    skip_invalid,
+)
+
+
+def common(strict: str = "Fail on warnings too.") -> Decorator:
+    """The options of every command that reads logs."""
+    return _all_of(
+        switch("strict", strict),
+        click.option(
+            "--ignore",
+            multiple=True,
+            type=click.Choice(list(RULES)),
+            metavar="RULE",
+            help="Drop a rule; `ecp explain` lists them.",
+        ),
+        click.option(
+            "--max-findings",
+            type=click.IntRange(0),
+            default=DEFAULT_MAX_FINDINGS,
+            show_default=True,
+            metavar="N",
+            help="Findings shown for each rule; 0 for all.",
+        ),
+        switch("allow-empty", "Accept an input that holds nothing."),
+        click.option(
+            "-j",
+            "--jobs",
+            type=click.IntRange(1),
+            metavar="N",
+            help="Processes for a large input; all cores by default.",
+        ),
+        click.option("-q", "--quiet/--no-quiet", help="Print no progress and no remarks."),
+        color,
+        click.option(
+            "--config",
+            type=click.Path(),
+            metavar="FILE",
+            is_eager=True,
+            expose_value=False,
+            callback=load_settings,
+            help="Take settings from FILE instead of pyproject.toml.",
+        ),
+        version,
+    )

@@ -1,0 +1,53 @@
+"""`ecp explain`, `ecp schema` and `ecp completion`."""
+
+import click
+
+import ecp_tools
+from ecp_tools.cli import options
+from ecp_tools.cli.console import Console
+from ecp_tools.protocol.schemas import schema_names
+from ecp_tools.reports import json, text
+from ecp_tools.rules import RULES
+
+
+@click.command(epilog="Example: ecp explain chain-gap")
+@click.argument("rule", required=False, type=click.Choice(list(RULES)), metavar="[RULE]")
+@options.color
+def explain(rule: str | None, color: str) -> int:
+    """Give a rule's cause and remedy, or list all rules."""
+    Console(color).show(
+        text.rule(ecp_tools.explain(rule)) if rule else text.rule_list(RULES.values())
+    )
+    return 0
+
+
+@click.command(epilog="Example: ecp schema action-record -o action-record.schema.json")
+@click.argument(
+    "name",
+    required=False,
+    shell_complete=lambda _context, _argument, start: [
+        name for name in schema_names() if name.startswith(start)
+    ],
+)
+@options.output
+def schema(name: str | None, output: str | None) -> int:
+    """Print a JSON Schema that stands alone, or list them."""
+    names = (each + "\n" for each in schema_names())
+    Console(output=output).write(names if name is None else json.dumps(ecp_tools.schema(name)))
+    return 0
+
+
+@click.command(epilog='Example: eval "$(ecp completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> int:
+    """Print the script for tab completion in a shell."""
+    from click.shell_completion import get_completion_class
+
+    root = context.find_root()
+    program = "ecp-tools" if root.info_name == "ecp-tools" else "ecp"
+    variable = f"_{program.replace('-', '_').upper()}_COMPLETE"
+    completer = get_completion_class(shell)
+    assert completer
+    Console().write(completer(root.command, {}, program, variable).source() + "\n")
+    return 0

@@ -1,0 +1,116 @@
+"""Defaults for options, from `[tool.ecp-tools]` in pyproject.toml or from `--config FILE`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ecp_tools.errors import EcpError, explaining_os_errors
+
+_TABLE = "ecp-tools"
+_NOT_SETTINGS = ("config", "help", "version")
+_FILE_SETTINGS = ("output", "ledger")
+
+
+def load_settings(context: click.Context, _option: click.Parameter, given: str | None) -> None:
+    """Make the settings the command's defaults, which flags then override."""
+    if context.resilient_parsing:
+        return
+    path, table = (Path(given), _read(Path(given), alone=True)) if given else _find_pyproject()
+    if not table:
+        return
+    group = context.find_root().command
+    assert isinstance(group, click.Group)
+    options = {name: _long_options(command) for name, command in group.commands.items()}
+    sections = {name: table.pop(name) for name in options if isinstance(table.get(name), dict)}
+    _require_known(table, {key for known in options.values() for key in known}, str(path))
+    for name, section in sections.items():
+        _require_known(section, set(options[name]), f"{path}, in the table for {name}")
+    own = options[str(context.command.name)]
+    context.default_map = {
+        str(own[key].name): _checked(context, own[key], key, value, path)
+        for key, value in (table | sections.get(str(context.command.name), {})).items()
+        if key in own
+    }
+
+
+def _find_pyproject() -> tuple[Path, dict[str, Any]]:
+    """The nearest one that has our table, looking no further up than the repository's root."""
+    with explaining_os_errors("look for pyproject.toml"):
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            path = folder / "pyproject.toml"
+            if path.is_file() and (table := _read(path, alone=False)):
+                return path, table
+            if (folder / ".git").exists():
+                break
+    return Path(), {}
+
+
+def _read(path: Path, *, alone: bool) -> dict[str, Any]:
+    """Our table. A file that stands `alone` may also have the settings at its top."""
+    with explaining_os_errors(f"read the settings in {path}"):
+        content = path.read_bytes()
+    if not alone and _TABLE.encode() not in content:
+        return {}
+    import tomllib  # most runs have no settings
+
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError as error:
+        raise EcpError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    if alone and "tool" not in document and path.name != "pyproject.toml":
+        return document
+    tool = document.get("tool", {})
+    table = tool.get(_TABLE, {}) if isinstance(tool, dict) else None
+    if not isinstance(table, dict) or (alone and _TABLE not in tool):
+        raise EcpError(f"{path} has no table [tool.{_TABLE}]")
+    return table
+
+
+def _long_options(command: click.Command) -> dict[str, click.Option]:
+    return {
+        flag.removeprefix("--"): option
+        for option in command.params
+        for flag in (*option.opts, *option.secondary_opts)
+        if isinstance(option, click.Option) and flag.startswith("--")
+        if flag.removeprefix("--") not in _NOT_SETTINGS
+    }
+
+
+def _require_known(table: dict[str, Any], known: set[str], place: str) -> None:
+    for key in table:
+        if key not in known:
+            from difflib import get_close_matches
+
+            nearest = get_close_matches(key, known, n=1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else "settings are the long options"
+            raise EcpError(f"{place}: unknown setting {key!r}; {hint}")
+
+
+def _checked(context: click.Context, option: click.Option, key: str, value: Any, path: Path) -> Any:
+    """A setting as its flag would have given it."""
+    if option.is_flag:
+        if not isinstance(value, bool):
+            raise EcpError(f"{path}: {key} must be true or false")
+        return value != (f"--{key}" in option.secondary_opts)
+    values = value if option.multiple and isinstance(value, list) else [value]
+    if any(isinstance(each, bool | list | dict) for each in values):
+        raise EcpError(f"{path}: {key} must be a string or a number, as its flag takes")
+    texts = [_from_settings_folder(key, str(each), path.parent) for each in values]
+    try:
+        for text in texts:
+            option.type.convert(text, option, context)
+    except click.BadParameter as error:
+        raise EcpError(f"{path}: {key}: {error.message}") from error
+    return texts if option.multiple else texts[0]
+
+
+def _from_settings_folder(key: str, text: str, folder: Path) -> str:
+    """A path in a settings file means the same wherever the command is run."""
+    if key in _FILE_SETTINGS and text != "-":
+        return str(folder / text)
+    if key == "key":
+        agent, equals, file = text.rpartition("=")
+        if len(file) < 255 and (folder / file).is_file():
+            return agent + equals + str(folder / file)
+    return text

@@ -1,0 +1,44 @@
+"""`ecp summarize`."""
+
+from typing import Any
+
+import click
+
+import ecp_tools
+from ecp_tools.cli import options
+from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.reports import json, text
+
+
+@click.command(epilog="Example: ecp summarize ~/.ecp --ledger ledger.jsonl")
+@options.paths
+@click.option(
+    "--ledger",
+    type=options.FILE,
+    metavar="FILE",
+    help="Bring this file of summaries up to date; they are then printed only on request.",
+)
+@options.switch("rebuild", "Recompute the ledger's sessions that the records contradict.")
+@options.sessions
+@options.formats(["jsonl", "json", "text"], default=None)
+@options.common()
+def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> int:
+    """Fold records into linked session summaries.
+
+    Writes one summary a line. Links between records are not checked, so run `ecp validate`
+    first. Exits 1 if the records contradict the ledger.
+    """
+    ledger = rest["ledger"]
+    is_wanted = bool(format_name or rest["output"] or not ledger)
+    console = Console.from_options(rest)
+    with console.reading(paths, rest, also=[ledger]) as inputs:
+        result = ecp_tools.summarize(inputs, **rest)
+    console.remark_on_input(result.findings, result.skipped)
+    if format_name == "text":
+        console.show(text.summaries(result))
+    elif is_wanted:
+        console.write((json.summary_array if format_name == "json" else json.summaries)(result))
+    if ledger:
+        console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
+        console.remark([text.ledger_update(ledger, result)])
+    return 0 if result.ok else FAILED

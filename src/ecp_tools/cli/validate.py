@@ -1,0 +1,40 @@
+"""`ecp validate`."""
+
+from typing import Any
+
+import click
+
+import ecp_tools
+from ecp_tools.cli import options
+from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.reports import text, views
+
+
+@click.command(epilog="Example: ecp validate ~/.ecp --key ~/.ecp/identity.json")
+@options.paths
+@click.option(
+    "--key",
+    "keys",
+    multiple=True,
+    type=click.Path(readable=False),
+    metavar="[AGENT=]KEY",
+    help="Require signatures by this key: an identity.json, a PEM public key or hex.",
+)
+@options.formats(["text", "json", "github", "sarif", "junit"])
+@options.common()
+def validate(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
+    """Check that records and summaries are sound.
+
+    Checks fields, hashes, links, ids and summaries' arithmetic, and with --key signatures. PATH
+    is a file, a directory, or - for standard input. Exits 1 on an error.
+    """
+    is_quiet = rest["quiet"]
+    console = Console.from_options(rest)
+    key_files = [*rest["keys"], *(key.rpartition("=")[2] for key in rest["keys"])]
+    with console.reading(paths, rest, also=key_files) as inputs:
+        result = ecp_tools.validate(inputs, **rest)
+    if format_name != "text":
+        console.write(views.view("validation", format_name)(result))
+    else:
+        console.show([] if is_quiet and result.ok else text.validation(result))
+    return 0 if result.ok else FAILED

@@ -1,0 +1,168 @@
+"""The sentences that all formats share. `name` marks up users' text for the format at hand."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from ecp_tools.api.auditing import AuditResult
+from ecp_tools.api.drifting import DriftResult
+from ecp_tools.api.validating import ValidationResult
+from ecp_tools.findings import Finding
+from ecp_tools.sessions.audit import AuditStatus
+from ecp_tools.text import counted, printable
+from ecp_tools.times import to_datetime
+from ecp_tools.trends.assessment import AgentDrift
+from ecp_tools.trends.causes import Cause
+from ecp_tools.trends.verdicts import Verdict
+
+_BARS = "▁▂▃▄▅▆▇█"
+# A sparkline spans at least this much of the score, so that noise does not look like a cliff.
+_LEAST_SPAN = 0.3
+_FEW_RECORDS = 8
+_MOST_CAUSES = 3
+_CHANGES = {
+    Verdict.DEGRADING: "Delivery fell {}",
+    Verdict.WATCH: "Delivery may have fallen, {}",
+    Verdict.RECOVERED: "Delivery dipped {}, and has recovered",
+    Verdict.IMPROVING: "Delivery rose {}",
+}
+
+
+def day(milliseconds: int, *, year: bool = True) -> str:
+    """Such as "12 March 2026", in UTC."""
+    moment = to_datetime(milliseconds)
+    return f"{moment.day} {moment:%B}" + (f" {moment.year}" if year else "")
+
+
+def minute(milliseconds: int) -> str:
+    """Such as "2026-03-12 08:00", in UTC."""
+    return f"{to_datetime(milliseconds):%Y-%m-%d %H:%M}"
+
+
+def number(value: float | None, spec: str) -> str:
+    """A formatted number, or a dash for none."""
+    return "-" if value is None else format(value, spec)
+
+
+def sparkline(agent: AgentDrift, width: int) -> str:
+    """Delivery over the window, with neighbouring sessions averaged to fit."""
+    scores = [summary.delivery_score for summary in agent.history]
+    bars = min(width, len(scores))
+    groups = [scores[i * len(scores) // bars : (i + 1) * len(scores) // bars] for i in range(bars)]
+    means = [sum(group) / len(group) for group in groups]
+    top = max([*means, _LEAST_SPAN])
+    bottom = min([*means, top - _LEAST_SPAN])
+    return "".join(_BARS[round((m - bottom) / (top - bottom) * (len(_BARS) - 1))] for m in means)
+
+
+def what_is_wrong(finding: Finding) -> str:
+    """A finding without its place."""
+    field = f"{finding.field}: " if finding.field else ""
+    repeats = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
+    return field + finding.message + repeats
+
+
+def validation_tally(result: ValidationResult) -> str:
+    """What was read, and how much of it was really verified."""
+    read = [counted(result.records, "record")] if result.records or not result.summaries else []
+    read += [counted(result.summaries, "summary")] if result.summaries else []
+    parts = [
+        f"{' and '.join(read)} in {counted(result.files, 'file')}",
+        f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
+    ]
+    if result.records:
+        hashes = (
+            f"{n:,} {state}" for state, n in result.hashes.items() if n or state == "verified"
+        )
+        keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
+        parts += ["hashes: " + ", ".join(hashes), f"signatures {keys}"]
+    return "; ".join(parts)
+
+
+def drift_tally(result: DriftResult) -> str:
+    """How many agents failed, and over what period."""
+    failed = sum(bool(agent.failed_gates) for agent in result.agents)
+    unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
+    parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
+    parts += [f"{unjudged:,} had too little data to judge"] if unjudged else []
+    parts += ["--strict fails on the input's warnings"] if not (result.ok or failed) else []
+    return "; ".join(parts)
+
+
+def drift_period(result: DriftResult) -> str:
+    """The period that a report covers."""
+    if result.period is None:
+        return "No sessions"
+    sessions = counted(sum(agent.window for agent in result.agents), "session")
+    return f"{sessions} from {day(result.period[0])} to {day(result.period[1])}, UTC"
+
+
+def explanation(agent: AgentDrift, name: Callable[[str], str] = printable) -> str:
+    """What happened to an agent, in plain words; empty if there is nothing to say."""
+    return " ".join(_sentences(agent, name))
+
+
+def advice(result: DriftResult) -> str:
+    """What to do where sessions are too few or too small to judge; empty if they are neither."""
+    for agent in result.agents:
+        if not agent.history or agent.verdict is Verdict.DEGRADING:
+            continue
+        typical = sorted(summary.record_count for summary in agent.history)[agent.window // 2]
+        if agent.verdict is Verdict.INSUFFICIENT_DATA:
+            if _is_by_day(agent):
+                return "A verdict needs at least 3 days of records."
+            return (
+                "A verdict needs at least 3 sessions. If one session runs on and on, cut it up: "
+                "use --by day on the records."
+            )
+        if typical <= _FEW_RECORDS and not _is_by_day(agent):
+            return (
+                "Sessions of only a few records can hide a decline. To pool them, use --by day "
+                "on the records."
+            )
+    return ""
+
+
+def audit_tally(result: AuditResult) -> str:
+    """How many sessions have each status, and the records that none covers."""
+    statuses = Counter(session.status for session in result.sessions)
+    counts = (f"{statuses[s]:,} {s}" for s in AuditStatus if statuses[s] or s == "verified")
+    parts = [f"{counted(len(result.sessions), 'session')}: {', '.join(counts)}"]
+    if result.uncovered:
+        parts.append(f"{counted(result.uncovered, 'record')} in no summary")
+    if result.uncovered_early:
+        parts.append(f"{result.uncovered_early:,} of them older than their agent's newest summary")
+    if not (statuses[AuditStatus.VERIFIED] or statuses[AuditStatus.COUNTS_ONLY]):
+        parts.append("nothing was proved")
+    elif not (result.ok or result.failed or result.uncovered_early):
+        parts.append("--strict fails on the input's warnings")
+    return "; ".join(parts)
+
+
+def cause_clause(cause: Cause, name: Callable[[str], str] = printable) -> str:
+    """Such as "retried rose from 3% to 17%"."""
+    change = f"from {cause.before:.0%} to {cause.after:.0%}"
+    if cause.kind == "model":
+        return f"model {name(cause.name)} went {change} of records"
+    return f"{name(cause.name)} rose {change}"
+
+
+def _sentences(agent: AgentDrift, name: Callable[[str], str]) -> Iterator[str]:
+    if change := agent.change:
+        when = (
+            f"from {change.before:.2f} to {change.after:.2f} around {day(change.time, year=False)}"
+        )
+        # A model is the likeliest thing to act on, so flags must not crowd it out.
+        shown = sorted(agent.causes, key=lambda cause: cause.kind != "model")[:_MOST_CAUSES]
+        causes = (cause_clause(cause, name) for cause in sorted(shown, key=lambda c: c.kind))
+        yield "; ".join([_CHANGES[agent.verdict].format(when), *causes]) + "."
+    if agent.verdict is Verdict.INSUFFICIENT_DATA:
+        yield f"Too little to judge: {counted(agent.window, 'session')} in the period."
+    if "delivery" in agent.failed_gates:
+        yield f"Average delivery of {number(agent.avg_delivery_score, '.3f')} is under the minimum."
+    if "age" in agent.failed_gates:
+        yield f"Not seen since {day(agent.last_seen)}."
+
+
+def _is_by_day(agent: AgentDrift) -> bool:
+    grouping = agent.history[-1].meta.get("grouping")
+    return isinstance(grouping, dict) and grouping.get("by") == "day"

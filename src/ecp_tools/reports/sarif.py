@@ -1,0 +1,75 @@
+"""Findings as SARIF 2.1.0, for code scanning."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from urllib.parse import quote
+
+from ecp_tools.api.validating import ValidationResult
+from ecp_tools.findings import Finding
+from ecp_tools.model import JsonObject
+from ecp_tools.reports import prose
+from ecp_tools.reports.json import dumps
+from ecp_tools.reports.names import relative_path
+from ecp_tools.rules import RULES, Rule, Severity
+from ecp_tools.text import counted, printable
+from ecp_tools.version import __version__
+
+MAX_RESULTS = 5000  # as many as GitHub shows
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+# Braces are placeholders in a SARIF message, and brackets begin links (sections 3.11.5 and 3.11.6).
+_MESSAGE_ESCAPES = str.maketrans({"{": "{{", "}": "}}", "[": "\\[", "]": "\\]", "\\": "\\\\"})
+
+
+def validation(result: ValidationResult) -> str:
+    """One run, errors first, that says how many occurrences it leaves out."""
+    ranks = {severity: rank for rank, severity in enumerate(Severity)}
+    shown = sorted(result.findings, key=lambda finding: ranks[finding.severity])[:MAX_RESULTS]
+    omitted = sum(result.rules.values()) - sum(finding.count for finding in shown)
+    notice = {"level": "warning", "message": {"text": f"{counted(omitted, 'finding')} left out"}}
+    driver = {"name": "ecp-tools", "version": __version__, "rules": [*map(_rule, RULES.values())]}
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [
+            {"executionSuccessful": True, "toolExecutionNotifications": [notice] if omitted else []}
+        ],
+        "results": list(_results(shown)),
+        "properties": {"omittedResults": omitted, "tally": prose.validation_tally(result)},
+    }
+    return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+
+
+def _rule(rule: Rule) -> JsonObject:
+    return {
+        "id": rule.id,
+        "shortDescription": {"text": rule.cause.partition(". ")[0].removesuffix(".") + "."},
+        "fullDescription": {"text": rule.cause},
+        "help": {"text": rule.remedy},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _results(findings: Sequence[Finding]) -> Iterator[JsonObject]:
+    seen: Counter[str] = Counter()
+    for finding in findings:
+        uri = quote(os.fsencode(relative_path(finding.path)))
+        # No line number, so that an alert survives the rotation of the lines before it.
+        subject = finding.record_id if finding.severity is Severity.ERROR else None
+        identity = ascii((finding.rule, uri, finding.field, subject))
+        seen[identity] += 1
+        location = {"artifactLocation": {"uri": uri}, "region": {"startLine": max(finding.line, 1)}}
+        yield {
+            "ruleId": finding.rule,
+            "level": finding.severity,
+            "message": {
+                "text": printable(prose.what_is_wrong(finding)).translate(_MESSAGE_ESCAPES)
+            },
+            "locations": [{"physicalLocation": location}],
+            "occurrenceCount": finding.count,
+            "partialFingerprints": {
+                "ecpFinding/v1": sha256(f"{identity}:{seen[identity]}".encode()).hexdigest()[:32]
+            },
+        }

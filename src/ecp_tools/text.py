@@ -1,0 +1,30 @@
+"""Words for messages, and users' text made safe to show."""
+
+import re
+
+_JOINERS = "\u200c\u200d"  # invisible, but part of how some scripts and emoji are spelt
+# A GitHub runner obeys this wherever it stands in a log.
+_WORKFLOW_COMMAND = "##["
+# A fixed list, so that a summary's bytes do not depend on the interpreter's version of Unicode.
+_UNSAFE_IN_JSON = r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 file" or "1,200 summaries"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun[:-1] + 'ies' if noun.endswith('ry') else noun + 's'}"
+
+
+def printable(text: str) -> str:
+    """Spell out whatever could move a cursor, break a line, reorder text or fail to encode."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() or c in _JOINERS else ascii(c)[1:-1] for c in text)
+    return text.replace(_WORKFLOW_COMMAND, "#\\x23[")
+
+
+def printable_json(text: str) -> str:
+    """The same for JSON text, by escapes that leave its value as it is."""
+    if not text.isascii() or "\x7f" in text:
+        text = re.sub(_UNSAFE_IN_JSON, lambda match: f"\\u{ord(match[0]):04x}", text)
+    return text.replace(_WORKFLOW_COMMAND, "#\\u0023[")
