@@ -1,0 +1,1 @@
+"""Optional bridges to other systems. Nothing else in the package imports them."""

@@ -1,0 +1,100 @@
+"""Folds the outcomes of tasks into section 9 summaries, in which a task stands for a record.
+
+An agent's newest summary is its open session, and grows in place. Whether it has closed follows
+from its count and its age, so closing needs no timer and a restart needs no other state.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from ecp_tools.checks.summaries import RATE_DECIMALS, rates
+from ecp_tools.integrations.openagents.settings import Settings
+from ecp_tools.model import JsonObject, SessionSummary
+from ecp_tools.protocol.hashing import summary_id
+from ecp_tools.protocol.schemas import standard_flags
+from ecp_tools.sessions.ledger import Histories
+from ecp_tools.sessions.linking import to_summary
+
+Outcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
+
+# Exactly one negative flag for a task that was not delivered makes section 9's delivery score
+# the tasks completed over the tasks requested.
+_FLAGS: dict[Outcome, str] = {"failed": "error", "rejected": "incomplete", "timeout": "incomplete"}
+
+# Not `meta.format`, which promises a digest of records that an audit could check.
+_WRITER = "ecp-tools/openagents"
+
+
+class EndedTask(NamedTuple):
+    """How an agent's task ended, and when, in Unix milliseconds."""
+
+    agent: str
+    outcome: Outcome
+    ts: int
+
+
+def with_tasks(histories: Histories, tasks: Iterable[EndedTask], settings: Settings) -> Histories:
+    """The histories after these tasks, less what is no longer kept. The given ones stay intact."""
+    updated = dict(histories)
+    for task in tasks:
+        history = _with_task(updated.get(task.agent, []), task, settings)
+        updated[task.agent] = history[-settings.keep_sessions :]
+        while len(updated) > settings.keep_agents:
+            others = (agent for agent in updated if agent != task.agent)
+            del updated[min(others, key=lambda agent: updated[agent][-1].session_end)]
+    return updated
+
+
+def closed_sessions(
+    history: Sequence[SessionSummary], now: int, settings: Settings
+) -> Sequence[SessionSummary]:
+    """All but an open session, whose first few tasks would weigh as much as a whole one."""
+    return history[:-1] if history and _is_open(history[-1], now, settings) else history
+
+
+def counts_tasks(summary: SessionSummary) -> bool:
+    """Whether this module made the summary."""
+    return summary.meta.get("writer") == _WRITER
+
+
+def _is_open(newest: SessionSummary, now: int, settings: Settings) -> bool:
+    has_room = newest.record_count < settings.tasks_per_session
+    return has_room and now - newest.session_end <= settings.idle_gap_ms
+
+
+def _with_task(
+    history: Sequence[SessionSummary], task: EndedTask, settings: Settings
+) -> Sequence[SessionSummary]:
+    if history and _is_open(history[-1], task.ts, settings):
+        return [*history[:-1], _extended(history[-1].to_dict(), task)]
+    return [*history, _extended(_empty_summary(task, history[-1] if history else None), task)]
+
+
+def _empty_summary(task: EndedTask, previous: SessionSummary | None) -> JsonObject:
+    # The id comes from the start (ruling 15), so starts must rise even if the clock does not.
+    start = max(task.ts, previous.session_end + 1) if previous else task.ts
+    return {
+        "ecp": "1.0",
+        "id": summary_id(task.agent, start),
+        "type": "session_summary",
+        "agent": task.agent,
+        "session_start": start,
+        "session_end": start,
+        "record_count": 0,
+        "flag_totals": dict.fromkeys(standard_flags(), 0),
+        "delivery_score": 1.0,
+        "calibration_flag_rate": 0.0,
+        **({"prev_session": previous.id} if previous else {}),
+        "meta": {"writer": _WRITER},
+    }
+
+
+def _extended(summary: JsonObject, task: EndedTask) -> SessionSummary:
+    totals = summary["flag_totals"]
+    if flag := _FLAGS.get(task.outcome):
+        totals[flag] = totals.get(flag, 0) + 1
+    summary["record_count"] += 1
+    summary["session_end"] = max(summary["session_end"], task.ts)
+    for field, rate in rates(totals, summary["record_count"]).items():
+        summary[field] = round(rate, RATE_DECIMALS)
+    return to_summary(summary)
