@@ -21,6 +21,8 @@ def schema_problems(
     document: JsonObject, schema: CompiledSchema, *, surrogates: bool
 ) -> list[Problem]:
     """One problem for each field that breaks the schema, in order of field."""
+    if not surrogates and schema.accepts(document):
+        return []
     by_field: dict[str | None, Problem] = {}
     # A value can break several keywords of one rule, and each engine has its own order.
     distinct = {
@@ -35,9 +37,8 @@ def schema_problems(
 
 def unknown_fields(document: JsonObject, schema: CompiledSchema) -> Iterator[Problem]:
     """A warning for each top-level field that the schema does not name."""
-    for name in document:
-        if name not in schema.fields:
-            yield _unknown_field(name, schema)
+    if not schema.fields.issuperset(document):
+        yield from (_unknown_field(name, schema) for name in document if name not in schema.fields)
 
 
 def departures(form: Form) -> Iterator[Problem]:

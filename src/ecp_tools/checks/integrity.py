@@ -26,17 +26,22 @@ def hash_problems(record: JsonObject, outcome: HashOutcome) -> Iterator[Problem]
         yield Problem(rules.HASH_MISMATCH, "chain.hash", "does not match the record's content")
 
 
-def signature_problem(record: JsonObject, status: HashStatus, keyring: Keyring) -> Problem | None:
-    """Why the keys do not vouch for a record, if they do not (ruling 10)."""
+def signature_problems(
+    record: JsonObject, status: HashStatus, keyring: Keyring | None
+) -> Iterator[Problem]:
+    """Why the keys, if any were given, do not vouch for a record (ruling 10)."""
+    if keyring is None:
+        return
     signature, agent = record.get("sig"), record.get("agent")
     if not isinstance(signature, str) or signature in ("", UNSIGNED):
-        return Problem(rules.UNSIGNED_RECORD, "sig", "the record is not signed")
-    if status not in (HashStatus.VERIFIED, HashStatus.PARTIAL):
-        message = "signs only the hash, and the hash does not vouch for the record's content"
+        yield Problem(rules.UNSIGNED_RECORD, "sig", "the record is not signed")
+    elif status not in (HashStatus.VERIFIED, HashStatus.PARTIAL):
+        yield _bad("signs only the hash, and the hash does not vouch for the record's content")
     elif not (keys := keyring.keys_for(str(agent))):
-        message = f"none of the given keys may sign for agent {quote(agent)}"
+        yield _bad(f"none of the given keys may sign for agent {quote(agent)}")
     elif not any(is_signed_by(key, signature, record["chain"]["hash"]) for key in keys):
-        message = f"was not made by a key given for agent {quote(agent)}"
-    else:
-        return None
+        yield _bad(f"was not made by a key given for agent {quote(agent)}")
+
+
+def _bad(message: str) -> Problem:
     return Problem(rules.BAD_SIGNATURE, "sig", message)

@@ -2,32 +2,30 @@
 
 import re
 from collections.abc import Iterable
-from hashlib import sha256
+from itertools import islice
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
-
-import orjson
 
 from ecp_tools import rules
 from ecp_tools.checks import fields
-from ecp_tools.checks.integrity import hash_problems, signature_problem
+from ecp_tools.checks.integrity import hash_problems, signature_problems
 from ecp_tools.checks.summaries import summary_problems
 from ecp_tools.checks.table import Row
 from ecp_tools.findings import FindingLog, Place, Problem
-from ecp_tools.model import HashStatus, JsonObject, Page, SessionSummary, own_meta, summary_from
-from ecp_tools.protocol.actions import action_of, can_be_read, details_of, flags_of
+from ecp_tools.model import Action, JsonObject, Page, SessionSummary, own_meta, summary_from
+from ecp_tools.protocol.actions import action_of, can_be_read, flags_of
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.protocol.forms import Form, form_of, summary_schema, value_at
+from ecp_tools.protocol.forms import form_of, summary_schema
 from ecp_tools.protocol.hashing import fingerprint, verify_hash
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.parsing import Parsed, Unreadable, count_quotes, is_faithful, parse
+from ecp_tools.reading.parsing import Parsed, Unreadable, parse
 from ecp_tools.reading.scanner import Piece
 from ecp_tools.rules import Severity
 
 _mentions_ecp = re.compile(
     rb"""["'](?:ecp|in_hash|out_hash|prev)["']\s*:|"id"\s*:\s*"(?:recT?|sess)_"""
 ).search
-_VERIFIED, _ABSENT = HashStatus.VERIFIED, HashStatus.ABSENT
-_QUOTES_OF_SIG, _QUOTES_OF_CHAIN = 4, 6
+_BLOCK_PIECES = 400  # few enough to stay in the processor's cache
 
 
 class Policy(NamedTuple):
@@ -38,6 +36,8 @@ class Policy(NamedTuple):
     """Collect actions, leave out records with errors, and excuse an unfinished last line."""
     excuse_scores: Literal["none", "foreign", "all"] = "none"
     """Whose summaries' score mismatches are only warnings."""
+    in_bulk: bool = False
+    """Try the fast path first. It changes no result, and does not check signatures."""
 
 
 class Checker:
@@ -52,76 +52,34 @@ class Checker:
         """Pieces that show no sign of being ECP."""
         self.recognised = False
         self._path, self._policy, self._log, self._page = path, policy, log, page
-        self._form: Form | None = None
-        self._kinds: dict[tuple[Form, tuple[str, ...]], list[Any]] = {}
 
     def check(self, pieces: Iterable[Piece]) -> None:
         """Check them all."""
-        for line, piece in pieces:
-            if isinstance(piece, Problem):
-                self._reject(line, piece)
-            elif not self._check_sound_record(line, piece):
-                self._check_anything(line, piece)
-        for (form, flags), (times, line, record_id) in self._kinds.items():
+        remaining, in_bulk = iter(pieces), self._policy.in_bulk and not self._policy.keyring
+        while block := list(islice(remaining, _BLOCK_PIECES)):
+            texts = [(line, piece) for line, piece in block if isinstance(piece, bytes)]
+            for line, piece in block if len(texts) < len(block) else ():
+                if isinstance(piece, Problem):
+                    self._reject(line, piece)
+            for line, text in self._take_in_bulk(texts) if in_bulk else texts:
+                self._check_text(line, text)
+        self.rows.sort(key=itemgetter(0))
+
+    def _take_in_bulk(self, texts: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+        from ecp_tools.checks.bulk import sift  # only a large input repays its start-up
+
+        accepted, left = sift(texts)
+        for each in accepted:
             self.recognised = True
-            for problem in (
-                *fields.departures(form),
-                *fields.unknown_flags(flags, form.flags_field),
-            ):
-                self._log.add(problem, Place(self._path, line, record_id), times)
+            self.rows += each.rows()
+            for problem, first, times in each.warnings():
+                place = Place(self._path, each.lines[first], each.columns["id"][first])
+                self._log.add(problem, place, times)
+            if self._policy.folding:
+                self._collect(each.actions())
+        return left
 
-    def _check_sound_record(self, line: int, text: bytes) -> bool:
-        """The hot path, for action records that fit their form. It declines all else untouched."""
-        if (quotes := count_quotes(text)) is None:
-            return False
-        try:
-            record = orjson.loads(text)
-        except orjson.JSONDecodeError:
-            return False
-        form = self._form
-        if not (form and form.accepts(record) and form.fields.issuperset(record)):
-            form = self._change_form(record)
-        if form is None or "anchor" in record:
-            return False
-
-        # Blanking in place saves two copies of the record.
-        if (chain := record.get("chain")) is None:
-            record["chain"] = {"hash": ""}
-            stated = prev = ""
-            quotes += _QUOTES_OF_CHAIN
-        else:
-            stated, prev, chain["hash"] = chain["hash"], chain["prev"], ""
-        signature, record["sig"] = record.get("sig"), ""
-        canonical = canonical_json(record)
-        if not is_faithful(canonical, quotes if signature else quotes + _QUOTES_OF_SIG):
-            return False
-        digest = sha256(canonical).digest()
-
-        status = _VERIFIED if chain else _ABSENT
-        if self._policy.keyring or (chain and stated != "sha256:" + digest.hex()):
-            record = orjson.loads(text)
-            status, problems = self._check_integrity(record, form)
-            if self._report(problems, line, record["id"]) and self._policy.folding:
-                self._count_kind(form, flags_of(record, form.flags_field), line, record["id"])
-                self.left_out += 1
-                return True
-
-        details = details_of(record, form.dialect)
-        self._count_kind(form, details.get("flags", ()), line, record["id"])
-        ts, agent = int(record["ts"]), record["agent"]
-        self.rows.append((line, record["id"], digest, status, stated, prev, ts, agent))
-        if self._policy.folding:
-            self._collect(record, details, form, digest)
-        return True
-
-    def _change_form(self, record: Any) -> Form | None:
-        """The form of an action record that fits it without fault."""
-        if not isinstance(record, dict) or "type" in record:
-            return None
-        form = self._form = form_of(record)
-        return form if form.accepts(record) and form.fields.issuperset(record) else None
-
-    def _check_anything(self, line: int, text: bytes) -> None:
+    def _check_text(self, line: int, text: bytes) -> None:
         for result in parse(text):
             if isinstance(result, Unreadable):
                 self._reject(line + result.lines_in, result.problem, text)
@@ -135,24 +93,31 @@ class Checker:
 
     def _check_record(self, line: int, parsed: Parsed) -> None:
         record: JsonObject = parsed.value
-        form = form_of(record)
+        form, digest = form_of(record), fingerprint(record)
+        outcome = verify_hash(record, digest, form.dialect)
         invalid = fields.schema_problems(record, form, surrogates=parsed.surrogates)
-        status, unproven = self._check_integrity(record, form)
-        unknown = fields.unknown_fields(record, form)
-        record_id, stated, prev = (_text(record, f) for f in ("id", "chain.hash", "chain.prev"))
-        problems = [*_repeated_keys(parsed), *invalid, *unknown, *unproven]
+        problems = [
+            *_repeated_keys(parsed),
+            *invalid,
+            *fields.unknown_fields(record, form),
+            *fields.departures(form),
+            *fields.unknown_flags(flags_of(record, form.flags_field), form.flags_field),
+            *hash_problems(record, outcome),
+            *signature_problems(record, outcome.status, self._policy.keyring),
+        ]
+        record_id, chain = _name(record.get("id")), record.get("chain")
         has_error = self._report(problems, line, record_id)
-        self._count_kind(form, flags_of(record, form.flags_field), line, record_id or None)
         broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
-        if self._policy.folding and (has_error or not can_be_read(broken)):
-            self.left_out += 1
-            return
-        # Even a faulty record holds its place in a chain, lest one fault be reported as two.
-        ts = 0 if "ts" in broken else int(record["ts"])
-        digest, agent = fingerprint(record), str(record.get("agent"))
-        self.rows.append((line, record_id, digest, status, stated, prev, ts, agent))
         if self._policy.folding:
-            self._collect(record, details_of(record, form.dialect), form, digest)
+            if has_error or not can_be_read(broken):
+                self.left_out += 1
+                return
+            self._collect([action_of(record, form.dialect, digest)])
+        # Even a faulty record holds its place in a chain, lest one fault be reported as two.
+        links = chain if isinstance(chain, dict) else {}
+        stated, prev = _name(links.get("hash")), _name(links.get("prev"))
+        ts, agent = 0 if "ts" in broken else int(record["ts"]), str(record.get("agent"))
+        self.rows.append((line, record_id, digest, outcome.status, stated, prev, ts, agent))
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
         document: JsonObject = parsed.value
@@ -170,7 +135,7 @@ class Checker:
                 for problem in summary_problems(document)
             ]
         problems += [*_repeated_keys(parsed), *fields.unknown_fields(document, schema)]
-        has_error = self._report(problems, line, _text(document, "id"))
+        has_error = self._report(problems, line, _name(document.get("id")))
         if not is_readable or (has_error and self._policy.folding):
             self.left_out += 1
             return
@@ -179,28 +144,13 @@ class Checker:
             text = canonical_json(document, sort_keys=False)
         self.summaries.append((line, summary_from(document, text)))
 
-    def _check_integrity(self, record: JsonObject, form: Form) -> tuple[HashStatus, list[Problem]]:
-        outcome = verify_hash(record, form.dialect)
-        problems = list(hash_problems(record, outcome))
-        keyring = self._policy.keyring
-        if keyring and (problem := signature_problem(record, outcome.status, keyring)):
-            problems.append(problem)
-        return outcome.status, problems
-
-    def _count_kind(self, form: Form, flags: Iterable[str], line: int, name: str | None) -> None:
-        """Warnings depend only on form and flags, so they are worked out once for each kind."""
-        if kind := self._kinds.get(key := (form, tuple(flags))):
-            kind[0] += 1
-        else:
-            self._kinds[key] = [1, line, name]
-
-    def _collect(self, record: JsonObject, details: JsonObject, form: Form, digest: bytes) -> None:
-        action = action_of(record, details, form.dialect, digest)
-        agent, session_id = record["agent"], details.get("session_id", "")
-        try:
-            self._page[agent][session_id].append(action)
-        except KeyError:
-            self._page.setdefault(agent, {})[session_id] = [action]
+    def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
+        page = self._page
+        for agent, session_id, action in actions:
+            try:
+                page[agent][session_id].append(action)
+            except KeyError:
+                page.setdefault(agent, {})[session_id] = [action]
 
     def _report(self, problems: Iterable[Problem], line: int, record_id: str) -> bool:
         place = Place(self._path, line, record_id or None)
@@ -236,9 +186,8 @@ def _repeated_keys(parsed: Parsed) -> list[Problem]:
     return [Problem(rules.DUPLICATE_KEY, key[:80], message) for key in parsed.repeated_keys]
 
 
-def _text(document: JsonObject, field: str) -> str:
-    """A field that serves as a name, or "" if it cannot."""
-    value = value_at(document, field)
+def _name(value: Any) -> str:
+    """A value that serves as an id or a link, or "" if it cannot."""
     return value if isinstance(value, str) and len(value) <= 80 and value.isprintable() else ""
 
 

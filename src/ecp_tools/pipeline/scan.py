@@ -54,6 +54,7 @@ class Scan:
         first = list(islice(tasks, _TASKS_WITHOUT_WORKERS + 1))
         if len(first) > _TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()
+            policy = policy._replace(in_bulk=True)
         work = partial(check_task, policy, self.log.empty_copy(), self.workers.scratch)
         chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
         for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):

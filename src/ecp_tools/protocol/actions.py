@@ -12,29 +12,24 @@ _READ_FIELDS = frozenset(
         *("latency_ms", "duration_ms", "tokens_in", "tokens_out", "cost_usd"),
     }
 )
-_NOTHING: JsonObject = {}
 
 
-def details_of(record: JsonObject, dialect: Dialect) -> JsonObject:
-    """The object that holds a valid record's flags, session id and the like."""
-    return record.get(dialect.details, _NOTHING) if dialect.details else record
-
-
-def action_of(record: JsonObject, details: JsonObject, dialect: Dialect, digest: bytes) -> Action:
-    """A valid record, whose fingerprint is `digest`, as sessions see it."""
-    get = details.get
-    return (
+def action_of(record: JsonObject, dialect: Dialect, digest: bytes) -> tuple[str, str, Action]:
+    """A valid record's agent and session id, and what its session needs."""
+    get = (record.get(dialect.details, {}) if dialect.details else record).get
+    action = (
         int(record["ts"]),
         digest,
         get("model"),
         tuple(get("flags", ())),
-        (get("type") if dialect.details == "step" else record.get("action")) == "tool_call",
+        value_at(record, dialect.action) == "tool_call",
         get(dialect.latency, 0),
         get("tokens_in", 0),
         get("tokens_out", 0),
         get("cost_usd", 0),
         get("confidence"),
     )
+    return record["agent"], get("session_id", ""), action
 
 
 def can_be_read(invalid_fields: Iterable[str]) -> bool:

@@ -1,7 +1,7 @@
-"""A form is a dialect with one set of its departures, compiled into a single validator.
+"""A form is a dialect with one set of its departures, compiled into a single schema.
 
-A log has few forms and they come in runs. So one call usually shows both that a record is valid
-and which warnings it earns, and SDK output is checked as quickly as the specification's.
+A record that fits a form is valid and earns exactly the form's warnings. A log has few forms, so
+SDK output is checked as quickly as the specification's.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +31,7 @@ class CompiledSchema:
     def __init__(self, schema: JsonObject) -> None:
         self.schema = schema
         self.fields = frozenset(schema["properties"])
-        self._validator = _compile(schema)
+        self._validator = compile_schema(schema)
         self.accepts: Callable[[JsonObject], bool] = self._validator.is_valid
         """Takes only objects without lone surrogates."""
 
@@ -91,13 +91,14 @@ def value_at(document: Any, field: str) -> Any:
 _form = cache(Form)
 
 
-def _compile(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
+def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
+    """A validator whose patterns match in linear time."""
     return jsonschema_rs.Draft202012Validator(schema, pattern_options=jsonschema_rs.RegexOptions())
 
 
 @cache
 def _matcher(departure: Departure) -> Callable[[Any], bool]:
-    return _compile(departure.rule).is_valid
+    return compile_schema(departure.rule).is_valid
 
 
 def _departs(record: JsonObject, departure: Departure) -> bool:

@@ -1,6 +1,6 @@
 """Fingerprints, digests and ids, and what a record's own hash vouches for (rulings 5 to 8)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -40,29 +40,23 @@ def blanked(record: JsonObject) -> JsonObject:
 
 def fingerprint(record: JsonObject) -> bytes:
     """What identifies a record's content, whatever wrote it."""
-    return sha256(canonical_json(_without(blanked(record), "anchor"))).digest()
+    content = blanked(record)
+    content.pop("anchor", None)
+    return sha256(canonical_json(content)).digest()
 
 
-def verify_hash(record: JsonObject, dialect: Dialect) -> HashOutcome:
-    """Find the most that `chain.hash` can be shown to cover."""
+def verify_hash(record: JsonObject, digest: bytes, dialect: Dialect) -> HashOutcome:
+    """Find the most that `chain.hash` can be shown to cover. `digest` is the fingerprint."""
     if "chain" not in record:
         return HashOutcome(HashStatus.ABSENT)
     stated = record["chain"].get("hash") if isinstance(record["chain"], dict) else None
+    if stated == hash_text(digest):
+        return HashOutcome(HashStatus.VERIFIED)
     if not isinstance(stated, str):
         return HashOutcome(HashStatus.FAILED)
-
-    def matches(text: bytes) -> bool:
-        return hash_text(sha256(text).digest()) == stated
-
-    whole = blanked(record)
-    for hashed in [whole, _without(whole, "anchor")] if "anchor" in whole else [whole]:
-        if matches(canonical_json(hashed)):
-            return HashOutcome(HashStatus.VERIFIED)
-        if dialect.serialisation and matches(dialect.serialisation[1](hashed)):
-            return HashOutcome(HashStatus.VERIFIED, dialect.serialisation[0])
-        for field in dialect.unhashed_fields(record):
-            if matches(canonical_json(_without(hashed, field))):
-                return HashOutcome(HashStatus.PARTIAL, field)
+    for text, outcome in _other_readings(record, dialect):
+        if stated == hash_text(sha256(text).digest()):
+            return outcome
     if reason := dialect.why_unverifiable(record):
         return HashOutcome(HashStatus.UNVERIFIABLE, reason)
     return HashOutcome(HashStatus.FAILED)
@@ -79,6 +73,20 @@ def summary_id(agent: str, session_start: int, tie_breaker: str | None = None) -
     """Ruling 15. The tie-breaker is the session id of all but the first in a millisecond."""
     text = f"{agent}{session_start}" + ("" if tie_breaker is None else f":{tie_breaker}")
     return "sess_" + sha256(utf8(text)).hexdigest()[:32]
+
+
+def _other_readings(record: JsonObject, dialect: Dialect) -> Iterator[tuple[bytes, HashOutcome]]:
+    """What else an honest writer may have hashed, and what a match would prove."""
+    readings = [blanked(record)]
+    if "anchor" in record:
+        yield canonical_json(readings[0]), HashOutcome(HashStatus.VERIFIED)
+        readings.append(_without(readings[0], "anchor"))
+    for hashed in readings:
+        if dialect.serialisation:
+            language, serialise = dialect.serialisation
+            yield serialise(hashed), HashOutcome(HashStatus.VERIFIED, language)
+        for field in dialect.unhashed_fields(record):
+            yield canonical_json(_without(hashed, field)), HashOutcome(HashStatus.PARTIAL, field)
 
 
 def _without(document: JsonObject, field: str) -> JsonObject:

@@ -20,9 +20,10 @@ from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES, JsonObject
 
 TOO_LONG = Problem(rules.LIMIT_EXCEEDED, None, "the record is over the limit of 1 MiB")
 TOO_DEEP = Problem(rules.LIMIT_EXCEEDED, None, f"the record is over {MAX_DEPTH} levels deep")
+DISGUISED_QUOTE = rb"\u0022"
 
-_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[{\\')
-_QUOTE, _BACKSLASH, _PLUS = b'"\\+'
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[{')
+_BACKSLASH, _PLUS = b"\\+"  # as numbers, since a search for one byte is the quickest
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKET = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -74,26 +75,6 @@ def parse(text: bytes) -> Iterator[Parsed | Unreadable]:
         yield result
 
 
-def count_quotes(text: bytes) -> int | None:
-    """The count that `is_faithful` needs, or None for text that calls for the careful reader."""
-    marks = text.translate(None, _NOT_STRUCTURE)
-    quotes = marks.count(_QUOTE)
-    brackets = len(marks) - quotes
-    if _BACKSLASH in marks:
-        if b"\\u0022" in text:  # a quote in disguise, which could make up for lost ones
-            return None
-        brackets -= marks.count(_BACKSLASH)
-    return quotes if brackets <= MAX_DEPTH and len(text) <= MAX_RECORD_BYTES else None
-
-
-def is_faithful(rewritten: bytes, quotes: int) -> bool:
-    """Whether orjson surely read a text exactly, judging by how the value is written back.
-
-    A repeated key loses its quotes on the way, and an integer past 64 bits gains an exponent.
-    """
-    return rewritten.count(_QUOTE) == quotes and not (_PLUS in rewritten and b"e+" in rewritten)
-
-
 def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JSON object") -> str:
     """Name what stands where JSON should."""
     start = text[:16].decode(errors="replace")
@@ -101,8 +82,9 @@ def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JS
 
 
 def _parse_one(text: bytes) -> Parsed | Unreadable:
-    quotes = count_quotes(text)
-    if quotes is None and _depth(text) > MAX_DEPTH:
+    marks = text.translate(None, _NOT_STRUCTURE)
+    quotes = marks.count(b'"')
+    if len(marks) - quotes > MAX_DEPTH and _depth(text) > MAX_DEPTH:
         return Unreadable(TOO_DEEP)
     try:
         value = orjson.loads(text)
@@ -110,9 +92,15 @@ def _parse_one(text: bytes) -> Parsed | Unreadable:
         if _SURROGATE_ESCAPE.search(text) and (parsed := _parse_with_surrogates(text)):
             return parsed
         return _diagnose(text, error)
-    if quotes is not None and is_faithful(orjson.dumps(value), quotes):
-        return Parsed(value, text)
-    return _parse_exactly(text)
+    # Written back, a repeated key has lost its quotes, and an integer past 64 bits, which orjson
+    # reads as a float, has gained an exponent.
+    rewritten = orjson.dumps(value)
+    is_suspect = (_PLUS in rewritten and b"e+" in rewritten) or (
+        _BACKSLASH in text and DISGUISED_QUOTE in text
+    )
+    if is_suspect or rewritten.count(b'"') != quotes:
+        return _parse_exactly(text)
+    return Parsed(value, text)
 
 
 def _depth(text: bytes) -> int:
