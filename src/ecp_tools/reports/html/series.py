@@ -1,0 +1,90 @@
+"""An agent's sessions as the numbers to draw, pooled so that no chart grows with the window.
+
+Places run from 0 to 1 across a chart, and each session has an equal slot.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from math import ceil
+from typing import NamedTuple
+
+from ecp_tools.model import NEGATIVE_FLAGS, SessionSummary, own_meta
+from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
+from ecp_tools.trends.assessment import AgentDrift
+
+FAILURE_FLAGS = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
+_MOST_FLAGS = 5
+
+
+class Column(NamedTuple):
+    """Neighbouring sessions that are drawn as one."""
+
+    middle: float
+    sessions: Sequence[SessionSummary]
+
+    @property
+    def scores(self) -> list[float]:
+        """The delivery of each session."""
+        return [summary.delivery_score for summary in self.sessions]
+
+
+class FlagSeries(NamedTuple):
+    """The share of records that carry a flag, in the whole window and in each column."""
+
+    name: str
+    overall: float
+    shares: list[float]
+
+
+def pool(history: Sequence[SessionSummary], most: int) -> list[Column]:
+    """Cut one or more sessions into at most `most` columns of nearly equal size."""
+    total = len(history)
+    count = ceil(total / ceil(total / most))
+    edges = [column * total // count for column in range(count + 1)]
+    return [Column((start + end) / 2 / total, history[start:end]) for start, end in pairwise(edges)]
+
+
+def place_of_session(index: int, total: int) -> float:
+    """The middle of a session's slot."""
+    return (index + 0.5) / total
+
+
+def place_of_change(agent: AgentDrift) -> float | None:
+    """The boundary before the first session of the change, if there was one."""
+    if agent.change is None:
+        return None
+    return [summary.id for summary in agent.history].index(agent.change.session) / agent.window
+
+
+def flag_series(agent: AgentDrift, columns: Sequence[Column]) -> list[FlagSeries]:
+    """The flags that matter most: causes, then other failures, then the commonest of the rest."""
+    counts = [_count_flags(column.sessions) for column in columns]
+    records = [sum(summary.record_count for summary in column.sessions) for column in columns]
+    totals = sum(counts, Counter[str]())
+    causes = {cause.name for cause in agent.causes if cause.kind == "flag"}
+    ranked = sorted(
+        totals,
+        key=lambda flag: (flag not in causes, flag not in FAILURE_FLAGS, -totals[flag], flag),
+    )
+    return [
+        FlagSeries(
+            flag,
+            totals[flag] / sum(records),
+            [count[flag] / size for count, size in zip(counts, records, strict=True)],
+        )
+        for flag in ranked[:_MOST_FLAGS]
+    ]
+
+
+def _count_flags(sessions: Sequence[SessionSummary]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for summary in sessions:
+        document = summary.to_dict()
+        others = meta["other_flags"] if (meta := own_meta(document)) else {}
+        # The SDK's other flags, such as "streaming", are on most records and would dwarf the rest.
+        failures = {flag: others[flag] for flag in PROVIDER_FAILURE_FLAGS if flag in others}
+        for flag, total in (failures | document["flag_totals"]).items():
+            # The schema lets another writer claim more flags than records.
+            counts[flag] += min(int(total), summary.record_count)
+    return counts
