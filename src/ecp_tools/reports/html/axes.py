@@ -44,7 +44,7 @@ class ScoreAxis(NamedTuple):
 def date_labels(history: Sequence[SessionSummary]) -> Iterator[Markup]:
     """When the first, the middle and the last session started."""
     first, last = history[0].session_start, history[-1].session_start
-    if last - first < 3 * DAY_MS:
+    if abs(last - first) < 3 * DAY_MS:
         layout = "{0.day} {0:%b %H:%M}"
     elif to_datetime(first).year == to_datetime(last).year:
         layout = "{0.day} {0:%b}"

@@ -16,6 +16,7 @@ from ecp_tools.reports.html.series import (
 from ecp_tools.trends.assessment import AgentDrift
 
 _BAR_SHARE_OF_COLUMN = 0.7
+_WIDEST_BAR = 0.05
 
 
 def flag_chart(agent: AgentDrift, columns: Sequence[Column]) -> Markup:
@@ -43,7 +44,7 @@ def _strip(
         (column.middle, share / ceiling) for column, share in zip(columns, flag.shares, strict=True)
     ]
     style = "failure" if flag.name in FAILURE_FLAGS else "neutral"
-    bars = svg.bars(tops, _BAR_SHARE_OF_COLUMN / len(columns), style)
+    bars = svg.bars(tops, min(_BAR_SHARE_OF_COLUMN / len(columns), _WIDEST_BAR), style)
     overall = f"{flag.overall:.1%}"
     picture = svg.picture(
         f"On {overall} of records, and {max(flag.shares):.1%} at the peak",
