@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import chain, compress, count, repeat
 from operator import ne
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import UNSET
@@ -16,10 +16,13 @@ from ecp_tools.checks import fields
 from ecp_tools.checks.table import Row
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus
+from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.forms import form_of
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.templates import Template, encode, template_for
+from ecp_tools.protocol.templates import AwkwardFloatError, Template, encode, template_for
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
+
+_Pieces: TypeAlias = list[tuple[int, bytes]]
 
 _TEMPLATES_PER_BLOCK = 8
 _NO_CHAIN = {"hash": ""}
@@ -86,7 +89,7 @@ class Accepted(NamedTuple):
         return [default if value is UNSET else value for value in values]
 
 
-def sift(pieces: list[tuple[int, bytes]]) -> tuple[list[Accepted], list[tuple[int, bytes]]]:
+def sift(pieces: _Pieces) -> tuple[list[Accepted], _Pieces]:
     """The records that were accepted, and the pieces that are left for the ordinary checks."""
     accepted, left, tried = [], [], set()
     for _ in range(_TEMPLATES_PER_BLOCK):
@@ -111,18 +114,8 @@ def _template_of(text: bytes) -> Template | None:
     return template_for(sample.value, form) if form.accepts(sample.value) else None
 
 
-def _sift_with(
-    template: Template, pieces: list[tuple[int, bytes]]
-) -> tuple[Accepted | None, list[tuple[int, bytes]]]:
-    records, read, left = [], [], []
-    decode = template.decode
-    for piece in pieces:
-        try:
-            records.append(decode(piece[1]))
-        except _UNREADABLE:
-            left.append(piece)
-        else:
-            read.append(piece)
+def _sift_with(template: Template, pieces: _Pieces) -> tuple[Accepted | None, _Pieces]:
+    records, awkward, read, left = _decode(template, pieces)
     if not read:
         return None, left
     lines, texts = zip(*read, strict=True)
@@ -130,6 +123,8 @@ def _sift_with(
     rejected = {i for name, each in template.columns.items() for i in each.misfits(columns[name])}
 
     canonical = _blank_and_encode(records, template)
+    for position in awkward:
+        canonical[position] = canonical_json(msgspec.to_builtins(records[position]))
     fingerprints = [sha256(text).digest() for text in canonical]
     if template.is_chained:
         computed = ["sha256:" + digest.hex() for digest in fingerprints]
@@ -142,6 +137,26 @@ def _sift_with(
     columns = {name: list(compress(values, kept)) for name, values in columns.items()}
     taken = Accepted(template, [*compress(lines, kept)], [*compress(fingerprints, kept)], columns)
     return taken if taken.lines else None, sorted(left + [read[position] for position in rejected])
+
+
+def _decode(template: Template, pieces: _Pieces) -> tuple[list[Any], list[int], _Pieces, _Pieces]:
+    """The records, the positions of those with awkward floats, their pieces, and the rest."""
+    records: list[Any] = []
+    read: _Pieces = []
+    awkward, left = [], []
+    decode = template.decode
+    for piece in pieces:
+        try:
+            try:
+                records.append(decode(piece[1]))
+            except AwkwardFloatError:
+                records.append(template.decode_awkward(piece[1]))
+                awkward.append(len(read))
+        except _UNREADABLE:
+            left.append(piece)
+        else:
+            read.append(piece)
+    return records, awkward, read, left
 
 
 def _blank_and_encode(records: Sequence[Any], template: Template) -> list[bytes]:

@@ -65,7 +65,7 @@ def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
         unnamed = [root for root in sizes if root not in names]
         lone = [r for r in unnamed if sizes[r] == 1 and not entries[r].summary.prev_session]
         names |= {root: entries[root].summary.id for root in unnamed}
-        names |= dict.fromkeys(lone, entries[lone[0]].summary.id)
+        names |= dict.fromkeys(lone, entries[lone[0]].summary.id if lone else "")
     groups = defaultdict(list)
     for index, entry in enumerate(entries):
         groups[entry.summary.agent or names[roots[index]]].append(entry)

@@ -165,12 +165,10 @@ class Checker:
         else:
             self.left_out += 1
         self._log.add(problem, Place(self._path, line))
-        if self.recognised or problem.rule in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE):
-            return
-        if is_unfinished or _mentions_ecp(text):
+        if is_unfinished or (not self.recognised and _mentions_ecp(text)):
             self.recognised = True
-        else:
-            self.foreign += 1
+        elif text or problem.rule in (rules.NOT_ECP, rules.INVALID_JSON):
+            self.foreign += problem.rule is not rules.LIMIT_EXCEEDED
 
 
 def _looks_like_ecp(value: Any) -> bool:

@@ -5,7 +5,6 @@ order, and every other rule is applied, as written, to a whole column. It can on
 does not accept goes through the ordinary checks, which say why.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -19,6 +18,7 @@ from ecp_tools.protocol.forms import Form, compile_schema
 
 Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 """The objects that a record has, each with the keys that its writer has added."""
+_Decode: TypeAlias = Callable[[bytes], Any]
 
 _NESTING_IN_FREE_VALUES = 4
 _MAX_ADDED_KEYS = 32
@@ -30,8 +30,8 @@ _ABSENT: JsonObject = {"not": {}}
 _ANYTHING: JsonObject = {}
 
 
-class _Respelt(float):
-    """A float that msgspec would not spell as section 5 does."""
+class AwkwardFloatError(Exception):
+    """The record has a float that msgspec would not spell as section 5 does."""
 
 
 class Column(NamedTuple):
@@ -68,9 +68,9 @@ class Template:
             rule = form.schema["properties"][name]
             inner = dict.fromkeys(added, _ANYTHING) | rule["properties"]
             rules[name] = self._struct(f"{name}.", inner, set(rule.get("required", ())))
-        self.decode: Callable[[bytes], Any] = msgspec.json.Decoder(
-            self._struct("", rules, required), float_hook=_read_float
-        ).decode
+        record = self._struct("", rules, required)
+        self.decode: _Decode = msgspec.json.Decoder(record, float_hook=_plain_float).decode
+        self.decode_awkward: _Decode = msgspec.json.Decoder(record).decode
 
     def transpose(self, records: Sequence[Any], prefix: str = "") -> dict[str, Sequence[Any]]:
         """Decoded records as columns, by dotted field. A field that is absent is UNSET."""
@@ -98,10 +98,8 @@ class Template:
         )
 
 
-encode = msgspec.json.Encoder(
-    order="deterministic", enc_hook=lambda number: msgspec.Raw(repr(number).encode())
-).encode
-"""The canonical JSON of a record that a template has decoded."""
+encode = msgspec.json.Encoder(order="deterministic").encode
+"""The canonical JSON of a decoded record that has no awkward float."""
 
 
 def template_for(record: JsonObject, form: Form) -> Template | None:
@@ -141,9 +139,7 @@ def _no_deeper_than(levels: int) -> JsonObject | bool:
     return {"items": inner, "additionalProperties": inner}
 
 
-def _read_float(text: str) -> float:
-    if 1e-4 <= abs(number := float(text)) < 1e16 or not number:
+def _plain_float(text: str) -> float:
+    if 1e-4 <= abs(number := float(text)) < 1e16 or text == "0.0":
         return number
-    if math.isinf(number):
-        raise ValueError("the number is too large")
-    return _Respelt(number)
+    raise AwkwardFloatError

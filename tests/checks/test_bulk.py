@@ -1,0 +1,108 @@
+"""The fast path may decline anything, but must never change a result."""
+
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecp_tools.checks.bulk import sift
+from ecp_tools.checks.records import Checker, Policy
+from ecp_tools.findings import FindingLog
+from ecp_tools.protocol.forms import form_of
+from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
+from tests.support import record, sealed, sound_chain
+
+
+def outcome(texts, **policy):
+    log, page = FindingLog(), {}
+    checker = Checker("log", Policy(**policy), log, page)
+    checker.check(enumerate(texts, 1))
+    actions = sorted(
+        (a, s, each[:2], repr(each)) for a in page for s in page[a] for each in page[a][s]
+    )
+    return sorted(log.findings(), key=repr), log.by_rule, checker.rows, checker.left_out, actions
+
+
+def assert_same_outcome(texts):
+    for folding in (False, True):
+        assert outcome(texts, folding=folding, in_bulk=True) == outcome(texts, folding=folding)
+
+
+def encoded(documents):
+    return [json.dumps(each).encode() + b"\n" for each in documents]
+
+
+def resealed(document):
+    """With a right hash, so that only the schema stands between a mutant and acceptance."""
+    chain = document.get("chain")
+    is_link = isinstance(chain, dict) and chain.keys() == {"prev", "hash"} and chain["prev"]
+    return sealed(document) if is_link else document
+
+
+@seeded(300)
+@given(st.data(), st.lists(mutated_documents().map(resealed), min_size=1, max_size=3))
+def test_what_it_accepts_jsonschema_accepts(data, mutants):
+    # The first record chooses the template, so a mutant must follow its unharmed kin.
+    kin = [each for each in REAL_DOCUMENTS if each["id"] == mutants[0].get("id")]
+    documents = [*map(resealed, kin), *mutants, data.draw(st.sampled_from(REAL_DOCUMENTS))]
+    texts = encoded(documents)
+    for accepted in sift(list(enumerate(texts)))[0]:
+        for index in accepted.lines:
+            assert form_of(documents[index]) is accepted.template.form
+            assert jsonschema.Draft202012Validator(accepted.template.form.schema).is_valid(
+                documents[index]
+            )
+    assert_same_outcome(texts)
+
+
+@seeded(200)
+@given(json_values)
+def test_free_values_hash_as_section_5_says(value):
+    assert_same_outcome(encoded([sealed(record(0, free=1)), sealed(record(1, free=value))]))
+
+
+@seeded(300)
+@given(st.data())
+def test_damaged_text(data):
+    first, text = encoded(sound_chain(2, flags=["error"], cost_usd=0.5, free="x"))
+    at = data.draw(st.integers(0, len(text) - 1))
+    filler = data.draw(st.binary(max_size=2) | st.sampled_from([b" ", b"0", b'"', b"\\", b"e9"]))
+    assert_same_outcome([first, text[:at] + filler + text[at + data.draw(st.integers(0, 2)) :]])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"free": ', b'"free": 1, "free": '),
+        (b'"free": ', b'"fr\\u0065e": 1, "free": '),
+        (b'"free": "\\"\\""', b'"free": 1, "free": "\\u0022\\u0022"'),
+        (b'"ts"', b'"sig": null, "ts"'),
+        (b'"ts"', b" " * 2**20 + b'"ts"'),
+    ],
+    ids=["repeated key", "escaped key", "disguised quotes", "null", "too long"],
+)
+def test_it_declines_what_a_right_hash_could_hide(old, new):
+    first, text = encoded(sound_chain(2, free='""'))
+    assert old in text
+    texts = [first, text.replace(old, new)]
+    assert [line for line, _ in sift(list(enumerate(texts)))[1]] == [1]
+    assert outcome(texts, in_bulk=True)[0]
+
+
+def test_it_declines_deep_nesting():
+    deep = json.loads("[" * 70 + "]" * 70)
+    texts = encoded([sealed(record(0, free=1)), sealed(record(1, free=deep))])
+    assert [finding.rule for finding in outcome(texts, in_bulk=True)[0]] == ["limit-exceeded"]
+
+
+def test_it_takes_the_usual_output_of_every_sdk():
+    texts = encoded(REAL_DOCUMENTS)
+    ordinary = outcome(texts)
+    by_section_5 = {
+        line for line, _, digest, _, stated, *_ in ordinary[2] if stated[7:] in ("", digest.hex())
+    }
+    taken = {line for line, text in enumerate(texts, 1) if sift([(line, text)])[0]}
+    assert taken == by_section_5
+    assert len(taken) > 40

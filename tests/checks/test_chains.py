@@ -1,0 +1,105 @@
+from random import Random
+
+import pytest
+
+from ecp_tools.checks import chains, repeats
+from tests.support import (
+    DAY,
+    START,
+    chained,
+    ecp_json,
+    found,
+    history,
+    jsonl,
+    record,
+    sealed,
+    sound_chain,
+    summary,
+    write,
+)
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+
+def validate(documents):
+    return ecp_json("validate", "-", "--jobs=1", "--ignore=sdk-dialect", stdin=jsonl(documents))
+
+
+@pytest.mark.parametrize("by_hash", [False, True])
+def test_links_resolve_in_any_order_and_in_many_passes(by_hash, monkeypatch):
+    monkeypatch.setattr(chains, "_LINKS_PER_PASS", 1)
+    records = chained(map(record, range(200)), by_hash=by_hash)
+    after_gap = records[101]
+    Random(1).shuffle(records)
+    assert validate(records)["rules"] == {}
+    records = [each for each in records if each["id"] != record(100)["id"]]
+    assert found(validate(records)) == [("chain-gap", records.index(after_gap) + 1)]
+
+
+def test_links_cross_files(tmp_path):
+    records = sound_chain(6)
+    write(tmp_path / "a.jsonl", records[::2])
+    write(tmp_path / "b.jsonl", records[1::2])
+    assert ecp_json("validate", tmp_path, "--jobs=1")["rules"] == {}
+    assert ecp_json("validate", tmp_path / "b.jsonl")["rules"] == {"chain-gap": 2, "chain-start": 1}
+
+
+def test_overlapping_copies_count_once_and_make_no_fork(monkeypatch):
+    monkeypatch.setattr(repeats, "_IDS_PER_PASS", 1)
+    records = sound_chain(40)
+    report = validate(records[:30] + records[10:])
+    assert (report["records"], report["hashes"]["verified"]) == (40, 40)
+    assert report["rules"] == {"duplicate-record": 20}
+    assert found(report) == [("duplicate-record", 31)]
+
+
+def test_a_copy_does_not_hide_a_gap():
+    records = sound_chain(5)
+    assert validate(records[:2] * 2 + records[3:])["rules"]["chain-gap"] == 1
+
+
+def test_another_agents_loose_end_makes_no_gap():
+    finished = chained(record(n, "other") for n in range(3))
+    rotated = chained((record(n) for n in range(10, 13)), prev="rec_" + "f" * 16)
+    assert validate(finished + rotated)["rules"] == {"chain-start": 1}
+
+
+def test_a_later_run_makes_no_gap():
+    assert validate(sound_chain(3)[1:] + chained(map(record, (7, 8))))["rules"] == {
+        "chain-start": 1
+    }
+
+
+def test_a_chains_own_end_in_the_same_millisecond_makes_no_gap():
+    records = chained(record(n, ts=START) for n in range(4))
+    assert validate(records[1:])["rules"] == {"chain-start": 1}
+
+
+def test_a_faulty_record_keeps_its_place_in_the_chain():
+    records = chained([record(0), record(1) | {"ts": "soon"}, record(2)])
+    assert found(validate(records)) == [("schema-violation", 2)]
+
+
+def test_a_long_cycle_is_one_finding():
+    records = chained(map(record, range(3000)), prev=record(2999)["id"])
+    assert found(validate([*records, sealed(record(5000))])) == [("chain-cycle", 1)]
+
+
+def test_a_link_to_another_agents_summary_is_a_gap():
+    first, second = history([0, 0])
+    other = summary(START, "other")
+    report = validate([first, other, second | {"prev_session": other["id"]}])
+    assert found(report) == [("session-gap", 3)]
+
+
+def test_a_link_to_the_future_is_inconsistent():
+    later = summary(START + DAY)
+    report = validate([later, summary(START, prev_session=later["id"])])
+    assert found(report) == [("inconsistent-summary", 2)]
+
+
+def test_summaries_repeat_and_conflict_as_records_do():
+    first = summary(START)
+    report = validate([first, first, summary(START, failed=1)])
+    assert found(report) == [("duplicate-record", 2), ("conflicting-id", 3)]
+    assert report["summaries"] == 1
