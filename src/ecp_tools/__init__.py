@@ -1,29 +1,35 @@
 """Validate, summarize and watch Evidence Chain Protocol records.
 
-What this module exports is the whole public API.
+What this module exports is the whole public API. Names load on first use, so that no command
+pays for importing the others.
 """
 
-from ecp_tools.api.auditing import AuditResult, audit
-from ecp_tools.api.drifting import DriftResult, drift
-from ecp_tools.api.ranking import AgentsResult, RankedAgent, agents, load_profiles
-from ecp_tools.api.reference import explain, schema
-from ecp_tools.api.summarizing import SummaryResult, summarize
-from ecp_tools.api.validating import ValidationResult, validate
-from ecp_tools.errors import EcpError, InvalidInputError, InvalidValueError
-from ecp_tools.findings import Finding
-from ecp_tools.model import SessionSummary
-from ecp_tools.rules import Rule, Severity
-from ecp_tools.sessions.audit import AuditedSession, AuditStatus
-from ecp_tools.sessions.ledger import Conflict
-from ecp_tools.trends.assessment import AgentDrift, Change
-from ecp_tools.trends.causes import Cause
-from ecp_tools.trends.profiles import (
-    AgentBehavioralProfile,
-    SessionBehavioralSnapshot,
-    get_reliable_agents,
-)
-from ecp_tools.trends.verdicts import Verdict
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ecp_tools.version import __version__
+
+if TYPE_CHECKING:
+    from ecp_tools.api.auditing import AuditResult, audit
+    from ecp_tools.api.drifting import DriftResult, drift
+    from ecp_tools.api.ranking import AgentsResult, RankedAgent, agents, load_profiles
+    from ecp_tools.api.reference import explain, schema
+    from ecp_tools.api.summarizing import SummaryResult, summarize
+    from ecp_tools.api.validating import ValidationResult, validate
+    from ecp_tools.errors import EcpError, InvalidInputError, InvalidValueError
+    from ecp_tools.findings import Finding
+    from ecp_tools.model import SessionSummary
+    from ecp_tools.rules import Rule, Severity
+    from ecp_tools.sessions.audit import AuditedSession, AuditStatus
+    from ecp_tools.sessions.ledger import Conflict
+    from ecp_tools.trends.assessment import AgentDrift, Change
+    from ecp_tools.trends.causes import Cause
+    from ecp_tools.trends.profiles import (
+        AgentBehavioralProfile,
+        SessionBehavioralSnapshot,
+        get_reliable_agents,
+    )
+    from ecp_tools.trends.verdicts import Verdict
 
 __all__ = [
     "AgentBehavioralProfile",
@@ -59,3 +65,38 @@ __all__ = [
     "summarize",
     "validate",
 ]
+
+_NAMES_BY_MODULE = {
+    "api.auditing": ("AuditResult", "audit"),
+    "api.drifting": ("DriftResult", "drift"),
+    "api.ranking": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
+    "api.reference": ("explain", "schema"),
+    "api.summarizing": ("SummaryResult", "summarize"),
+    "api.validating": ("ValidationResult", "validate"),
+    "errors": ("EcpError", "InvalidInputError", "InvalidValueError"),
+    "findings": ("Finding",),
+    "model": ("SessionSummary",),
+    "rules": ("Rule", "Severity"),
+    "sessions.audit": ("AuditedSession", "AuditStatus"),
+    "sessions.ledger": ("Conflict",),
+    "trends.assessment": ("AgentDrift", "Change"),
+    "trends.causes": ("Cause",),
+    "trends.profiles": (
+        "AgentBehavioralProfile",
+        "SessionBehavioralSnapshot",
+        "get_reliable_agents",
+    ),
+    "trends.verdicts": ("Verdict",),
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

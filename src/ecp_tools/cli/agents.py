@@ -4,10 +4,12 @@ from typing import Any
 
 import click
 
-import ecp_tools
+from ecp_tools.api import ranking as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
-from ecp_tools.reports import json, text
+from ecp_tools.reports import json
+from ecp_tools.reports.text import agents as text
+from ecp_tools.reports.text.sessions import conflicts
 
 
 @click.command(epilog="Example: ecp agents ledger.jsonl --reliable --format names")
@@ -41,9 +43,9 @@ def agents(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
-        result = ecp_tools.agents(inputs, **rest)
+        result = api.agents(inputs, **rest)
     console.remark_on_input(result.findings, result.skipped)
-    console.remark(text.conflicts(result.conflicts, fatal=False))
+    console.remark(conflicts(result.conflicts, fatal=False))
     if format_name == "json":
         console.write(json.agents(result))
     else:

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-import ecp_tools
+from ecp_tools.api import auditing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
-from ecp_tools.reports import text, views
+from ecp_tools.reports import views
+from ecp_tools.reports.text import audit as text
 
 
 @click.command(epilog="Example: ecp audit ledger.jsonl ~/.ecp --since 30d")
@@ -29,7 +30,7 @@ def audit(ledger: str, paths: tuple[str, ...], format_name: str, **rest: Any) ->
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest, also=[ledger]) as inputs:
-        result = ecp_tools.audit(ledger, inputs, **rest)
+        result = api.audit(ledger, inputs, **rest)
     console.remark_on_input(result.findings, result.skipped)
     if format_name == "text":
         console.show(text.audit(result))

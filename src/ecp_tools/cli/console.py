@@ -14,9 +14,9 @@ from ecp_tools.findings import Finding
 from ecp_tools.pipeline.storage import write_atomically
 from ecp_tools.pipeline.workers import available_cores
 from ecp_tools.reading.discovery import STDIN, discover, identify_file
-from ecp_tools.reports import text
 from ecp_tools.reports.progress import ProgressBar
 from ecp_tools.reports.terminal import Line, Styled, render
+from ecp_tools.reports.text import findings as text
 from ecp_tools.rules import SDK_DIALECT, Severity
 from ecp_tools.text import counted
 
@@ -124,7 +124,10 @@ def _send(parts: Iterable[str], stream: TextIO | None, name: str) -> None:
         return
     with explaining_os_errors(f"write to {name}"):
         try:
-            stream.buffer.writelines(part.encode() for part in parts)
+            for part in parts:
+                rest = memoryview(part.encode())
+                while rest:  # an unbuffered stream may take only some
+                    rest = rest[stream.buffer.write(rest) :]
             stream.buffer.flush()
         except OSError as error:
             # Otherwise the interpreter tries the same write again at exit, and complains.

@@ -4,10 +4,12 @@ from typing import Any
 
 import click
 
-import ecp_tools
+from ecp_tools.api import drifting as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
-from ecp_tools.reports import text, views
+from ecp_tools.reports import views
+from ecp_tools.reports.text import drift as text
+from ecp_tools.reports.text.sessions import conflicts
 
 
 @click.command(epilog="Example: ecp drift ledger.jsonl --since 30d --min-delivery 0.8")
@@ -62,9 +64,9 @@ def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
-        result = ecp_tools.drift(inputs, **rest)
+        result = api.drift(inputs, **rest)
     console.remark_on_input(result.findings, result.skipped)
-    console.remark(text.conflicts(result.conflicts, fatal=False))
+    console.remark(conflicts(result.conflicts, fatal=False))
     if format_name == "text":
         console.show(text.drift(result))
     else:

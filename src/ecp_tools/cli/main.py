@@ -1,27 +1,35 @@
 """The `ecp` command: its subcommands, and how each way of ending becomes an exit code."""
 
+import gc
 import signal
 import sys
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from ecp_tools.cli import options
-from ecp_tools.cli.agents import agents
-from ecp_tools.cli.audit import audit
 from ecp_tools.cli.console import NOT_DONE, Console
-from ecp_tools.cli.drift import drift
-from ecp_tools.cli.reference import completion, explain, schema
-from ecp_tools.cli.summarize import summarize
-from ecp_tools.cli.validate import validate
 from ecp_tools.errors import EcpError
 
 _KILLED_BY = 128  # plus the signal's number, as shells report it
+_MODULES = {
+    **{name: name for name in ("validate", "summarize", "drift", "audit", "agents")},
+    **dict.fromkeys(("explain", "schema", "completion"), "reference"),
+}
 
 
 class _Commands(click.Group):
+    """Imports only the command that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:  # noqa: ARG002
-        return list(self.commands)
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:  # noqa: ARG002
+        # A name that is unknown needs them all, for click to suggest the nearest.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"ecp_tools.cli.{_MODULES[name]}"), name))
+        return self.commands.get(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         shared = ctx.ensure_object(dict)
@@ -34,7 +42,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[validate, summarize, drift, audit, agents, explain, schema, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Example: ecp validate logs/ && ecp drift logs/",
 )
@@ -52,6 +59,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
+    gc.freeze()  # what has been imported stays, so the collector need not scan it again
     try:
         cli.main()
     except Exception as error:  # noqa: BLE001

@@ -2,11 +2,12 @@
 
 import click
 
-import ecp_tools
+from ecp_tools.api import reference as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
 from ecp_tools.protocol.schemas import schema_names
-from ecp_tools.reports import json, text
+from ecp_tools.reports import json
+from ecp_tools.reports.text import findings as text
 from ecp_tools.rules import RULES
 
 
@@ -15,9 +16,7 @@ from ecp_tools.rules import RULES
 @options.color
 def explain(rule: str | None, color: str) -> int:
     """Give a rule's cause and remedy, or list all rules."""
-    Console(color).show(
-        text.rule(ecp_tools.explain(rule)) if rule else text.rule_list(RULES.values())
-    )
+    Console(color).show(text.rule(api.explain(rule)) if rule else text.rule_list(RULES.values()))
     return 0
 
 
@@ -33,7 +32,7 @@ def explain(rule: str | None, color: str) -> int:
 def schema(name: str | None, output: str | None) -> int:
     """Print a JSON Schema that stands alone, or list them."""
     names = (each + "\n" for each in schema_names())
-    Console(output=output).write(names if name is None else json.dumps(ecp_tools.schema(name)))
+    Console(output=output).write(names if name is None else json.dumps(api.schema(name)))
     return 0
 
 

@@ -21,7 +21,8 @@ def load_settings(context: click.Context, _option: click.Parameter, given: str |
         return
     group = context.find_root().command
     assert isinstance(group, click.Group)
-    options = {name: _long_options(command) for name, command in group.commands.items()}
+    commands = {name: group.get_command(context, name) for name in group.list_commands(context)}
+    options = {name: _long_options(command) for name, command in commands.items() if command}
     sections = {name: table.pop(name) for name in options if isinstance(table.get(name), dict)}
     _require_known(table, {key for known in options.values() for key in known}, str(path))
     for name, section in sections.items():

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-import ecp_tools
+from ecp_tools.api import summarizing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
-from ecp_tools.reports import json, text
+from ecp_tools.reports import jsonl
+from ecp_tools.reports.text import sessions as text
 
 
 @click.command(epilog="Example: ecp summarize ~/.ecp --ledger ledger.jsonl")
@@ -32,12 +33,12 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     is_wanted = bool(format_name or rest["output"] or not ledger)
     console = Console.from_options(rest)
     with console.reading(paths, rest, also=[ledger]) as inputs:
-        result = ecp_tools.summarize(inputs, **rest)
+        result = api.summarize(inputs, **rest)
     console.remark_on_input(result.findings, result.skipped)
     if format_name == "text":
         console.show(text.summaries(result))
     elif is_wanted:
-        console.write((json.summary_array if format_name == "json" else json.summaries)(result))
+        console.write((jsonl.as_array if format_name == "json" else jsonl.as_lines)(result))
     if ledger:
         console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
         console.remark([text.ledger_update(ledger, result)])

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-import ecp_tools
+from ecp_tools.api import validating as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
-from ecp_tools.reports import text, views
+from ecp_tools.reports import views
+from ecp_tools.reports.text import findings as text
 
 
 @click.command(epilog="Example: ecp validate ~/.ecp --key ~/.ecp/identity.json")
@@ -32,7 +33,7 @@ def validate(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     console = Console.from_options(rest)
     key_files = [*rest["keys"], *(key.rpartition("=")[2] for key in rest["keys"])]
     with console.reading(paths, rest, also=key_files) as inputs:
-        result = ecp_tools.validate(inputs, **rest)
+        result = api.validate(inputs, **rest)
     if format_name != "text":
         console.write(views.view("validation", format_name)(result))
     else:

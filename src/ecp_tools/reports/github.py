@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.api.validating import ValidationResult
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.names import relative_path
 from ecp_tools.rules import Severity
 from ecp_tools.text import printable
@@ -20,12 +20,12 @@ def validation(result: ValidationResult) -> Iterator[str]:
     for finding in result.findings:
         yield _command(
             _LEVELS[finding.severity],
-            f"{prose.what_is_wrong(finding)}\n{finding.hint}",
+            f"{phrases.what_is_wrong(finding)}\n{finding.hint}",
             file=relative_path(finding.path),
             line=str(finding.line),
             title=finding.rule,
         )
-    yield f"{'OK' if result.ok else 'FAILED'}: {prose.validation_tally(result)}\n"
+    yield f"{'OK' if result.ok else 'FAILED'}: {phrases.validation_tally(result)}\n"
 
 
 def drift(result: DriftResult) -> Iterator[str]:

@@ -1,14 +1,12 @@
 """Results as JSON. The keys are a contract, and `schemas/` describes them."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.api.ranking import AgentsResult
-from ecp_tools.api.summarizing import SummaryResult
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.model import JsonObject
 from ecp_tools.text import printable_json
@@ -25,19 +23,6 @@ def validation(result: ValidationResult) -> str:
     fields = ("ok", "files", "records", "summaries", "hashes", "keys", "rules")
     findings = [asdict(finding) | {"hint": finding.hint} for finding in result.findings]
     return dumps(_pick(result, *fields) | {"findings": findings})
-
-
-def summaries(result: SummaryResult) -> Iterator[str]:
-    """JSON Lines."""
-    return (summary.to_json() + "\n" for summary in result.summaries)
-
-
-def summary_array(result: SummaryResult) -> Iterator[str]:
-    """One array, with a summary a line."""
-    yield "["
-    for index, summary in enumerate(result.summaries):
-        yield (",\n" if index else "\n") + summary.to_json()
-    yield "\n]\n"
 
 
 def drift(result: DriftResult) -> str:
@@ -66,7 +51,7 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
         *("calibration_flag_rate_slope", "avg_delivery_score", "verdict", "p_value"),
         "failed_gates",
     )
-    change = agent.change and asdict(agent.change)
+    change = agent.change and _pick(agent.change, "session", "time", "before", "after")
     return figures | {"change": change, "causes": [asdict(cause) for cause in agent.causes]}
 
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.api.validating import ValidationResult
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.names import unique_names
 from ecp_tools.rules import Severity
 from ecp_tools.text import printable
@@ -21,13 +21,13 @@ class _Case(NamedTuple):
 def validation(result: ValidationResult) -> str:
     """A test for the input as a whole, and one for each finding."""
     failing = (Severity.ERROR, Severity.WARNING) if result.strict else (Severity.ERROR,)
-    tally = prose.validation_tally(result)
+    tally = phrases.validation_tally(result)
     cases = [_Case("the input is sound", "passed" if result.ok else "failure", tally)]
     cases += [
         _Case(
             f"{finding.path}:{finding.line} {finding.rule}",
             "failure" if finding.severity in failing else "passed",
-            f"{finding.severity}: {prose.what_is_wrong(finding)}. {finding.hint}",
+            f"{finding.severity}: {phrases.what_is_wrong(finding)}. {finding.hint}",
         )
         for finding in result.findings
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases, prose
 from ecp_tools.sessions.audit import AuditStatus
 from ecp_tools.text import counted, printable
 
@@ -33,8 +33,8 @@ def drift(result: DriftResult) -> Iterator[str]:
                 _code(agent.agent),
                 f"{agent.window:,}",
                 prose.sparkline(agent, _SPARKLINE_WIDTH),
-                prose.number(agent.avg_delivery_score, ".2f"),
-                prose.number(agent.slope, "+z.4f"),
+                phrases.number(agent.avg_delivery_score, ".2f"),
+                phrases.slope(agent.slope, agent.window),
                 f"**{agent.verdict}**" if agent.failed_gates else agent.verdict,
                 ", ".join(agent.failed_gates),
             ]
@@ -55,7 +55,7 @@ def audit(result: AuditResult) -> Iterator[str]:
     yield "\n" + _row(["Session", "Agent", "Started (UTC)", "Status", "Reason"]) + _row(["---"] * 5)
     for session in sorted(open_questions, key=lambda each: each not in failed)[:_MAX_ROWS]:
         status = f"**{session.status}**" if session in failed else session.status
-        started = prose.minute(session.session_start)
+        started = phrases.minute(session.session_start)
         yield _row([_code(session.id), _code(session.agent), started, status, session.reason or ""])
     yield _left_out(len(open_questions), "session")
 

@@ -1,15 +1,13 @@
-"""The sentences that all formats share. `name` marks up users' text for the format at hand."""
+"""What all formats say of drift and audits. `name` marks up users' text for the format at hand."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.findings import Finding
+from ecp_tools.reports.phrases import day, number
 from ecp_tools.sessions.audit import AuditStatus
 from ecp_tools.text import counted, printable
-from ecp_tools.times import to_datetime
 from ecp_tools.trends.assessment import AgentDrift
 from ecp_tools.trends.causes import Cause
 from ecp_tools.trends.verdicts import Verdict
@@ -27,22 +25,6 @@ _CHANGES = {
 }
 
 
-def day(milliseconds: int, *, year: bool = True) -> str:
-    """Such as "12 March 2026", in UTC."""
-    moment = to_datetime(milliseconds)
-    return f"{moment.day} {moment:%B}" + (f" {moment.year}" if year else "")
-
-
-def minute(milliseconds: int) -> str:
-    """Such as "2026-03-12 08:00", in UTC."""
-    return f"{to_datetime(milliseconds):%Y-%m-%d %H:%M}"
-
-
-def number(value: float | None, spec: str) -> str:
-    """A formatted number, or a dash for none."""
-    return "-" if value is None else format(value, spec)
-
-
 def sparkline(agent: AgentDrift, width: int) -> str:
     """Delivery over the window, with neighbouring sessions averaged to fit."""
     scores = [summary.delivery_score for summary in agent.history]
@@ -52,30 +34,6 @@ def sparkline(agent: AgentDrift, width: int) -> str:
     top = max([*means, _LEAST_SPAN])
     bottom = min([*means, top - _LEAST_SPAN])
     return "".join(_BARS[round((m - bottom) / (top - bottom) * (len(_BARS) - 1))] for m in means)
-
-
-def what_is_wrong(finding: Finding) -> str:
-    """A finding without its place."""
-    field = f"{finding.field}: " if finding.field else ""
-    repeats = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
-    return field + finding.message + repeats
-
-
-def validation_tally(result: ValidationResult) -> str:
-    """What was read, and how much of it was really verified."""
-    read = [counted(result.records, "record")] if result.records or not result.summaries else []
-    read += [counted(result.summaries, "summary")] if result.summaries else []
-    parts = [
-        f"{' and '.join(read)} in {counted(result.files, 'file')}",
-        f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
-    ]
-    if result.records:
-        hashes = (
-            f"{n:,} {state}" for state, n in result.hashes.items() if n or state == "verified"
-        )
-        keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
-        parts += ["hashes: " + ", ".join(hashes), f"signatures {keys}"]
-    return "; ".join(parts)
 
 
 def drift_tally(result: DriftResult) -> str:

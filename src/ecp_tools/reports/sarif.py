@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
 from ecp_tools.model import JsonObject
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases
 from ecp_tools.reports.json import dumps
 from ecp_tools.reports.names import relative_path
 from ecp_tools.rules import RULES, Rule, Severity
@@ -37,7 +37,7 @@ def validation(result: ValidationResult) -> str:
             {"executionSuccessful": True, "toolExecutionNotifications": [notice] if omitted else []}
         ],
         "results": list(_results(shown)),
-        "properties": {"omittedResults": omitted, "tally": prose.validation_tally(result)},
+        "properties": {"omittedResults": omitted, "tally": phrases.validation_tally(result)},
     }
     return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
@@ -65,7 +65,7 @@ def _results(findings: Sequence[Finding]) -> Iterator[JsonObject]:
             "ruleId": finding.rule,
             "level": finding.severity,
             "message": {
-                "text": printable(prose.what_is_wrong(finding)).translate(_MESSAGE_ESCAPES)
+                "text": printable(phrases.what_is_wrong(finding)).translate(_MESSAGE_ESCAPES)
             },
             "locations": [{"physicalLocation": location}],
             "occurrenceCount": finding.count,

@@ -39,6 +39,8 @@ class Change:
     time: int
     before: float
     after: float
+    span: range
+    """The positions in the agent's `history` that `after` describes; a dip ends early."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -110,7 +112,8 @@ def _describe(
     change, causes = None, []
     if shift := judgement.shift:
         first = window[shift.at]
-        change = Change(first.id, first.session_start, shift.before, shift.after)
+        span = range(shift.at, shift.until)
+        change = Change(first.id, first.session_start, shift.before, shift.after, span)
         if shift.after < shift.before:
             mixes = [_mix(summary) for summary in window[: shift.until]]
             causes = find_causes(mixes[: shift.at], mixes[shift.at :])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.html.badges import gates_badge, verdict_badge
 from ecp_tools.reports.html.delivery_chart import delivery_chart
 from ecp_tools.reports.html.flag_chart import flag_chart
@@ -64,21 +64,19 @@ def _causes(causes: Sequence[Cause]) -> Markup | None:
 
 
 def _figures(agent: AgentDrift) -> Iterator[Markup]:
-    # The longer the window, the smaller the slope that matters.
-    slope_format = f"+z.{max(4, len(str(agent.window)) + 2)}f"
     if agent.avg_delivery_score is not None:
         yield _figure("Mean delivery", f"{agent.avg_delivery_score:.3f}")
     if agent.slope is not None:
-        yield _figure("Slope per session", format(agent.slope, slope_format))
+        yield _figure("Slope per session", phrases.slope(agent.slope, agent.window))
     if agent.slope_interval is not None:
-        ends = (format(end, slope_format) for end in agent.slope_interval)
+        ends = (phrases.slope(end, agent.window) for end in agent.slope_interval)
         yield _figure("95% interval", " to ".join(ends))
     if agent.p_value is not None:
         yield _figure("p-value of a decline", _p_value(agent.p_value))
     out_of = f" of {agent.sessions:,}" if agent.sessions > agent.window else ""
     yield _figure("Sessions judged", f"{agent.window:,}{out_of}")
     yield _figure("Records", f"{sum(summary.record_count for summary in agent.history):,}")
-    yield _figure("Last seen", prose.minute(agent.last_seen))
+    yield _figure("Last seen", phrases.minute(agent.last_seen))
 
 
 def _figure(term: str, value: str) -> Markup:

@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases
 from ecp_tools.reports.html import svg
 from ecp_tools.reports.html.axes import ScoreAxis, alignment, change_marker, date_labels
 from ecp_tools.reports.html.markup import Markup, element
 from ecp_tools.reports.html.series import Column, place_of_change, place_of_session, pool
 from ecp_tools.text import counted
 from ecp_tools.trends.assessment import AgentDrift
-from ecp_tools.trends.verdicts import Verdict
 
 _SPARKLINE_COLUMNS = 20
 _ROOM_FOR_CHANGE = 0.35
-_DIP_WIDTH = 0.05
 
 
 def sparkline(agent: AgentDrift) -> Markup | None:
@@ -36,7 +34,7 @@ def delivery_chart(agent: AgentDrift, columns: Sequence[Column]) -> Markup:
         _range(columns, axis) if is_pooled else svg.dots(means, "sessions"),
         svg.line(means, "delivery"),
     )
-    first, last = (prose.day(agent.history[end].session_start) for end in (0, -1))
+    first, last = (phrases.day(agent.history[end].session_start) for end in (0, -1))
     picture = svg.picture(
         f"Delivery in {counted(agent.window, 'session')} from {first} to {last}",
         svg.layer(*axis.grid()),
@@ -93,12 +91,11 @@ def _change(agent: AgentDrift, axis: ScoreAxis) -> Iterator[Markup]:
     if change is None or place is None:
         return
     before, after = axis.height(change.before), axis.height(change.after)
-    # The result does not say when a dip ended, so only its depth is marked.
-    end = min(place + _DIP_WIDTH, 1) if agent.verdict is Verdict.RECOVERED else 1
+    end = change.span.stop / agent.window
     yield svg.layer(
         change_marker(place),
         svg.line([(0, before), (place, before)], "level"),
         svg.line([(place, after), (end, after)], "level"),
     )
-    text = f"{prose.day(change.time, year=False)}: {change.before:.2f} → {change.after:.2f}"
+    text = f"{phrases.day(change.time, year=False)}: {change.before:.2f} → {change.after:.2f}"
     yield svg.label(text, (place, 1), f"change {alignment(place, _ROOM_FOR_CHANGE)}")

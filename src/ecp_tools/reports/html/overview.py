@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ecp_tools.reports import prose
+from ecp_tools.reports import phrases
 from ecp_tools.reports.html.badges import gates_badge, verdict_badge
 from ecp_tools.reports.html.delivery_chart import sparkline
 from ecp_tools.reports.html.markup import Markup, element, isolated
@@ -36,7 +36,7 @@ def _tile(agent: AgentDrift, anchor: str) -> Markup:
     return element(
         "a",
         element("span", isolated(agent.agent), class_="name", title=agent.agent),
-        element("b", prose.number(agent.avg_delivery_score, ".2f")),
+        element("b", phrases.number(agent.avg_delivery_score, ".2f")),
         sparkline(agent),
         element("span", verdict_badge(agent.verdict), gates_badge(agent), class_="status"),
         href=f"#{anchor}",

@@ -54,7 +54,7 @@ def place_of_change(agent: AgentDrift) -> float | None:
     """The boundary before the first session of the change, if there was one."""
     if agent.change is None:
         return None
-    return [summary.id for summary in agent.history].index(agent.change.session) / agent.window
+    return agent.change.span.start / agent.window
 
 
 def flag_series(agent: AgentDrift, columns: Sequence[Column]) -> list[FlagSeries]:

@@ -1,0 +1,51 @@
+"""Dates, numbers and findings in words, for all formats."""
+
+from ecp_tools.api.validating import ValidationResult
+from ecp_tools.findings import Finding
+from ecp_tools.text import counted
+from ecp_tools.times import to_datetime
+
+
+def day(milliseconds: int, *, year: bool = True) -> str:
+    """Such as "12 March 2026", in UTC."""
+    moment = to_datetime(milliseconds)
+    return f"{moment.day} {moment:%B}" + (f" {moment.year}" if year else "")
+
+
+def minute(milliseconds: int) -> str:
+    """Such as "2026-03-12 08:00", in UTC."""
+    return f"{to_datetime(milliseconds):%Y-%m-%d %H:%M}"
+
+
+def number(value: float | None, spec: str) -> str:
+    """A formatted number, or a dash for none."""
+    return "-" if value is None else format(value, spec)
+
+
+def slope(value: float | None, sessions: int) -> str:
+    """A slope with more decimals for more sessions, over which a smaller one matters."""
+    return number(value, f"+z.{max(4, len(str(sessions)) + 2)}f")
+
+
+def what_is_wrong(finding: Finding) -> str:
+    """A finding without its place."""
+    field = f"{finding.field}: " if finding.field else ""
+    repeats = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
+    return field + finding.message + repeats
+
+
+def validation_tally(result: ValidationResult) -> str:
+    """What was read, and how much of it was really verified."""
+    read = [counted(result.records, "record")] if result.records or not result.summaries else []
+    read += [counted(result.summaries, "summary")] if result.summaries else []
+    parts = [
+        f"{' and '.join(read)} in {counted(result.files, 'file')}",
+        f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
+    ]
+    if result.records:
+        hashes = (
+            f"{n:,} {state}" for state, n in result.hashes.items() if n or state == "verified"
+        )
+        keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
+        parts += ["hashes: " + ", ".join(hashes), f"signatures {keys}"]
+    return "; ".join(parts)

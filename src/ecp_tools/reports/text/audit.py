@@ -1,0 +1,21 @@
+"""The result of an audit."""
+
+from collections.abc import Iterator
+
+from ecp_tools.api.auditing import AuditResult
+from ecp_tools.reports import phrases, prose
+from ecp_tools.reports.terminal import Line, Styled
+from ecp_tools.reports.text.findings import outcome
+from ecp_tools.sessions.audit import AuditStatus
+
+
+def audit(result: AuditResult) -> Iterator[Line]:
+    """Each session that fails or was only counted, and the tally."""
+    failed = set(result.failed)
+    for session in result.sessions:
+        if session in failed or session.status is AuditStatus.COUNTS_ONLY:
+            label = Styled(session.status, "bold red" if session in failed else "yellow")
+            when = phrases.minute(session.session_start)
+            yield [label, f": session {session.id} of {session.agent}, started {when} UTC"]
+            yield [f"  {session.reason}"]
+    yield outcome(result.ok, prose.audit_tally(result))

@@ -1,0 +1,45 @@
+"""The drift table."""
+
+from collections.abc import Iterable, Iterator
+
+from ecp_tools.api.drifting import DriftResult
+from ecp_tools.reports import phrases, prose
+from ecp_tools.reports.terminal import Line, Styled, paragraph, table
+from ecp_tools.reports.text.findings import outcome
+from ecp_tools.trends.verdicts import Verdict
+
+_SPARKLINE_WIDTH = 15
+_VERDICT_STYLES = {
+    Verdict.DEGRADING: "bold red",
+    Verdict.WATCH: "yellow",
+    Verdict.RECOVERED: "cyan",
+    Verdict.IMPROVING: "green",
+    Verdict.STABLE: "green",
+    Verdict.INSUFFICIENT_DATA: "dim",
+}
+
+
+def drift(result: DriftResult) -> Iterator[Line]:
+    """A row for each agent, with a sentence under those that are not fine."""
+    rows: Iterable[Line] = (
+        [
+            agent.agent,
+            f"{agent.window:,}",
+            prose.sparkline(agent, _SPARKLINE_WIDTH),
+            phrases.number(agent.avg_delivery_score, ".2f"),
+            phrases.slope(agent.slope, agent.window),
+            Styled(agent.verdict, _VERDICT_STYLES[agent.verdict]),
+        ]
+        for agent in result.agents
+    )
+    titles = ("AGENT", "SESSIONS", "DELIVERY", "MEAN", "SLOPE", "VERDICT")
+    header, *lines = table(titles, rows, right=("SESSIONS", "MEAN", "SLOPE"))
+    yield header
+    for agent, line in zip(result.agents, lines, strict=True):
+        yield line
+        if sentences := prose.explanation(agent):
+            yield from paragraph(sentences, "red" if agent.failed_gates else "dim", indent="  ")
+    yield []
+    yield from paragraph(prose.advice(result))
+    yield [prose.drift_period(result)]
+    yield outcome(result.ok, prose.drift_tally(result))

@@ -1,0 +1,54 @@
+"""Findings, the rules behind them, and the result of a validation."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ecp_tools.api.validating import ValidationResult
+from ecp_tools.findings import Finding
+from ecp_tools.reports import phrases
+from ecp_tools.reports.terminal import Line, Styled, paragraph
+from ecp_tools.rules import Rule, Severity
+
+SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
+
+
+def findings(shown: Iterable[Finding], *, hints: bool = True) -> Iterator[Line]:
+    """A line for each finding, and a hint after the first of each rule."""
+    hinted = set()
+    for finding in shown:
+        label = Styled(f"{finding.severity}[{finding.rule}]", SEVERITY_STYLES[finding.severity])
+        yield [f"{finding.path}:{finding.line}: ", label, " ", phrases.what_is_wrong(finding)]
+        if finding.rule not in hinted and (hints or finding.severity is Severity.ERROR):
+            hinted.add(finding.rule)
+            yield from paragraph(f"hint: {finding.hint}", "dim", indent="  ")
+
+
+def validation(result: ValidationResult) -> Iterator[Line]:
+    """The findings, how many more there are, and the tally."""
+    yield from findings(result.findings)
+    unseen = Counter(result.rules)
+    for finding in result.findings:
+        unseen[finding.rule] -= finding.count
+    for rule, number in (+unseen).items():
+        yield [f"... and {number:,} more of {rule}; --max-findings 0 shows all"]
+    yield outcome(result.ok, phrases.validation_tally(result))
+
+
+def rule(described: Rule) -> Iterator[Line]:
+    """A rule's cause and remedy."""
+    yield [Styled(f"{described.severity}[{described.id}]", SEVERITY_STYLES[described.severity])]
+    for text in (described.cause, f"What to do: {described.remedy}"):
+        yield []
+        yield from paragraph(text)
+
+
+def rule_list(catalogue: Iterable[Rule]) -> Iterator[Line]:
+    """Every rule with its cause."""
+    for each in catalogue:
+        yield [Styled(f"{each.severity}[{each.id}]", SEVERITY_STYLES[each.severity])]
+        yield from paragraph(each.cause, indent="  ")
+
+
+def outcome(ok: bool, tally: str) -> Line:
+    """The last line of a report."""
+    return [Styled("OK", "bold green") if ok else Styled("FAILED", "bold red"), f": {tally}"]
