@@ -11,6 +11,7 @@ from ecp_tools.checks.bulk import sift
 from ecp_tools.checks.records import Checker, Policy
 from ecp_tools.findings import FindingLog
 from ecp_tools.protocol.forms import form_of
+from ecp_tools.reading.chunks import Texts
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
 from tests.support import record, sealed, sound_chain
 
@@ -18,11 +19,17 @@ from tests.support import record, sealed, sound_chain
 def outcome(texts, **policy):
     log, page = FindingLog(), {}
     checker = Checker("log", Policy(**policy), log, page)
-    checker.check(enumerate(texts, 1))
+    checker.check(Texts(range(1, len(texts) + 1), texts))
     actions = sorted(
         (a, s, each[:2], repr(each)) for a in page for s in page[a] for each in page[a][s]
     )
-    return sorted(log.findings(), key=repr), log.by_rule, checker.rows, checker.left_out, actions
+    return (
+        sorted(log.findings(), key=repr),
+        log.by_rule,
+        checker.rows.pack() if checker.rows else None,
+        checker.left_out,
+        actions,
+    )
 
 
 def assert_same_outcome(texts):
@@ -48,7 +55,7 @@ def test_what_it_accepts_jsonschema_accepts(data, mutants):
     kin = [each for each in REAL_DOCUMENTS if each["id"] == mutants[0].get("id")]
     documents = [*map(resealed, kin), *mutants, data.draw(st.sampled_from(REAL_DOCUMENTS))]
     texts = encoded(documents)
-    for accepted in sift(list(enumerate(texts)))[0]:
+    for accepted in sift(range(len(texts)), texts)[0]:
         for index in accepted.lines:
             assert form_of(documents[index]) is accepted.template.form
             assert jsonschema.Draft202012Validator(accepted.template.form.schema).is_valid(
@@ -87,7 +94,7 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
     first, text = encoded(sound_chain(2, free='""'))
     assert old in text
     texts = [first, text.replace(old, new)]
-    assert [line for line, _ in sift(list(enumerate(texts)))[1]] == [1]
+    assert [line for line, _ in sift(range(len(texts)), texts)[1]] == [1]
     assert outcome(texts, in_bulk=True)[0]
 
 
@@ -99,10 +106,11 @@ def test_it_declines_deep_nesting():
 
 def test_it_takes_the_usual_output_of_every_sdk():
     texts = encoded(REAL_DOCUMENTS)
-    ordinary = outcome(texts)
     by_section_5 = {
-        line for line, _, digest, _, stated, *_ in ordinary[2] if stated[7:] in ("", digest.hex())
+        line
+        for line, each in enumerate(REAL_DOCUMENTS, 1)
+        if "type" not in each and ("chain" not in each or sealed(each) == each)
     }
-    taken = {line for line, text in enumerate(texts, 1) if sift([(line, text)])[0]}
+    taken = {line for line, text in enumerate(texts, 1) if sift([line], [text])[0]}
     assert taken == by_section_5
     assert len(taken) > 40

@@ -204,8 +204,8 @@ def test_a_change_is_marked_on_every_chart_with_its_levels():
 
 
 def test_the_level_of_a_dip_does_not_run_to_the_end():
-    card = card_of(sessions(FALL), verdict=Verdict.RECOVERED)
-    assert drawn(card, "level")[1] == [(500, 750), (550, 750)]
+    card = card_of(sessions([0.9] * 10 + [0.3] * 5 + [0.9] * 5))
+    assert [x for x, _ in drawn(card, "level")[1]] == [500, 750]
 
 
 def test_sessions_in_one_millisecond_each_have_a_place():

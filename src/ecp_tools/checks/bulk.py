@@ -5,62 +5,54 @@ It does the same checks (schema, repeated keys, limits, hash) on every record th
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count
 from operator import ne
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET
 
 from ecp_tools.checks import fields
-from ecp_tools.checks.table import Row
+from ecp_tools.checks.table import Columns
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus
-from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.forms import form_of
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.templates import AwkwardFloatError, Template, encode, template_for
+from ecp_tools.protocol.templates import Template, Values, template_for
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
 
-_Pieces: TypeAlias = list[tuple[int, bytes]]
-
 _TEMPLATES_PER_BLOCK = 8
-_NO_CHAIN = {"hash": ""}
 _QUOTES_OF_SIG, _QUOTES_OF_CHAIN = 4, 6
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 class Accepted(NamedTuple):
-    """Sound records of one template, as columns."""
+    """Sound records of one template."""
 
     template: Template
     lines: Sequence[int]
-    fingerprints: list[bytes]
-    columns: dict[str, Sequence[Any]]
+    fingerprints: Sequence[bytes]
+    values: Values
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, *, with_links: bool) -> Columns:
         """What the checks across records need."""
-        columns, is_chained = self.columns, self.template.is_chained
-        return zip(
-            self.lines,
-            columns["id"],
-            self.fingerprints,
-            repeat(HashStatus.VERIFIED if is_chained else HashStatus.ABSENT),
-            columns["chain.hash"] if is_chained else repeat(""),
-            columns["chain.prev"] if is_chained else repeat(""),
-            map(int, columns["ts"]),
-            columns["agent"],
-        )
+        values, size = self.values, len(self.lines)
+        statuses = [HashStatus.VERIFIED if self.template.is_chained else HashStatus.ABSENT] * size
+        columns = [self.lines, values["id"], self.fingerprints, statuses]
+        if with_links:
+            columns += [values.get(field, [""] * size) for field in ("chain.hash", "chain.prev")]
+            columns += [values["ts"], values["agent"]]
+        return columns
 
     def actions(self) -> Iterator[tuple[str, str, Action]]:
         """Each record's agent and session id, and what its session needs."""
         dialect = self.template.form.dialect
         actions: Iterator[Any] = zip(
-            map(int, self.columns["ts"]),
+            self.values["ts"],
             self.fingerprints,
             self._detail("model", None),
-            map(tuple, self._detail("flags", ())),
-            map("tool_call".__eq__, self.columns[dialect.action]),
+            self._detail("flags", ()),
+            [action == "tool_call" for action in self.values[dialect.action]],
             self._detail(dialect.latency, 0),
             self._detail("tokens_in", 0),
             self._detail("tokens_out", 0),
@@ -68,7 +60,7 @@ class Accepted(NamedTuple):
             self._detail("confidence", None),
             strict=True,
         )
-        return zip(self.columns["agent"], self._detail("session_id", ""), actions, strict=True)
+        return zip(self.values["agent"], self._detail("session_id", ""), actions, strict=True)
 
     def warnings(self) -> Iterator[tuple[Problem, int, int]]:
         """Each warning, the position of the first record that earns it, and how many do."""
@@ -83,27 +75,30 @@ class Accepted(NamedTuple):
 
     def _detail(self, name: str, default: Any) -> list[Any]:
         details = self.template.form.dialect.details
-        values = self.columns.get(f"{details}.{name}" if details else name)
+        values = self.values.get(f"{details}.{name}" if details else name)
         if values is None:
             return [default] * len(self.lines)
         return [default if value is UNSET else value for value in values]
 
 
-def sift(pieces: _Pieces) -> tuple[list[Accepted], _Pieces]:
-    """The records that were accepted, and the pieces that are left for the ordinary checks."""
+def sift(
+    lines: Sequence[int], texts: list[bytes]
+) -> tuple[list[Accepted], list[tuple[int, bytes]]]:
+    """The records that were accepted, and the lines that are left for the ordinary checks."""
     accepted, left, tried = [], [], set()
     for _ in range(_TEMPLATES_PER_BLOCK):
-        if not pieces:
+        if not texts:
             break
-        template = _template_of(pieces[0][1])
+        template = _template_of(texts[0])
         if template is None or template in tried:
-            left.append(pieces.pop(0))
+            left.append((lines[0], texts[0]))
+            lines, texts = lines[1:], texts[1:]
             continue
         tried.add(template)
-        taken, pieces = _sift_with(template, pieces)
-        if taken:
-            accepted.append(taken)
-    return accepted, left + pieces
+        taken, declined = _sift_with(template, lines, texts)
+        accepted += [taken] if taken else []
+        lines, texts = [lines[i] for i in declined], [texts[i] for i in declined]
+    return accepted, [*left, *zip(lines, texts, strict=True)]
 
 
 def _template_of(text: bytes) -> Template | None:
@@ -114,59 +109,46 @@ def _template_of(text: bytes) -> Template | None:
     return template_for(sample.value, form) if form.accepts(sample.value) else None
 
 
-def _sift_with(template: Template, pieces: _Pieces) -> tuple[Accepted | None, _Pieces]:
-    records, awkward, read, left = _decode(template, pieces)
-    if not read:
-        return None, left
-    lines, texts = zip(*read, strict=True)
-    columns = template.transpose(records)
-    rejected = {i for name, each in template.columns.items() for i in each.misfits(columns[name])}
+def _sift_with(
+    template: Template, lines: Sequence[int], texts: list[bytes]
+) -> tuple[Accepted | None, Sequence[int]]:
+    """What one template accepts, and the positions of the rest."""
+    everything = range(len(texts))
+    read: Sequence[int] = everything
+    try:
+        records = list(map(template.decode, texts))
+    except _UNREADABLE:
+        attempts = [_decode_or_none(template, text) for text in texts]
+        read = [position for position in everything if attempts[position] is not None]
+        records, texts = [attempts[i] for i in read], [texts[i] for i in read]
+    if not records:
+        return None, everything
 
-    canonical = _blank_and_encode(records, template)
-    for position in awkward:
-        canonical[position] = canonical_json(msgspec.to_builtins(records[position]))
+    values = template.transpose(records)
+    canonical = template.blank_and_encode(records, values)
     fingerprints = [sha256(text).digest() for text in canonical]
+    rejected = {*template.misfits(values), *_unfaithful(texts, canonical, values["sig"], template)}
     if template.is_chained:
         computed = ["sha256:" + digest.hex() for digest in fingerprints]
-        rejected.update(compress(count(), map(ne, computed, columns["chain.hash"])))
-    rejected.update(_unfaithful(texts, canonical, columns["sig"], template))
+        rejected.update(compress(count(), map(ne, computed, values["chain.hash"])))
 
-    if not rejected:
-        return Accepted(template, lines, fingerprints, columns), left
+    if len(read) == len(lines) and not rejected:
+        return Accepted(template, lines, fingerprints, values), []
     kept = [position not in rejected for position in range(len(read))]
-    columns = {name: list(compress(values, kept)) for name, values in columns.items()}
-    taken = Accepted(template, [*compress(lines, kept)], [*compress(fingerprints, kept)], columns)
-    return taken if taken.lines else None, sorted(left + [read[position] for position in rejected])
+    if not (taken := list(compress(read, kept))):
+        return None, everything
+    values = {field: list(compress(column, kept)) for field, column in values.items()}
+    accepted = Accepted(
+        template, [lines[i] for i in taken], [*compress(fingerprints, kept)], values
+    )
+    return accepted, sorted(set(everything).difference(taken))
 
 
-def _decode(template: Template, pieces: _Pieces) -> tuple[list[Any], list[int], _Pieces, _Pieces]:
-    """The records, the positions of those with awkward floats, their pieces, and the rest."""
-    records: list[Any] = []
-    read: _Pieces = []
-    awkward, left = [], []
-    decode = template.decode
-    for piece in pieces:
-        try:
-            try:
-                records.append(decode(piece[1]))
-            except AwkwardFloatError:
-                records.append(template.decode_awkward(piece[1]))
-                awkward.append(len(read))
-        except _UNREADABLE:
-            left.append(piece)
-        else:
-            read.append(piece)
-    return records, awkward, read, left
-
-
-def _blank_and_encode(records: Sequence[Any], template: Template) -> list[bytes]:
-    for record in records:
-        record.sig = ""
-        if template.is_chained:
-            record.chain.hash = ""
-        else:
-            record.chain = _NO_CHAIN
-    return list(map(encode, records))
+def _decode_or_none(template: Template, text: bytes) -> Any:
+    try:
+        return template.decode(text)
+    except _UNREADABLE:
+        return None
 
 
 def _unfaithful(

@@ -1,16 +1,14 @@
 """Every check that one record or summary can be given by itself."""
 
 import re
-from collections.abc import Iterable
-from itertools import islice
-from operator import itemgetter
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ecp_tools import rules
 from ecp_tools.checks import fields
 from ecp_tools.checks.integrity import hash_problems, signature_problems
 from ecp_tools.checks.summaries import summary_problems
-from ecp_tools.checks.table import Row
+from ecp_tools.checks.table import Rows
 from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.model import Action, JsonObject, Page, SessionSummary, own_meta, summary_from
 from ecp_tools.protocol.actions import action_of, can_be_read, flags_of
@@ -18,14 +16,14 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.forms import form_of, summary_schema
 from ecp_tools.protocol.hashing import fingerprint, verify_hash
 from ecp_tools.protocol.signatures import Keyring
+from ecp_tools.reading.chunks import Texts
 from ecp_tools.reading.parsing import Parsed, Unreadable, parse
-from ecp_tools.reading.scanner import Piece
 from ecp_tools.rules import Severity
 
 _mentions_ecp = re.compile(
     rb"""["'](?:ecp|in_hash|out_hash|prev)["']\s*:|"id"\s*:\s*"(?:recT?|sess)_"""
 ).search
-_BLOCK_PIECES = 400  # few enough to stay in the processor's cache
+_BLOCK_LINES = 700  # few enough to stay in the processor's cache
 
 
 class Policy(NamedTuple):
@@ -44,7 +42,7 @@ class Checker:
     """Checks the pieces of one chunk, and gathers what later stages need of them."""
 
     def __init__(self, path: str, policy: Policy, log: FindingLog, page: Page) -> None:
-        self.rows: list[Row] = []
+        self.rows = Rows(with_links=not policy.folding)
         self.summaries: list[tuple[int, SessionSummary]] = []
         self.summaries_met = 0
         self.left_out = 0
@@ -53,28 +51,28 @@ class Checker:
         self.recognised = False
         self._path, self._policy, self._log, self._page = path, policy, log, page
 
-    def check(self, pieces: Iterable[Piece]) -> None:
+    def check(self, texts: Texts) -> None:
         """Check them all."""
-        remaining, in_bulk = iter(pieces), self._policy.in_bulk and not self._policy.keyring
-        while block := list(islice(remaining, _BLOCK_PIECES)):
-            texts = [(line, piece) for line, piece in block if isinstance(piece, bytes)]
-            for line, piece in block if len(texts) < len(block) else ():
-                if isinstance(piece, Problem):
-                    self._reject(line, piece)
-            for line, text in self._take_in_bulk(texts) if in_bulk else texts:
+        for line, problem in texts.faults:
+            self._reject(line, problem)
+        in_bulk = self._policy.in_bulk and not self._policy.keyring
+        for start in range(0, len(texts.lines), _BLOCK_LINES):
+            block = (
+                texts.lines[start : start + _BLOCK_LINES],
+                texts.texts[start : start + _BLOCK_LINES],
+            )
+            for line, text in self._take_in_bulk(*block) if in_bulk else zip(*block, strict=True):
                 self._check_text(line, text)
-        self.rows.sort(key=itemgetter(0))
 
-    def _take_in_bulk(self, texts: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+    def _take_in_bulk(self, lines: Sequence[int], texts: list[bytes]) -> list[tuple[int, bytes]]:
         from ecp_tools.checks.bulk import sift  # only a large input repays its start-up
 
-        accepted, left = sift(texts)
+        accepted, left = sift(lines, texts)
         for each in accepted:
             self.recognised = True
-            self.rows += each.rows()
+            self.rows.extend(rows := each.rows(with_links=self.rows.with_links))
             for problem, first, times in each.warnings():
-                place = Place(self._path, each.lines[first], each.columns["id"][first])
-                self._log.add(problem, place, times)
+                self._log.add(problem, Place(self._path, each.lines[first], rows[1][first]), times)
             if self._policy.folding:
                 self._collect(each.actions())
         return left
@@ -117,7 +115,7 @@ class Checker:
         links = chain if isinstance(chain, dict) else {}
         stated, prev = _name(links.get("hash")), _name(links.get("prev"))
         ts, agent = 0 if "ts" in broken else int(record["ts"]), str(record.get("agent"))
-        self.rows.append((line, record_id, digest, outcome.status, stated, prev, ts, agent))
+        self.rows.append(line, record_id, digest, outcome.status, stated, prev, ts, agent)
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
         document: JsonObject = parsed.value

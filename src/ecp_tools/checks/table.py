@@ -3,8 +3,8 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count
-from typing import NamedTuple, TypeAlias
+from itertools import count, repeat
+from typing import Any, NamedTuple, TypeAlias
 
 from ecp_tools.findings import Place
 from ecp_tools.model import HashStatus
@@ -17,9 +17,8 @@ _STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}
 _FINGERPRINT_BYTES = 32
 _LATEST = 2**63 - 1
 
-# line, id, fingerprint, hash status, chain.hash, chain.prev, ts, agent; no text holds a newline
-# but the agent's.
-Row: TypeAlias = tuple[int, str, bytes, HashStatus, str, str, int, str]
+Columns: TypeAlias = list[Sequence[Any]]
+"""Line, id, fingerprint and hash status; then, for links, chain.hash, chain.prev, ts and agent."""
 
 
 class Links(NamedTuple):
@@ -49,27 +48,62 @@ class Batch(NamedTuple):
         return self.fingerprints[row * _FINGERPRINT_BYTES : (row + 1) * _FINGERPRINT_BYTES]
 
 
-def pack(rows: Sequence[Row], *, with_links: bool) -> Batch:
-    """Turn rows into columns, and resolve the links that stay among them."""
-    lines, ids, fingerprints, statuses, hashes, prevs, times, agents = zip(*rows, strict=True)
-    links = None
-    if with_links:
-        targets = dict(zip(ids, count(), strict=False))
-        if not targets.keys() >= set(prevs):
-            targets.update(zip(hashes, count(), strict=False))
-        targets.update(dict.fromkeys(GENESIS_LINKS, NO_PARENT))
-        parents = [targets.get(prev, UNRESOLVED) for prev in prevs]
-        codes = dict(zip(dict.fromkeys(agents), count(), strict=False))
-        links = Links(
-            array("i", parents),
-            "\n".join(compress(prevs, map(UNRESOLVED.__eq__, parents))),
-            "\n".join(hashes),
-            array("q", times if max(times) <= _LATEST else [min(ts, _LATEST) for ts in times]),
-            list(codes),
-            array("i", map(codes.__getitem__, agents)),
+class Rows:
+    """Gathers the rows of one chunk. No id or link may hold a newline."""
+
+    def __init__(self, *, with_links: bool) -> None:
+        self.with_links = with_links
+        self.columns: list[list[Any]] = [[] for _ in range(8 if with_links else 4)]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def append(self, *row: Any) -> None:
+        """Add one row, in the order of `Columns`."""
+        for column, value in zip(self.columns, row, strict=False):
+            column.append(value)
+
+    def extend(self, columns: Columns) -> None:
+        """Add many."""
+        for column, values in zip(self.columns, columns, strict=True):
+            column.extend(values)
+
+    def pack(self) -> Batch:
+        """The rows in order of line, with the links that stay among them resolved."""
+        columns, lines = self.columns, self.columns[0]
+        if lines != sorted(lines):
+            order = sorted(range(len(lines)), key=lines.__getitem__)
+            columns = [[column[row] for row in order] for column in columns]
+        lines, ids, fingerprints, statuses, *link_columns = columns
+        return Batch(
+            array("q", lines),
+            "\n".join(ids),
+            b"".join(fingerprints),
+            bytes(map(_STATUS_CODES.__getitem__, statuses)),
+            _pack_links(ids, *link_columns) if link_columns else None,
         )
-    status_codes = bytes(map(_STATUS_CODES.__getitem__, statuses))
-    return Batch(array("q", lines), "\n".join(ids), b"".join(fingerprints), status_codes, links)
+
+
+def _pack_links(
+    ids: list[str], hashes: list[str], prevs: list[str], times: list[int], agents: list[str]
+) -> Links:
+    # A log tends to link in one way, so the other kind of name is indexed only if needed.
+    by_hash = "\n".join(["", *prevs]).count("\nsha256:")
+    targets = dict(zip(ids if by_hash < len(prevs) else (), count(), strict=False))
+    targets.update(zip(hashes if by_hash else (), count(), strict=False))
+    targets.update(dict.fromkeys(GENESIS_LINKS, NO_PARENT))
+    parents = list(map(targets.get, prevs, repeat(UNRESOLVED)))
+    codes = dict(zip(dict.fromkeys(agents), count(), strict=False))
+    return Links(
+        array("i", parents),
+        "\n".join(
+            [prev for prev, parent in zip(prevs, parents, strict=True) if parent == UNRESOLVED]
+        ),
+        "\n".join(hashes),
+        array("q", times if max(times) <= _LATEST else [min(ts, _LATEST) for ts in times]),
+        list(codes),
+        array("i", map(codes.__getitem__, agents)),
+    )
 
 
 class _Shelf(NamedTuple):

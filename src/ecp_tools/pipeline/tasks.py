@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ecp_tools.checks.records import Checker, Policy
-from ecp_tools.checks.table import Batch, pack
+from ecp_tools.checks.table import Batch
 from ecp_tools.findings import FindingLog
 from ecp_tools.model import Page, SessionSummary
 from ecp_tools.pipeline.scratch import Scratch
@@ -66,15 +66,14 @@ def check_task(policy: Policy, log: FindingLog, scratch: Scratch, task: list[Chu
     checked, batches = [], {}
     for index, chunk in enumerate(task):
         checker = Checker(chunk.source.name, policy, chunk_log := log.empty_copy(), page)
-        pieces, lines = chunk.read()
-        checker.check(pieces)
+        checker.check(texts := chunk.read())
         if checker.rows:
-            batches[index] = pack(checker.rows, with_links=not policy.folding)
+            batches[index] = checker.rows.pack()
         checked.append(
             CheckedChunk(
                 chunk.source,
                 chunk_log,
-                lines,
+                texts.lines_added,
                 chunk.progress,
                 checker.summaries,
                 checker.summaries_met - len(checker.summaries),

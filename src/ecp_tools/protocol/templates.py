@@ -1,52 +1,37 @@
-"""A template reads many records of one form at once, column by column.
+"""A template decodes many records of one form into structs whose keys are in canonical order.
 
-It is derived from the form's schema: objects become msgspec structs with their keys in canonical
-order, and every other rule is applied, as written, to a whole column. It can only accept. What it
-does not accept goes through the ordinary checks, which say why.
+It is derived from the form's schema, and can only accept. What it does not accept goes through
+the ordinary checks, which say why.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import msgspec
-import orjson
 from msgspec import UNSET
 
 from ecp_tools.model import JsonObject
-from ecp_tools.protocol.forms import Form, compile_schema
+from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.forms import Form
+from ecp_tools.protocol.leaves import Leaf, leaf_for
 
 Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 """The objects that a record has, each with the keys that its writer has added."""
-_Decode: TypeAlias = Callable[[bytes], Any]
+Values: TypeAlias = dict[str, Sequence[Any]]
+"""The values of each dotted field, with UNSET where a record lacks it."""
 
-_NESTING_IN_FREE_VALUES = 4
 _MAX_ADDED_KEYS = 32
-# allOf only forbids keys that are not among the properties, and so are in no struct.
 _UNDERSTOOD = {"$schema", "title", "description", "type", "properties", "required"}
+# allOf only forbids keys that are not among the properties, and so are in no struct.
 _UNDERSTOOD_AT_TOP = {*_UNDERSTOOD, "dependentRequired", "allOf"}
 _SET_FOR_HASHING = ("chain", "hash", "sig")
 _ABSENT: JsonObject = {"not": {}}
 _ANYTHING: JsonObject = {}
+_NO_CHAIN = {"hash": ""}
+_PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16  # the floats that msgspec spells as section 5 does
 
-
-class AwkwardFloatError(Exception):
-    """The record has a float that msgspec would not spell as section 5 does."""
-
-
-class Column(NamedTuple):
-    """The rule for one field, applied to many values."""
-
-    is_optional: bool
-    accepts_all: Callable[[Sequence[Any]], bool]
-
-    def misfits(self, values: Sequence[Any]) -> Iterator[int]:
-        """The positions of the values that break the rule."""
-        present = [value for value in values if value is not UNSET] if self.is_optional else values
-        if not self.accepts_all(present):
-            for position, value in enumerate(values):
-                if value is not UNSET and not self.accepts_all([value]):
-                    yield position
+_encode = msgspec.json.Encoder(order="deterministic").encode
 
 
 class Template:
@@ -55,8 +40,9 @@ class Template:
     def __init__(self, form: Form, shape: Shape) -> None:
         self.form = form
         self.is_chained = "chain" in dict(shape)
-        self.columns: dict[str, Column] = {}
         self._keys: dict[str, list[str]] = {}
+        self._leaves: dict[str, Leaf] = {}
+        self._optional: set[str] = set()
         required = {*form.schema["required"], *dict(shape)}
         # Hashing adds a sig, so there is room for one even where no record may have it.
         rules = {"sig": _ABSENT} | form.schema["properties"]
@@ -68,38 +54,63 @@ class Template:
             rule = form.schema["properties"][name]
             inner = dict.fromkeys(added, _ANYTHING) | rule["properties"]
             rules[name] = self._struct(f"{name}.", inner, set(rule.get("required", ())))
-        record = self._struct("", rules, required)
-        self.decode: _Decode = msgspec.json.Decoder(record, float_hook=_plain_float).decode
-        self.decode_awkward: _Decode = msgspec.json.Decoder(record).decode
+        decoder = msgspec.json.Decoder(self._struct("", rules, required), float_hook=_free_float)
+        self.decode: Callable[[bytes], Any] = decoder.decode
 
-    def transpose(self, records: Sequence[Any], prefix: str = "") -> dict[str, Sequence[Any]]:
-        """Decoded records as columns, by dotted field. A field that is absent is UNSET."""
-        columns: dict[str, Sequence[Any]] = {}
+    def transpose(self, records: Sequence[Any], prefix: str = "") -> Values:
+        """One or more decoded records as columns."""
+        columns: Values = {}
         rows = map(msgspec.structs.astuple, records)
         for key, values in zip(self._keys[prefix], zip(*rows, strict=True), strict=True):
-            is_object = not prefix and f"{key}." in self._keys
-            columns |= self.transpose(values, f"{key}.") if is_object else {prefix + key: values}
+            is_leaf = prefix + key in self._leaves
+            columns |= {prefix + key: values} if is_leaf else self.transpose(values, f"{key}.")
         return columns
+
+    def misfits(self, columns: Values) -> Iterator[int]:
+        """The positions of records that break a rule which decoding does not enforce."""
+        for field, (_, accepts_all, _) in self._leaves.items():
+            if accepts_all is None:
+                continue
+            values = present = columns[field]
+            if field in self._optional:
+                present = [value for value in values if value is not UNSET]
+            if not accepts_all(present):
+                yield from (
+                    i for i, v in enumerate(values) if v is not UNSET and not accepts_all([v])
+                )
+
+    def blank_and_encode(self, records: Sequence[Any], columns: Values) -> list[bytes]:
+        """Blank the records as ruling 5 says, and give their canonical JSON."""
+        for record in records:
+            record.sig = ""
+            if self.is_chained:
+                record.chain.hash = ""
+            else:
+                record.chain = _NO_CHAIN
+        texts = list(map(_encode, records))
+        for field in (field for field, leaf in self._leaves.items() if leaf.has_floats):
+            for position, number in enumerate(columns[field]):
+                if number is not UNSET and not _PLAIN_FROM <= number < _PLAIN_BELOW and number:
+                    texts[position] = canonical_json(msgspec.to_builtins(records[position]))
+        return texts
 
     def _struct(self, prefix: str, rules: JsonObject, required: set[str]) -> Any:
         """`rules` holds a schema for each field, or for an object its struct."""
-        keys = self._keys[prefix] = sorted(rules)
-        names = [key if key in _SET_FOR_HASHING else f"field_{i}" for i, key in enumerate(keys)]
         fields: list[Any] = []
-        for name, key in zip(names, keys, strict=True):
-            kind = rules[key]
+        rename = {}
+        self._keys[prefix] = sorted(rules)
+        for index, key in enumerate(self._keys[prefix]):
+            name = key if key in _SET_FOR_HASHING else f"field_{index}"
+            rename[name], kind = key, rules[key]
             if isinstance(kind, dict):
-                check = _column_check(orjson.dumps(kind))
-                kind, self.columns[prefix + key] = Any, Column(key not in required, check)
+                self._leaves[prefix + key] = leaf = leaf_for(kind)
+                kind = leaf.type
+            if key not in required:
+                self._optional.add(prefix + key)
             fields.append((name, kind) if key in required else (name, kind, UNSET))
-        rename = dict(zip(names, keys, strict=True))
         return msgspec.defstruct(
             "Fields", fields, rename=rename, kw_only=True, forbid_unknown_fields=True, gc=False
         )
-
-
-encode = msgspec.json.Encoder(order="deterministic").encode
-"""The canonical JSON of a decoded record that has no awkward float."""
 
 
 def template_for(record: JsonObject, form: Form) -> Template | None:
@@ -123,23 +134,8 @@ def _objects(form: Form) -> set[str]:
     return {name for name, rule in form.schema["properties"].items() if "properties" in rule}
 
 
-@cache
-def _column_check(rule_text: bytes) -> Callable[[Sequence[Any]], bool]:
-    rule = orjson.loads(rule_text)
-    if rule.get("type", "object") == "object" and rule.keys().isdisjoint(
-        ("const", "enum", "anyOf")
-    ):
-        rule = {"allOf": [rule, _no_deeper_than(_NESTING_IN_FREE_VALUES)]}
-    return compile_schema({"items": rule}).is_valid
-
-
-def _no_deeper_than(levels: int) -> JsonObject | bool:
-    """Keeps a value that the schema leaves free well within the limit on nesting."""
-    inner = _no_deeper_than(levels - 1) if levels else False
-    return {"items": inner, "additionalProperties": inner}
-
-
-def _plain_float(text: str) -> float:
-    if 1e-4 <= abs(number := float(text)) < 1e16 or text == "0.0":
+def _free_float(text: str) -> float:
+    """Reads the floats that have no column of their own."""
+    if _PLAIN_FROM <= abs(number := float(text)) < _PLAIN_BELOW or text == "0.0":
         return number
-    raise AwkwardFloatError
+    raise ValueError("msgspec would spell this float in its own way")

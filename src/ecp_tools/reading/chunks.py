@@ -6,7 +6,7 @@ Where the cuts fall depends on the content alone, so results do not depend on th
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,17 @@ CHUNK_BYTES = 4 << 20
 _LONGEST_LINE = MAX_RECORD_BYTES + len(b"\r\n") + 1
 _PIECE_OVERHEAD = 200
 
-_Content: TypeAlias = range | bytes | list[Piece]
+
+class Texts(NamedTuple):
+    """Texts that should each hold a record, with lines counted on from the chunks before."""
+
+    lines: Sequence[int]
+    texts: list[bytes]
+    faults: Sequence[tuple[int, Problem]] = ()
+    lines_added: int = 0
+
+
+_Content: TypeAlias = range | bytes | Texts
 
 
 class Chunk(NamedTuple):
@@ -40,19 +50,20 @@ class Chunk(NamedTuple):
 
     source: Source
     content: _Content
-    """The byte range of whole lines for a worker to read, such lines, or scanned pieces."""
+    """The byte range of whole lines for a worker to read, such lines, or scanned texts."""
     size: int
     progress: int
     """How many bytes of the source, as stored, it accounts for."""
 
-    def read(self) -> tuple[Iterator[Piece], int]:
-        """Its pieces, with lines counted from the chunks before, and how many lines it adds."""
+    def read(self) -> Texts:
+        """Its content, cut into texts."""
         content = self.content
-        if isinstance(content, list):
-            return iter(content), 0
-        lines = io.BytesIO(self._load(content) if isinstance(content, range) else content)
-        texts = lines.readlines()
-        return enumerate(texts, 1), len(texts)
+        if isinstance(content, Texts):
+            return content
+        texts = io.BytesIO(
+            self._load(content) if isinstance(content, range) else content
+        ).readlines()
+        return Texts(range(1, len(texts) + 1), texts, lines_added=len(texts))
 
     def _load(self, span: range) -> bytes:
         name = self.source.name
@@ -117,7 +128,7 @@ def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
         last_line = 0 if head else 1  # counted from the chunks before
     if decoder.damage:
         message = f"{decoder.damage}; nothing after this line could be read"
-        yield [(last_line, Problem(rules.DAMAGED_FILE, None, message))], 0
+        yield Texts([], [], [(last_line, Problem(rules.DAMAGED_FILE, None, message))]), 0
 
 
 def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
@@ -136,13 +147,18 @@ def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
     yield bytes(pending)
 
 
-def _batches(pieces: Iterator[Piece]) -> Iterator[tuple[list[Piece], int]]:
-    batch: list[Piece] = []
-    size = 0
-    for piece in pieces:
-        batch.append(piece)
-        size += _PIECE_OVERHEAD + (len(piece[1]) if isinstance(piece[1], bytes) else 0)
-        if size >= CHUNK_BYTES:
-            yield batch, size
-            batch, size = [], 0
-    yield batch, size
+def _batches(pieces: Iterator[Piece]) -> Iterator[tuple[Texts, int]]:
+    while True:
+        lines, texts, faults, size = [], [], [], 0
+        for line, piece in pieces:
+            if isinstance(piece, bytes):
+                lines.append(line)
+                texts.append(piece)
+            else:
+                faults.append((line, piece))
+            size += _PIECE_OVERHEAD + (len(piece) if isinstance(piece, bytes) else 0)
+            if size >= CHUNK_BYTES:
+                break
+        if not size:
+            return
+        yield Texts(lines, texts, faults), size

@@ -1,0 +1,75 @@
+"""The quickest way to apply one field's schema to many values, derived from that schema.
+
+Each way may be stricter than the schema, but never looser. A rule with a keyword that is not
+understood here is applied by the schema engine itself.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Annotated, Any, Literal, NamedTuple
+
+import orjson
+from msgspec import Meta
+
+from ecp_tools.model import JsonObject
+from ecp_tools.protocol.forms import compile_schema
+
+_NESTING_IN_FREE_VALUES = 4
+_HEX_PATTERN = re.compile(r"\^([A-Za-z0-9_:]*)\[0-9a-f\]\{([0-9]+)\}\$")
+_HEX_TO_ZERO = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
+
+
+class Leaf(NamedTuple):
+    """A type for the decoder to enforce, and whatever is then left to check in a column."""
+
+    type: Any
+    accepts_all: Callable[[Sequence[Any]], bool] | None = None
+    has_floats: bool = False
+
+
+def leaf_for(schema: JsonObject) -> Leaf:
+    """How to apply a field's schema."""
+    return _leaf(
+        orjson.dumps({k: v for k, v in schema.items() if k not in ("title", "description")})
+    )
+
+
+@cache
+def _leaf(schema_text: bytes) -> Leaf:
+    rule = orjson.loads(schema_text)
+    kind, others = rule.get("type"), rule.keys() - {"type"}
+    bounds = Meta(ge=rule.get("minimum"), le=rule.get("maximum"))
+    if rule.keys() in ({"const"}, {"enum"}):
+        return Leaf(Literal[tuple(rule.get("enum", [rule.get("const")]))])
+    if kind == "integer" and others <= {"minimum", "maximum"}:
+        return Leaf(Annotated[int, bounds])
+    if kind == "number" and others <= {"minimum", "maximum"}:
+        return Leaf(Annotated[int, bounds] | Annotated[float, bounds], has_floats=True)
+    if kind == "string" and others <= {"minLength"}:
+        return Leaf(Annotated[str, Meta(min_length=rule.get("minLength"))])
+    if rule == {"type": "array", "items": {"type": "string"}}:
+        return Leaf(tuple[str, ...])
+    if kind == "string" and others == {"pattern", "maxLength"}:
+        match = _HEX_PATTERN.fullmatch(rule["pattern"])
+        if match and len(example := match[1] + "0" * int(match[2])) <= rule["maxLength"]:
+            return Leaf(str, partial(_are_hex, match[1].encode(), f"{example}\n".encode()))
+    if kind in (None, "object", "array") and "anyOf" not in rule:
+        rule = {"allOf": [rule, _no_deeper_than(_NESTING_IN_FREE_VALUES)]}
+    return Leaf(int if kind == "integer" else Any, compile_schema({"items": rule}).is_valid)
+
+
+def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:
+    """With every hex digit turned to 0, the values are the example over and over."""
+    text, times = "\n".join([*values, ""]).encode(), len(values)
+    return text.translate(_HEX_TO_ZERO) == example.translate(_HEX_TO_ZERO) * times and all(
+        text[at :: len(example)] == prefix[at : at + 1] * times
+        for at, byte in enumerate(prefix.translate(_HEX_TO_ZERO))
+        if byte == ord("0")
+    )
+
+
+def _no_deeper_than(levels: int) -> JsonObject | bool:
+    """Keeps a value that the schema leaves free well within the limit on nesting."""
+    inner = _no_deeper_than(levels - 1) if levels else False
+    return {"items": inner, "additionalProperties": inner}
