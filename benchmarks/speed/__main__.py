@@ -1,0 +1,147 @@
+"""Time `ecp` beside ajv and DuckDB on synthetic data. Needs Node.js 20, npm and a POSIX system."""
+
+import argparse
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+PYTHON = sys.executable
+ECP = [Path(PYTHON).with_name("ecp")]
+RSS_PER_MB = 1e6 if sys.platform == "darwin" else 1e6 / 1024
+
+Command = Sequence[str | Path]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    """The peak resident memory of the largest process."""
+
+
+def run(command: Command) -> Cost:
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{command} exited with {process.returncode}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / RSS_PER_MB)
+
+
+def compare(commands: dict[str, Command], rounds: int) -> dict[str, Cost]:
+    """Medians. The commands take turns, so that a noisy spell falls on all of them."""
+    runs = [{name: run(command) for name, command in commands.items()} for _ in range(rounds)]
+    return {
+        name: Cost(*map(median, zip(*(each[name] for each in runs), strict=True)))
+        for name in commands
+    }
+
+
+def report(label: str, cost: Cost, peer: Cost | None = None) -> None:
+    ratio = f"{cost.seconds / peer.seconds:6.2f}" if peer else ""
+    print(f"{label:44}{cost.seconds:8.3f} s{cost.megabytes:7.0f} MB{ratio}", flush=True)
+
+
+def records(folder: Path, count: int, dialect: str = "spec") -> Path:
+    path = folder / f"{dialect}-{count}.jsonl"
+    if not path.exists():
+        partial = path.with_suffix(".partial")
+        run([PYTHON, HERE / "generate.py", str(count), partial, "--dialect", dialect])
+        partial.replace(path)
+    return path
+
+
+def install_ajv(folder: Path) -> Command:
+    for name in ("ajv.js", "ajv-schema.json"):
+        shutil.copyfile(HERE / name, folder / name)
+    if not (folder / "node_modules").exists():
+        run(["npm", "install", "--silent", "--prefix", folder, "ajv@8"])
+    return ["node", folder / "ajv.js"]
+
+
+def start_up(folder: Path) -> None:
+    log = records(folder, 100)
+    commands: dict[str, Command] = {
+        "import click, orjson, jsonschema_rs": [
+            PYTHON,
+            "-c",
+            "import click, orjson, jsonschema_rs",
+        ],
+        **{f"ecp {name}, 100 records": [*ECP, name, log] for name in ("validate", "summarize")},
+    }
+    imports, *_ = (costs := compare(commands, rounds=41)).values()
+    for name, cost in costs.items():
+        report(name, cost, imports)
+
+
+def throughput(folder: Path, count: int, rounds: int) -> None:
+    ajv, output = install_ajv(folder), folder / "summaries.jsonl"
+    commands: dict[str, Command] = {}
+    peers = {"ecp validate, nested (to spec)": "ecp validate, spec"}
+    for dialect in ("spec", "sdk"):
+        log = records(folder, count, dialect)
+        commands |= {
+            f"ajv, {dialect}": [*ajv, log],
+            f"ecp validate, {dialect}": [*ECP, "validate", log],
+            f"DuckDB, {dialect}": [PYTHON, HERE / "duckdb_summarize.py", log, output],
+            f"ecp summarize, {dialect}": [*ECP, "summarize", log, "-o", output],
+        }
+        peers[f"ecp validate, {dialect}"] = f"ajv, {dialect}"
+        peers[f"ecp summarize, {dialect}"] = f"DuckDB, {dialect}"
+    commands["ecp validate, nested (to spec)"] = [
+        *ECP,
+        "validate",
+        records(folder, count, "nested"),
+    ]
+    costs = compare(commands, rounds)
+    for name, cost in costs.items():
+        report(name, cost, costs.get(peers.get(name, "")))
+
+
+def scaling(folder: Path, count: int) -> None:
+    for name in ("validate", "summarize"):
+        small, large = (run([*ECP, name, records(folder, each)]) for each in (count, 10 * count))
+        report(f"ecp {name}, {10 * count:,} (to {count:,})", large, small)
+        growth = (large.megabytes - small.megabytes) * 1e6 / (9 * count)
+        print(f"  {growth:.0f} bytes for each further record")
+
+
+def fleet(folder: Path, rounds: int) -> None:
+    ledger = folder / "fleet-ledger.jsonl"
+    if not ledger.exists():
+        run([PYTHON, HERE / "generate_fleet.py", log := folder / "fleet.jsonl"])
+        run([*ECP, "summarize", log, "-o", ledger])
+    name = "ecp drift, 1,000 agents of 60 sessions"
+    report(name, compare({name: [*ECP, "drift", ledger, "--exit-zero"]}, rounds)[name])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scaling", action="store_true", help="also ten times as many records")
+    parser.add_argument(
+        "--folder", type=Path, default=Path("build/benchmarks"), help="for the data"
+    )
+    options = parser.parse_args()
+    folder = options.folder.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    print(f"{options.records:,} records; wall time, largest process, ratio to the peer")
+    start_up(folder)
+    fleet(folder, options.rounds)
+    throughput(folder, options.records, options.rounds)
+    if options.scaling:
+        scaling(folder, options.records)
+
+
+if __name__ == "__main__":
+    main()
