@@ -1,6 +1,7 @@
 """Builds sound logs for tests to damage, with the standard library alone, and runs the command."""
 
 import json
+import signal
 import subprocess
 import sys
 from hashlib import sha256
@@ -124,3 +125,8 @@ def ecp_process(*arguments, **options):
 def found(report):
     """The rule and the line of each finding in a JSON report."""
     return [(finding["rule"], finding["line"]) for finding in report["findings"]]
+
+
+def heed_ctrl_c():
+    """For a child process: a test run in the background has Ctrl-C ignored, and hands that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,8 +1,9 @@
 """The values that pass between stages."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -87,6 +88,13 @@ class SessionSummary:
     def to_json(self) -> str:
         """The whole summary as one line of JSON."""
         return self._line.decode()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Several times as fast as the pickling that a frozen dataclass comes with.
+        return SessionSummary, _summary_fields(self)
+
+
+_summary_fields = attrgetter(*(each.name for each in fields(SessionSummary)))
 
 
 def summary_from(document: JsonObject, line: bytes) -> SessionSummary:

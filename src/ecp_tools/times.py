@@ -44,6 +44,8 @@ def to_milliseconds(moment: datetime | timedelta) -> int:
     """Unix time of a moment, UTC unless it has a zone, or of an age counted back from now."""
     if isinstance(moment, timedelta):
         return to_milliseconds(datetime.now(UTC)) - moment // MILLISECOND
+    if not isinstance(moment, datetime):
+        raise InvalidValueError(f"a time must be a datetime or a timedelta; got {moment!r}")
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // MILLISECOND
 
 

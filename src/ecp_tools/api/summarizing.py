@@ -15,7 +15,7 @@ from ecp_tools.api.histories import (
     require_grouping,
 )
 from ecp_tools.checks.records import Policy
-from ecp_tools.errors import InvalidValueError
+from ecp_tools.errors import EcpError, InvalidValueError
 from ecp_tools.findings import Finding
 from ecp_tools.model import SessionSummary
 from ecp_tools.pipeline.partitions import fold_all
@@ -77,6 +77,7 @@ def summarize(
         run.require_some(found, f"no action records to summarize in {describe(logs)}")
         updated = known | {agent: each.summaries for agent, each in folded.items()}
         summaries = tuple(summary for agent in sorted(updated) for summary in updated[agent])
+        _require_distinct_ids(summaries)
         if ledger is not None and (not stored or updated != known):
             write_atomically(ledger, (f"{each.to_json()}\n".encode() for each in summaries))
     changes = sum((each.changes for each in folded.values()), Counter[str]())
@@ -90,3 +91,14 @@ def summarize(
         skipped=scan.left_out,
         findings=run.log.findings(),
     )
+
+
+def _require_distinct_ids(summaries: tuple[SessionSummary, ...]) -> None:
+    """Ruling 15 joins a name and a time with nothing between, so two pairs can read alike."""
+    owners: dict[str, SessionSummary] = {}
+    for summary in summaries:
+        if (owner := owners.setdefault(summary.id, summary)) is not summary:
+            raise EcpError(
+                f"sessions of {owner.agent!r} and {summary.agent!r} would both get the id "
+                f"{summary.id}; summarize them apart, with --agent"
+            )

@@ -61,8 +61,10 @@ def _rate_problems(summary: JsonObject) -> Iterator[Problem]:
 
 def _has_derived_id(summary: JsonObject) -> bool:
     agent, start = summary["agent"], int(summary["session_start"])
-    tie_breakers = (None, summary.get("meta", {}).get("session_id"))
-    return any(summary["id"] == summary_id(agent, start, each) for each in tie_breakers)
+    stated, session_id = summary["id"], summary.get("meta", {}).get("session_id")
+    return bool(
+        stated == summary_id(agent, start) or stated == summary_id(agent, start, session_id)
+    )
 
 
 def _meta_problems(meta: JsonObject, count: int) -> Iterator[Problem]:

@@ -13,6 +13,7 @@ from ecp_tools.cli.console import NOT_DONE, Console
 from ecp_tools.errors import EcpError
 
 _KILLED_BY = 128  # plus the signal's number, as shells report it
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
 _MODULES = {
     **{name: name for name in ("validate", "summarize", "drift", "audit", "agents")},
     **dict.fromkeys(("explain", "schema", "completion"), "reference"),
@@ -59,7 +60,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _stop)
-    gc.freeze()  # what has been imported stays, so the collector need not scan it again
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         cli.main()
     except Exception as error:  # noqa: BLE001

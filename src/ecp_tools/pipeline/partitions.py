@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from ecp_tools.model import Page, SessionSummary
+from ecp_tools.pipeline.pages import partition_of
 from ecp_tools.pipeline.scan import Scan
-from ecp_tools.pipeline.tasks import partition_of
 from ecp_tools.sessions.audit import AgentAudit, audit_agents
 from ecp_tools.sessions.grouping import Grouping
 from ecp_tools.sessions.ledger import Folded, Histories, OnConflict, fold

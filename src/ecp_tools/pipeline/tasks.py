@@ -1,7 +1,5 @@
 """What a worker does with its share of the input."""
 
-import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,13 +7,12 @@ from ecp_tools.checks.records import Checker, Policy
 from ecp_tools.checks.table import Batch
 from ecp_tools.findings import FindingLog
 from ecp_tools.model import Page, SessionSummary
+from ecp_tools.pipeline.pages import shelve
 from ecp_tools.pipeline.scratch import Scratch
-from ecp_tools.protocol.canonical import utf8
 from ecp_tools.reading.chunks import CHUNK_BYTES, Chunk
 from ecp_tools.reading.discovery import Source
-from ecp_tools.sessions.waves import Shelved, first_ts
+from ecp_tools.sessions.waves import Shelved
 
-_PARTITIONS = 32
 _FILE_OVERHEAD = 1000
 
 
@@ -39,11 +36,6 @@ class CheckedTask(NamedTuple):
 
     chunks: list[CheckedChunk]
     pages: dict[int, Shelved]
-
-
-def partition_of(agent: str) -> int:
-    """All of an agent's actions meet in one partition, and partitions are folded in parallel."""
-    return zlib.crc32(utf8(agent)) % _PARTITIONS
 
 
 def into_tasks(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
@@ -84,15 +76,4 @@ def check_task(policy: Policy, log: FindingLog, scratch: Scratch, task: list[Chu
         )
     for index, batch in zip(batches, scratch.put(batches.values()), strict=True):
         checked[index] = checked[index]._replace(batch=batch)
-    return CheckedTask(checked, _shelve(page, scratch) if page else {})
-
-
-def _shelve(page: Page, scratch: Scratch) -> dict[int, Shelved]:
-    parts: dict[int, Page] = defaultdict(dict)
-    for agent, streams in page.items():
-        parts[partition_of(agent)][agent] = streams
-    fetchers = scratch.put(parts.values())
-    return {
-        partition: Shelved(first_ts(part), fetch)
-        for (partition, part), fetch in zip(parts.items(), fetchers, strict=True)
-    }
+    return CheckedTask(checked, shelve(page, scratch) if page else {})

@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from ecp_tools.model import HashStatus, JsonObject
-from ecp_tools.protocol.canonical import canonical_json, utf8
+from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import Dialect
 
 EMPTY_DIGEST = bytes(32)
@@ -72,7 +72,7 @@ def extend_digest(digest: bytes, fingerprints: Iterable[bytes]) -> bytes:
 def summary_id(agent: str, session_start: int, tie_breaker: str | None = None) -> str:
     """Ruling 15. The tie-breaker is the session id of all but the first in a millisecond."""
     text = f"{agent}{session_start}" + ("" if tie_breaker is None else f":{tie_breaker}")
-    return "sess_" + sha256(utf8(text)).hexdigest()[:32]
+    return "sess_" + sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 def _other_readings(record: JsonObject, dialect: Dialect) -> Iterator[tuple[bytes, HashOutcome]]:

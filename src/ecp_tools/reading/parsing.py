@@ -117,7 +117,11 @@ def _parse_exactly(text: bytes) -> Parsed:
         return document
 
     value = json.loads(
-        text.decode(), object_pairs_hook=build_object, parse_float=_finite, parse_constant=_finite
+        text.decode(),
+        object_pairs_hook=build_object,
+        parse_float=_finite,
+        parse_int=_integer,
+        parse_constant=_finite,
     )
     return Parsed(value, text, tuple(repeated))
 
@@ -134,6 +138,11 @@ def _finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal} is not a finite number")
     return number
+
+
+def _integer(literal: str) -> int:
+    _finite(literal)
+    return int(literal)
 
 
 def _diagnose(text: bytes, error: orjson.JSONDecodeError) -> Unreadable:

@@ -74,5 +74,7 @@ class Grouping(NamedTuple):
         if self.exclude_flags:
             allowed = frozenset(self.exclude_flags).isdisjoint
             actions = [action for action in actions if allowed(flags_of(action))]
-        # Copies of a record have one fingerprint (ruling 13).
-        return sorted(dict(zip(map(fingerprint_of, actions), actions, strict=True)).values())
+        # Copies of a record have one time and one fingerprint, and count once (ruling 13).
+        if len(set(map(time_of, actions))) < len(actions):
+            return sorted(dict(zip(map(fingerprint_of, actions), actions, strict=True)).values())
+        return sorted(actions, key=time_of)

@@ -16,6 +16,8 @@ from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.sessions.grouping import Grouping
 
 _is_delivered = frozenset(NEGATIVE_FLAGS).isdisjoint
+# Beyond any real value. It keeps totals within what every JSON parser can read.
+_LARGEST_VALUE = 10**18
 _COMPARED_FIELDS = ("record_count", "session_start", "session_end")
 
 
@@ -138,13 +140,8 @@ def _count_outcomes(
 
 def _exact_total(values: Sequence[Any], scale: int) -> int:
     """Each value is rounded by itself, so the total is the same however the values are split."""
-    try:
-        if isinstance(total := sum(values), int):
-            return total * scale
-        return sum([round(value * scale) for value in values])
-    except OverflowError:
-        return sum(_scaled(value, scale) for value in values)
-
-
-def _scaled(value: float, scale: int) -> int:
-    return int(value) * scale if value * scale == float("inf") else round(value * scale)
+    if max(values) > _LARGEST_VALUE:
+        values = [min(value, _LARGEST_VALUE) for value in values]
+    if isinstance(total := sum(values), int):
+        return total * scale
+    return sum([round(value * scale) for value in values])

@@ -4,6 +4,7 @@ Only pages that overlap in time are in memory together, so a session can be of a
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ecp_tools.model import Page
@@ -21,7 +22,8 @@ class Shelved(NamedTuple):
 
 def first_ts(page: Page) -> int:
     """When a page's earliest action happened."""
-    return min(min(map(time_of, each)) for streams in page.values() for each in streams.values())
+    streams = chain.from_iterable(map(dict.values, page.values()))
+    return min(map(time_of, chain.from_iterable(streams)))
 
 
 def waves(pages: Sequence[Shelved], dropped: frozenset[bytes]) -> Iterator[Page]:

@@ -50,7 +50,7 @@ class SessionBehavioralSnapshot:
         if meta := own_meta(document):
             tool_call_count = int(meta["tool_calls"])
             if meta["timed_records"]:
-                avg_latency_ms = min(meta["latency_us"], 1e300) / meta["timed_records"] / 1000
+                avg_latency_ms = meta["latency_us"] / meta["timed_records"] / 1000
             if stated := meta.get("confidence"):  # ruling 18
                 excess = stated["total_ppm"] - stated["delivered"] * 10**6
                 calibration_delta = abs(excess) / (stated["records"] * 10**6)

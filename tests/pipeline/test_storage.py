@@ -1,0 +1,132 @@
+"""Faults with real processes."""
+
+import signal
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from ecp_tools.pipeline import storage
+from tests.support import (
+    COMMAND,
+    DAY,
+    START,
+    ecp,
+    ecp_process,
+    heed_ctrl_c,
+    jsonl,
+    posix_only,
+    record,
+    write,
+)
+
+# Stops for good once part of the new ledger is on disk.
+STALL_IN_THE_WRITE = """
+import sys
+from ecp_tools.cli.main import main
+from ecp_tools.pipeline import storage
+
+def write_half(file, blocks, **_):
+    file.write(next(iter(blocks)))
+    file.flush()
+    print("writing", flush=True)
+    sys.stdin.read()
+
+storage._write = write_half
+main()
+"""
+
+
+def days(count, agent="bot", first=0):
+    return [record(first + n, agent, START + n * DAY) for n in range(count)]
+
+
+@pytest.fixture
+def files(tmp_path):
+    log, ledger = write(tmp_path / "log", days(3)), tmp_path / "ledger"
+    ecp("summarize", log, "--ledger", ledger)
+    return write(log, days(40)), ledger, ledger.read_bytes()
+
+
+def temporary_files(ledger):
+    return list(ledger.parent.glob("*.tmp"))
+
+
+@posix_only
+@pytest.mark.parametrize(("name", "leftovers"), [("SIGKILL", 1), ("SIGTERM", 0), ("SIGINT", 0)])
+def test_a_kill_during_the_write_loses_nothing(name, leftovers, files):
+    log, ledger, before = files
+    command = [sys.executable, "-c", STALL_IN_THE_WRITE, "summarize", log, "--ledger", ledger]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes, preexec_fn=heed_ctrl_c) as process:  # noqa: PLW1509
+        assert process.stdout.readline() == b"writing\n"
+        process.send_signal(getattr(signal, name))
+        process.wait(timeout=60)
+        assert process.stderr.read() == b""
+    assert (ledger.read_bytes(), len(temporary_files(ledger))) == (before, leftovers)
+
+    assert ecp("summarize", log, "--ledger", ledger).exit_code == 0
+    assert (ledger.read_bytes(), temporary_files(ledger)) == (
+        ecp("summarize", log).stdout_bytes,
+        [],
+    )
+
+
+@posix_only
+def test_a_write_that_fails_loses_nothing(files):
+    import resource
+
+    log, ledger, before = files
+    run = ecp_process(
+        *("summarize", log, "--ledger", ledger),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
+    )
+    assert (run.returncode, run.stderr.decode()) == (
+        2,
+        f"error: cannot write {ledger}: File too large\n",
+    )
+    assert (ledger.read_bytes(), temporary_files(ledger)) == (before, [])
+
+
+def test_eight_updates_at_once_lose_nothing(tmp_path):
+    logs = [write(tmp_path / f"log{n}", days(150, f"agent{n}", 1000 * n)) for n in range(8)]
+    ledger = tmp_path / "ledger"
+    runs = [
+        subprocess.Popen([*COMMAND, "summarize", log, "--ledger", ledger, "-q"]) for log in logs
+    ]
+    assert [run.wait(timeout=120) for run in runs] == [0] * 8
+    assert ledger.read_bytes() == ecp("summarize", *logs).stdout_bytes
+
+
+def test_waiting_for_the_lock_ends(files, monkeypatch):
+    log, ledger, before = files
+    monkeypatch.setattr(storage, "LOCK_WAIT_SECONDS", 0)
+    with storage.locked(ledger):
+        run = ecp("summarize", log, "--ledger", ledger)
+    assert (run.exit_code, ledger.read_bytes()) == (2, before)
+    assert "another run has been updating" in run.stderr
+
+
+@posix_only
+def test_links_and_permissions_survive(files, tmp_path):
+    log, ledger, before = files
+    ledger.chmod(0o640)
+    (link := tmp_path / "link").symlink_to(ledger)
+    ecp("summarize", log, "--ledger", link)
+    assert (link.is_symlink(), stat.S_IMODE(ledger.stat().st_mode)) == (True, 0o640)
+    assert len(ledger.read_bytes()) > len(before)
+
+
+@pytest.mark.parametrize("name", ["log", "ledger"])
+def test_output_never_goes_over_an_input(name, files, tmp_path):
+    log, ledger, before = files
+    run = ecp("summarize", log, "--ledger", ledger, "-o", tmp_path / name)
+    assert (run.exit_code, log.read_text(), ledger.read_bytes()) == (2, jsonl(days(40)), before)
+
+
+def test_output_never_goes_over_redirected_input(files):
+    log, _, _ = files
+    with log.open("rb") as redirected:
+        assert ecp_process("summarize", "-o", log, stdin=redirected).returncode == 2
+    assert log.read_text() == jsonl(days(40))

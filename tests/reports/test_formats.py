@@ -1,0 +1,212 @@
+"""Each format goes through a real parser, with names that try to break out of it."""
+
+import json
+import re
+from urllib.parse import unquote
+
+import jsonschema
+import pytest
+from junitparser import JUnitXml
+from markdown_it import MarkdownIt
+from prometheus_client.parser import text_string_to_metric_families
+from sarif_pydantic import Sarif
+
+import ecp_tools
+from tests.support import DAY, FLEET, START, ecp, ecp_json, jsonl, posix_only, record, write
+
+NAMES = [
+    "\x1b[31mred\x1b]0;title\x07\x9b2J",
+    "[bold red]x[/] [/nope] :smile:",
+    "<script>alert(1)</script>&amp;]]>\"'",
+    "a|b\\|c `` ` **x** [l](http://x) @all #1 \\",
+    "::error::own\r\n::stop-commands::x ##[error]y 100%0A,a=b",
+    "nul\x00\x08\x7f\x85\u2028\u202e\ufffe",
+    "half \ud83d",
+    "half \\ud83d",
+]
+FORMATS = {
+    "validate": ["text", "json", "github", "sarif", "junit"],
+    "summarize": ["jsonl", "json", "text"],
+    "drift": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
+    "agents": ["text", "json", "names"],
+    "audit": ["text", "json", "markdown"],
+}
+
+
+@pytest.fixture(scope="module")
+def arguments(tmp_path_factory):
+    """For each command, an input on which it fails, full of those names."""
+    folder = tmp_path_factory.mktemp("hostile")
+    records = [
+        record(
+            1000 * n + 10 * day + step,
+            name,
+            START + day * DAY,
+            model=name if bad else "m",
+            flags=["error", name] * bad,
+        )
+        for n, name in enumerate(NAMES)
+        for day in range(12)
+        for step in range(10)
+        for bad in [day >= 6]
+    ]
+    log, ledger = write(folder / "log", records), folder / "ledger"
+    ecp("summarize", log, "--ledger", ledger)
+    faulty = [record(n, action=name) | {name: 1} for n, name in enumerate(NAMES)]
+    return {
+        "validate": [write(folder / "faulty", faulty)],
+        "audit": [ledger, write(folder / "cut", records[::2]), "--since=2026-01-01"],
+    } | {command: [log] for command in ("summarize", "drift", "agents")}
+
+
+def report(arguments, command, format_name):
+    return ecp(command, *arguments[command], f"--format={format_name}").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "format_name"), [(c, name) for c, names in FORMATS.items() for name in names]
+)
+def test_no_format_lets_control_through_or_changes_the_exit_code(command, format_name, arguments):
+    run = ecp(command, *arguments[command], f"--format={format_name}")
+    assert run.exit_code == (0 if command in ("summarize", "agents") else 1)
+    output = (run.stdout_bytes + run.stderr_bytes).decode()
+    assert "half" in run.stdout
+    assert not re.search(r"[\0-\t\x0b-\x1f\x7f-\x9f\u2028\u202e]|##\[", output)
+    assert format_name == "github" or not re.search(r"^\s*::", output, re.MULTILINE)
+
+
+def test_markup_stays_text_in_colour(arguments):
+    colored = ecp("drift", *arguments["drift"], "--color=always").stdout
+    assert "[/nope]" in colored
+    assert re.sub(r"\x1b\[[0-9;]+m", "", colored) == report(arguments, "drift", "text") != colored
+
+
+@pytest.mark.parametrize("command", ["validate", "drift", "audit", "agents"])
+def test_json_fits_its_published_schema_and_no_key_is_undescribed(command, arguments):
+    text = json.dumps(ecp_tools.schema(f"{command}-report"))
+    closed = text.replace('"required"', '"additionalProperties": false, "required"')
+    jsonschema.validate(json.loads(report(arguments, command, "json")), json.loads(closed))
+
+
+def test_json_keeps_names_exactly(arguments):
+    for command, key in (("drift", "agents"), ("audit", "sessions")):
+        assert {
+            each["agent"] for each in json.loads(report(arguments, command, "json"))[key]
+        } == set(NAMES)
+    assert {each["agent"] for each in json.loads(report(arguments, "summarize", "json"))} == set(
+        NAMES
+    )
+
+
+def annotations(text):
+    """As the runner reads them: properties end at the first "::", and are split at commas."""
+    for line in text.splitlines()[:-1]:
+        level, properties, message = re.fullmatch(r"::(\w+) (.*?)::(.*)", line).groups()
+        pairs = (pair.split("=", 1) for pair in properties.split(","))
+        yield level, {key: unquote(value) for key, value in pairs}, unquote(message)
+
+
+def test_github_annotations_of_drift(arguments):
+    found = list(annotations(report(arguments, "drift", "github")))
+    assert [(level, list(properties)) for level, properties, _ in found] == [
+        ("error", ["title"])
+    ] * 8
+    expected = NAMES[4].replace("##[", "#\\x23[")
+    assert f"{expected}: degrading" in [properties["title"] for _, properties, _ in found]
+    assert any(message.startswith(f"{expected}: Delivery fell") for _, _, message in found)
+
+
+@posix_only
+def test_file_names_stay_text_and_become_relative(tmp_path, monkeypatch):
+    name = "::a,b: 100%\n\x1b é.jsonl"
+    path = write(tmp_path / "logs" / name, [record(0), record(1, action="x")])
+    monkeypatch.chdir(tmp_path)
+    ((level, properties, _),) = annotations(ecp("validate", path, "--format=github").stdout)
+    assert (level, properties) == (
+        "error",
+        {"file": "logs/" + name.replace("\x1b", "\\x1b"), "line": "2", "title": "unknown-action"},
+    )
+    (result,) = (
+        Sarif.model_validate_json(ecp("validate", path, "--format=sarif").stdout).runs[0].results
+    )
+    uri = result.locations[0].physical_location.artifact_location.uri
+    assert (unquote(uri), re.fullmatch(r"[\w%./]+", uri, re.ASCII)[0]) == (f"logs/{name}", uri)
+    assert JUnitXml.fromstring(ecp("validate", path, "--format=junit").stdout_bytes).failures == 2
+    monkeypatch.chdir(tmp_path / "logs")
+    assert ecp("validate", name).stdout.startswith("\\x3a:a,b: 100%\\n\\x1b é.jsonl:2: error")
+
+
+def sarif_run(records, *options):
+    text = ecp("validate", "--format=sarif", *options, stdin=jsonl(records)).stdout
+    assert Sarif.model_validate_json(text).version == "2.1.0"
+    (run,) = json.loads(text)["runs"]
+    return run
+
+
+def test_sarif_keeps_5000_results_errors_first_and_says_what_it_left_out():
+    records = [record(0, flags=["typo"]), *(record(n, action="x") for n in range(1, 5003))]
+    run = sarif_run(records, "--max-findings=0")
+    assert [result["level"] for result in run["results"]] == ["error"] * 5000
+    assert run["properties"]["omittedResults"] == 3
+    assert sarif_run(records)["properties"]["omittedResults"] == 4902
+
+
+def test_sarif_fingerprints_are_distinct_and_survive_moved_lines():
+    faulty = [record(n, action="x") for n in range(3)]
+    before, after = (
+        [result["partialFingerprints"]["ecpFinding/v1"] for result in sarif_run(records)["results"]]
+        for records in (faulty, [record(8), record(9), *faulty[1:]])
+    )
+    assert (len(set(before)), before[1:]) == (3, after)
+
+
+@pytest.mark.parametrize(("command", "tests", "failures"), [("validate", 17, 9), ("drift", 8, 8)])
+def test_junit_names_are_unique(command, tests, failures, arguments):
+    (suite,) = JUnitXml.fromstring(report(arguments, command, "junit").encode())
+    assert len({case.name for case in suite}) == suite.tests == tests
+    assert sum(not case.is_passed for case in suite) == suite.failures == failures
+
+
+def test_junit_skips_what_it_could_not_judge():
+    (suite,) = JUnitXml.fromstring(
+        ecp("drift", "--format=junit", stdin=jsonl([record(0)])).stdout_bytes
+    )
+    assert [case.is_skipped for case in suite] == [True]
+
+
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def test_prometheus_series_are_distinct_and_have_no_timestamps(arguments):
+    found = samples(report(arguments, "drift", "prometheus"))
+    assert len({(each.name, *each.labels.values()) for each in found}) == len(found) == 1 + 8 * 12
+    assert {each.timestamp for each in found} == {None}
+    assert NAMES[2] in {each.labels.get("agent") for each in found}
+
+
+def test_prometheus_agrees_with_json():
+    values = {
+        (s.name, s.labels.get("agent")): s.value
+        for s in samples(ecp("drift", FLEET, "--format=prometheus").stdout)
+    }
+    for agent in ecp_json("drift", FLEET)["agents"]:
+        assert values["ecp_agent_is_degrading", agent["agent"]] == (agent["agent"] == "support-bot")
+        assert values["ecp_agent_delivery_slope", agent["agent"]] == agent["slope"]
+
+
+@pytest.mark.parametrize(("command", "columns", "rows"), [("drift", 7, 8), ("audit", 5, 96)])
+def test_markdown_holds_names_only_in_code_spans(command, columns, rows, arguments):
+    tokens = MarkdownIt().enable("table").parse(report(arguments, command, "markdown"))
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} <= {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    }
+    assert not re.search(
+        r"[<@#`|]", "".join(each.content for each in inline if each.type == "text")
+    )
+    assert {*NAMES[1:3]} <= {each.content for each in inline if each.type == "code_inline"}
+    assert sum(token.type == "td_open" for token in tokens) == columns * rows
