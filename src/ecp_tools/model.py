@@ -114,5 +114,5 @@ def summary_from(document: JsonObject, line: bytes) -> SessionSummary:
 
 def own_meta(document: JsonObject) -> JsonObject | None:
     """A summary's ruling 17 totals, or None if another writer made it."""
-    meta: JsonObject = document.get("meta", {})
-    return meta if meta.get("format") == META_FORMAT else None
+    meta = document.get("meta")
+    return meta if isinstance(meta, dict) and meta.get("format") == META_FORMAT else None

@@ -11,7 +11,7 @@ from ecp_tools.checks.bulk import sift
 from ecp_tools.checks.records import Checker, Policy
 from ecp_tools.findings import FindingLog
 from ecp_tools.protocol.forms import form_of
-from ecp_tools.reading.chunks import Texts
+from ecp_tools.reading.parsing import Texts
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
 from tests.support import record, sealed, sound_chain
 
@@ -96,6 +96,11 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
     texts = [first, text.replace(old, new)]
     assert [line for line, _ in sift(range(len(texts)), texts)[1]] == [1]
     assert outcome(texts, in_bulk=True)[0]
+
+
+@pytest.mark.parametrize("field", ["tokens_in", "cost_usd", "free"])
+def test_it_declines_numbers_that_no_parser_agrees_on(field):
+    assert_same_outcome(encoded([sealed(record(n, **{field: 10 ** (400 * n)})) for n in (0, 1)]))
 
 
 def test_it_declines_deep_nesting():

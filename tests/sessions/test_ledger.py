@@ -84,6 +84,22 @@ def test_a_session_whose_start_is_gone_is_never_rebuilt(ledger):
     assert "Restore the session's own records" in run.stderr
 
 
+def test_a_rebuilt_session_that_moves_to_the_front_has_no_link(ledger):
+    records = [record(1), record(2, session_id="late")]
+    update(ledger, records)
+    update(ledger, records := [*records, record(0, session_id="late")], "--rebuild")
+    assert ledger.read_bytes() == one_run(records)
+
+
+def test_a_rebuild_that_would_drop_a_summary_is_not_done(ledger):
+    first, second = record(0, ts=START), [record(n, ts=START + HOUR + n) for n in (1, 2)]
+    update(ledger, [first, *second])
+    before = ledger.read_bytes()
+    bridge = record(3, ts=START + HOUR // 2)
+    run = update(ledger, [first, bridge, record(4, ts=bridge["ts"] + 9), second[1]], "--rebuild")
+    assert (run.exit_code, ledger.read_bytes()) == (1, before)
+
+
 def test_older_logs_can_be_added_afterwards(ledger):
     update(ledger, SECOND)
     assert (update(ledger, FIRST).exit_code, ledger.read_bytes()) == (0, one_run(FIRST + SECOND))

@@ -3,7 +3,7 @@
 It does the same checks (schema, repeated keys, limits, hash) on every record that it takes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain, compress, count
 from operator import ne
@@ -129,8 +129,7 @@ def _sift_with(
     fingerprints = [sha256(text).digest() for text in canonical]
     rejected = {*template.misfits(values), *_unfaithful(texts, canonical, values["sig"], template)}
     if template.is_chained:
-        computed = ["sha256:" + digest.hex() for digest in fingerprints]
-        rejected.update(compress(count(), map(ne, computed, values["chain.hash"])))
+        rejected.update(_mismatches(fingerprints, values["chain.hash"]))
 
     if len(read) == len(lines) and not rejected:
         return Accepted(template, lines, fingerprints, values), []
@@ -149,6 +148,14 @@ def _decode_or_none(template: Template, text: bytes) -> Any:
         return template.decode(text)
     except _UNREADABLE:
         return None
+
+
+def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[int]:
+    """The positions of hashes that are not the fingerprint. Usually one comparison shows none."""
+    expected = "sha256:" + b"".join(fingerprints).hex(" ", 32).replace(" ", " sha256:")
+    if expected == " ".join(stated):
+        return ()
+    return compress(count(), map(ne, expected.split(" "), stated))
 
 
 def _unfaithful(

@@ -16,8 +16,7 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.forms import form_of, summary_schema
 from ecp_tools.protocol.hashing import fingerprint, verify_hash
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.chunks import Texts
-from ecp_tools.reading.parsing import Parsed, Unreadable, parse
+from ecp_tools.reading.parsing import Parsed, Texts, Unreadable, parse
 from ecp_tools.rules import Severity
 
 _mentions_ecp = re.compile(
@@ -121,26 +120,28 @@ class Checker:
         document: JsonObject = parsed.value
         schema = summary_schema()
         self.summaries_met += 1
-        problems = invalid = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
-        is_readable = all(problem.rule is rules.TIMESTAMP_UNIT for problem in invalid)
+        problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
+        is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
         if is_readable:
-            excuse = self._policy.excuse_scores
-            excused = excuse == "all" or (excuse == "foreign" and not own_meta(document))
-            problems += [
-                _as_warning(problem)
-                if excused and problem.rule is rules.SCORE_MISMATCH
-                else problem
-                for problem in summary_problems(document)
-            ]
-        problems += [*_repeated_keys(parsed), *fields.unknown_fields(document, schema)]
-        has_error = self._report(problems, line, _name(document.get("id")))
+            problems += summary_problems(document)
+        if parsed.repeated_keys or not schema.fields.issuperset(document):
+            problems += [*_repeated_keys(parsed), *fields.unknown_fields(document, schema)]
+        has_error = bool(problems) and self._report(
+            self._excused(problems, document), line, _name(document.get("id"))
+        )
         if not is_readable or (has_error and self._policy.folding):
             self.left_out += 1
             return
         text = parsed.text.lstrip()
-        if b"\n" in text or b"\r" in text:
+        if ord("\n") in text or ord("\r") in text:
             text = canonical_json(document, sort_keys=False)
         self.summaries.append((line, summary_from(document, text)))
+
+    def _excused(self, problems: list[Problem], summary: JsonObject) -> list[Problem]:
+        whose = self._policy.excuse_scores
+        if whose == "none" or (whose == "foreign" and own_meta(summary)):
+            return problems
+        return [_as_warning(p) if p.rule is rules.SCORE_MISMATCH else p for p in problems]
 
     def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
         page = self._page

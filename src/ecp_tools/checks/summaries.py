@@ -6,7 +6,7 @@ from ecp_tools import rules
 from ecp_tools.checks.fields import unknown_flags
 from ecp_tools.findings import Problem, quote
 from ecp_tools.model import NEGATIVE_FLAGS, JsonObject, own_meta
-from ecp_tools.protocol.hashing import extend_digest, hash_bytes, summary_id
+from ecp_tools.protocol.hashing import extend_digest, hash_bytes, hash_text, summary_id
 from ecp_tools.protocol.schemas import standard_flags
 
 RATE_DECIMALS = 6
@@ -31,7 +31,7 @@ def summary_problems(summary: JsonObject) -> Iterator[Problem]:
         yield _inconsistent("session_end", "is before session_start")
     elif count == 1 and summary["session_end"] > summary["session_start"]:
         yield _inconsistent("session_end", "differs from session_start, but there is one record")
-    if max(totals.values(), default=0) > count:
+    if totals and max(totals.values()) > count:
         for flag in (flag for flag, total in totals.items() if total > count):
             message = f"counts {quote(totals[flag])} records of {count}; a flag counts once each"
             yield _inconsistent(f"flag_totals.{flag}", message)
@@ -48,7 +48,7 @@ def summary_problems(summary: JsonObject) -> Iterator[Problem]:
 def _rate_problems(summary: JsonObject) -> Iterator[Problem]:
     for field, exact in rates(summary["flag_totals"], summary["record_count"]).items():
         stated = summary[field]
-        if stated == round(exact, RATE_DECIMALS):
+        if abs(stated - exact) <= 0.5 * 10**-RATE_DECIMALS:
             continue
         decimals = next(
             (n for n in range(_FEWEST_DECIMALS, RATE_DECIMALS) if round(stated, n) == stated),
@@ -68,29 +68,33 @@ def _has_derived_id(summary: JsonObject) -> bool:
 
 
 def _meta_problems(meta: JsonObject, count: int) -> Iterator[Problem]:
-    confidence = meta.get("confidence", {"records": 0, "delivered": 0, "total_ppm": 0})
-    models = meta["models"].values()
-    within_bounds = {
-        "models": sum([model["records"] for model in models]) <= count
-        and all(model["failures"] <= model["records"] for model in models),
-        "other_flags": max(meta["other_flags"].values(), default=0) <= count,
-        "tool_calls": meta["tool_calls"] <= count,
-        "timed_records": meta["timed_records"] <= count,
-        "confidence": confidence["delivered"] <= confidence["records"] <= count
-        and confidence["total_ppm"] <= confidence["records"] * 10**6,
-        "records_at_start": meta["records_at_start"] <= count,
-        "end_fingerprints": len(meta["end_fingerprints"]) <= count,
-    }
-    for field, holds in within_bounds.items():
-        if not holds:
-            yield _inconsistent(f"meta.{field}", "counts more records than there are")
+    for field in _overcounted(meta, count):
+        yield _inconsistent(f"meta.{field}", "counts more records than there are")
     end = map(hash_bytes, meta["end_fingerprints"])
-    if extend_digest(hash_bytes(meta["digest_before_end"]), end) != hash_bytes(
-        meta["records_digest"]
+    digest = extend_digest(hash_bytes(meta["digest_before_end"]), end)
+    if hash_text(digest) != meta["records_digest"]:
+        message = "does not follow from digest_before_end and end_fingerprints"
+        yield _inconsistent("meta.records_digest", message)
+
+
+def _overcounted(meta: JsonObject, count: int) -> Iterator[str]:
+    for field in ("tool_calls", "timed_records", "records_at_start"):
+        if meta[field] > count:
+            yield field
+    if len(meta["end_fingerprints"]) > count:
+        yield "end_fingerprints"
+    if (flags := meta["other_flags"]) and max(flags.values()) > count:
+        yield "other_flags"
+    unclaimed = count
+    for model in meta["models"].values():
+        unclaimed -= model["records"]
+        if unclaimed < 0 or model["failures"] > model["records"]:
+            yield "models"
+            break
+    if (stated := meta.get("confidence")) and not (
+        max(stated["delivered"], stated["total_ppm"] / 10**6) <= stated["records"] <= count
     ):
-        yield _inconsistent(
-            "meta.records_digest", "does not follow from digest_before_end and end_fingerprints"
-        )
+        yield "confidence"
 
 
 def _inconsistent(field: str, message: str) -> Problem:

@@ -16,6 +16,7 @@ from ecp_tools.model import JsonObject
 from ecp_tools.protocol.forms import compile_schema
 
 _NESTING_IN_FREE_VALUES = 4
+_LARGEST = 2**63 - 1  # beyond it, parsers part ways
 _HEX_PATTERN = re.compile(r"\^([A-Za-z0-9_:]*)\[0-9a-f\]\{([0-9]+)\}\$")
 _HEX_TO_ZERO = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
 
@@ -39,7 +40,7 @@ def leaf_for(schema: JsonObject) -> Leaf:
 def _leaf(schema_text: bytes) -> Leaf:
     rule = orjson.loads(schema_text)
     kind, others = rule.get("type"), rule.keys() - {"type"}
-    bounds = Meta(ge=rule.get("minimum"), le=rule.get("maximum"))
+    bounds = Meta(ge=rule.get("minimum", -_LARGEST), le=rule.get("maximum", _LARGEST))
     if rule.keys() in ({"const"}, {"enum"}):
         return Leaf(Literal[tuple(rule.get("enum", [rule.get("const")]))])
     if kind == "integer" and others <= {"minimum", "maximum"}:
@@ -55,7 +56,7 @@ def _leaf(schema_text: bytes) -> Leaf:
         if match and len(example := match[1] + "0" * int(match[2])) <= rule["maxLength"]:
             return Leaf(str, partial(_are_hex, match[1].encode(), f"{example}\n".encode()))
     if kind in (None, "object", "array") and "anyOf" not in rule:
-        rule = {"allOf": [rule, _no_deeper_than(_NESTING_IN_FREE_VALUES)]}
+        rule = {"allOf": [rule, _modest(_NESTING_IN_FREE_VALUES)]}
     return Leaf(int if kind == "integer" else Any, compile_schema({"items": rule}).is_valid)
 
 
@@ -69,7 +70,12 @@ def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:
     )
 
 
-def _no_deeper_than(levels: int) -> JsonObject | bool:
-    """Keeps a value that the schema leaves free well within the limit on nesting."""
-    inner = _no_deeper_than(levels - 1) if levels else False
-    return {"items": inner, "additionalProperties": inner}
+def _modest(levels: int) -> JsonObject | bool:
+    """Keeps a value that the schema leaves free well within the limits on nesting and numbers."""
+    inner = _modest(levels - 1) if levels else False
+    return {
+        "items": inner,
+        "additionalProperties": inner,
+        "minimum": -_LARGEST,
+        "maximum": _LARGEST,
+    }

@@ -69,7 +69,8 @@ class Template:
     def misfits(self, columns: Values) -> Iterator[int]:
         """The positions of records that break a rule which decoding does not enforce."""
         for field, (_, accepts_all, _) in self._leaves.items():
-            if accepts_all is None:
+            # A chain.hash is compared with the fingerprint, which is the stricter check.
+            if accepts_all is None or field == "chain.hash":
                 continue
             values = present = columns[field]
             if field in self._optional:

@@ -6,7 +6,7 @@ Where the cuts fall depends on the content alone, so results do not depend on th
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES
 from ecp_tools.reading.discovery import STDIN, Source, identify_file
+from ecp_tools.reading.parsing import Texts
 from ecp_tools.reading.scanner import Piece, Scanner, needs_scanning
 from ecp_tools.reading.streams import (
     BLOCK_BYTES,
@@ -31,15 +32,6 @@ CHUNK_BYTES = 4 << 20
 # A longer line is cut here: what is left is still over the limit, and is reported as such.
 _LONGEST_LINE = MAX_RECORD_BYTES + len(b"\r\n") + 1
 _PIECE_OVERHEAD = 200
-
-
-class Texts(NamedTuple):
-    """Texts that should each hold a record, with lines counted on from the chunks before."""
-
-    lines: Sequence[int]
-    texts: list[bytes]
-    faults: Sequence[tuple[int, Problem]] = ()
-    lines_added: int = 0
 
 
 _Content: TypeAlias = range | bytes | Texts

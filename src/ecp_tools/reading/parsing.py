@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -41,6 +41,15 @@ _STRAY_TEXT = (
 )
 
 
+class Texts(NamedTuple):
+    """Texts that should each hold a record, with lines counted on from the chunks before."""
+
+    lines: Sequence[int]
+    texts: list[bytes]
+    faults: Sequence[tuple[int, Problem]] = ()
+    lines_added: int = 0
+
+
 class Parsed(NamedTuple):
     """A JSON value, read exactly."""
 
@@ -61,7 +70,7 @@ class Unreadable(NamedTuple):
 
 def parse(text: bytes) -> Iterator[Parsed | Unreadable]:
     """Nothing for a blank line, and more than one result where records have run together."""
-    if len(text.removesuffix(b"\n").removesuffix(b"\r")) > MAX_RECORD_BYTES:
+    if len(text) > MAX_RECORD_BYTES + text.endswith(b"\n") + text.endswith(b"\r\n"):
         yield Unreadable(TOO_LONG)
         return
     # Files that were joined with `cat` have a byte order mark in the middle too.

@@ -50,9 +50,9 @@ def fold(
         if any(dissolved.values()):
             ids = {s.document["id"] for sessions in dissolved.values() for s in sessions}
             rest = {name: [s for s in kept if s.id not in ids] for name, kept in histories.items()}
-            agents = _feed(waves(), rest, grouping)
-            for agent, state in agents.items():
-                state.succeed(dissolved[agent])
+            for agent, state in _feed(waves(), rest, grouping).items():
+                if dissolved[agent] and state.succeed(dissolved[agent], histories[agent]):
+                    agents[agent] = state
     keep_conflicts = on_conflict != "extend"
     return {agent: agents.pop(agent).result(keep_conflicts) for agent in list(agents)}
 
@@ -109,20 +109,19 @@ class _Agent:
             if session.original and session.has_first_record
         ]
 
-    def succeed(self, dissolved: list[Session]) -> None:
-        """Let each recomputed session inherit from the one whose start it covers."""
-        by_thread = defaultdict(list)
-        for session in dissolved:
-            by_thread[session.session_id].append(session)
-        for new in self._new_sessions():
-            start, end = new.document["session_start"], new.document["session_end"]
-            old = next((o for o in by_thread[new.session_id] if start <= o.order[0] <= end), None)
-            if old and old.original:
-                unknown = {k: v for k, v in old.document["meta"].items() if k != "confidence"}
-                new.document["meta"] = unknown | new.document["meta"]
-                new.document = old.document | new.document
-                grew = new.document["record_count"] != old.original.record_count
-                self._rebuilt[new] = "rebuilt" if old.conflict else "extended" if grew else "same"
+    def succeed(self, dissolved: list[Session], history: Sequence[SessionSummary]) -> bool:
+        """Hand each dissolved summary's unknown fields to its heir. False if one has no heir."""
+        threads = {thread[0].session_id: thread for thread in self._finished if thread}
+        ids = {summary.id for summary in history}
+        for old in dissolved:
+            thread = threads.get(old.session_id, [])
+            after = bisect_right(thread, old.order, key=_order)
+            heir = thread[after - 1] if after else None
+            if not heir or heir.is_held_back or heir.document["session_end"] < old.order[0]:
+                return False
+            if not heir.original and heir not in self._rebuilt:
+                self._rebuilt[heir] = _inherit(heir, old, ids)
+        return True
 
     def result(self, keep_conflicts: bool) -> Folded:
         conflicts = [
@@ -145,6 +144,19 @@ class _Agent:
 
 def _order(session: Session) -> tuple[int, str]:
     return session.order
+
+
+def _inherit(heir: Session, old: Session, ids: set[str]) -> str:
+    """Carry over what the records cannot give, and name the change."""
+    assert old.original
+    carried = old.original.to_dict()
+    carried["meta"].pop("confidence", None)
+    if old.original.prev_session in ids:  # only a link to an archived summary is worth keeping
+        del carried["prev_session"]
+    heir.document = carried | heir.document | {"meta": carried["meta"] | heir.document["meta"]}
+    if old.conflict:
+        return "rebuilt"
+    return "same" if heir.document["record_count"] == old.original.record_count else "extended"
 
 
 def _reverted(session: Session) -> Session:

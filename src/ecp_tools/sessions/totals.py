@@ -124,16 +124,15 @@ def _count_outcomes(
 ) -> None:
     meta, standard = summary["meta"], standard_flags()
     by_model = meta["models"]
-    for model, records in Counter(models).items():
+    # Records come in few kinds, so each kind is looked at once.
+    for (model, kind), records in Counter(zip(models, flags, strict=True)).items():
         if model is not None:
-            by_model.setdefault(model, {"records": 0, "failures": 0})["records"] += records
-    # Most records have no flags, and need no more work.
-    for (model, kind), records in Counter(compress(zip(models, flags, strict=True), flags)).items():
+            totals = by_model.setdefault(model, {"records": 0, "failures": 0})
+            totals["records"] += records
+            totals["failures"] += 0 if _is_delivered(kind) else records
         for flag in set(kind):
             totals = summary["flag_totals"] if flag in standard else meta["other_flags"]
             totals[flag] = totals.get(flag, 0) + records
-        if model is not None and not _is_delivered(kind):
-            by_model[model]["failures"] += records
     meta["models"] = dict(sorted(by_model.items()))
     meta["other_flags"] = dict(sorted(meta["other_flags"].items()))
 
