@@ -4,7 +4,6 @@ It does the same checks (schema, repeated keys, limits, hash) on every record th
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from hashlib import sha256
 from itertools import chain, compress, count
 from operator import ne
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from ecp_tools.checks.table import Columns
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus
 from ecp_tools.protocol.forms import form_of
+from ecp_tools.protocol.hashing import sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.templates import Template, Values, template_for
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
@@ -126,7 +126,7 @@ def _sift_with(
 
     values = template.transpose(records)
     canonical = template.blank_and_encode(records, values)
-    fingerprints = [sha256(text).digest() for text in canonical]
+    fingerprints = sha256_of_each(canonical)
     rejected = {*template.misfits(values), *_unfaithful(texts, canonical, values["sig"], template)}
     if template.is_chained:
         rejected.update(_mismatches(fingerprints, values["chain.hash"]))

@@ -9,6 +9,7 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import Dialect
 
 EMPTY_DIGEST = bytes(32)
+_new_sha256 = sha256().copy  # spares OpenSSL a search for the algorithm each time
 
 
 class HashOutcome(NamedTuple):
@@ -65,8 +66,20 @@ def verify_hash(record: JsonObject, digest: bytes, dialect: Dialect) -> HashOutc
 def extend_digest(digest: bytes, fingerprints: Iterable[bytes]) -> bytes:
     """Carry a session's running digest over more records (ruling 17)."""
     for next_fingerprint in fingerprints:
-        digest = sha256(digest + next_fingerprint).digest()
+        state = _new_sha256()
+        state.update(digest + next_fingerprint)
+        digest = state.digest()
     return digest
+
+
+def sha256_of_each(texts: Iterable[bytes]) -> list[bytes]:
+    """Many digests."""
+    digests = []
+    for text in texts:
+        state = _new_sha256()
+        state.update(text)
+        digests.append(state.digest())
+    return digests
 
 
 def summary_id(agent: str, session_start: int, tie_breaker: str | None = None) -> str:

@@ -27,6 +27,7 @@ class Leaf(NamedTuple):
     type: Any
     accepts_all: Callable[[Sequence[Any]], bool] | None = None
     has_floats: bool = False
+    may_be_object: bool = False
 
 
 def leaf_for(schema: JsonObject) -> Leaf:
@@ -55,9 +56,10 @@ def _leaf(schema_text: bytes) -> Leaf:
         match = _HEX_PATTERN.fullmatch(rule["pattern"])
         if match and len(example := match[1] + "0" * int(match[2])) <= rule["maxLength"]:
             return Leaf(str, partial(_are_hex, match[1].encode(), f"{example}\n".encode()))
-    if kind in (None, "object", "array") and "anyOf" not in rule:
-        rule = {"allOf": [rule, _modest(_NESTING_IN_FREE_VALUES)]}
-    return Leaf(int if kind == "integer" else Any, compile_schema({"items": rule}).is_valid)
+    if kind in (None, "object", "array") and rule.keys().isdisjoint(("anyOf", "not")):
+        modest = {"allOf": [rule, _modest(_NESTING_IN_FREE_VALUES)]}
+        return Leaf(Any, compile_schema({"items": modest}).is_valid, may_be_object=True)
+    return Leaf(int if kind == "integer" else str, compile_schema({"items": rule}).is_valid)
 
 
 def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:

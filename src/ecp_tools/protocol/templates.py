@@ -31,8 +31,6 @@ _ANYTHING: JsonObject = {}
 _NO_CHAIN = {"hash": ""}
 _PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16  # the floats that msgspec spells as section 5 does
 
-_encode = msgspec.json.Encoder(order="deterministic").encode
-
 
 class Template:
     """The structs and the column rules for one form and shape."""
@@ -56,6 +54,9 @@ class Template:
             rules[name] = self._struct(f"{name}.", inner, set(rule.get("required", ())))
         decoder = msgspec.json.Decoder(self._struct("", rules, required), float_hook=_free_float)
         self.decode: Callable[[bytes], Any] = decoder.decode
+        # Sorting slows every record, and only a value that is itself an object needs it.
+        may_nest = any(leaf.may_be_object for leaf in self._leaves.values())
+        self._encode = msgspec.json.Encoder(order="deterministic" if may_nest else None).encode
 
     def transpose(self, records: Sequence[Any], prefix: str = "") -> Values:
         """One or more decoded records as columns."""
@@ -68,7 +69,7 @@ class Template:
 
     def misfits(self, columns: Values) -> Iterator[int]:
         """The positions of records that break a rule which decoding does not enforce."""
-        for field, (_, accepts_all, _) in self._leaves.items():
+        for field, (_, accepts_all, *_) in self._leaves.items():
             # A chain.hash is compared with the fingerprint, which is the stricter check.
             if accepts_all is None or field == "chain.hash":
                 continue
@@ -88,7 +89,7 @@ class Template:
                 record.chain.hash = ""
             else:
                 record.chain = _NO_CHAIN
-        texts = list(map(_encode, records))
+        texts = list(map(self._encode, records))
         for field in (field for field, leaf in self._leaves.items() if leaf.has_floats):
             for position, number in enumerate(columns[field]):
                 if number is not UNSET and not _PLAIN_FROM <= number < _PLAIN_BELOW and number:

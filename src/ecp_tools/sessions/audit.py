@@ -1,7 +1,7 @@
 """Proves summaries against the records that they claim to total."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -113,9 +113,9 @@ class _Auditor:
     def __init__(self, agent: str, history: Sequence[SessionSummary], since: int) -> None:
         self._since = since
         self._claims = [_Claim(agent, summary) for summary in history]
-        self._by_grouping: dict[Grouping, list[_Claim]] = defaultdict(list)
-        for claim in self._claims:
-            self._by_grouping[claim.grouping].append(claim)
+        self._groupings = {claim.grouping for claim in self._claims}
+        self._upcoming = deque(sorted(self._claims, key=lambda claim: claim.summary.session_start))
+        self._open: list[_Claim] = []
         self._newest_start = max((summary.session_start for summary in history), default=-1)
         self._oldest: int | None = None
         self._uncovered = self._uncovered_early = 0
@@ -124,15 +124,20 @@ class _Auditor:
         everything = _EVERYTHING.regroup(streams)[""]
         if self._oldest is None:
             self._oldest = time_of(everything[0])
+        # Only the claims that this wave's span touches are looked at, which keeps time linear.
+        while self._upcoming and self._upcoming[0].summary.session_start <= time_of(everything[-1]):
+            self._open.append(self._upcoming.popleft())
+        self._open = [c for c in self._open if c.summary.session_end >= time_of(everything[0])]
+
         uncovered = {fingerprint_of(action): time_of(action) for action in everything}
-        for grouping, claims in self._by_grouping.items():
-            threads = grouping.regroup(streams)
+        threads = {grouping: grouping.regroup(streams) for grouping in self._groupings}
+        for grouping, regrouped in threads.items():
             if grouping.exclude_flags:  # left out on purpose, so no summary owes them a place
-                kept = {fingerprint_of(action) for each in threads.values() for action in each}
+                kept = {fingerprint_of(action) for each in regrouped.values() for action in each}
                 uncovered = {key: ts for key, ts in uncovered.items() if key in kept}
-            for claim in claims:
-                for action in claim.take(threads.get(claim.session_id, [])):
-                    uncovered.pop(fingerprint_of(action), None)
+        for claim in self._open:
+            for action in claim.take(threads[claim.grouping].get(claim.session_id, [])):
+                uncovered.pop(fingerprint_of(action), None)
         times = [ts for ts in uncovered.values() if ts >= self._since]
         self._uncovered += len(times)
         self._uncovered_early += sum(ts < self._newest_start for ts in times)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ecp_tools.model import Page
 from ecp_tools.sessions.grouping import fingerprint_of, time_of
 
-WAVE_ACTIONS = 50_000
+WAVE_ACTIONS = 2000  # few enough to stay in the processor's cache
 
 
 class Shelved(NamedTuple):
