@@ -1,0 +1,51 @@
+name: ecp-tools
+description: Validate Evidence Chain Protocol logs, and fail if an AI agent is getting worse.
+branding:
+  icon: activity
+  color: blue
+
+inputs:
+  paths:
+    description: The files or directories of logs, one a line.
+    required: true
+  ledger:
+    description: A file of summaries to bring up to date and to judge. Keep it between runs.
+    default: ""
+  keys:
+    description: Public keys that must have signed the records, one a line, as --key takes them.
+    default: ""
+  config:
+    description: A settings file for all other options. By default, pyproject.toml is used.
+    default: ""
+  html-report:
+    description: Where to write the HTML report of drift, if one is wanted.
+    default: ""
+  python-version:
+    description: The Python that runs the tool, 3.11 or later. The job's own is left as it is.
+    default: "3.12"
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+    - name: Install ecp-tools
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/ecp-tools"
+        "$RUNNER_TEMP/ecp-tools/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+    - name: Validate, summarize and judge drift
+      shell: bash
+      # Inputs reach the shell only as variables, so none can be taken for code.
+      env:
+        ECP_PATHS: ${{ inputs.paths }}
+        ECP_LEDGER: ${{ inputs.ledger }}
+        ECP_KEYS: ${{ inputs.keys }}
+        ECP_CONFIG: ${{ inputs.config }}
+        ECP_HTML_REPORT: ${{ inputs.html-report }}
+      run: PATH="$RUNNER_TEMP/ecp-tools/bin:$PATH" bash "$GITHUB_ACTION_PATH/scripts/action.sh"
