@@ -1,0 +1,35 @@
+# Each target makes the environment that it needs. All that must be there is Python 3.11 or later.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench clean
+
+demo: .venv-demo/ready
+	@mkdir -p build/demo
+	.venv-demo/bin/ecp validate fixtures/fleet
+	.venv-demo/bin/ecp summarize fixtures/fleet --ledger build/demo/ledger.jsonl
+	.venv-demo/bin/ecp drift build/demo/ledger.jsonl --exit-zero
+
+test: .venv/ready
+	.venv/bin/pytest
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# A regular install, with compiled bytecode, as a user has it.
+bench: .venv-bench/ready
+	.venv-bench/bin/pip install --quiet --no-deps --force-reinstall .
+	.venv-bench/bin/python -m benchmarks.speed $(OPTIONS)
+
+clean:
+	rm -rf .venv .venv-* build dist
+
+.venv/ready: PACKAGES = --editable '.[test,lint]'
+.venv-demo/ready: PACKAGES = --editable .
+.venv-bench/ready: PACKAGES = . --requirement benchmarks/speed/requirements.txt
+%/ready: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --disable-pip-version-check $(PACKAGES)
+	@touch $@
