@@ -11,7 +11,7 @@ from xml.etree.ElementTree import TreeBuilder
 import pytest
 
 import ecp_tools
-from ecp_tools import Cause, Conflict, DriftResult, Verdict
+from ecp_tools import Cause, Conflict, DriftResult
 from ecp_tools.model import META_FORMAT, summary_from
 from ecp_tools.reports import html, views
 from ecp_tools.times import DAY_MS

@@ -26,7 +26,8 @@ def test_only_the_newest_sessions_are_kept():
 
 
 @pytest.mark.parametrize(
-    ("scores", "is_degrading"), [([1.0], False), ([1.0, 0.95, 0.9], False), ([1.0, 0.94, 0.88], True)]
+    ("scores", "is_degrading"),
+    [([1.0], False), ([1.0, 0.95, 0.9], False), ([1.0, 0.94, 0.88], True)],
 )
 def test_degrading_means_below_the_threshold(scores, is_degrading):
     assert profile(scores).is_degrading is is_degrading
@@ -77,11 +78,18 @@ def test_a_snapshot_from_our_summary(tmp_path):
 def test_another_writers_summary_has_no_calibration(tmp_path):
     (loaded,) = ecp_tools.load_profiles(write(tmp_path / "log", history([10]))).values()
     (snapshot,) = loaded.snapshots
-    assert (snapshot.delivery_score, snapshot.calibration_delta, snapshot.tool_call_count) == (0.9, None, None)
+    assert (snapshot.delivery_score, snapshot.calibration_delta, snapshot.tool_call_count) == (
+        0.9,
+        None,
+        None,
+    )
 
 
 def test_profiles_are_the_same_from_a_ledger_and_from_records(tmp_path):
     ecp_tools.summarize(FLEET, ledger=tmp_path / "ledger")
     profiles = ecp_tools.load_profiles(FLEET)
     assert profiles == ecp_tools.load_profiles(tmp_path / "ledger")
-    assert [each.agent_id for each in get_reliable_agents(profiles)] == ["code-reviewer", "researcher"]
+    assert [each.agent_id for each in get_reliable_agents(profiles)] == [
+        "code-reviewer",
+        "researcher",
+    ]

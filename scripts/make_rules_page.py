@@ -1,0 +1,35 @@
+"""Write docs/rules.md from the rule catalogue: `python -m scripts.make_rules_page`."""
+
+from pathlib import Path
+
+from ecp_tools.rules import RULES, Severity
+
+PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
+INTRODUCTION = """\
+# Rules
+
+<!-- Generated from src/ecp_tools/rules.py by `python -m scripts.make_rules_page`. -->
+
+Errors fail a check, warnings fail it with `--strict`, and notes never do. `--ignore RULE` drops a
+rule, and `ecp explain RULE` prints its entry.
+
+Three errors are sometimes only warnings: `chain-gap` on a transcript scanner's record,
+`truncated-line` on an unfinished last line outside `validate`, and `score-mismatch` in `drift` and
+`agents` or on another writer's summary in a ledger.
+"""
+
+
+def page() -> str:
+    parts = [INTRODUCTION]
+    for severity in Severity:
+        parts.append(f"\n## {severity.title()}s\n\n| Rule | Cause | Remedy |\n|---|---|---|\n")
+        parts += [
+            f"| `{rule.id}` | {rule.cause} | {rule.remedy} |\n"
+            for rule in RULES.values()
+            if rule.severity is severity
+        ]
+    return "".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")

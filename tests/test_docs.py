@@ -1,0 +1,92 @@
+"""The examples in the docs are run, and the spec's are validated."""
+
+import doctest
+import json
+import re
+import shlex
+import shutil
+
+import jsonschema
+import pytest
+
+import ecp_tools
+from ecp_tools.protocol.dialects import SDK_FLAGS
+from scripts import make_rules_page
+from tests.support import FIXTURES, FLEET, ROOT, ecp, ecp_json
+
+PAGES = [ROOT / "README.md", ROOT / "ECP-SPEC.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.parametrize("page", pages_with("console"))
+def test_commands_print_what_the_docs_show(page):
+    for example in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+        command, _, shown = example.partition("\n")
+        assert ecp(*shlex.split(command)[1:]).output == shown
+
+
+@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.parametrize("page", pages_with("pycon"))
+def test_python_examples(page):
+    outcome = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
+    assert (outcome.failed, outcome.attempted > 0) == (0, True)
+
+
+def test_the_example_settings_apply(tmp_path):
+    (settings,) = blocks(ROOT / "docs" / "commands.md", "toml")
+    (path := tmp_path / "pyproject.toml").write_text(settings)
+    agents = ecp_json("drift", FLEET, "--config", path)["agents"]
+    assert all("age" in agent["failed_gates"] for agent in agents)
+
+
+@pytest.mark.parametrize(
+    "example", blocks(ROOT / "ECP-SPEC.md", "json"), ids=lambda text: text[19:48]
+)
+def test_every_example_of_the_spec_is_valid(example):
+    assert ecp_json("validate", "--strict", stdin=example)["rules"] == {}
+    document = json.loads(example)
+    name = "action-record-0.1" if "step" in document else "action-record"
+    jsonschema.validate(
+        document, ecp_tools.schema("session-summary" if "type" in document else name)
+    )
+
+
+def test_the_spec_lists_the_sdks_flags():
+    text = (ROOT / "ECP-SPEC.md").read_text("utf-8")
+    listed = text.partition("tolerated everywhere:")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(\w+)`", listed)) == SDK_FLAGS
+
+
+def test_the_rules_page_is_current():
+    assert make_rules_page.PAGE.read_text("utf-8") == make_rules_page.page()
+
+
+def test_every_export_is_documented():
+    text = (ROOT / "docs" / "python.md").read_text("utf-8")
+    assert [name for name in ecp_tools.__all__ if name not in text] == ["__version__"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [heading.replace("`", "").replace(" ", "-") for heading in headings]
