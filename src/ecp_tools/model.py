@@ -25,10 +25,10 @@ Action: TypeAlias = tuple[
     str | None,  # model
     tuple[str, ...],  # flags
     bool,  # is a tool call
-    float,  # latency in ms, 0 if unknown
-    int,  # tokens in
-    int,  # tokens out
-    float,  # cost in USD
+    float | None,  # latency in ms
+    int | None,  # tokens in
+    int | None,  # tokens out
+    float | None,  # cost in USD
     float | None,  # confidence
 ]
 Streams: TypeAlias = dict[str, list[Action]]

@@ -98,3 +98,9 @@ def test_a_dialect_does_not_lend_its_serialisation_to_another():
     assert tiny_cost["cost_usd"] == 0.00001
     assert validate([tiny_cost])["hashes"]["verified"] == 1
     assert validate([tiny_cost | {"ecp": "0.1"}])["hashes"]["failed"] == 1
+
+
+@pytest.mark.parametrize("name", ["python-proxy", "go-chained", "typescript"])
+def test_a_whole_number_that_was_retyped_as_a_float_is_an_edit(name):
+    original = real(name)[0]
+    assert validate([original | {"ts": float(original["ts"])}])["hashes"]["failed"] == 1

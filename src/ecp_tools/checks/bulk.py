@@ -9,7 +9,6 @@ from operator import ne
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import UNSET
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.table import Columns
@@ -50,35 +49,33 @@ class Accepted(NamedTuple):
         actions: Iterator[Any] = zip(
             self.values["ts"],
             self.fingerprints,
-            self._detail("model", None),
-            self._detail("flags", ()),
+            self._detail("model"),
+            [flags or () for flags in self._detail("flags")],
             [action == "tool_call" for action in self.values[dialect.action]],
-            self._detail(dialect.latency, 0),
-            self._detail("tokens_in", 0),
-            self._detail("tokens_out", 0),
-            self._detail("cost_usd", 0),
-            self._detail("confidence", None),
+            *map(
+                self._detail, (dialect.latency, "tokens_in", "tokens_out", "cost_usd", "confidence")
+            ),
             strict=True,
         )
-        return zip(self.values["agent"], self._detail("session_id", ""), actions, strict=True)
+        session_ids = [session_id or "" for session_id in self._detail("session_id")]
+        return zip(self.values["agent"], session_ids, actions, strict=True)
 
     def warnings(self) -> Iterator[tuple[Problem, int, int]]:
         """Each warning, the position of the first record that earns it, and how many do."""
         form = self.template.form
         for problem in fields.departures(form):
             yield problem, 0, len(self.lines)
-        flags = self._detail("flags", ())
-        for flag in sorted(set(chain.from_iterable(flags)).difference(standard_flags())):
-            carriers = [flag in each for each in flags]
+        flags = self._detail("flags")
+        for flag in sorted(
+            set(chain.from_iterable(filter(None, flags))).difference(standard_flags())
+        ):
+            carriers = [flag in (each or ()) for each in flags]
             for problem in fields.unknown_flags([flag], form.flags_field):
                 yield problem, carriers.index(True), sum(carriers)
 
-    def _detail(self, name: str, default: Any) -> list[Any]:
+    def _detail(self, name: str) -> Sequence[Any]:
         details = self.template.form.dialect.details
-        values = self.values.get(f"{details}.{name}" if details else name)
-        if values is None:
-            return [default] * len(self.lines)
-        return [default if value is UNSET else value for value in values]
+        return self.values.get(f"{details}.{name}" if details else name) or [None] * len(self.lines)
 
 
 def sift(
@@ -164,7 +161,7 @@ def _unfaithful(
     """The positions of texts that are too long, or that lose quotes, as a repeated key does."""
     added = 0 if template.is_chained else _QUOTES_OF_CHAIN
     block = b"".join(texts)
-    expected = block.count(b'"') + added * len(texts) + _QUOTES_OF_SIG * signatures.count(UNSET)
+    expected = block.count(b'"') + added * len(texts) + _QUOTES_OF_SIG * signatures.count(None)
     # No text can gain quotes but in disguise, so equal totals mean that none has lost any.
     is_plain = (b"\\" not in block or DISGUISED_QUOTE not in block) and (
         len(block) <= MAX_RECORD_BYTES or max(map(len, texts)) <= MAX_RECORD_BYTES
@@ -172,7 +169,7 @@ def _unfaithful(
     if is_plain and expected == b"".join(canonical).count(b'"'):
         return
     for position, text in enumerate(texts):
-        expected = text.count(b'"') + added + _QUOTES_OF_SIG * (signatures[position] is UNSET)
+        expected = text.count(b'"') + added + _QUOTES_OF_SIG * (signatures[position] is None)
         if (
             expected != canonical[position].count(b'"')
             or DISGUISED_QUOTE in text

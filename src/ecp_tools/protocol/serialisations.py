@@ -33,13 +33,14 @@ def _serialise(value: Any, key_order: Callable[[str], Any]) -> str:
 
 
 def _javascript_number(number: float) -> str:
-    """Python's digits, with an exponent only below 1e-6 and from 1e21."""
-    mantissa, _, exponent = repr(abs(number)).partition("e")
-    sign, digits, power = "-" * (number < 0), mantissa.replace(".", ""), int(exponent or 0)
-    if not exponent:
-        return sign + mantissa.removesuffix(".0")
-    if -7 < power < 0:
-        return sign + "0." + "0" * (-power - 1) + digits
-    if 0 < power < 21:
-        return sign + digits.ljust(power + 1, "0")
-    return f"{sign}{mantissa}e{power:+d}"
+    """Python's digits, but small numbers keep their zeros down to 1e-6, and no exponent is padded.
+
+    These SDKs write a whole number without a point. So 12.0 was retyped later, and stays 12.0.
+    """
+    mantissa, _, power = repr(number).partition("e-")
+    if not power:
+        return mantissa
+    if int(power) > 6:
+        return f"{mantissa}e-{int(power)}"
+    sign, digits = "-" * (number < 0), mantissa.lstrip("-").replace(".", "")
+    return f"{sign}0.{'0' * (int(power) - 1)}{digits}"

@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgspec
-from msgspec import UNSET
 
 from ecp_tools.model import JsonObject
 from ecp_tools.protocol.canonical import canonical_json
@@ -19,7 +18,7 @@ from ecp_tools.protocol.leaves import Leaf, leaf_for
 Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 """The objects that a record has, each with the keys that its writer has added."""
 Values: TypeAlias = dict[str, Sequence[Any]]
-"""The values of each dotted field, with UNSET where a record lacks it."""
+"""The values of each dotted field, with None where a record lacks it."""
 
 _MAX_ADDED_KEYS = 32
 _UNDERSTOOD = {"$schema", "title", "description", "type", "properties", "required"}
@@ -69,16 +68,16 @@ class Template:
 
     def misfits(self, columns: Values) -> Iterator[int]:
         """The positions of records that break a rule which decoding does not enforce."""
-        for field, (_, accepts_all, *_) in self._leaves.items():
+        for field, leaf in self._leaves.items():
             # A chain.hash is compared with the fingerprint, which is the stricter check.
-            if accepts_all is None or field == "chain.hash":
+            if (accepts_all := leaf.accepts_all) is None or field == "chain.hash":
                 continue
             values = present = columns[field]
             if field in self._optional:
-                present = [value for value in values if value is not UNSET]
+                present = [value for value in values if value is not None]
             if not accepts_all(present):
                 yield from (
-                    i for i, v in enumerate(values) if v is not UNSET and not accepts_all([v])
+                    i for i, v in enumerate(values) if v is not None and not accepts_all([v])
                 )
 
     def blank_and_encode(self, records: Sequence[Any], columns: Values) -> list[bytes]:
@@ -92,7 +91,7 @@ class Template:
         texts = list(map(self._encode, records))
         for field in (field for field, leaf in self._leaves.items() if leaf.has_floats):
             for position, number in enumerate(columns[field]):
-                if number is not UNSET and not _PLAIN_FROM <= number < _PLAIN_BELOW and number:
+                if number and not _PLAIN_FROM <= number < _PLAIN_BELOW:
                     texts[position] = canonical_json(msgspec.to_builtins(records[position]))
         return texts
 
@@ -109,9 +108,16 @@ class Template:
                 kind = leaf.type
             if key not in required:
                 self._optional.add(prefix + key)
-            fields.append((name, kind) if key in required else (name, kind, UNSET))
+            fields.append((name, kind) if key in required else (name, kind, None))
+        # A null that a record does have is left out when encoding, and so shows as lost quotes.
         return msgspec.defstruct(
-            "Fields", fields, rename=rename, kw_only=True, forbid_unknown_fields=True, gc=False
+            "Fields",
+            fields,
+            rename=rename,
+            kw_only=True,
+            forbid_unknown_fields=True,
+            omit_defaults=True,
+            gc=False,
         )
 
 

@@ -21,8 +21,8 @@ _LARGEST_VALUE = 10**18
 _COMPARED_FIELDS = ("record_count", "session_start", "session_end")
 
 
-def empty_summary(agent: str, session_id: str, grouping: Grouping, start: int) -> JsonObject:
-    """A session that is about to get its first record. Its id comes when it is linked."""
+def bare_summary(agent: str, start: int) -> JsonObject:
+    """Section 9's fields for a session that is about to get its first record, but for its id."""
     return {
         "ecp": "1.0",
         "id": "",
@@ -34,6 +34,12 @@ def empty_summary(agent: str, session_id: str, grouping: Grouping, start: int) -
         "flag_totals": dict.fromkeys(standard_flags(), 0),
         "delivery_score": 1.0,
         "calibration_flag_rate": 0.0,
+    }
+
+
+def empty_summary(agent: str, session_id: str, grouping: Grouping, start: int) -> JsonObject:
+    """The same with our totals."""
+    return bare_summary(agent, start) | {
         "meta": {
             "format": META_FORMAT,
             "grouping": grouping.to_json(),
@@ -64,11 +70,10 @@ def extend(summary: JsonObject, actions: Sequence[Action]) -> None:
     _count_outcomes(summary, models, flags)
     summary["session_end"] = times[-1]
     summary["record_count"] += len(actions)
-    for field, rate in rates(summary["flag_totals"], summary["record_count"]).items():
-        summary[field] = round(rate, RATE_DECIMALS)
+    update_rates(summary)
     meta["records_at_start"] += bisect_right(times, summary["session_start"])
     meta["tool_calls"] += sum(tools)
-    meta["timed_records"] += len(latencies) - latencies.count(0)
+    meta["timed_records"] += len(list(filter(None, latencies)))
     meta["latency_us"] += _exact_total(latencies, 10**3)
     meta["tokens_in"] += _exact_total(sent, 1)
     meta["tokens_out"] += _exact_total(returned, 1)
@@ -77,8 +82,14 @@ def extend(summary: JsonObject, actions: Sequence[Action]) -> None:
         stated = [confidence is not None for confidence in confidences]
         totals = meta.setdefault("confidence", {"records": 0, "total_ppm": 0, "delivered": 0})
         totals["records"] += sum(stated)
-        totals["total_ppm"] += _exact_total(list(compress(confidences, stated)), 10**6)
+        totals["total_ppm"] += _exact_total(confidences, 10**6)
         totals["delivered"] += sum(map(_is_delivered, compress(flags, stated)))
+
+
+def update_rates(summary: JsonObject) -> None:
+    """Set both rates from the counts."""
+    for field, rate in rates(summary["flag_totals"], summary["record_count"]).items():
+        summary[field] = round(rate, RATE_DECIMALS)
 
 
 def first_difference(stated: JsonObject, recomputed: JsonObject) -> str | None:
@@ -139,8 +150,9 @@ def _count_outcomes(
 
 def _exact_total(values: Sequence[Any], scale: int) -> int:
     """Each value is rounded by itself, so the total is the same however the values are split."""
-    if max(values) > _LARGEST_VALUE:
-        values = [min(value, _LARGEST_VALUE) for value in values]
-    if isinstance(total := sum(values), int):
+    stated = list(filter(None, values))
+    if stated and max(stated) > _LARGEST_VALUE:
+        stated = [min(value, _LARGEST_VALUE) for value in stated]
+    if isinstance(total := sum(stated), int):
         return total * scale
-    return sum([round(value * scale) for value in values])
+    return sum([round(value * scale) for value in stated])

@@ -7,13 +7,12 @@ from its count and its age, so closing needs no timer and a restart needs no oth
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from ecp_tools.checks.summaries import RATE_DECIMALS, rates
 from ecp_tools.integrations.openagents.settings import Settings
 from ecp_tools.model import JsonObject, SessionSummary
 from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.sessions.ledger import Histories
 from ecp_tools.sessions.linking import to_summary
+from ecp_tools.sessions.totals import bare_summary, update_rates
 
 Outcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
 
@@ -73,17 +72,8 @@ def _with_task(
 def _empty_summary(task: EndedTask, previous: SessionSummary | None) -> JsonObject:
     # The id comes from the start (ruling 15), so starts must rise even if the clock does not.
     start = max(task.ts, previous.session_end + 1) if previous else task.ts
-    return {
-        "ecp": "1.0",
+    return bare_summary(task.agent, start) | {
         "id": summary_id(task.agent, start),
-        "type": "session_summary",
-        "agent": task.agent,
-        "session_start": start,
-        "session_end": start,
-        "record_count": 0,
-        "flag_totals": dict.fromkeys(standard_flags(), 0),
-        "delivery_score": 1.0,
-        "calibration_flag_rate": 0.0,
         **({"prev_session": previous.id} if previous else {}),
         "meta": {"writer": _WRITER},
     }
@@ -95,6 +85,5 @@ def _extended(summary: JsonObject, task: EndedTask) -> SessionSummary:
         totals[flag] = totals.get(flag, 0) + 1
     summary["record_count"] += 1
     summary["session_end"] = max(summary["session_end"], task.ts)
-    for field, rate in rates(totals, summary["record_count"]).items():
-        summary[field] = round(rate, RATE_DECIMALS)
+    update_rates(summary)
     return to_summary(summary)
