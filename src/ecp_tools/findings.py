@@ -83,6 +83,7 @@ class FindingLog:
         self._ignore = ignore
         self._limit = limit
         self._errors: dict[str, list[_Entry]] = {}
+        self._last_shown: dict[str, tuple[str, int]] = {}
         self._remarks: dict[str, dict[tuple[str | None, str], _Entry]] = {}
 
     def empty_copy(self, heeding: Rule | None = None) -> "FindingLog":
@@ -96,8 +97,11 @@ class FindingLog:
         severity = problem.severity or problem.rule.severity
         self.by_rule[problem.rule.id] += occurrences
         self.by_severity[severity] += occurrences
-        self._keep(_Entry(place, problem, occurrences))
-        return severity is Severity.ERROR
+        is_error = severity is Severity.ERROR
+        last_shown = self._last_shown.get(problem.rule.id)
+        if not (is_error and last_shown and place[:2] > last_shown):
+            self._keep(_Entry(place, problem, occurrences))
+        return is_error
 
     def merge(self, other: "FindingLog", line_offset: int = 0) -> None:
         """Take in another log, whose lines were counted from `line_offset`."""
@@ -138,6 +142,7 @@ class FindingLog:
             if len(errors) == 2 * self._limit:
                 errors.sort(key=_position)
                 del errors[self._limit :]
+                self._last_shown[problem.rule.id] = _position(errors[-1])
             return
         remarks = self._remarks.setdefault(problem.rule.id, {})
         topic = (problem.field, problem.message if problem.topic is None else problem.topic)

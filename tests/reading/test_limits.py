@@ -106,3 +106,9 @@ def test_no_damage_crashes_a_command(sample, data):
         sample = sample[:at] + filler + sample[at + data.draw(st.sampled_from([0, 1, 9, 9999])) :]
     assert ecp("validate", "-", stdin=sample).exit_code in (0, 1, 2)
     assert ecp("drift", "-", "--skip-invalid", stdin=sample).exit_code in (0, 1, 2)
+
+
+def test_a_flood_of_faults_in_an_array_is_skipped():
+    text = f"[{json.dumps(record(0))}," + '{"' * 100_000 + f"\n{json.dumps(record(1))}]"
+    report = ecp_json("validate", "-", stdin=text)
+    assert (report["records"], sum(report["rules"].values())) == (2, 1000)

@@ -41,12 +41,13 @@ class CompiledSchema:
             for error in self._reference_validator.iter_errors(document):
                 yield Violation([*error.path], error.instance, error.validator, error.schema)
             return
-        for error in self._validator.iter_errors(document):
-            *steps, keyword = error.schema_path
-            rule: Any = self.schema
-            for step in steps:
-                rule = rule[step]
-            yield Violation(error.instance_path, error.instance, str(keyword), rule)
+        # An object that lacks several fields breaks `required` once.
+        errors = self._validator.iter_errors(document)
+        places = dict.fromkeys((tuple(e.instance_path), tuple(e.schema_path)) for e in errors)
+        for path, (*steps, keyword) in places:
+            yield Violation(
+                path, _follow(document, path), str(keyword), _follow(self.schema, steps)
+            )
 
     @cached_property
     def _reference_validator(self) -> Any:
@@ -89,6 +90,12 @@ def value_at(document: Any, field: str) -> Any:
 
 
 _form = cache(Form)
+
+
+def _follow(value: Any, steps: Sequence[str | int]) -> Any:
+    for step in steps:
+        value = value[step]
+    return value
 
 
 def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:

@@ -5,21 +5,27 @@ from collections.abc import Callable
 from typing import Any
 
 from ecp_tools.model import JsonObject
-from ecp_tools.protocol.canonical import utf8
+from ecp_tools.protocol.canonical import canonical_json, utf8
 
 _string = json.JSONEncoder(ensure_ascii=False).encode
-_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
+_PADDED_EXPONENT = b"e-0"  # in every number that JavaScript spells differently
 
 
 def typescript_json(record: JsonObject) -> bytes:
     """JavaScript's numbers, and keys in the order of their UTF-16 units."""
+    if (text := canonical_json(record)).isascii() and _PADDED_EXPONENT not in text:
+        return text
     return utf8(_serialise(record, lambda key: key.encode("utf-16-be", "surrogatepass")))
 
 
 def go_json(record: JsonObject) -> bytes:
     """JavaScript's numbers, strings escaped for HTML, and no empty `meta`."""
     kept = {key: value for key, value in record.items() if key != "meta" or value != {}}
-    return utf8(_serialise(kept, str).translate(_GO_ESCAPES))
+    if _PADDED_EXPONENT in (text := canonical_json(kept)):
+        text = utf8(_serialise(kept, str))
+    for character in "<>&\u2028\u2029":
+        text = text.replace(character.encode(), b"\\u%04x" % ord(character))
+    return text
 
 
 def _serialise(value: Any, key_order: Callable[[str], Any]) -> str:

@@ -27,7 +27,7 @@ _BACKSLASH, _PLUS = b"\\+"  # as numbers, since a search for one byte is the qui
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKET = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
-_RECORD_START = re.compile(rb'\{\s*"(?:ecp|id|action|agent)"\s*:')
+RECORD_START = re.compile(rb'\{\s*"(?:ecp|id|action|agent)"\s*:')
 _STRAY_TEXT = (
     (("```", "~~~"), "a code fence is not JSON"),
     (("//", "/*", "#"), "JSON has no comments"),
@@ -39,6 +39,7 @@ _STRAY_TEXT = (
     (("\xa0",), "a no-break space is not JSON white space"),
     ((",",), "a trailing or stray comma is not allowed"),
 )
+_STRAY_MARKS = tuple(mark for marks, _ in _STRAY_TEXT for mark in marks)
 
 
 class Texts(NamedTuple):
@@ -78,7 +79,7 @@ def parse(text: bytes) -> Iterator[Parsed | Unreadable]:
     if not text:
         return
     result = _parse_one(text)
-    if isinstance(result, Unreadable) and _RECORD_START.search(text, 1):
+    if isinstance(result, Unreadable) and RECORD_START.search(text, 1):
         yield from _separate(text) or [result]
     else:
         yield result
@@ -87,7 +88,9 @@ def parse(text: bytes) -> Iterator[Parsed | Unreadable]:
 def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JSON object") -> str:
     """Name what stands where JSON should."""
     start = text[:16].decode(errors="replace")
-    return next((message for marks, message in _STRAY_TEXT if start.startswith(marks)), otherwise)
+    if not start.startswith(_STRAY_MARKS):
+        return otherwise
+    return next(message for marks, message in _STRAY_TEXT if start.startswith(marks))
 
 
 def _parse_one(text: bytes) -> Parsed | Unreadable:
@@ -185,7 +188,7 @@ def _separate(text: bytes) -> list[Parsed | Unreadable]:
     """Save the whole records from a line on which a writer began before the last had ended."""
     if b"\n" in text:
         return []
-    starts = [match.start() for match in _RECORD_START.finditer(text, 1)]
+    starts = [match.start() for match in RECORD_START.finditer(text, 1)]
     # After a colon, an object is more likely a value inside the record than the next record.
     starts = [at for at in starts[:-1] if b":" not in text[at - 2 : at]] + starts[-1:]
     parts = [_parse_one(text[a:b]) for a, b in zip([0, *starts], [*starts, None], strict=True)]

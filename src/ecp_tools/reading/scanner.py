@@ -11,7 +11,7 @@ from typing import TypeAlias
 from ecp_tools import rules
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES
-from ecp_tools.reading.parsing import TOO_DEEP, TOO_LONG, describe_stray_text
+from ecp_tools.reading.parsing import RECORD_START, TOO_DEEP, TOO_LONG, describe_stray_text
 from ecp_tools.reading.streams import HEAD_BYTES, Blocks
 
 Piece: TypeAlias = tuple[int, bytes | Problem]
@@ -25,6 +25,7 @@ _UP_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\\n]++|\\.)*+")*+')
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 _STRAY = re.compile(rb'(?://|#|```).*|/\*(?s:.*?)\*/|.(?:"[^"\n]*"|[^\n{\]])*+')
 _FIRST_KEY = re.compile(rb'\{\s*("[^"\n]{0,80}")')
+_MAX_FAULTS_IN_A_ROW = 1000
 _OPEN_OBJECT, _OPEN_ARRAY, _QUOTE = b'{["'
 
 
@@ -44,6 +45,16 @@ class Scanner:
 
     def pieces(self) -> Iterator[Piece]:
         """Every object and every fault, in order."""
+        faults_in_a_row = 0
+        for line, piece in self._walk():
+            faults_in_a_row = faults_in_a_row + 1 if isinstance(piece, Problem) else 0
+            if faults_in_a_row < _MAX_FAULTS_IN_A_ROW:
+                yield line, piece
+            else:
+                self._skip_to(RECORD_START)
+                yield line, _invalid("fault follows fault; all up to the next record was skipped")
+
+    def _walk(self) -> Iterator[Piece]:
         in_array = False
         previous, previous_line = b"", 1
         while token := self._next_token():
@@ -124,16 +135,19 @@ class Scanner:
     def _skip_object(self, problem: Problem) -> Problem:
         """Jump to the next object with the same first key. Counting brackets could take minutes."""
         first = _FIRST_KEY.match(self._text, self._at)
-        opening = re.compile(rb"\{\s{0,64}" + (re.escape(first[1]) if first else b'"'))
+        opening = re.compile(rb"\{(?<=[,}\s]\{)\s{0,64}" + (re.escape(first[1]) if first else b'"'))
         self._advance(self._at + 1)
+        self._skip_to(opening)
+        return problem
+
+    def _skip_to(self, opening: re.Pattern[bytes]) -> None:
         while not (found := opening.search(self._text, self._at)):
             self._advance(max(self._at, len(self._text) - 256))
             if not (block := next(self._blocks, b"")):
                 self._advance(len(self._text))
-                return problem
+                return
             self._text, self._at = self._text[self._at :] + block, 0
         self._advance(found.start())
-        return problem
 
     def _take_stray_text(self) -> Problem:
         start = self._at
