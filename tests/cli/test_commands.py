@@ -52,7 +52,7 @@ def test_invalid_input_stops_other_commands_unless_skipped(command, tmp_path):
     assert run.stderr.startswith("<stdin>:4: error[unknown-action] action: ")
     run = ecp(command, "--skip-invalid", "--quiet", stdin=log)
     assert (run.exit_code, run.stderr) == (0, "Skipped 1 invalid record.\n")
-    assert run.stdout == ecp(command, stdin=SOUND).stdout
+    assert run.stdout.replace("; 1 invalid record left out", "") == ecp(command, stdin=SOUND).stdout
 
 
 @pytest.mark.parametrize(
@@ -200,3 +200,15 @@ def test_color_on_a_terminal(option, environment, is_colored, tmp_path):
     for descriptor in (screen, terminal):
         os.close(descriptor)
     assert (b"\x1b[" in shown) == is_colored
+
+
+def test_the_tally_admits_to_ignored_errors():
+    run = ecp("validate", "--key", "ab" * 32, "--ignore=unsigned-record", stdin=SOUND)
+    assert run.stdout.endswith("; ignored: unsigned-record\n")
+
+
+def test_a_misspelt_flag_to_exclude_is_pointed_out():
+    run = ecp("summarize", "--exclude-flag=infra-eror", stdin=SOUND)
+    assert run.stderr == (
+        'warning: --exclude-flag: "infra-eror" is not a known flag; did you mean "infra_error"?\n'
+    )

@@ -189,3 +189,20 @@ def test_agents_are_ranked_for_routing():
     assert ecp(*names, stdin=log).stdout == "steady\nsliding\n"
     assert ecp(*names, "--window=2", stdin=log).stdout == "steady\n"
     assert ecp(*names, "--max-age=1d", stdin=log).stdout == ""
+
+
+@pytest.mark.parametrize("failures_are_in", ["ledger", "records"])
+def test_where_they_conflict_the_side_with_more_failures_is_judged(failures_are_in, tmp_path):
+    fine = [record(0), record(3)]
+    failing = [*fine, record(1, flags=["error"]), record(2, flags=["error"])]
+    summarized, given = (failing, fine) if failures_are_in == "ledger" else (fine, failing)
+    ecp("summarize", "--ledger", ledger := tmp_path / "ledger", stdin=jsonl(summarized))
+    report = ecp_json("drift", ledger, "-", stdin=jsonl(given))
+    assert (report["agents"][0]["avg_delivery_score"], len(report["conflicts"])) == (0.5, 1)
+    assert "contradict 1 summary" in ecp("drift", ledger, "-", "-q", stdin=jsonl(given)).stdout
+
+
+def test_an_agent_without_sessions_in_the_period_has_no_low_average():
+    fleet = [*history(STEADY), *history([0], "retired")]
+    report = agents(fleet, "--since=2026-03-10", "--min-delivery=0.5")
+    assert [each["failed_gates"] for each in report] == [[], []]

@@ -152,7 +152,7 @@ def test_an_archived_predecessor_stays_linked(ledger):
             "score-mismatch",
         ),
         (lambda text: "".join(text.splitlines(keepends=True)[::2]), "session-gap"),
-        (lambda text: text + jsonl(FIRST), "holds action records"),
+        (lambda text: text + jsonl(FIRST), "found action records"),
         (lambda text: text.replace("ecp-tools/1", "ecp-tools/2"), "upgrade ecp-tools"),
     ],
 )
@@ -197,3 +197,34 @@ def test_two_sessions_with_one_id_are_not_written(ledger):
     run = update(ledger, [record(0, "bot", START), record(1, "bot1", START - 10**12)])
     assert (run.exit_code, ledger.exists()) == (2, False)
     assert "would both get the id" in run.stderr
+
+
+def test_a_conflict_says_that_newer_records_are_waiting(ledger):
+    update(ledger, FIRST)
+    said = " ".join(update(ledger, [FIRST[0], LATER]).stderr.split())
+    assert "Keep these logs: 1 newer record had to wait." in said
+
+
+def test_an_edit_of_a_one_record_session_is_no_extension(ledger):
+    update(ledger, [*FIRST, record(9, session_id="short", flags=["error"])])
+    before, edited = ledger.read_bytes(), [*FIRST, record(9, session_id="short")]
+    assert (update(ledger, edited).exit_code, ledger.read_bytes()) == (1, before)
+    assert (update(ledger, edited, "--rebuild").exit_code, ledger.read_bytes()) == (
+        0,
+        one_run(edited),
+    )
+
+
+@pytest.mark.parametrize("archived", [1, 2])
+def test_archiving_within_a_millisecond_renumbers_nothing(archived, ledger):
+    tied = [record(n, ts=START, session_id=name) for n, name in enumerate("abc")]
+    ledger.write_bytes(b"".join(one_run(tied).splitlines(keepends=True)[archived:]))
+    update(ledger, SECOND)
+    assert stored(ledger) == loads(one_run(tied + SECOND).decode())[archived:]
+
+
+def test_records_that_another_writer_counted_are_not_counted_again(ledger):
+    write(ledger, [summary(START + 1000, count=2, session_end=START + 2000)])
+    assert [update(ledger, FIRST).exit_code for _ in range(2)] == [0, 0]
+    assert [each["record_count"] for each in stored(ledger)] == [1, 2, 1]
+    assert ecp("audit", ledger, "-", stdin=jsonl(FIRST)).exit_code == 0

@@ -36,7 +36,7 @@ class Run:
         ignore = frozenset(explain(rule).id for rule in as_tuple(options.get("ignore", ())))
         require_count("max_findings", limit := options.get("max_findings", DEFAULT_MAX_FINDINGS))
         require_count("jobs", jobs := options.get("jobs", 1), 1)
-        self.log = FindingLog(ignore, limit)
+        self.ignore, self.log = ignore, FindingLog(ignore, limit)
         self.strict = options.get("strict", False)
         self._allow_empty = options.get("allow_empty", False)
         self._jobs, self._progress = jobs, options.get("progress")

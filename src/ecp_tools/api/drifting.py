@@ -26,7 +26,7 @@ class DriftResult:
     period: tuple[int, int] | None
     """The start of the first session that was judged, and the end of the last."""
     conflicts: tuple[Conflict, ...]
-    """Summaries that the records contradict. They were judged as they stand."""
+    """Summaries that the records contradict. Whichever side shows more failures was judged."""
     skipped: int
     findings: tuple[Finding, ...]
 
@@ -63,8 +63,9 @@ def drift(
     agents = assess(loaded.histories, period, criteria, gates)
     judged = [summary for agent in agents for summary in agent.history]
     run.require_some(judged, "no session starts in the period that --since and --until select")
+    is_input_refused = run.failing_warnings or (run.strict and loaded.conflicts)
     return DriftResult(
-        ok=not (run.failing_warnings or any(agent.failed_gates for agent in agents)),
+        ok=not (is_input_refused or any(agent.failed_gates for agent in agents)),
         agents=tuple(agents),
         period=(
             (min(each.session_start for each in judged), max(each.session_end for each in judged))

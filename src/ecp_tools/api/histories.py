@@ -78,7 +78,7 @@ def load_histories(paths: Paths, run: SessionRun) -> Loaded:
                 (grouping,) = stated
             require_grouping(grouping, stated, "the summaries in the input")
         # Unlike a ledger, a verdict must not wait for a conflict to be settled.
-        folded = fold_all(scan, known, grouping, "extend", run.agents)
+        folded = fold_all(scan, known, grouping, "believe-worse", run.agents)
     known |= {agent: each.summaries for agent, each in folded.items() if each.summaries}
     run.require_agents(run.agents, known)
     run.require_some(known, f"no records or summaries to use in {describe(sources)}")
@@ -93,7 +93,7 @@ def read_ledger(sources: list[Source], run: Run) -> dict[str, list[SessionSummar
         known = histories(scan.summaries, log)
     name = describe(sources)
     if scan.records:
-        raise EcpError(f"{name} holds action records, so it is not a ledger of summaries")
+        raise EcpError(f"found action records in {name}, which should be a ledger of summaries")
     run.log.merge(log)
     if log.by_severity[Severity.ERROR] or scan.left_out:
         raise run.refusal(

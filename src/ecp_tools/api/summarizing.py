@@ -98,7 +98,10 @@ def _require_distinct_ids(summaries: tuple[SessionSummary, ...]) -> None:
     owners: dict[str, SessionSummary] = {}
     for summary in summaries:
         if (owner := owners.setdefault(summary.id, summary)) is not summary:
+            names = (
+                repr(each.agent) if each.agent else "no named agent" for each in (owner, summary)
+            )
             raise EcpError(
-                f"sessions of {owner.agent!r} and {summary.agent!r} would both get the id "
-                f"{summary.id}; summarize them apart, with --agent"
+                f"sessions of {' and of '.join(names)} would both get the id {summary.id}; keep "
+                "them in separate ledgers, with --agent"
             )

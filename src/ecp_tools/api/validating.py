@@ -25,6 +25,8 @@ class ValidationResult:
     ok: bool
     strict: bool
     """Whether warnings fail."""
+    ignored: tuple[str, ...]
+    """The rules that were dropped."""
     files: int
     records: int
     summaries: int
@@ -60,6 +62,7 @@ def validate(
     return ValidationResult(
         ok=not (log.by_severity[Severity.ERROR] or run.failing_warnings),
         strict=run.strict,
+        ignored=tuple(sorted(run.ignore)),
         files=len(sources),
         records=scan.records,
         summaries=summaries,

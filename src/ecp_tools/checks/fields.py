@@ -25,11 +25,7 @@ def schema_problems(
         return []
     by_field: dict[str | None, Problem] = {}
     # A value can break several keywords of one rule, and each engine has its own order.
-    distinct = {
-        (tuple(violation.path), violation.keyword): violation
-        for violation in schema.violations(document, surrogates=surrogates)
-    }
-    for violation in distinct.values():
+    for violation in schema.violations(document, surrogates=surrogates):
         for problem in _explain(violation):
             by_field.setdefault(problem.field, problem)
     return sorted(by_field.values(), key=lambda problem: problem.field or "")
@@ -56,7 +52,8 @@ def unknown_flags(flags: Iterable[str], field: str) -> Iterator[Problem]:
             message = f"{quote(flag)} is an SDK's flag, outside section 3"
             yield Problem(rules.SDK_DIALECT, field, message)
         elif flag not in standard_flags():
-            message = f"{quote(flag)} is not a known flag{_suggestion(flag, standard_flags())}"
+            known = (*standard_flags(), *sorted(SDK_FLAGS))
+            message = f"{quote(flag)} is not a known flag{_suggestion(flag, known)}"
             yield Problem(rules.UNKNOWN_FLAG, field, message)
 
 
@@ -72,9 +69,9 @@ def _unknown_field(name: str, schema: CompiledSchema) -> Problem:
 def _explain(violation: Violation) -> list[Problem]:
     path, value, keyword, rule = violation
     if keyword == "required":
-        fields = rule["properties"]
+        rules_of, holder = rule["properties"], tuple(path)
         return [
-            _violation([*path, name], f"is missing; expected {_expectation(fields.get(name, {}))}")
+            _missing(holder, name, _expectation(rules_of.get(name, {})))
             for name in rule[keyword]
             if name not in value
         ]
@@ -104,6 +101,11 @@ def _explain_value(violation: Violation) -> Problem:
         return _violation(path, f"{quote(value)} is a number written as text; remove the quotes")
     found = "other fields" if keyword == "additionalProperties" else quote(value)
     return _violation(path, f"expected {_expectation(rule)}, found {found}")
+
+
+@lru_cache(maxsize=1024)
+def _missing(holder: tuple[str | int, ...], name: str, expected: str) -> Problem:
+    return _violation([*holder, name], f"is missing; expected {expected}")
 
 
 def _violation(path: Sequence[str | int], message: str) -> Problem:

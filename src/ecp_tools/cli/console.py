@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 import click
 
+from ecp_tools.checks.fields import unknown_flags
 from ecp_tools.errors import EcpError, InvalidInputError, explaining_os_errors
 from ecp_tools.findings import Finding
 from ecp_tools.pipeline.storage import write_atomically
@@ -17,7 +18,7 @@ from ecp_tools.reading.discovery import STDIN, discover, identify_file
 from ecp_tools.reports.progress import ProgressBar
 from ecp_tools.reports.terminal import Line, Styled, render
 from ecp_tools.reports.text import findings as text
-from ecp_tools.rules import SDK_DIALECT, Severity
+from ecp_tools.rules import DAMAGED_FILE, SDK_DIALECT, UNKNOWN_FLAG, Severity
 from ecp_tools.text import counted
 
 FAILED = 1
@@ -47,6 +48,11 @@ class Console:
             raise click.UsageError("name a file or a directory, or pipe records in")
         paths = paths or ["-"]
         self._protect(paths, [path for path in also if path])
+        for problem in unknown_flags(options.get("exclude_flags", ()), "--exclude-flag"):
+            if problem.rule is UNKNOWN_FLAG:
+                self.remark(
+                    [[Styled("warning", "yellow"), f": {problem.field}: {problem.message}"]]
+                )
         options["jobs"] = options["jobs"] or available_cores()
         with ProgressBar(color=self._is_colored(sys.stderr)) as bar:
             if not self._quiet and _is_terminal(sys.stderr):
@@ -70,7 +76,7 @@ class Console:
         if always or not self._quiet:
             _send([render(lines, color=self._is_colored(sys.stderr))], sys.stderr, "standard error")
 
-    def remark_on_input(self, findings: Iterable[Finding], skipped: int) -> None:
+    def remark_on_input(self, findings: Sequence[Finding], skipped: int) -> None:
         """Mention what the checks found on the way. Records that were left out always are."""
         # A dialect is nothing to act on, unless it fails the run.
         is_strict = click.get_current_context().params["strict"]
@@ -82,7 +88,9 @@ class Console:
         )
         self.remark(text.findings(notable, hints=False))
         if skipped:
-            self.remark([[f"Skipped {counted(skipped, 'invalid record')}."]], always=True)
+            is_cut = any(finding.rule == DAMAGED_FILE.id for finding in findings)
+            rest = ", and all that follows the damage in a file" * is_cut
+            self.remark([[f"Skipped {counted(skipped, 'invalid record')}{rest}."]], always=True)
 
     def report_error(self, error: EcpError) -> None:
         """Say why the job could not be done."""

@@ -29,7 +29,8 @@ def drift(result: DriftResult) -> str:
     """Each agent's trend."""
     period = result.period and {"start": result.period[0], "end": result.period[1]}
     agents = [_agent_drift(agent) for agent in result.agents]
-    return dumps({"ok": result.ok, "period": period, "skipped": result.skipped, "agents": agents})
+    doubts = {"skipped": result.skipped, "conflicts": [each.id for each in result.conflicts]}
+    return dumps({"ok": result.ok, "period": period, **doubts, "agents": agents})
 
 
 def audit(result: AuditResult) -> str:

@@ -2,6 +2,7 @@
 
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
+from ecp_tools.rules import RULES, Severity
 from ecp_tools.text import counted
 from ecp_tools.times import to_datetime
 
@@ -48,4 +49,6 @@ def validation_tally(result: ValidationResult) -> str:
         )
         keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
         parts += ["hashes: " + ", ".join(hashes), f"signatures {keys}"]
+    if waived := [rule for rule in result.ignored if RULES[rule].severity is Severity.ERROR]:
+        parts.append("ignored: " + ", ".join(waived))
     return "; ".join(parts)

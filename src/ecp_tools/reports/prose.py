@@ -42,7 +42,12 @@ def drift_tally(result: DriftResult) -> str:
     unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
     parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
     parts += [f"{unjudged:,} had too little data to judge"] if unjudged else []
-    parts += ["--strict fails on the input's warnings"] if not (result.ok or failed) else []
+    if result.conflicts:
+        parts.append(f"the records contradict {counted(len(result.conflicts), 'summary')}")
+    if result.skipped:
+        parts.append(f"{counted(result.skipped, 'invalid record')} left out")
+    if not (result.ok or failed):
+        parts.append("--strict fails on the input's warnings")
     return "; ".join(parts)
 
 

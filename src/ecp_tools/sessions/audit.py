@@ -90,6 +90,8 @@ class _Claim:
     def verdict(self, oldest: int | None) -> tuple[AuditStatus, str | None]:
         if oldest is not None and self._began_before(oldest):
             return AuditStatus.ROTATED, "it began before the oldest record that was given"
+        if self.summary.agent is None:
+            return AuditStatus.MISSING, "it names no agent, so no record can be tied to it"
         if self.replay is None:
             return AuditStatus.MISSING, f"none of its {self.summary.record_count} records is here"
         if difference := first_difference(self.document, self.replay):

@@ -5,15 +5,17 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
-from ecp_tools.model import Page, SessionSummary, own_meta
+from ecp_tools.model import NEGATIVE_FLAGS, Page, SessionSummary, own_meta
 from ecp_tools.sessions.grouping import Grouping
 from ecp_tools.sessions.linking import link
-from ecp_tools.sessions.threads import Session, Thread
+from ecp_tools.sessions.spans import Spans
+from ecp_tools.sessions.threads import Session, Surroundings, Thread
+from ecp_tools.sessions.waves import first_ts
 
-OnConflict: TypeAlias = Literal["keep", "rebuild", "extend"]
+OnConflict: TypeAlias = Literal["keep", "rebuild", "believe-worse"]
+"""Hold a contradicted summary back, recompute it, or extend whichever side shows more failures."""
 Histories: TypeAlias = Mapping[str, Sequence[SessionSummary]]
 
 
@@ -26,6 +28,8 @@ class Conflict:
     reason: str
     can_rebuild: bool
     """False once the session's first record has been rotated away."""
+    held_back: int = 0
+    """Its newer records, which the ledger has not taken."""
 
 
 class Folded(NamedTuple):
@@ -45,15 +49,16 @@ def fold(
 ) -> dict[str, Folded]:
     """The new history of every agent that has records. `waves` is called twice to rebuild."""
     agents = _feed(waves(), histories, grouping)
-    if on_conflict == "rebuild":
-        dissolved = {agent: state.rebuildable() for agent, state in agents.items()}
-        if any(dissolved.values()):
-            ids = {s.document["id"] for sessions in dissolved.values() for s in sessions}
-            rest = {name: [s for s in kept if s.id not in ids] for name, kept in histories.items()}
-            for agent, state in _feed(waves(), rest, grouping).items():
-                if dissolved[agent] and state.succeed(dissolved[agent], histories[agent]):
-                    agents[agent] = state
-    keep_conflicts = on_conflict != "extend"
+    dissolved = {agent: state.to_recompute(on_conflict) for agent, state in agents.items()}
+    if any(dissolved.values()):
+        ids = {session.document["id"] for sessions in dissolved.values() for session in sessions}
+        rest = {name: [s for s in kept if s.id not in ids] for name, kept in histories.items()}
+        for agent, state in _feed(waves(), rest, grouping).items():
+            if dissolved[agent] and state.succeed(dissolved[agent], histories[agent]):
+                if on_conflict == "believe-worse":  # the ledger is still wrong
+                    state.unsettled = [each for each in dissolved[agent] if each.conflict]
+                agents[agent] = state
+    keep_conflicts = on_conflict != "believe-worse"
     return {agent: agents.pop(agent).result(keep_conflicts) for agent in list(agents)}
 
 
@@ -62,7 +67,8 @@ def _feed(waves: Iterable[Page], histories: Histories, grouping: Grouping) -> di
     for wave in waves:
         for agent, streams in wave.items():
             if agent not in agents:
-                agents[agent] = _Agent(agent, histories.get(agent, ()), grouping)
+                oldest = first_ts({agent: streams})
+                agents[agent] = _Agent(agent, histories.get(agent, ()), grouping, oldest)
             for session_id, actions in grouping.regroup(streams).items():
                 agents[agent].thread(session_id).feed(actions)
     for state in agents.values():
@@ -73,8 +79,10 @@ def _feed(waves: Iterable[Page], histories: Histories, grouping: Grouping) -> di
 class _Agent:
     """One agent's threads, and its history around them."""
 
-    def __init__(self, name: str, history: Sequence[SessionSummary], grouping: Grouping) -> None:
-        self._name, self._grouping = name, grouping
+    def __init__(
+        self, name: str, history: Sequence[SessionSummary], grouping: Grouping, oldest: int
+    ) -> None:
+        self._name = name
         self._existing = [Session(summary.to_dict(), summary) for summary in history]
         self._own: dict[str, list[Session]] = defaultdict(list)
         foreign = []
@@ -83,31 +91,28 @@ class _Agent:
                 self._own[session.session_id].append(session)
             else:
                 foreign.append((summary.session_start, summary.session_end))
-        self._is_foreign = _within_any(foreign)
+        self._around = Surroundings(name, grouping, Spans(foreign), oldest)
         self._threads: dict[str, Thread] = {}
         self._finished: list[list[Session]] = []
         self._rebuilt: dict[Session, str] = {}
+        self.unsettled: list[Session] = []
 
     def thread(self, session_id: str) -> Thread:
         if session_id not in self._threads:
             existing = self._own.get(session_id, ())
-            self._threads[session_id] = Thread(
-                self._name, session_id, self._grouping, existing, self._is_foreign
-            )
+            self._threads[session_id] = Thread(session_id, existing, self._around)
         return self._threads[session_id]
 
     def finish(self) -> None:
         self._finished = [self._threads.pop(key).finish() for key in list(self._threads)]
 
-    def rebuildable(self) -> list[Session]:
-        """Late records can move every later cut, so a thread is recomputed as far as it can be."""
-        return [
-            session
-            for thread in self._finished
-            if any(session.conflict for session in thread)
-            for session in thread
-            if session.original and session.has_first_record
-        ]
+    def to_recompute(self, on_conflict: OnConflict) -> list[Session]:
+        disputed = [thread for thread in self._finished if any(each.conflict for each in thread)]
+        whole = [s for thread in disputed for s in thread if s.original and s.has_first_record]
+        if on_conflict == "believe-worse":
+            return [session for session in whole if _hides_failures(session)]
+        # Late records can move every later cut, so a thread is recomputed as far as it can be.
+        return whole if on_conflict == "rebuild" else []
 
     def succeed(self, dissolved: list[Session], history: Sequence[SessionSummary]) -> bool:
         """Hand each dissolved summary's unknown fields to its heir. False if one has no heir."""
@@ -125,8 +130,14 @@ class _Agent:
 
     def result(self, keep_conflicts: bool) -> Folded:
         conflicts = [
-            Conflict(session.document["id"], self._name, session.conflict, session.has_first_record)
-            for session in self._existing
+            Conflict(
+                session.document["id"],
+                self._name,
+                session.conflict,
+                session.has_first_record,
+                session.new_records if keep_conflicts else 0,
+            )
+            for session in (*self.unsettled, *self._existing)
             if session.conflict
         ]
         existing, new = self._existing, sorted(self._new_sessions(), key=_order)
@@ -134,7 +145,7 @@ class _Agent:
             existing = [_reverted(s) if s.is_held_back else s for s in existing]
             new = [session for session in new if not session.is_held_back]
         changes = Counter(self._rebuilt.get(session, "added") for session in new)
-        changes["extended"] += sum(session.has_new_records for session in existing)
+        changes["extended"] += sum(session.new_records > 0 for session in existing)
         # A merge rather than a sort, since another writer's links need not follow start times.
         return Folded(list(link(list(heapq.merge(existing, new, key=_order)))), changes, conflicts)
 
@@ -144,6 +155,13 @@ class _Agent:
 
 def _order(session: Session) -> tuple[int, str]:
     return session.order
+
+
+def _hides_failures(session: Session) -> bool:
+    if not (session.original and session.replay):
+        return False
+    stated, found = session.original.flag_totals, session.replay["flag_totals"]
+    return bool(sum(found[flag] - stated.get(flag, 0) for flag in NEGATIVE_FLAGS) > 0)
 
 
 def _inherit(heir: Session, old: Session, ids: set[str]) -> str:
@@ -162,10 +180,3 @@ def _inherit(heir: Session, old: Session, ids: set[str]) -> str:
 def _reverted(session: Session) -> Session:
     assert session.original
     return Session(session.original.to_dict(), session.original)
-
-
-def _within_any(spans: list[tuple[int, int]]) -> Callable[[int], bool]:
-    spans.sort()
-    starts = [start for start, _ in spans]
-    latest_ends = [-1, *accumulate((end for _, end in spans), max)]
-    return lambda ts: ts <= latest_ends[bisect_right(starts, ts)]

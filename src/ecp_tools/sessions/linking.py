@@ -21,7 +21,11 @@ def link(sessions: list[Session]) -> Iterator[SessionSummary]:
         if is_own and "agent" in document:
             agent, start = document["agent"], session.order[0]
             plain = summary_id(agent, start)
-            tied = plain in taken
+            # The session that has the plain id may have been archived.
+            is_survivor = (
+                not previous and "prev_session" in document and document["id"] not in ("", plain)
+            )
+            tied = plain in taken or is_survivor
             document["id"] = summary_id(agent, start, session.session_id) if tied else plain
             taken.add(plain)
         # Another writer's link is moved only where one of ours now stands before it.
@@ -29,11 +33,7 @@ def link(sessions: list[Session]) -> Iterator[SessionSummary]:
             _set_link(document, previous["id"])
         previous = document
         links = document["id"], document.get("prev_session")
-        if (
-            original
-            and not session.has_new_records
-            and links == (original.id, original.prev_session)
-        ):
+        if original and not session.new_records and links == (original.id, original.prev_session):
             yield original
         else:
             yield to_summary(document)

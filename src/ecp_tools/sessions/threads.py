@@ -2,12 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 from ecp_tools.model import Action, JsonObject, SessionSummary
 from ecp_tools.protocol.hashing import hash_text
 from ecp_tools.sessions.grouping import Grouping, fingerprint_of, time_of
+from ecp_tools.sessions.spans import Spans
 from ecp_tools.sessions.totals import empty_summary, extend, first_difference
 
 
@@ -22,6 +24,8 @@ class Session:
         """Its new records bear on a conflict, so a ledger must not take them yet."""
         self.replay: JsonObject | None = None
         """What the records inside the original's span add up to."""
+        self.starts_in_input = False
+        """It has a record in its first millisecond, and the agent has older ones."""
 
     @property
     def session_id(self) -> str:
@@ -35,9 +39,11 @@ class Session:
         return int(self.document["session_start"]), self.session_id
 
     @property
-    def has_new_records(self) -> bool:
-        """Whether this update started or extended it."""
-        return not self.original or self.document["record_count"] > self.original.record_count
+    def new_records(self) -> int:
+        """How many records this update adds to it."""
+        return int(self.document["record_count"]) - (
+            self.original.record_count if self.original else 0
+        )
 
     @property
     def has_first_record(self) -> bool:
@@ -45,7 +51,18 @@ class Session:
         stated = self.document["meta"]["records_at_start"]
         if self.original and self.original.session_start == self.original.session_end:
             stated = self.original.record_count
-        return self.replay is not None and self.replay["meta"]["records_at_start"] >= stated
+        found = self.replay["meta"]["records_at_start"] if self.replay else 0
+        return self.starts_in_input or bool(found >= stated)
+
+
+class Surroundings(NamedTuple):
+    """What all of an agent's threads share."""
+
+    agent: str
+    grouping: Grouping
+    foreign: Spans
+    oldest: int
+    """When its oldest record in the input happened."""
 
 
 def split_covered(summary: JsonObject, actions: list[Action]) -> tuple[list[Action], list[Action]]:
@@ -63,16 +80,9 @@ def split_covered(summary: JsonObject, actions: list[Action]) -> tuple[list[Acti
 class Thread:
     """Folds actions, given in order of time, onto the sessions that a ledger already has."""
 
-    def __init__(
-        self,
-        agent: str,
-        session_id: str,
-        grouping: Grouping,
-        existing: Iterable[Session],
-        is_foreign: Callable[[int], bool],
-    ) -> None:
-        self._agent, self._session_id, self._grouping = agent, session_id, grouping
-        self._is_foreign = is_foreign
+    def __init__(self, session_id: str, existing: Iterable[Session], around: Surroundings) -> None:
+        self._session_id = session_id
+        self._agent, self._grouping, self._foreign, self._oldest = around
         self._upcoming = deque(sorted(existing, key=lambda session: session.order))
         self._reached: list[Session] = []
 
@@ -85,18 +95,23 @@ class Thread:
                 break
             self._add(actions[:before])
             actions = actions[before:]
-            self._reached.append(self._upcoming.popleft())
+            self._reached.append(reached := self._upcoming.popleft())
+            reached.starts_in_input = self._oldest < start == time_of(actions[0])
         self._add(actions)
 
     def finish(self) -> list[Session]:
         """All its sessions, with those that the records contradict marked."""
         sessions = [*self._reached, *self._upcoming]
         for session in sessions:
-            if session.original and session.replay and session.has_first_record:
-                session.conflict = first_difference(session.original.to_dict(), session.replay)
+            if session.original and session.has_first_record:
+                session.conflict = (
+                    first_difference(session.original.to_dict(), session.replay)
+                    if session.replay
+                    else "other records stand in the place of its own"
+                )
                 session.is_held_back = session.conflict is not None
         for earlier, later in pairwise(sessions):
-            if later.original and earlier.has_new_records and self._runs_into(earlier, later):
+            if later.original and earlier.new_records and self._runs_into(earlier, later):
                 later.conflict = later.conflict or "records from before its start arrived late"
                 earlier.is_held_back = later.is_held_back = True
         return sessions
@@ -111,7 +126,7 @@ class Thread:
             at = self._extend(current.document, actions, at)
         while at < len(actions):
             start = time_of(actions[at])
-            if self._is_foreign(start):
+            if self._foreign.next_covered(start) == start:
                 at += 1
             else:
                 self._reached.append(Session(self._empty(start)))
@@ -120,6 +135,8 @@ class Thread:
     def _extend(self, document: JsonObject, actions: list[Action], at: int) -> int:
         start, end = document["session_start"], document["session_end"]
         stop = self._grouping.reach(self._session_id, start, end, actions, at)
+        # Another writer's summary ends ours, or both would count the records in its span.
+        stop = bisect_left(actions, self._foreign.next_covered(end), at, stop, key=time_of)
         if stop > at:
             extend(document, actions[at:stop])
         return stop
@@ -132,7 +149,10 @@ class Thread:
     def _runs_into(self, earlier: Session, later: Session) -> bool:
         """Whether a single run would have made one session of the two."""
         start, end = earlier.document["session_start"], earlier.document["session_end"]
-        return self._grouping.continues(self._session_id, start, end, later.order[0])
+        is_parted = self._foreign.next_covered(end) <= later.order[0]
+        return not is_parted and self._grouping.continues(
+            self._session_id, start, end, later.order[0]
+        )
 
     def _empty(self, start: int) -> JsonObject:
         return empty_summary(self._agent, self._session_id, self._grouping, start)

@@ -105,7 +105,7 @@ def _describe(
     last_seen = max(summary.session_end for summary in history)
     failures = {
         "drift": judgement.verdict is Verdict.DEGRADING,
-        "delivery": gates.min_delivery is not None and not reaches(average, gates.min_delivery),
+        "delivery": bool(scores) and not reaches(average, gates.min_delivery or 0),
         "age": gates.seen_since is not None and last_seen < gates.seen_since,
         "data": gates.needs_data and judgement.verdict is Verdict.INSUFFICIENT_DATA,
     }

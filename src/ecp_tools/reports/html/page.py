@@ -84,7 +84,7 @@ def _note(*parts: Markup) -> Markup:
 
 def _conflicts(conflicts: Sequence[Conflict]) -> Iterator[Markup]:
     total = counted(len(conflicts), "summary")
-    yield element("p", f"The records contradict {total}, which the verdicts still rest on:")
+    yield element("p", f"The records contradict {total}; the worse side was judged:")
     items = (
         element("li", f"Session {each.id} of ", isolated(each.agent), f": {each.reason}")
         for each in conflicts[:_MOST_CONFLICTS]

@@ -43,8 +43,11 @@ def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
     for conflict in found:
         yield [label, f": session {conflict.id} of {conflict.agent}: {conflict.reason}"]
         hint = (
-            "If the records are right, `ecp summarize --ledger FILE --rebuild` recomputes it."
+            "If the records are right, `ecp summarize --ledger FILE --rebuild` recomputes it "
+            "from them alone."
             if conflict.can_rebuild
             else "Restore the session's own records to rebuild it, or remove the late ones."
         )
+        if conflict.held_back:
+            hint += f" Keep these logs: {counted(conflict.held_back, 'newer record')} had to wait."
         yield from paragraph(f"hint: {hint}", "dim", indent="  ")
