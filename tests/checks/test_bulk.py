@@ -56,7 +56,7 @@ def test_what_it_accepts_jsonschema_accepts(data, mutants):
     documents = [*map(resealed, kin), *mutants, data.draw(st.sampled_from(REAL_DOCUMENTS))]
     texts = encoded(documents)
     for accepted in sift(range(len(texts)), texts)[0]:
-        for index in accepted.lines:
+        for index in accepted.positions:
             assert form_of(documents[index]) is accepted.template.form
             assert jsonschema.Draft202012Validator(accepted.template.form.schema).is_valid(
                 documents[index]
@@ -94,7 +94,7 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
     first, text = encoded(sound_chain(2, free='""'))
     assert old in text
     texts = [first, text.replace(old, new)]
-    assert [line for line, _ in sift(range(len(texts)), texts)[1]] == [1]
+    assert sift(range(len(texts)), texts)[1] == [1]
     assert outcome(texts, in_bulk=True)[0]
 
 

@@ -1,3 +1,4 @@
+import json
 from random import Random
 
 import pytest
@@ -103,3 +104,9 @@ def test_summaries_repeat_and_conflict_as_records_do():
     report = validate([first, first, summary(START, failed=1)])
     assert found(report) == [("duplicate-record", 2), ("conflicting-id", 3)]
     assert report["summaries"] == 1
+
+
+def test_on_one_line_the_first_of_two_rivals_is_still_the_first():
+    rivals = [sealed(record(0)) | {"ts": START + 1}, sealed(record(0))]
+    report = ecp_json("validate", "-", "--jobs=1", stdin=json.dumps(rivals))
+    assert (report["hashes"]["failed"], report["hashes"]["verified"]) == (1, 0)

@@ -29,15 +29,15 @@ class Accepted(NamedTuple):
     """Sound records of one template."""
 
     template: Template
-    lines: Sequence[int]
+    positions: Sequence[int]
     fingerprints: Sequence[bytes]
     values: Values
 
     def rows(self, *, with_links: bool) -> Columns:
-        """What the checks across records need."""
-        values, size = self.values, len(self.lines)
+        """What the checks across records need, but for the lines."""
+        values, size = self.values, len(self.positions)
         statuses = [HashStatus.VERIFIED if self.template.is_chained else HashStatus.ABSENT] * size
-        columns = [self.lines, values["id"], self.fingerprints, statuses]
+        columns = [values["id"], self.fingerprints, statuses]
         if with_links:
             columns += [values.get(field, [""] * size) for field in ("chain.hash", "chain.prev")]
             columns += [values["ts"], values["agent"]]
@@ -61,10 +61,10 @@ class Accepted(NamedTuple):
         return zip(self.values["agent"], session_ids, actions, strict=True)
 
     def warnings(self) -> Iterator[tuple[Problem, int, int]]:
-        """Each warning, the position of the first record that earns it, and how many do."""
+        """Each warning, the index of the first record that earns it, and how many do."""
         form = self.template.form
         for problem in fields.departures(form):
-            yield problem, 0, len(self.lines)
+            yield problem, 0, len(self.positions)
         flags = self._detail("flags")
         for flag in sorted(
             set(chain.from_iterable(filter(None, flags))).difference(standard_flags())
@@ -75,27 +75,27 @@ class Accepted(NamedTuple):
 
     def _detail(self, name: str) -> Sequence[Any]:
         details = self.template.form.dialect.details
-        return self.values.get(f"{details}.{name}" if details else name) or [None] * len(self.lines)
+        return self.values.get(f"{details}.{name}" if details else name) or [None] * len(
+            self.positions
+        )
 
 
-def sift(
-    lines: Sequence[int], texts: list[bytes]
-) -> tuple[list[Accepted], list[tuple[int, bytes]]]:
-    """The records that were accepted, and the lines that are left for the ordinary checks."""
+def sift(positions: Sequence[int], texts: list[bytes]) -> tuple[list[Accepted], list[int]]:
+    """The records that were accepted, and the positions left for the ordinary checks."""
     accepted, left, tried = [], [], set()
     for _ in range(_TEMPLATES_PER_BLOCK):
         if not texts:
             break
         template = _template_of(texts[0])
         if template is None or template in tried:
-            left.append((lines[0], texts[0]))
-            lines, texts = lines[1:], texts[1:]
+            left.append(positions[0])
+            positions, texts = positions[1:], texts[1:]
             continue
         tried.add(template)
-        taken, declined = _sift_with(template, lines, texts)
+        taken, declined = _sift_with(template, positions, texts)
         accepted += [taken] if taken else []
-        lines, texts = [lines[i] for i in declined], [texts[i] for i in declined]
-    return accepted, [*left, *zip(lines, texts, strict=True)]
+        positions, texts = [positions[i] for i in declined], [texts[i] for i in declined]
+    return accepted, [*left, *positions]
 
 
 def _template_of(text: bytes) -> Template | None:
@@ -107,16 +107,16 @@ def _template_of(text: bytes) -> Template | None:
 
 
 def _sift_with(
-    template: Template, lines: Sequence[int], texts: list[bytes]
+    template: Template, positions: Sequence[int], texts: list[bytes]
 ) -> tuple[Accepted | None, Sequence[int]]:
-    """What one template accepts, and the positions of the rest."""
+    """What one template accepts, and the indexes of the rest."""
     everything = range(len(texts))
     read: Sequence[int] = everything
     try:
         records = list(map(template.decode, texts))
     except _UNREADABLE:
         attempts = [_decode_or_none(template, text) for text in texts]
-        read = [position for position in everything if attempts[position] is not None]
+        read = [index for index in everything if attempts[index] is not None]
         records, texts = [attempts[i] for i in read], [texts[i] for i in read]
     if not records:
         return None, everything
@@ -128,14 +128,14 @@ def _sift_with(
     if template.is_chained:
         rejected.update(_mismatches(fingerprints, values["chain.hash"]))
 
-    if len(read) == len(lines) and not rejected:
-        return Accepted(template, lines, fingerprints, values), []
-    kept = [position not in rejected for position in range(len(read))]
+    if len(read) == len(positions) and not rejected:
+        return Accepted(template, positions, fingerprints, values), []
+    kept = [index not in rejected for index in range(len(read))]
     if not (taken := list(compress(read, kept))):
         return None, everything
     values = {field: list(compress(column, kept)) for field, column in values.items()}
     accepted = Accepted(
-        template, [lines[i] for i in taken], [*compress(fingerprints, kept)], values
+        template, [positions[i] for i in taken], [*compress(fingerprints, kept)], values
     )
     return accepted, sorted(set(everything).difference(taken))
 
@@ -148,7 +148,7 @@ def _decode_or_none(template: Template, text: bytes) -> Any:
 
 
 def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[int]:
-    """The positions of hashes that are not the fingerprint. Usually one comparison shows none."""
+    """The indexes of hashes that are not the fingerprint. Usually one comparison shows none."""
     expected = "sha256:" + b"".join(fingerprints).hex(" ", 32).replace(" ", " sha256:")
     if expected == " ".join(stated):
         return ()
@@ -158,7 +158,7 @@ def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[in
 def _unfaithful(
     texts: Sequence[bytes], canonical: list[bytes], signatures: Sequence[Any], template: Template
 ) -> Iterator[int]:
-    """The positions of texts that are too long, or that lose quotes, as a repeated key does."""
+    """The indexes of texts that are too long, or that lose quotes, as a repeated key does."""
     added = 0 if template.is_chained else _QUOTES_OF_CHAIN
     block = b"".join(texts)
     expected = block.count(b'"') + added * len(texts) + _QUOTES_OF_SIG * signatures.count(None)
@@ -168,11 +168,11 @@ def _unfaithful(
     )
     if is_plain and expected == b"".join(canonical).count(b'"'):
         return
-    for position, text in enumerate(texts):
-        expected = text.count(b'"') + added + _QUOTES_OF_SIG * (signatures[position] is None)
+    for index, text in enumerate(texts):
+        expected = text.count(b'"') + added + _QUOTES_OF_SIG * (signatures[index] is None)
         if (
-            expected != canonical[position].count(b'"')
+            expected != canonical[index].count(b'"')
             or DISGUISED_QUOTE in text
             or len(text) > MAX_RECORD_BYTES
         ):
-            yield position
+            yield index

@@ -1,7 +1,7 @@
 """Every check that one record or summary can be given by itself."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from ecp_tools import rules
@@ -55,23 +55,25 @@ class Checker:
         for line, problem in texts.faults:
             self._reject(line, problem)
         in_bulk = self._policy.in_bulk and not self._policy.keyring
-        for start in range(0, len(texts.lines), _BLOCK_LINES):
-            block = (
-                texts.lines[start : start + _BLOCK_LINES],
-                texts.texts[start : start + _BLOCK_LINES],
-            )
-            for line, text in self._take_in_bulk(*block) if in_bulk else zip(*block, strict=True):
-                self._check_text(line, text)
+        everything = range(len(texts.lines))
+        for start in everything[::_BLOCK_LINES]:
+            block = everything[start : start + _BLOCK_LINES]
+            for position in self._take_in_bulk(texts, block) if in_bulk else block:
+                self._check_text(texts.lines[position], texts.texts[position])
+                self.rows.came_from(position)
 
-    def _take_in_bulk(self, lines: Sequence[int], texts: list[bytes]) -> list[tuple[int, bytes]]:
+    def _take_in_bulk(self, texts: Texts, block: range) -> list[int]:
+        """Take what the fast path accepts, and give the positions of the rest."""
         from ecp_tools.checks.bulk import sift  # only a large input repays its start-up
 
-        accepted, left = sift(lines, texts)
+        accepted, left = sift(block, texts.texts[block.start : block.stop])
         for each in accepted:
             self.recognised = True
-            self.rows.extend(rows := each.rows(with_links=self.rows.with_links))
+            lines = list(map(texts.lines.__getitem__, each.positions))
+            self.rows.extend(each.positions, [lines, *each.rows(with_links=self.rows.with_links)])
             for problem, first, times in each.warnings():
-                self._log.add(problem, Place(self._path, each.lines[first], rows[1][first]), times)
+                place = Place(self._path, lines[first], each.values["id"][first])
+                self._log.add(problem, place, times)
             if self._policy.folding:
                 self._collect(each.actions())
         return left

@@ -53,6 +53,7 @@ class Rows:
 
     def __init__(self, *, with_links: bool) -> None:
         self.with_links = with_links
+        self._positions: list[int] = []
         self.columns: list[list[Any]] = [[] for _ in range(8 if with_links else 4)]
 
     def __len__(self) -> int:
@@ -63,16 +64,21 @@ class Rows:
         for column, value in zip(self.columns, row, strict=False):
             column.append(value)
 
-    def extend(self, columns: Columns) -> None:
-        """Add many."""
+    def came_from(self, position: int) -> None:
+        """Say which of the chunk's texts gave the rows just appended. Lines can hold several."""
+        self._positions += [position] * (len(self) - len(self._positions))
+
+    def extend(self, positions: Sequence[int], columns: Columns) -> None:
+        """Add the rows of the texts at these positions."""
+        self._positions += positions
         for column, values in zip(self.columns, columns, strict=True):
             column.extend(values)
 
     def pack(self) -> Batch:
-        """The rows in order of line, with the links that stay among them resolved."""
-        columns, lines = self.columns, self.columns[0]
-        if lines != sorted(lines):
-            order = sorted(range(len(lines)), key=lines.__getitem__)
+        """The rows in the order of their texts, with the links that stay among them resolved."""
+        columns, positions = self.columns, self._positions
+        if positions != sorted(positions):
+            order = sorted(range(len(positions)), key=positions.__getitem__)
             columns = [[column[row] for row in order] for column in columns]
         lines, ids, fingerprints, statuses, *link_columns = columns
         return Batch(
