@@ -140,7 +140,7 @@ def test_lines_in_a_pretty_file_are_the_files(tmp_path):
     [
         "id,ts,agent\n" + "rec_0123456789abcdef,1,bot\n" * 3000,
         "[INFO] started {ok}\n" * 3000,
-        jsonl({"level": "info", "id": n} for n in range(3000)),
+        jsonl({"level": "info", "id": n} for n in range(3000)) + '{"level": "in',
         json.dumps({"name": "package", "files": ["a"] * 3000}, indent=2),
         json.dumps([{"row": n} for n in range(3000)]),
         json.dumps(list(range(3000))),

@@ -38,7 +38,7 @@ class Policy(NamedTuple):
 
 
 class Checker:
-    """Checks the pieces of one chunk, and gathers what later stages need of them."""
+    """Checks the texts of one chunk, and gathers what later stages need of them."""
 
     def __init__(self, path: str, policy: Policy, log: FindingLog, page: Page) -> None:
         self.rows = Rows(with_links=not policy.folding)
@@ -46,7 +46,7 @@ class Checker:
         self.summaries_met = 0
         self.left_out = 0
         self.foreign = 0
-        """Pieces that show no sign of being ECP."""
+        """Texts that held no record, and so suggest that the file is something else."""
         self.recognised = False
         self._path, self._policy, self._log, self._page = path, policy, log, page
 
@@ -158,18 +158,19 @@ class Checker:
         return sum([self._log.add(problem, place) for problem in problems]) > 0
 
     def _reject(self, line: int, problem: Problem, text: bytes = b"") -> None:
-        """Report a piece that holds no record. `text` is given if it could not be parsed."""
-        is_unfinished = problem.rule is rules.TRUNCATED_LINE and text[-1:] not in b"\n"
+        """Report text that holds no record. `text` is given if it could not be parsed."""
+        is_unfinished = problem.rule is rules.TRUNCATED_LINE and text and not text.endswith(b"\n")
         if is_unfinished and self._policy.folding:
             message = "the last line is unfinished, and was skipped; its writer may be at work"
             problem = _as_warning(problem._replace(message=message))
         else:
             self.left_out += 1
         self._log.add(problem, Place(self._path, line))
-        if is_unfinished or (not self.recognised and _mentions_ecp(text)):
-            self.recognised = True
-        elif text or problem.rule in (rules.NOT_ECP, rules.INVALID_JSON):
-            self.foreign += problem.rule is not rules.LIMIT_EXCEEDED
+        # Text that was never looked at, or that is just cut short, is no sign of a foreign file.
+        was_read = problem.rule not in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE)
+        is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
+        self.foreign += was_read and not is_cut_short
+        self.recognised = self.recognised or bool(_mentions_ecp(text))
 
 
 def _looks_like_ecp(value: Any) -> bool:
