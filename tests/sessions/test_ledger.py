@@ -228,3 +228,12 @@ def test_records_that_another_writer_counted_are_not_counted_again(ledger):
     assert [update(ledger, FIRST).exit_code for _ in range(2)] == [0, 0]
     assert [each["record_count"] for each in stored(ledger)] == [1, 2, 1]
     assert ecp("audit", ledger, "-", stdin=jsonl(FIRST)).exit_code == 0
+
+
+def test_a_rebuild_after_archiving_within_a_millisecond_keeps_the_id(ledger):
+    archived = record(0, ts=START, session_id="a")
+    kept = [record(1, ts=START, session_id="b"), record(3, session_id="b")]
+    ledger.write_bytes(one_run([archived, *kept]).splitlines(keepends=True)[1])
+    kept.append(record(2, session_id="b"))
+    assert update(ledger, kept, "--rebuild").exit_code == 0
+    assert stored(ledger) == loads(one_run([archived, *kept]).decode())[1:]

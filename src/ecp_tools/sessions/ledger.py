@@ -172,6 +172,8 @@ def _inherit(heir: Session, old: Session, ids: set[str]) -> str:
     if old.original.prev_session in ids:  # only a link to an archived summary is worth keeping
         del carried["prev_session"]
     heir.document = carried | heir.document | {"meta": carried["meta"] | heir.document["meta"]}
+    if heir.order == old.order:  # linking tells from the id whether a tie was archived
+        heir.document["id"] = old.original.id
     if old.conflict:
         return "rebuilt"
     return "same" if heir.document["record_count"] == old.original.record_count else "extended"
