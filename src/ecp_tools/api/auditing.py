@@ -9,7 +9,7 @@ from ecp_tools.api.histories import groupings_of, read_ledger
 from ecp_tools.checks.records import Policy
 from ecp_tools.findings import Finding
 from ecp_tools.pipeline.partitions import audit_all
-from ecp_tools.reading.discovery import Paths, StrPath, discover
+from ecp_tools.reading.discovery import Paths, StrPath, discover, excluding
 from ecp_tools.sessions.audit import AuditedSession, AuditStatus
 from ecp_tools.times import to_milliseconds
 
@@ -50,8 +50,7 @@ def audit(
     known = read_ledger(stored, run)
     groupings_of(known)  # refuses a format that is too new to be audited properly
     run.require_some(known, f"no summaries in {describe(stored)}")
-    identities = {source.identity for source in stored}
-    logs = [source for source in discover(paths) if source.identity not in identities]
+    logs = excluding(discover(paths), stored)
     with run.scan(logs, Policy(folding=True)) as scan:
         if not skip_invalid:
             run.require_no_errors()

@@ -20,7 +20,7 @@ from ecp_tools.findings import Finding
 from ecp_tools.model import SessionSummary
 from ecp_tools.pipeline.partitions import fold_all
 from ecp_tools.pipeline.storage import locked, write_atomically
-from ecp_tools.reading.discovery import Paths, StrPath, discover
+from ecp_tools.reading.discovery import Paths, StrPath, discover, excluding
 from ecp_tools.sessions.ledger import Conflict, OnConflict
 
 
@@ -66,7 +66,7 @@ def summarize(
         stored = discover(Path(ledger)) if ledger is not None and Path(ledger).exists() else []
         known = read_ledger(stored, run) if stored else {}
         require_grouping(run.grouping, groupings_of(known), f"the summaries in {ledger}")
-        logs = [s for s in sources if not stored or s.identity != stored[0].identity]
+        logs = excluding(sources, stored)
         with run.scan(logs, Policy(folding=True)) as scan:
             run.require_usable_input()
             run.require_no_failing_warnings()

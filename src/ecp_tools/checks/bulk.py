@@ -74,10 +74,8 @@ class Accepted(NamedTuple):
                 yield problem, carriers.index(True), sum(carriers)
 
     def _detail(self, name: str) -> Sequence[Any]:
-        details = self.template.form.dialect.details
-        return self.values.get(f"{details}.{name}" if details else name) or [None] * len(
-            self.positions
-        )
+        field = self.template.form.dialect.detail_field(name)
+        return self.values.get(field) or [None] * len(self.positions)
 
 
 def sift(positions: Sequence[int], texts: list[bytes]) -> tuple[list[Accepted], list[int]]:

@@ -22,6 +22,11 @@ _FIELD = "chain.prev"
 _CYCLE = Problem(rules.CHAIN_CYCLE, _FIELD, "leads back to this record")
 _FORK = Problem(rules.CHAIN_FORK, _FIELD, "names a record that another record follows too")
 _START = Problem(rules.CHAIN_START, _FIELD, "the chain begins before the input does")
+_GAP = Problem(
+    rules.CHAIN_GAP,
+    _FIELD,
+    "names a record that is missing, although older ones of its chain are here",
+)
 _STRIPPED = Problem(rules.CHAIN_GAP, _FIELD, "names a record that has no chain of its own")
 _REWRITTEN = Problem(
     rules.CHAIN_GAP,
@@ -127,8 +132,7 @@ def _judge_dangling(
         elif is_scanner_id(place.record_id or ""):
             yield _REWRITTEN, place
         else:
-            message = "names a record that is missing, although older ones of its chain are here"
-            yield Problem(rules.CHAIN_GAP, _FIELD, message), place
+            yield _GAP, place
 
 
 def _times_and_agents(table: Table) -> tuple[Sequence[int], Sequence[int]]:

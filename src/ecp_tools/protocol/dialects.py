@@ -59,6 +59,10 @@ class Dialect:
     unhashed_fields: Callable[[JsonObject], tuple[str, ...]] = lambda _: ()
     why_unverifiable: Callable[[JsonObject], str | None] = lambda _: None
 
+    def detail_field(self, name: str) -> str:
+        """The dotted field in which this dialect keeps a detail, such as "flags"."""
+        return f"{self.details}.{name}" if self.details else name
+
 
 def _hex_text(prefix: str, digits: int) -> JsonObject:
     return {

@@ -67,7 +67,7 @@ class Form(CompiledSchema):
         super().__init__(schema)
         self.dialect = dialect
         self.departures = departures
-        self.flags_field = f"{dialect.details}.flags" if dialect.details else "flags"
+        self.flags_field = dialect.detail_field("flags")
 
 
 def form_of(record: JsonObject) -> Form:

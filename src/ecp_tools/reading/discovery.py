@@ -41,6 +41,12 @@ def discover(paths: Paths) -> list[Source]:
     return list(sources.values())
 
 
+def excluding(sources: list[Source], others: list[Source]) -> list[Source]:
+    """The sources that are none of the others, under whatever name."""
+    identities = {other.identity for other in others}
+    return [source for source in sources if source.identity not in identities]
+
+
 def identify_file(path: StrPath, status: os.stat_result) -> tuple[int, int] | str:
     """What two names of one file share. Some network drives number no files."""
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)

@@ -16,7 +16,7 @@ def findings(shown: Iterable[Finding], *, hints: bool = True) -> Iterator[Line]:
     """A line for each finding, and a hint after the first of each rule."""
     hinted = set()
     for finding in shown:
-        label = Styled(f"{finding.severity}[{finding.rule}]", SEVERITY_STYLES[finding.severity])
+        label = _label(finding.severity, finding.rule)
         yield [f"{finding.path}:{finding.line}: ", label, " ", phrases.what_is_wrong(finding)]
         if finding.rule not in hinted and (hints or finding.severity is Severity.ERROR):
             hinted.add(finding.rule)
@@ -36,7 +36,7 @@ def validation(result: ValidationResult) -> Iterator[Line]:
 
 def rule(described: Rule) -> Iterator[Line]:
     """A rule's cause and remedy."""
-    yield [Styled(f"{described.severity}[{described.id}]", SEVERITY_STYLES[described.severity])]
+    yield [_label(described.severity, described.id)]
     for text in (described.cause, f"What to do: {described.remedy}"):
         yield []
         yield from paragraph(text)
@@ -45,10 +45,14 @@ def rule(described: Rule) -> Iterator[Line]:
 def rule_list(catalogue: Iterable[Rule]) -> Iterator[Line]:
     """Every rule with its cause."""
     for each in catalogue:
-        yield [Styled(f"{each.severity}[{each.id}]", SEVERITY_STYLES[each.severity])]
+        yield [_label(each.severity, each.id)]
         yield from paragraph(each.cause, indent="  ")
 
 
 def outcome(ok: bool, tally: str) -> Line:
     """The last line of a report."""
     return [Styled("OK", "bold green") if ok else Styled("FAILED", "bold red"), f": {tally}"]
+
+
+def _label(severity: Severity, rule_id: str) -> Styled:
+    return Styled(f"{severity}[{rule_id}]", SEVERITY_STYLES[severity])
