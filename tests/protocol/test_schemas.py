@@ -8,8 +8,8 @@ from hypothesis import assume, given
 import ecp_tools
 from ecp_tools.checks.fields import schema_problems
 from ecp_tools.model import NEGATIVE_FLAGS
-from ecp_tools.protocol.forms import form_of, summary_schema
 from ecp_tools.protocol.schemas import schema_names, standard_flags
+from ecp_tools.protocol.variants import summary_schema, variant_of
 from tests.strategies import mutated_documents, seeded
 from tests.support import FIXTURES, loads
 
@@ -35,7 +35,7 @@ def test_both_engines_agree_on_mutated_records(document):
     assume("\\ud" not in json.dumps(document))
     for reference, fast in ENGINES:
         assert fast.is_valid(document) == reference.is_valid(document)
-    schema = summary_schema() if document.get("type") == "session_summary" else form_of(document)
+    schema = summary_schema() if document.get("type") == "session_summary" else variant_of(document)
     by_reference = schema_problems(document, schema, surrogates=True)
     assert schema_problems(document, schema, surrogates=False) == by_reference
 

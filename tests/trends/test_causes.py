@@ -2,15 +2,15 @@ from random import Random
 
 import pytest
 
-from ecp_tools.trends.causes import Cause, Mix, find_causes
+from ecp_tools.trends.causes import Cause, SessionCounts, find_causes
 
 
 def flagged(count, records=100, **flags):
-    return [Mix(records, flags, {})] * count
+    return [SessionCounts(records, flags, {})] * count
 
 
 def served(count, **models):
-    return [Mix(sum(records for records, _ in models.values()), {}, models)] * count
+    return [SessionCounts(sum(records for records, _ in models.values()), {}, models)] * count
 
 
 def names(causes):
@@ -21,7 +21,9 @@ def restless_session(rng):
     """A session with its own failure rates and its own model, as real ones tend to have."""
     records = rng.choice([2, 10, 50, 400])
     flags = {name: round(records * rng.betavariate(1, 9)) for name in ("retried", "error")}
-    return Mix(records, flags, {rng.choice(["large", "small"]): (records, flags["error"])})
+    return SessionCounts(
+        records, flags, {rng.choice(["large", "small"]): (records, flags["error"])}
+    )
 
 
 def test_flags_that_rose_are_listed_largest_first():

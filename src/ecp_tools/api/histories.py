@@ -6,8 +6,8 @@ from typing import NamedTuple, get_args
 
 from ecp_tools import rules
 from ecp_tools.api.common import Options, Run, as_tuple, describe
-from ecp_tools.checks.lineage import histories
 from ecp_tools.checks.records import Policy
+from ecp_tools.checks.summary_links import histories
 from ecp_tools.errors import EcpError, InvalidValueError
 from ecp_tools.findings import quote
 from ecp_tools.model import META_FORMAT, SessionSummary, own_meta

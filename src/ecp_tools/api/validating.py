@@ -8,8 +8,8 @@ from typing import Unpack
 
 from ecp_tools.api.common import Options, Run, describe
 from ecp_tools.checks.chains import chain_problems
-from ecp_tools.checks.lineage import histories
 from ecp_tools.checks.records import Policy
+from ecp_tools.checks.summary_links import histories
 from ecp_tools.checks.table import STATUSES
 from ecp_tools.findings import Finding
 from ecp_tools.protocol.signatures import Keyring

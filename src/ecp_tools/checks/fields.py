@@ -8,8 +8,8 @@ from ecp_tools import rules
 from ecp_tools.findings import Problem, quote
 from ecp_tools.model import JsonObject
 from ecp_tools.protocol.dialects import SDK_FLAGS
-from ecp_tools.protocol.forms import CompiledSchema, Form, Violation
 from ecp_tools.protocol.schemas import standard_flags
+from ecp_tools.protocol.variants import CompiledSchema, SchemaVariant, Violation
 
 _TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
 _NUMBER_TYPES = ("integer", "number")
@@ -37,12 +37,12 @@ def unknown_fields(document: JsonObject, schema: CompiledSchema) -> Iterator[Pro
         yield from (_unknown_field(name, schema) for name in document if name not in schema.fields)
 
 
-def departures(form: Form) -> Iterator[Problem]:
-    """A warning for each way in which records of this form depart from the specification."""
-    if form.dialect.remark:
-        yield Problem(rules.SDK_DIALECT, *form.dialect.remark)
-    for departure in form.departures:
-        yield Problem(rules.SDK_DIALECT, departure.field, departure.message)
+def quirks(variant: SchemaVariant) -> Iterator[Problem]:
+    """A warning for each way in which records of this variant depart from the specification."""
+    if variant.dialect.remark:
+        yield Problem(rules.SDK_DIALECT, *variant.dialect.remark)
+    for quirk in variant.quirks:
+        yield Problem(rules.SDK_DIALECT, quirk.field, quirk.message)
 
 
 def unknown_flags(flags: Iterable[str], field: str) -> Iterator[Problem]:

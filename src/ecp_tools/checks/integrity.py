@@ -6,9 +6,9 @@ from ecp_tools import rules
 from ecp_tools.findings import Problem, quote
 from ecp_tools.model import HashStatus, JsonObject
 from ecp_tools.protocol.dialects import UNSIGNED
-from ecp_tools.protocol.forms import value_at
 from ecp_tools.protocol.hashing import HashOutcome
 from ecp_tools.protocol.signatures import Keyring, is_signed_by
+from ecp_tools.protocol.variants import value_at
 
 
 def hash_problems(record: JsonObject, outcome: HashOutcome) -> Iterator[Problem]:

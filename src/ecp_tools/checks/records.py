@@ -13,10 +13,10 @@ from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.model import Action, JsonObject, Page, SessionSummary, own_meta, summary_from
 from ecp_tools.protocol.actions import action_of, can_be_read, flags_of
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.protocol.forms import form_of, summary_schema
 from ecp_tools.protocol.hashing import fingerprint, verify_hash
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.parsing import Parsed, Texts, Unreadable, parse
+from ecp_tools.protocol.variants import summary_schema, variant_of
+from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse
 from ecp_tools.rules import Severity
 
 _mentions_ecp = re.compile(
@@ -33,7 +33,7 @@ class Policy(NamedTuple):
     """Collect actions, leave out records with errors, and excuse an unfinished last line."""
     excuse_scores: Literal["none", "foreign", "all"] = "none"
     """Whose summaries' score mismatches are only warnings."""
-    in_bulk: bool = False
+    use_fast_path: bool = False
     """Try the fast path first. It changes no result, and does not check signatures."""
 
 
@@ -45,28 +45,28 @@ class Checker:
         self.summaries: list[tuple[int, SessionSummary]] = []
         self.summaries_met = 0
         self.left_out = 0
-        self.foreign = 0
-        """Texts that held no record, and so suggest that the file is something else."""
+        self.not_ecp = 0
+        """RawRecords that held no record, and so suggest that the file is something else."""
         self.recognised = False
         self._path, self._policy, self._log, self._page = path, policy, log, page
 
-    def check(self, texts: Texts) -> None:
+    def check(self, texts: RawRecords) -> None:
         """Check them all."""
         for line, problem in texts.faults:
             self._reject(line, problem)
-        in_bulk = self._policy.in_bulk and not self._policy.keyring
+        use_fast_path = self._policy.use_fast_path and not self._policy.keyring
         everything = range(len(texts.lines))
         for start in everything[::_BLOCK_LINES]:
             block = everything[start : start + _BLOCK_LINES]
-            for position in self._take_in_bulk(texts, block) if in_bulk else block:
+            for position in self._take_fast(texts, block) if use_fast_path else block:
                 self._check_text(texts.lines[position], texts.texts[position])
                 self.rows.came_from(position)
 
-    def _take_in_bulk(self, texts: Texts, block: range) -> list[int]:
+    def _take_fast(self, texts: RawRecords, block: range) -> list[int]:
         """Take what the fast path accepts, and give the positions of the rest."""
-        from ecp_tools.checks.bulk import sift  # only a large input repays its start-up
+        from ecp_tools.checks.fast import check_fast  # only a large input repays its start-up
 
-        accepted, left = sift(block, texts.texts[block.start : block.stop])
+        accepted, left = check_fast(block, texts.texts[block.start : block.stop])
         for each in accepted:
             self.recognised = True
             lines = list(map(texts.lines.__getitem__, each.positions))
@@ -92,15 +92,15 @@ class Checker:
 
     def _check_record(self, line: int, parsed: Parsed) -> None:
         record: JsonObject = parsed.value
-        form, digest = form_of(record), fingerprint(record)
-        outcome = verify_hash(record, digest, form.dialect)
-        invalid = fields.schema_problems(record, form, surrogates=parsed.surrogates)
+        variant, digest = variant_of(record), fingerprint(record)
+        outcome = verify_hash(record, digest, variant.dialect)
+        invalid = fields.schema_problems(record, variant, surrogates=parsed.surrogates)
         problems = [
             *_repeated_keys(parsed),
             *invalid,
-            *fields.unknown_fields(record, form),
-            *fields.departures(form),
-            *fields.unknown_flags(flags_of(record, form.flags_field), form.flags_field),
+            *fields.unknown_fields(record, variant),
+            *fields.quirks(variant),
+            *fields.unknown_flags(flags_of(record, variant.flags_field), variant.flags_field),
             *hash_problems(record, outcome),
             *signature_problems(record, outcome.status, self._policy.keyring),
         ]
@@ -111,7 +111,7 @@ class Checker:
             if has_error or not can_be_read(broken):
                 self.left_out += 1
                 return
-            self._collect([action_of(record, form.dialect, digest)])
+            self._collect([action_of(record, variant.dialect, digest)])
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         links = chain if isinstance(chain, dict) else {}
         stated, prev = _name(links.get("hash")), _name(links.get("prev"))
@@ -169,7 +169,7 @@ class Checker:
         # Text that was never looked at, or that is just cut short, is no sign of a foreign file.
         was_read = problem.rule not in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE)
         is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
-        self.foreign += was_read and not is_cut_short
+        self.not_ecp += was_read and not is_cut_short
         self.recognised = self.recognised or bool(_mentions_ecp(text))
 
 

@@ -9,9 +9,9 @@ from itertools import chain, groupby, islice
 from typing import TypeAlias
 
 from ecp_tools import rules
-from ecp_tools.checks.lineage import Located, distinct
 from ecp_tools.checks.records import Policy
 from ecp_tools.checks.repeats import RepeatFinder, repeat_problem
+from ecp_tools.checks.summary_links import Located, distinct
 from ecp_tools.checks.table import Table
 from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.pipeline.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
@@ -54,7 +54,7 @@ class Scan:
         first = list(islice(tasks, _TASKS_WITHOUT_WORKERS + 1))
         if len(first) > _TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()
-            policy = policy._replace(in_bulk=True)
+            policy = policy._replace(use_fast_path=True)
         work = partial(check_task, policy, self.log.empty_copy(), self.workers.scratch)
         chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
         for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):
@@ -80,7 +80,7 @@ class Scan:
 
     def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
         log = self.log.empty_copy()
-        offset = foreign = left_out = 0
+        offset = not_ecp = left_out = 0
         recognised = False
         for chunk in chunks:
             log.merge(chunk.log, offset)
@@ -92,10 +92,10 @@ class Scan:
             ]
             self.unusable_summaries += chunk.unusable_summaries
             offset += chunk.lines
-            foreign += chunk.foreign
+            not_ecp += chunk.not_ecp
             left_out += chunk.left_out
             recognised |= chunk.recognised
-        if foreign and not recognised:
+        if not_ecp and not recognised:
             self.log.add(_NOT_ECP, Place(path, 1))
             self.left_out += 1
         else:

@@ -26,7 +26,7 @@ class CheckedChunk(NamedTuple):
     summaries: list[tuple[int, SessionSummary]]
     unusable_summaries: int
     left_out: int
-    foreign: int
+    not_ecp: int
     recognised: bool
     batch: Callable[[], Batch] | None = None
 
@@ -70,7 +70,7 @@ def check_task(policy: Policy, log: FindingLog, scratch: Scratch, task: list[Chu
                 checker.summaries,
                 checker.summaries_met - len(checker.summaries),
                 checker.left_out,
-                checker.foreign,
+                checker.not_ecp,
                 checker.recognised,
             )
         )

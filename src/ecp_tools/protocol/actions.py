@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ecp_tools.model import Action, JsonObject
 from ecp_tools.protocol.dialects import Dialect
-from ecp_tools.protocol.forms import value_at
+from ecp_tools.protocol.variants import value_at
 
 _READ_FIELDS = frozenset(
     {

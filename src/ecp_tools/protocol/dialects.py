@@ -1,6 +1,6 @@
 """Everything that the official SDKs do differently from the specification (rulings 1, 6 to 8).
 
-A dialect is a published schema plus the departures that one family of writers makes of its own
+A dialect is a published schema plus the quirks that one family of writers makes of its own
 accord. Nothing outside this module and `serialisations` knows one SDK from another.
 """
 
@@ -35,7 +35,7 @@ _is_typescript_id = re.compile(r"rec_[0-9a-f]{12}").fullmatch
 
 
 @dataclass(frozen=True, eq=False)
-class Departure:
+class Quirk:
     """A value that an SDK may put in a field, where the specification does not allow it."""
 
     field: str
@@ -48,9 +48,9 @@ class Dialect:
     """How one family of writers lays out and hashes its records."""
 
     schema: Callable[[], JsonObject]
-    departures: tuple[Departure, ...] = ()
+    quirks: tuple[Quirk, ...] = ()
     remark: tuple[str, str] | None = None
-    """The field and the message for a departure that all of its records make."""
+    """The field and the message for a quirk that all of its records make."""
     details: str | None = "meta"
     """The object that holds flags, session id and the like; None for the record itself."""
     action: str = "action"
@@ -73,9 +73,9 @@ def _hex_text(prefix: str, digits: int) -> JsonObject:
     }
 
 
-def _sdk_actions(field: str, *actions: str) -> tuple[Departure, ...]:
+def _sdk_actions(field: str, *actions: str) -> tuple[Quirk, ...]:
     return tuple(
-        Departure(field, {"const": action}, f'"{action}" is an SDK\'s action, outside section 6')
+        Quirk(field, {"const": action}, f'"{action}" is an SDK\'s action, outside section 6')
         for action in actions
     )
 
@@ -132,18 +132,18 @@ def _demo_unverifiable(record: JsonObject) -> str | None:
 
 
 _PYTHON_SDK = (
-    Departure(
+    Quirk(
         "chain.prev",
         _hex_text("sha256:", 64),
         "the Python SDK links by hash, where the specification has an id",
     ),
-    Departure(
+    Quirk(
         "sig",
         {"const": UNSIGNED},
         f'the Python SDK writes "{UNSIGNED}" when `cryptography` is not installed',
     ),
 )
-_PYTHON_ANCHOR = Departure(
+_PYTHON_ANCHOR = Quirk(
     "anchor",
     inlined_schema("action-record-0.1")["properties"]["anchor"]
     | {"anyOf": [{"required": ["batch_id"]}, {"required": ["tx_hash"]}]},
@@ -152,7 +152,7 @@ _PYTHON_ANCHOR = Departure(
 
 FLAT = Dialect(
     schema=_flat_schema,
-    departures=(
+    quirks=(
         *_PYTHON_SDK,
         _PYTHON_ANCHOR,
         *_sdk_actions("action", "agent.provenance", "session", *_SCANNER_ACTIONS),
@@ -161,23 +161,23 @@ FLAT = Dialect(
 )
 SCANNER = Dialect(
     schema=lambda: _flat_schema(id=_hex_text("recT_", 16), action={"enum": [*_SCANNER_ACTIONS]}),
-    departures=(*_PYTHON_SDK, _PYTHON_ANCHOR),
+    quirks=(*_PYTHON_SDK, _PYTHON_ANCHOR),
     remark=("id", "the transcript scanner writes recT_ ids, and actions outside section 6"),
     why_unverifiable=lambda _: "the transcript scanner replaces a record's id after hashing it",
 )
 AUTOGEN = Dialect(
     schema=_autogen_schema,
-    departures=(*_PYTHON_SDK, _PYTHON_ANCHOR),
+    quirks=(*_PYTHON_SDK, _PYTHON_ANCHOR),
     remark=("action", "the AutoGen adapter writes actions outside section 6"),
     latency="duration_ms",
     unhashed_fields=_autogen_unhashed,
 )
 NESTED = Dialect(
     schema=lambda: inlined_schema("action-record-0.1"),
-    departures=(
+    quirks=(
         *_PYTHON_SDK,
         *_sdk_actions("step.type", "decision"),
-        Departure("metadata", {"type": "object"}, "the Python SDK adds this field of its own"),
+        Quirk("metadata", {"type": "object"}, "the Python SDK adds this field of its own"),
     ),
     details="step",
     action="step.type",
@@ -185,9 +185,9 @@ NESTED = Dialect(
 )
 TYPESCRIPT = Dialect(
     schema=_typescript_schema,
-    departures=(
+    quirks=(
         *_sdk_actions("action", "decision", "custom"),
-        Departure(
+        Quirk(
             "latency_ms",
             {"type": "number", "minimum": 0, "not": {"type": "integer"}},
             "the TypeScript SDK writes fractions of a millisecond",

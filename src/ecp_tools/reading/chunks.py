@@ -17,8 +17,8 @@ from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES
 from ecp_tools.reading.discovery import STDIN, Source, identify_file
-from ecp_tools.reading.parsing import Texts
-from ecp_tools.reading.scanner import Piece, Scanner, needs_scanning
+from ecp_tools.reading.parsing import RawRecords
+from ecp_tools.reading.splitter import JsonSplitter, RawRecord, needs_splitting
 from ecp_tools.reading.streams import (
     BLOCK_BYTES,
     HEAD_BYTES,
@@ -31,10 +31,10 @@ from ecp_tools.reading.streams import (
 CHUNK_BYTES = 4 << 20
 # A longer line is cut here: what is left is still over the limit, and is reported as such.
 _LONGEST_LINE = MAX_RECORD_BYTES + len(b"\r\n") + 1
-_PIECE_OVERHEAD = 200
+_RAW_RECORD_OVERHEAD = 200
 
 
-_Content: TypeAlias = range | bytes | Texts
+_Content: TypeAlias = range | bytes | RawRecords
 
 
 class Chunk(NamedTuple):
@@ -42,20 +42,20 @@ class Chunk(NamedTuple):
 
     source: Source
     content: _Content
-    """The byte range of whole lines for a worker to read, such lines, or scanned texts."""
+    """The byte range of whole lines for a worker to read, such lines, or split records."""
     size: int
     progress: int
     """How many bytes of the source, as stored, it accounts for."""
 
-    def read(self) -> Texts:
+    def read(self) -> RawRecords:
         """Its content, cut into texts."""
         content = self.content
-        if isinstance(content, Texts):
+        if isinstance(content, RawRecords):
             return content
         texts = io.BytesIO(
             self._load(content) if isinstance(content, range) else content
         ).readlines()
-        return Texts(range(1, len(texts) + 1), texts, lines_added=len(texts))
+        return RawRecords(range(1, len(texts) + 1), texts, lines_added=len(texts))
 
     def _load(self, span: range) -> bytes:
         name = self.source.name
@@ -93,7 +93,7 @@ def _open(source: Source) -> AbstractContextManager[BinaryIO]:
 def _is_plain_lines(file: BinaryIO) -> bool:
     head = file.read(HEAD_BYTES)
     file.seek(0)
-    return is_plain_utf8(head) and not needs_scanning(head)
+    return is_plain_utf8(head) and not needs_splitting(head)
 
 
 def _spans(file: BinaryIO) -> Iterator[range]:
@@ -111,16 +111,16 @@ def _spans(file: BinaryIO) -> Iterator[range]:
 def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
     decoder = Decoder()
     head, blocks = peek(decoder.decode(stored))
-    if needs_scanning(head):
-        scanner = Scanner(blocks)
-        yield from _batches(scanner.pieces())
-        last_line = scanner.line
+    if needs_splitting(head):
+        splitter = JsonSplitter(blocks)
+        yield from _batches(splitter.raw_records())
+        last_line = splitter.line
     else:
         yield from ((lines, len(lines)) for lines in _whole_lines(blocks))
         last_line = 0 if head else 1  # counted from the chunks before
     if decoder.damage:
         message = f"{decoder.damage}; nothing after this line could be read"
-        yield Texts([], [], [(last_line, Problem(rules.DAMAGED_FILE, None, message))]), 0
+        yield RawRecords([], [], [(last_line, Problem(rules.DAMAGED_FILE, None, message))]), 0
 
 
 def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
@@ -139,18 +139,18 @@ def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
     yield bytes(pending)
 
 
-def _batches(pieces: Iterator[Piece]) -> Iterator[tuple[Texts, int]]:
+def _batches(raw_records: Iterator[RawRecord]) -> Iterator[tuple[RawRecords, int]]:
     while True:
         lines, texts, faults, size = [], [], [], 0
-        for line, piece in pieces:
-            if isinstance(piece, bytes):
+        for line, raw in raw_records:
+            if isinstance(raw, bytes):
                 lines.append(line)
-                texts.append(piece)
+                texts.append(raw)
             else:
-                faults.append((line, piece))
-            size += _PIECE_OVERHEAD + (len(piece) if isinstance(piece, bytes) else 0)
+                faults.append((line, raw))
+            size += _RAW_RECORD_OVERHEAD + (len(raw) if isinstance(raw, bytes) else 0)
             if size >= CHUNK_BYTES:
                 break
         if not size:
             return
-        yield Texts(lines, texts, faults), size
+        yield RawRecords(lines, texts, faults), size

@@ -42,8 +42,8 @@ _STRAY_TEXT = (
 _STRAY_MARKS = tuple(mark for marks, _ in _STRAY_TEXT for mark in marks)
 
 
-class Texts(NamedTuple):
-    """Texts that should each hold a record, with lines counted on from the chunks before."""
+class RawRecords(NamedTuple):
+    """RawRecords that should each hold a record, with lines counted on from the chunks before."""
 
     lines: Sequence[int]
     texts: list[bytes]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ecp_tools.model import NEGATIVE_FLAGS, SessionSummary, own_meta
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
-from ecp_tools.trends.causes import Cause, Mix, find_causes
+from ecp_tools.trends.causes import Cause, SessionCounts, find_causes
 from ecp_tools.trends.profiles import reaches
 from ecp_tools.trends.regression import fit_line, slope
 from ecp_tools.trends.verdicts import Criteria, Judgement, Series, Verdict, judge_fleet
@@ -134,12 +134,12 @@ def _describe(
     )
 
 
-def _mix(summary: SessionSummary) -> Mix:
+def _mix(summary: SessionSummary) -> SessionCounts:
     document = summary.to_dict()
     meta = own_meta(document) or {"other_flags": {}, "models": {}}
     totals = meta["other_flags"] | document["flag_totals"]
     suspects = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
-    return Mix(
+    return SessionCounts(
         summary.record_count,
         {flag: int(totals[flag]) for flag in suspects if totals.get(flag)},
         {name: (int(m["records"]), int(m["failures"])) for name, m in meta["models"].items()},

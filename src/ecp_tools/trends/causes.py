@@ -20,7 +20,7 @@ _Counts = Sequence[tuple[int, int]]
 """For each session, a number of records and how many of those have some property."""
 
 
-class Mix(NamedTuple):
+class SessionCounts(NamedTuple):
     """What one session's records consist of."""
 
     records: int
@@ -43,17 +43,17 @@ class Cause:
     after: float
 
 
-def find_causes(before: Sequence[Mix], after: Sequence[Mix]) -> list[Cause]:
+def find_causes(before: Sequence[SessionCounts], after: Sequence[SessionCounts]) -> list[Cause]:
     """Return the flags and models that rose well beyond noise, largest rise first."""
-    flags = {name for mix in after for name in mix.flags}
-    models = {name for mix in after for name in mix.models}
+    flags = {name for session in after for name in session.flags}
+    models = {name for session in after for name in session.models}
     level = _ALPHA / max(1, len(flags) + len(models))
     causes = [*_flag_causes(before, after, flags, level), *_model_causes(before, after, level)]
     return sorted(causes, key=lambda cause: (cause.before - cause.after, cause.kind, cause.name))
 
 
 def _flag_causes(
-    before: Sequence[Mix], after: Sequence[Mix], names: set[str], level: float
+    before: Sequence[SessionCounts], after: Sequence[SessionCounts], names: set[str], level: float
 ) -> Iterator[Cause]:
     for name in names:
         old, new = _flagged(before, name), _flagged(after, name)
@@ -61,47 +61,58 @@ def _flag_causes(
             yield Cause("flag", name, _rate(old), _rate(new))
 
 
-def _model_causes(before: Sequence[Mix], after: Sequence[Mix], level: float) -> Iterator[Cause]:
+def _model_causes(
+    before: Sequence[SessionCounts], after: Sequence[SessionCounts], level: float
+) -> Iterator[Cause]:
     # A session that names no models says nothing about their shares.
-    before, after = [mix for mix in before if mix.models], [mix for mix in after if mix.models]
+    before, after = (
+        [session for session in before if session.models],
+        [session for session in after if session.models],
+    )
     for name in _common_models(after):
         old, new = _served(before, name), _served(after, name)
         if _is_higher(new, old, level) and _fails_more(name, before, after, level):
             yield Cause("model", name, _rate(old), _rate(new))
 
 
-def _common_models(mixes: Sequence[Mix]) -> list[str]:
+def _common_models(sessions: Sequence[SessionCounts]) -> list[str]:
     """Name the models with a share large enough to have risen, which bounds their number."""
     served: Counter[str] = Counter()
-    for mix in mixes:
-        served.update({name: records for name, (records, _) in mix.models.items()})
+    for session in sessions:
+        served.update({name: records for name, (records, _) in session.models.items()})
     least = _MIN_RISE * served.total()
     return [name for name, records in served.items() if records >= least]
 
 
-def _fails_more(name: str, before: Sequence[Mix], after: Sequence[Mix], level: float) -> bool:
+def _fails_more(
+    name: str, before: Sequence[SessionCounts], after: Sequence[SessionCounts], level: float
+) -> bool:
     """Say whether a model's records since the change fail more often than other models' do."""
     others_before, others_after = _other_failures(before, name), _other_failures(after, name)
     # After a complete switch only the past is left to compare with. But if the other models got
     # worse too, their past would make this one look guilty.
     all_got_worse = _is_higher(others_after, others_before, _REASONABLE_DOUBT)
     others = others_after if all_got_worse else [*others_before, *others_after]
-    return _is_higher([mix.models[name] for mix in after if name in mix.models], others, level)
+    return _is_higher(
+        [session.models[name] for session in after if name in session.models], others, level
+    )
 
 
-def _flagged(mixes: Sequence[Mix], name: str) -> _Counts:
-    return [(mix.records, mix.flags.get(name, 0)) for mix in mixes]
+def _flagged(sessions: Sequence[SessionCounts], name: str) -> _Counts:
+    return [(session.records, session.flags.get(name, 0)) for session in sessions]
 
 
-def _served(mixes: Sequence[Mix], name: str) -> _Counts:
-    return [(mix.records, mix.models.get(name, (0, 0))[0]) for mix in mixes]
+def _served(sessions: Sequence[SessionCounts], name: str) -> _Counts:
+    return [(session.records, session.models.get(name, (0, 0))[0]) for session in sessions]
 
 
-def _other_failures(mixes: Sequence[Mix], name: str) -> _Counts:
-    sessions = [[pair for model, pair in mix.models.items() if model != name] for mix in mixes]
+def _other_failures(sessions: Sequence[SessionCounts], name: str) -> _Counts:
+    others = [
+        [pair for model, pair in session.models.items() if model != name] for session in sessions
+    ]
     return [
         (sum(records for records, _ in pairs), sum(failed for _, failed in pairs))
-        for pairs in sessions
+        for pairs in others
     ]
 
 

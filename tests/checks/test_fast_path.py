@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecp_tools.checks.bulk import sift
+from ecp_tools.checks.fast import check_fast
 from ecp_tools.checks.records import Checker, Policy
 from ecp_tools.findings import FindingLog
-from ecp_tools.protocol.forms import form_of
-from ecp_tools.reading.parsing import Texts
+from ecp_tools.protocol.variants import variant_of
+from ecp_tools.reading.parsing import RawRecords
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
 from tests.support import record, sealed, sound_chain
 
@@ -19,7 +19,7 @@ from tests.support import record, sealed, sound_chain
 def outcome(texts, **policy):
     log, page = FindingLog(), {}
     checker = Checker("log", Policy(**policy), log, page)
-    checker.check(Texts(range(1, len(texts) + 1), texts))
+    checker.check(RawRecords(range(1, len(texts) + 1), texts))
     actions = sorted(
         (a, s, each[:2], repr(each)) for a in page for s in page[a] for each in page[a][s]
     )
@@ -34,7 +34,9 @@ def outcome(texts, **policy):
 
 def assert_same_outcome(texts):
     for folding in (False, True):
-        assert outcome(texts, folding=folding, in_bulk=True) == outcome(texts, folding=folding)
+        assert outcome(texts, folding=folding, use_fast_path=True) == outcome(
+            texts, folding=folding
+        )
 
 
 def encoded(documents):
@@ -51,14 +53,14 @@ def resealed(document):
 @seeded(300)
 @given(st.data(), st.lists(mutated_documents().map(resealed), min_size=1, max_size=3))
 def test_what_it_accepts_jsonschema_accepts(data, mutants):
-    # The first record chooses the template, so a mutant must follow its unharmed kin.
+    # The first record chooses the decoder, so a mutant must follow its unharmed kin.
     kin = [each for each in REAL_DOCUMENTS if each["id"] == mutants[0].get("id")]
     documents = [*map(resealed, kin), *mutants, data.draw(st.sampled_from(REAL_DOCUMENTS))]
     texts = encoded(documents)
-    for accepted in sift(range(len(texts)), texts)[0]:
+    for accepted in check_fast(range(len(texts)), texts)[0]:
         for index in accepted.positions:
-            assert form_of(documents[index]) is accepted.template.form
-            assert jsonschema.Draft202012Validator(accepted.template.form.schema).is_valid(
+            assert variant_of(documents[index]) is accepted.decoder.variant
+            assert jsonschema.Draft202012Validator(accepted.decoder.variant.schema).is_valid(
                 documents[index]
             )
     assert_same_outcome(texts)
@@ -94,8 +96,8 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
     first, text = encoded(sound_chain(2, free='""'))
     assert old in text
     texts = [first, text.replace(old, new)]
-    assert sift(range(len(texts)), texts)[1] == [1]
-    assert outcome(texts, in_bulk=True)[0]
+    assert check_fast(range(len(texts)), texts)[1] == [1]
+    assert outcome(texts, use_fast_path=True)[0]
 
 
 @pytest.mark.parametrize("field", ["tokens_in", "cost_usd", "free"])
@@ -106,7 +108,7 @@ def test_it_declines_numbers_that_no_parser_agrees_on(field):
 def test_it_declines_deep_nesting():
     deep = json.loads("[" * 70 + "]" * 70)
     texts = encoded([sealed(record(0, free=1)), sealed(record(1, free=deep))])
-    assert [finding.rule for finding in outcome(texts, in_bulk=True)[0]] == ["limit-exceeded"]
+    assert [finding.rule for finding in outcome(texts, use_fast_path=True)[0]] == ["limit-exceeded"]
 
 
 def test_it_takes_the_usual_output_of_every_sdk():
@@ -116,6 +118,6 @@ def test_it_takes_the_usual_output_of_every_sdk():
         for line, each in enumerate(REAL_DOCUMENTS, 1)
         if "type" not in each and ("chain" not in each or sealed(each) == each)
     }
-    taken = {line for line, text in enumerate(texts, 1) if sift([line], [text])[0]}
+    taken = {line for line, text in enumerate(texts, 1) if check_fast([line], [text])[0]}
     assert taken == by_section_5
     assert len(taken) > 40

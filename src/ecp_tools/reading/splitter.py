@@ -14,7 +14,7 @@ from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES
 from ecp_tools.reading.parsing import RECORD_START, TOO_DEEP, TOO_LONG, describe_stray_text
 from ecp_tools.reading.streams import HEAD_BYTES, Blocks
 
-Piece: TypeAlias = tuple[int, bytes | Problem]
+RawRecord: TypeAlias = tuple[int, bytes | Problem]
 """A line number, and the object that starts there or what is wrong there."""
 
 _ARRAY_START = re.compile(rb"\A(?:\s|\xef\xbb\xbf|(?:```|//|#).*\n)*+\[\s*+(?:\{|//|/\*|\]\s*\Z)")
@@ -29,12 +29,12 @@ _MAX_FAULTS_IN_A_ROW = 1000
 _OPEN_OBJECT, _OPEN_ARRAY, _QUOTE = b'{["'
 
 
-def needs_scanning(head: bytes) -> bool:
+def needs_splitting(head: bytes) -> bool:
     """Whether a file that starts like this is something other than one object a line."""
     return bool(_ARRAY_START.match(head) or _PRETTY_OBJECT.search(head))
 
 
-class Scanner:
+class JsonSplitter:
     """Walks a stream of blocks with one record's worth of look-ahead."""
 
     def __init__(self, blocks: Blocks) -> None:
@@ -43,18 +43,18 @@ class Scanner:
         self._at = 0
         self.line = 1
 
-    def pieces(self) -> Iterator[Piece]:
+    def raw_records(self) -> Iterator[RawRecord]:
         """Every object and every fault, in order."""
         faults_in_a_row = 0
-        for line, piece in self._walk():
-            faults_in_a_row = faults_in_a_row + 1 if isinstance(piece, Problem) else 0
+        for line, raw in self._walk():
+            faults_in_a_row = faults_in_a_row + 1 if isinstance(raw, Problem) else 0
             if faults_in_a_row < _MAX_FAULTS_IN_A_ROW:
-                yield line, piece
+                yield line, raw
             else:
                 self._skip_to(RECORD_START)
                 yield line, _invalid("fault follows fault; all up to the next record was skipped")
 
-    def _walk(self) -> Iterator[Piece]:
+    def _walk(self) -> Iterator[RawRecord]:
         in_array = False
         previous, previous_line = b"", 1
         while token := self._next_token():
@@ -62,9 +62,9 @@ class Scanner:
             if token == b"{":
                 if in_array and previous == b"{":
                     yield line, _invalid("a comma is missing before this record")
-                piece = self._take_object()
-                yield line, piece
-                token = token if isinstance(piece, bytes) else b"?"
+                raw = self._take_object()
+                yield line, raw
+                token = token if isinstance(raw, bytes) else b"?"
             elif token == b"[" and not in_array:
                 in_array = True
                 self._advance(self._at + 1)

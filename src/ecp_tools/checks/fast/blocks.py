@@ -11,24 +11,24 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ecp_tools.checks import fields
+from ecp_tools.checks.fast.decoders import FastDecoder, Values, decoder_for
 from ecp_tools.checks.table import Columns
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus
-from ecp_tools.protocol.forms import form_of
 from ecp_tools.protocol.hashing import sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.templates import Template, Values, template_for
+from ecp_tools.protocol.variants import variant_of
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
 
-_TEMPLATES_PER_BLOCK = 8
+_DECODERS_PER_BLOCK = 8
 _QUOTES_OF_SIG, _QUOTES_OF_CHAIN = 4, 6
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 class Accepted(NamedTuple):
-    """Sound records of one template."""
+    """Sound records of one decoder."""
 
-    template: Template
+    decoder: FastDecoder
     positions: Sequence[int]
     fingerprints: Sequence[bytes]
     values: Values
@@ -36,7 +36,7 @@ class Accepted(NamedTuple):
     def rows(self, *, with_links: bool) -> Columns:
         """What the checks across records need, but for the lines."""
         values, size = self.values, len(self.positions)
-        statuses = [HashStatus.VERIFIED if self.template.is_chained else HashStatus.ABSENT] * size
+        statuses = [HashStatus.VERIFIED if self.decoder.is_chained else HashStatus.ABSENT] * size
         columns = [values["id"], self.fingerprints, statuses]
         if with_links:
             columns += [values.get(field, [""] * size) for field in ("chain.hash", "chain.prev")]
@@ -45,7 +45,7 @@ class Accepted(NamedTuple):
 
     def actions(self) -> Iterator[tuple[str, str, Action]]:
         """Each record's agent and session id, and what its session needs."""
-        dialect = self.template.form.dialect
+        dialect = self.decoder.variant.dialect
         actions: Iterator[Any] = zip(
             self.values["ts"],
             self.fingerprints,
@@ -62,85 +62,88 @@ class Accepted(NamedTuple):
 
     def warnings(self) -> Iterator[tuple[Problem, int, int]]:
         """Each warning, the index of the first record that earns it, and how many do."""
-        form = self.template.form
-        for problem in fields.departures(form):
+        variant = self.decoder.variant
+        for problem in fields.quirks(variant):
             yield problem, 0, len(self.positions)
         flags = self._detail("flags")
         for flag in sorted(
             set(chain.from_iterable(filter(None, flags))).difference(standard_flags())
         ):
             carriers = [flag in (each or ()) for each in flags]
-            for problem in fields.unknown_flags([flag], form.flags_field):
+            for problem in fields.unknown_flags([flag], variant.flags_field):
                 yield problem, carriers.index(True), sum(carriers)
 
     def _detail(self, name: str) -> Sequence[Any]:
-        field = self.template.form.dialect.detail_field(name)
+        field = self.decoder.variant.dialect.detail_field(name)
         return self.values.get(field) or [None] * len(self.positions)
 
 
-def sift(positions: Sequence[int], texts: list[bytes]) -> tuple[list[Accepted], list[int]]:
+def check_fast(positions: Sequence[int], texts: list[bytes]) -> tuple[list[Accepted], list[int]]:
     """The records that were accepted, and the positions left for the ordinary checks."""
     accepted, left, tried = [], [], set()
-    for _ in range(_TEMPLATES_PER_BLOCK):
+    for _ in range(_DECODERS_PER_BLOCK):
         if not texts:
             break
-        template = _template_of(texts[0])
-        if template is None or template in tried:
+        decoder = _decoder_of(texts[0])
+        if decoder is None or decoder in tried:
             left.append(positions[0])
             positions, texts = positions[1:], texts[1:]
             continue
-        tried.add(template)
-        taken, declined = _sift_with(template, positions, texts)
+        tried.add(decoder)
+        taken, declined = _check_with(decoder, positions, texts)
         accepted += [taken] if taken else []
         positions, texts = [positions[i] for i in declined], [texts[i] for i in declined]
     return accepted, [*left, *positions]
 
 
-def _template_of(text: bytes) -> Template | None:
+def _decoder_of(text: bytes) -> FastDecoder | None:
     sample = next(parse(text), None)
     if not isinstance(sample, Parsed) or sample.surrogates or not isinstance(sample.value, dict):
         return None
-    form = form_of(sample.value)
-    return template_for(sample.value, form) if form.accepts(sample.value) else None
+    variant = variant_of(sample.value)
+    return decoder_for(sample.value, variant) if variant.accepts(sample.value) else None
 
 
-def _sift_with(
-    template: Template, positions: Sequence[int], texts: list[bytes]
+def _check_with(
+    decoder: FastDecoder, positions: Sequence[int], texts: list[bytes]
 ) -> tuple[Accepted | None, Sequence[int]]:
-    """What one template accepts, and the indexes of the rest."""
+    """What one decoder accepts, and the indexes of the rest."""
     everything = range(len(texts))
     read: Sequence[int] = everything
     try:
-        records = list(map(template.decode, texts))
+        records = list(map(decoder.decode, texts))
     except _UNREADABLE:
-        attempts = [_decode_or_none(template, text) for text in texts]
+        attempts = [_decode_or_none(decoder, text) for text in texts]
         read = [index for index in everything if attempts[index] is not None]
         records, texts = [attempts[i] for i in read], [texts[i] for i in read]
     if not records:
         return None, everything
 
-    values = template.transpose(records)
-    canonical = template.blank_and_encode(records, values)
+    values = decoder.transpose(records)
+    canonical = decoder.blank_and_encode(records, values)
     fingerprints = sha256_of_each(canonical)
-    rejected = {*template.misfits(values), *_unfaithful(texts, canonical, values["sig"], template)}
-    if template.is_chained:
+    rejected = {
+        *decoder.invalid_rows(values),
+        *_lines_needing_full_check(texts, canonical, values["sig"], decoder),
+    }
+    if decoder.is_chained:
         rejected.update(_mismatches(fingerprints, values["chain.hash"]))
 
     if len(read) == len(positions) and not rejected:
-        return Accepted(template, positions, fingerprints, values), []
+        return Accepted(decoder, positions, fingerprints, values), []
     kept = [index not in rejected for index in range(len(read))]
     if not (taken := list(compress(read, kept))):
         return None, everything
     values = {field: list(compress(column, kept)) for field, column in values.items()}
     accepted = Accepted(
-        template, [positions[i] for i in taken], [*compress(fingerprints, kept)], values
+        decoder, [positions[i] for i in taken], [*compress(fingerprints, kept)], values
     )
     return accepted, sorted(set(everything).difference(taken))
 
 
-def _decode_or_none(template: Template, text: bytes) -> Any:
+def _decode_or_none(decoder: FastDecoder, text: bytes) -> Any:
     try:
-        return template.decode(text)
+        return decoder.decode(text)
     except _UNREADABLE:
         return None
 
@@ -153,11 +156,11 @@ def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[in
     return compress(count(), map(ne, expected.split(" "), stated))
 
 
-def _unfaithful(
-    texts: Sequence[bytes], canonical: list[bytes], signatures: Sequence[Any], template: Template
+def _lines_needing_full_check(
+    texts: Sequence[bytes], canonical: list[bytes], signatures: Sequence[Any], decoder: FastDecoder
 ) -> Iterator[int]:
     """The indexes of texts that are too long, or that lose quotes, as a repeated key does."""
-    added = 0 if template.is_chained else _QUOTES_OF_CHAIN
+    added = 0 if decoder.is_chained else _QUOTES_OF_CHAIN
     block = b"".join(texts)
     expected = block.count(b'"') + added * len(texts) + _QUOTES_OF_SIG * signatures.count(None)
     # No text can gain quotes but in disguise, so equal totals mean that none has lost any.

@@ -1,7 +1,7 @@
-"""A form is a dialect with one set of its departures, compiled into a single schema.
+"""Compiles each schema variant: a dialect's schema, changed by one set of its SDK's quirks.
 
-A record that fits a form is valid and earns exactly the form's warnings. A log has few forms, so
-SDK output is checked as quickly as the specification's.
+A record that fits a variant is valid, and earns exactly that variant's warnings. A log has few
+variants, so SDK output is checked as quickly as the specification's.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 
 from ecp_tools.model import JsonObject
-from ecp_tools.protocol.dialects import Departure, Dialect, identify
+from ecp_tools.protocol.dialects import Dialect, Quirk, identify
 from ecp_tools.protocol.schemas import inlined_schema
 
 
@@ -57,23 +57,23 @@ class CompiledSchema:
         return jsonschema.Draft202012Validator(self.schema)
 
 
-class Form(CompiledSchema):
-    """The schema of the records that make exactly these departures."""
+class SchemaVariant(CompiledSchema):
+    """The schema of the records that make exactly these quirks."""
 
-    def __init__(self, dialect: Dialect, departures: tuple[Departure, ...]) -> None:
+    def __init__(self, dialect: Dialect, quirks: tuple[Quirk, ...]) -> None:
         schema = dialect.schema()
-        for departure in departures:
-            _impose(departure, schema)
+        for quirk in quirks:
+            _impose(quirk, schema)
         super().__init__(schema)
         self.dialect = dialect
-        self.departures = departures
+        self.quirks = quirks
         self.flags_field = dialect.detail_field("flags")
 
 
-def form_of(record: JsonObject) -> Form:
-    """The form that an action record must fit."""
+def variant_of(record: JsonObject) -> SchemaVariant:
+    """The variant that an action record must fit."""
     dialect = identify(record)
-    return _form(dialect, tuple([each for each in dialect.departures if _departs(record, each)]))
+    return _variant(dialect, tuple([each for each in dialect.quirks if _has_quirk(record, each)]))
 
 
 @cache
@@ -89,7 +89,7 @@ def value_at(document: Any, field: str) -> Any:
     return document
 
 
-_form = cache(Form)
+_variant = cache(SchemaVariant)
 
 
 def _follow(value: Any, steps: Sequence[str | int]) -> Any:
@@ -104,22 +104,22 @@ def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
 
 
 @cache
-def _matcher(departure: Departure) -> Callable[[Any], bool]:
-    return compile_schema(departure.rule).is_valid
+def _matcher(quirk: Quirk) -> Callable[[Any], bool]:
+    return compile_schema(quirk.rule).is_valid
 
 
-def _departs(record: JsonObject, departure: Departure) -> bool:
-    value = value_at(record, departure.field)
+def _has_quirk(record: JsonObject, quirk: Quirk) -> bool:
+    value = value_at(record, quirk.field)
     try:
-        return value is not None and _matcher(departure)(value)
-    except ValueError:  # a lone surrogate, which no departure allows where it looks
+        return value is not None and _matcher(quirk)(value)
+    except ValueError:  # a lone surrogate, which no quirk allows where it looks
         return False
 
 
-def _impose(departure: Departure, schema: JsonObject) -> None:
-    """Require the departure's value in place of the specification's."""
-    *parents, name = departure.field.split(".")
+def _impose(quirk: Quirk, schema: JsonObject) -> None:
+    """Require the quirk's value in place of the specification's."""
+    *parents, name = quirk.field.split(".")
     for key in (*parents, name):
         schema["required"] = list(dict.fromkeys([*schema.get("required", ()), key]))
         holder, schema = schema["properties"], schema["properties"].get(key)
-    holder[name] = departure.rule
+    holder[name] = quirk.rule

@@ -13,7 +13,7 @@ import orjson
 from msgspec import Meta
 
 from ecp_tools.model import JsonObject
-from ecp_tools.protocol.forms import compile_schema
+from ecp_tools.protocol.variants import compile_schema
 
 _NESTING_IN_FREE_VALUES = 4
 _LARGEST = 2**63 - 1  # beyond it, parsers part ways
@@ -21,7 +21,7 @@ _HEX_PATTERN = re.compile(r"\^([A-Za-z0-9_:]*)\[0-9a-f\]\{([0-9]+)\}\$")
 _HEX_TO_ZERO = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
 
 
-class Leaf(NamedTuple):
+class FieldCheck(NamedTuple):
     """A type for the decoder to enforce, and whatever is then left to check in a column."""
 
     type: Any
@@ -30,36 +30,36 @@ class Leaf(NamedTuple):
     may_be_object: bool = False
 
 
-def leaf_for(schema: JsonObject) -> Leaf:
+def check_for(schema: JsonObject) -> FieldCheck:
     """How to apply a field's schema."""
-    return _leaf(
+    return _check_for(
         orjson.dumps({k: v for k, v in schema.items() if k not in ("title", "description")})
     )
 
 
 @cache
-def _leaf(schema_text: bytes) -> Leaf:
+def _check_for(schema_text: bytes) -> FieldCheck:
     rule = orjson.loads(schema_text)
     kind, others = rule.get("type"), rule.keys() - {"type"}
     bounds = Meta(ge=rule.get("minimum", -_LARGEST), le=rule.get("maximum", _LARGEST))
     if rule.keys() in ({"const"}, {"enum"}):
-        return Leaf(Literal[tuple(rule.get("enum", [rule.get("const")]))])
+        return FieldCheck(Literal[tuple(rule.get("enum", [rule.get("const")]))])
     if kind == "integer" and others <= {"minimum", "maximum"}:
-        return Leaf(Annotated[int, bounds])
+        return FieldCheck(Annotated[int, bounds])
     if kind == "number" and others <= {"minimum", "maximum"}:
-        return Leaf(Annotated[int, bounds] | Annotated[float, bounds], has_floats=True)
+        return FieldCheck(Annotated[int, bounds] | Annotated[float, bounds], has_floats=True)
     if kind == "string" and others <= {"minLength"}:
-        return Leaf(Annotated[str, Meta(min_length=rule.get("minLength"))])
+        return FieldCheck(Annotated[str, Meta(min_length=rule.get("minLength"))])
     if rule == {"type": "array", "items": {"type": "string"}}:
-        return Leaf(tuple[str, ...])
+        return FieldCheck(tuple[str, ...])
     if kind == "string" and others == {"pattern", "maxLength"}:
         match = _HEX_PATTERN.fullmatch(rule["pattern"])
         if match and len(example := match[1] + "0" * int(match[2])) <= rule["maxLength"]:
-            return Leaf(str, partial(_are_hex, match[1].encode(), f"{example}\n".encode()))
+            return FieldCheck(str, partial(_are_hex, match[1].encode(), f"{example}\n".encode()))
     if kind in (None, "object", "array") and rule.keys().isdisjoint(("anyOf", "not")):
-        modest = {"allOf": [rule, _modest(_NESTING_IN_FREE_VALUES)]}
-        return Leaf(Any, compile_schema({"items": modest}).is_valid, may_be_object=True)
-    return Leaf(int if kind == "integer" else str, compile_schema({"items": rule}).is_valid)
+        limited = {"allOf": [rule, _depth_limit_schema(_NESTING_IN_FREE_VALUES)]}
+        return FieldCheck(Any, compile_schema({"items": limited}).is_valid, may_be_object=True)
+    return FieldCheck(int if kind == "integer" else str, compile_schema({"items": rule}).is_valid)
 
 
 def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:
@@ -72,9 +72,9 @@ def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:
     )
 
 
-def _modest(levels: int) -> JsonObject | bool:
+def _depth_limit_schema(levels: int) -> JsonObject | bool:
     """Keeps a value that the schema leaves free well within the limits on nesting and numbers."""
-    inner = _modest(levels - 1) if levels else False
+    inner = _depth_limit_schema(levels - 1) if levels else False
     return {
         "items": inner,
         "additionalProperties": inner,

@@ -1,6 +1,6 @@
-"""A template decodes many records of one form into structs whose keys are in canonical order.
+"""A decoder decodes many records of one variant into structs whose keys are in canonical order.
 
-It is derived from the form's schema, and can only accept. What it does not accept goes through
+It is derived from the variant's schema, and can only accept. What it does not accept goes through
 the ordinary checks, which say why.
 """
 
@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from ecp_tools.checks.fast.field_checks import FieldCheck, check_for
 from ecp_tools.model import JsonObject
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.protocol.forms import Form
-from ecp_tools.protocol.leaves import Leaf, leaf_for
+from ecp_tools.protocol.variants import SchemaVariant
 
 Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 """The objects that a record has, each with the keys that its writer has added."""
@@ -31,30 +31,30 @@ _NO_CHAIN = {"hash": ""}
 _PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16  # the floats that msgspec spells as section 5 does
 
 
-class Template:
-    """The structs and the column rules for one form and shape."""
+class FastDecoder:
+    """The structs and the column rules for one variant and shape."""
 
-    def __init__(self, form: Form, shape: Shape) -> None:
-        self.form = form
+    def __init__(self, variant: SchemaVariant, shape: Shape) -> None:
+        self.variant = variant
         self.is_chained = "chain" in dict(shape)
         self._keys: dict[str, list[str]] = {}
-        self._leaves: dict[str, Leaf] = {}
+        self._checks: dict[str, FieldCheck] = {}
         self._optional: set[str] = set()
-        required = {*form.schema["required"], *dict(shape)}
+        required = {*variant.schema["required"], *dict(shape)}
         # Hashing adds a sig, so there is room for one even where no record may have it.
-        rules = {"sig": _ABSENT} | form.schema["properties"]
-        rules |= dict.fromkeys(_objects(form), _ABSENT)
-        for name, needed in form.schema.get("dependentRequired", {}).items():
+        rules = {"sig": _ABSENT} | variant.schema["properties"]
+        rules |= dict.fromkeys(_objects(variant), _ABSENT)
+        for name, needed in variant.schema.get("dependentRequired", {}).items():
             if not required.issuperset(needed):
                 rules[name] = _ABSENT
         for name, added in shape:
-            rule = form.schema["properties"][name]
+            rule = variant.schema["properties"][name]
             inner = dict.fromkeys(added, _ANYTHING) | rule["properties"]
             rules[name] = self._struct(f"{name}.", inner, set(rule.get("required", ())))
-        decoder = msgspec.json.Decoder(self._struct("", rules, required), float_hook=_free_float)
-        self.decode: Callable[[bytes], Any] = decoder.decode
+        structs = msgspec.json.Decoder(self._struct("", rules, required), float_hook=_free_float)
+        self.decode: Callable[[bytes], Any] = structs.decode
         # Sorting slows every record, and only a value that is itself an object needs it.
-        may_nest = any(leaf.may_be_object for leaf in self._leaves.values())
+        may_nest = any(check.may_be_object for check in self._checks.values())
         self._encode = msgspec.json.Encoder(order="deterministic" if may_nest else None).encode
 
     def transpose(self, records: Sequence[Any], prefix: str = "") -> Values:
@@ -62,15 +62,15 @@ class Template:
         columns: Values = {}
         rows = map(msgspec.structs.astuple, records)
         for key, values in zip(self._keys[prefix], zip(*rows, strict=True), strict=True):
-            is_leaf = prefix + key in self._leaves
-            columns |= {prefix + key: values} if is_leaf else self.transpose(values, f"{key}.")
+            is_field = prefix + key in self._checks
+            columns |= {prefix + key: values} if is_field else self.transpose(values, f"{key}.")
         return columns
 
-    def misfits(self, columns: Values) -> Iterator[int]:
+    def invalid_rows(self, columns: Values) -> Iterator[int]:
         """The positions of records that break a rule which decoding does not enforce."""
-        for field, leaf in self._leaves.items():
+        for field, check in self._checks.items():
             # A chain.hash is compared with the fingerprint, which is the stricter check.
-            if (accepts_all := leaf.accepts_all) is None or field == "chain.hash":
+            if (accepts_all := check.accepts_all) is None or field == "chain.hash":
                 continue
             values = present = columns[field]
             if field in self._optional:
@@ -89,7 +89,7 @@ class Template:
             else:
                 record.chain = _NO_CHAIN
         texts = list(map(self._encode, records))
-        for field in (field for field, leaf in self._leaves.items() if leaf.has_floats):
+        for field in (field for field, check in self._checks.items() if check.has_floats):
             for position, number in enumerate(columns[field]):
                 if number and not _PLAIN_FROM <= number < _PLAIN_BELOW:
                     texts[position] = canonical_json(msgspec.to_builtins(records[position]))
@@ -104,8 +104,8 @@ class Template:
             name = key if key in _SET_FOR_HASHING else f"field_{index}"
             rename[name], kind = key, rules[key]
             if isinstance(kind, dict):
-                self._leaves[prefix + key] = leaf = leaf_for(kind)
-                kind = leaf.type
+                self._checks[prefix + key] = check = check_for(kind)
+                kind = check.type
             if key not in required:
                 self._optional.add(prefix + key)
             fields.append((name, kind) if key in required else (name, kind, None))
@@ -121,25 +121,27 @@ class Template:
         )
 
 
-def template_for(record: JsonObject, form: Form) -> Template | None:
-    """The template for records like this valid one, if there can be one."""
+def decoder_for(record: JsonObject, variant: SchemaVariant) -> FastDecoder | None:
+    """The decoder for records like this valid one, if there can be one."""
     shape = []
-    for name in sorted(_objects(form).intersection(record)):
-        rule = form.schema["properties"][name]
+    for name in sorted(_objects(variant).intersection(record)):
+        rule = variant.schema["properties"][name]
         added = tuple(sorted(record[name].keys() - rule["properties"].keys()))
         is_plain = len(added) <= _MAX_ADDED_KEYS and all(key.isidentifier() for key in added)
         # An anchor is no part of a fingerprint, so it has to be taken out record by record.
         if name == "anchor" or not (is_plain and _UNDERSTOOD.issuperset(rule)):
             return None
         shape.append((name, added))
-    return _template(form, tuple(shape)) if _UNDERSTOOD_AT_TOP.issuperset(form.schema) else None
+    return (
+        _decoder(variant, tuple(shape)) if _UNDERSTOOD_AT_TOP.issuperset(variant.schema) else None
+    )
 
 
-_template = lru_cache(maxsize=64)(Template)
+_decoder = lru_cache(maxsize=64)(FastDecoder)
 
 
-def _objects(form: Form) -> set[str]:
-    return {name for name, rule in form.schema["properties"].items() if "properties" in rule}
+def _objects(variant: SchemaVariant) -> set[str]:
+    return {name for name, rule in variant.schema["properties"].items() if "properties" in rule}
 
 
 def _free_float(text: str) -> float:
