@@ -20,7 +20,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/cache/restore@v4
         with:
-          path: ledger.jsonl
+          path: |
+            ledger.jsonl
+            ledger.jsonl.memory
           key: ecp-ledger-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: ecp-ledger-
       - uses: ./
@@ -32,7 +34,9 @@ jobs:
       - if: ${{ !cancelled() }}
         uses: actions/cache/save@v4
         with:
-          path: ledger.jsonl
+          path: |
+            ledger.jsonl
+            ledger.jsonl.memory
           key: ecp-ledger-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4

@@ -1,8 +1,8 @@
 import pytest
 
+from ecp_tools.ledger import time_slices
 from ecp_tools.pipeline import scan, tasks
 from ecp_tools.reading import chunks
-from ecp_tools.sessions import waves
 
 
 @pytest.fixture(autouse=True)
@@ -12,11 +12,11 @@ def _plain_environment(monkeypatch):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Give a small input a large one's treatment: chunks, waves, scratch files, the fast path."""
+    """Give a small input a large one's treatment: chunks, slices, scratch files, the fast path."""
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 3000)
     monkeypatch.setattr(tasks, "CHUNK_BYTES", 3000)
     monkeypatch.setattr(scan, "_TASKS_WITHOUT_WORKERS", 0)
-    monkeypatch.setattr(waves, "WAVE_ACTIONS", 4)
+    monkeypatch.setattr(time_slices, "ACTIONS_PER_SLICE", 4)
 
 
 @pytest.fixture(params=["small", "large"])

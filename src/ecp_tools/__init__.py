@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from ecp_tools.api.validating import ValidationResult, validate
     from ecp_tools.errors import EcpError, InvalidInputError, InvalidValueError
     from ecp_tools.findings import Finding
-    from ecp_tools.model import SessionSummary
+    from ecp_tools.ledger.audit import AuditedSession, AuditStatus
+    from ecp_tools.ledger.conflicts import Conflict
+    from ecp_tools.ledger.tally import MemoryState, RecordTally
     from ecp_tools.rules import Rule, Severity
-    from ecp_tools.sessions.audit import AuditedSession, AuditStatus
-    from ecp_tools.sessions.ledger import Conflict
+    from ecp_tools.summaries.lines import SessionSummary
     from ecp_tools.trends.assessment import AgentDrift, Change
     from ecp_tools.trends.causes import Cause
     from ecp_tools.trends.profiles import (
@@ -46,7 +47,9 @@ __all__ = [
     "Finding",
     "InvalidInputError",
     "InvalidValueError",
+    "MemoryState",
     "RankedAgent",
+    "RecordTally",
     "Rule",
     "SessionBehavioralSnapshot",
     "SessionSummary",
@@ -75,10 +78,11 @@ _NAMES_BY_MODULE = {
     "api.validating": ("ValidationResult", "validate"),
     "errors": ("EcpError", "InvalidInputError", "InvalidValueError"),
     "findings": ("Finding",),
-    "model": ("SessionSummary",),
+    "ledger.audit": ("AuditedSession", "AuditStatus"),
+    "ledger.conflicts": ("Conflict",),
+    "ledger.tally": ("MemoryState", "RecordTally"),
     "rules": ("Rule", "Severity"),
-    "sessions.audit": ("AuditedSession", "AuditStatus"),
-    "sessions.ledger": ("Conflict",),
+    "summaries.lines": ("SessionSummary",),
     "trends.assessment": ("AgentDrift", "Change"),
     "trends.causes": ("Cause",),
     "trends.profiles": (

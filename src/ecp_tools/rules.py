@@ -182,6 +182,27 @@ DUPLICATE_RECORD = _declare(
     "The same record or summary appears more than once, as when copies of a log overlap.",
     "Nothing is counted twice. Remove the extra copy if you like.",
 )
+REPLACED_RECORD = _declare(
+    "replaced-record",
+    Severity.WARNING,
+    "The input has two versions of a record that its writer may rewrite, as the SDK's transcript "
+    "scanner does with a session's newest turn.",
+    "Only the later version counts. Remove the older copy of the log if you like.",
+)
+FUTURE_TIMESTAMP = _declare(
+    "future-timestamp",
+    Severity.WARNING,
+    "A time is more than a day ahead of this machine's clock. Such a record is left out of "
+    "summaries until its time has come, and is no sign that its agent is alive.",
+    "Set the clock of the machine that wrote the record, or of this one.",
+)
+MISSING_RECORDS = _declare(
+    "missing-records",
+    Severity.WARNING,
+    "The input has the first record of a session in the ledger, but not all of the others. "
+    "Usually one host's logs were not given this time.",
+    "The ledger still counts them. To prove that none was removed, run `ecp audit` on all logs.",
+)
 HASH_PARTIAL = _declare(
     "hash-partial",
     Severity.WARNING,

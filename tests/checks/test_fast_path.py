@@ -1,6 +1,7 @@
 """The fast path may decline anything, but must never change a result."""
 
 import json
+import math
 
 import jsonschema
 import pytest
@@ -8,20 +9,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ecp_tools.checks.fast import check_fast
-from ecp_tools.checks.records import Checker, Policy
+from ecp_tools.checks.records import Checker, ScanOptions
 from ecp_tools.findings import FindingLog
 from ecp_tools.protocol.variants import variant_of
 from ecp_tools.reading.parsing import RawRecords
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
-from tests.support import record, sealed, sound_chain
+from tests.support import START, record, sealed, sound_chain
 
 
-def outcome(texts, **policy):
-    log, page = FindingLog(), {}
-    checker = Checker("log", Policy(**policy), log, page)
+def outcome(texts, **options):
+    log, by_agent = FindingLog(), {}
+    checker = Checker("log", ScanOptions(**options), log, by_agent)
     checker.check(RawRecords(range(1, len(texts) + 1), texts))
     actions = sorted(
-        (a, s, each[:2], repr(each)) for a in page for s in page[a] for each in page[a][s]
+        (a, s, each[:2], repr(each))
+        for a in by_agent
+        for s in by_agent[a]
+        for each in by_agent[a][s]
     )
     return (
         sorted(log.findings(), key=repr),
@@ -33,10 +37,12 @@ def outcome(texts, **policy):
 
 
 def assert_same_outcome(texts):
-    for folding in (False, True):
-        assert outcome(texts, folding=folding, use_fast_path=True) == outcome(
-            texts, folding=folding
-        )
+    for options in (
+        {"check_links": True},
+        {"collect_actions": True},
+        {"collect_actions": True, "latest_ts": START},
+    ):
+        assert outcome(texts, use_fast_path=True, **options) == outcome(texts, **options)
 
 
 def encoded(documents):
@@ -57,7 +63,7 @@ def test_what_it_accepts_jsonschema_accepts(data, mutants):
     kin = [each for each in REAL_DOCUMENTS if each["id"] == mutants[0].get("id")]
     documents = [*map(resealed, kin), *mutants, data.draw(st.sampled_from(REAL_DOCUMENTS))]
     texts = encoded(documents)
-    for accepted in check_fast(range(len(texts)), texts)[0]:
+    for accepted in check_fast(range(len(texts)), texts, math.inf)[0]:
         for index in accepted.positions:
             assert variant_of(documents[index]) is accepted.decoder.variant
             assert jsonschema.Draft202012Validator(accepted.decoder.variant.schema).is_valid(
@@ -96,8 +102,16 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
     first, text = encoded(sound_chain(2, free='""'))
     assert old in text
     texts = [first, text.replace(old, new)]
-    assert check_fast(range(len(texts)), texts)[1] == [1]
+    assert check_fast(range(len(texts)), texts, math.inf)[1] == [1]
     assert outcome(texts, use_fast_path=True)[0]
+
+
+@pytest.mark.parametrize("field", ["tool", "version", "import_revision"])
+@pytest.mark.parametrize("value", ["search", 2, 2.5, True, None, [], 2**70])
+def test_fields_that_may_hold_anything_are_read_alike(field, value):
+    usual = {"tool": "search", "version": "1.0", "import_revision": 1}
+    records = [record(0, **usual), record(1, **usual | {field: value})]
+    assert_same_outcome(encoded([*records, *map(sealed, records)]))
 
 
 @pytest.mark.parametrize("field", ["tokens_in", "cost_usd", "free"])
@@ -118,6 +132,6 @@ def test_it_takes_the_usual_output_of_every_sdk():
         for line, each in enumerate(REAL_DOCUMENTS, 1)
         if "type" not in each and ("chain" not in each or sealed(each) == each)
     }
-    taken = {line for line, text in enumerate(texts, 1) if check_fast([line], [text])[0]}
+    taken = {line for line, text in enumerate(texts, 1) if check_fast([line], [text], math.inf)[0]}
     assert taken == by_section_5
     assert len(taken) > 40

@@ -7,6 +7,7 @@ import pytest
 
 import ecp_tools
 from ecp_tools.cli.main import cli
+from ecp_tools.rules import RULES
 from tests.support import (
     COMMAND,
     FLEET,
@@ -167,7 +168,7 @@ def test_every_help_has_an_example(command):
 
 
 def test_explain_and_schema():
-    assert ecp("explain").stdout.count("[") == 31
+    assert ecp("explain").stdout.count("[") == len(RULES)
     assert ecp("explain", "chain-gap").stdout.startswith("error[chain-gap]\n\nA record links")
     assert "session-summary" in ecp("schema").stdout.split()
     assert json.loads(ecp("schema", "action-record").stdout) == ecp_tools.schema("action-record")

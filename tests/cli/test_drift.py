@@ -98,7 +98,7 @@ def test_a_stale_ledger_cannot_hide_new_failures(by, tmp_path):
 
 def test_a_conflict_hides_no_new_failures_either(tmp_path):
     ecp("summarize", "--ledger", ledger := tmp_path / "ledger", stdin=jsonl(map(record, range(3))))
-    log = jsonl([record(0), record(2), record(3, flags=["error"])])
+    log = jsonl([record(0), record(2, action="message"), record(3, flags=["error"])])
     assert "conflict: session" in ecp("drift", ledger, "-", stdin=log).stderr
     assert ecp_json("drift", ledger, "-", stdin=log)["agents"][0]["avg_delivery_score"] == 0.75
 
@@ -191,15 +191,12 @@ def test_agents_are_ranked_for_routing():
     assert ecp(*names, "--max-age=1d", stdin=log).stdout == ""
 
 
-@pytest.mark.parametrize("failures_are_in", ["ledger", "records"])
-def test_where_they_conflict_the_side_with_more_failures_is_judged(failures_are_in, tmp_path):
-    fine = [record(0), record(3)]
-    failing = [*fine, record(1, flags=["error"]), record(2, flags=["error"])]
-    summarized, given = (failing, fine) if failures_are_in == "ledger" else (fine, failing)
-    ecp("summarize", "--ledger", ledger := tmp_path / "ledger", stdin=jsonl(summarized))
-    report = ecp_json("drift", ledger, "-", stdin=jsonl(given))
-    assert (report["agents"][0]["avg_delivery_score"], len(report["conflicts"])) == (0.5, 1)
-    assert "contradict 1 summary" in ecp("drift", ledger, "-", "-q", stdin=jsonl(given)).stdout
+def test_the_hedging_slope_is_that_of_hedging():
+    sessions = history([0, 10, 20])
+    for each, hedged in zip(sessions, (0, 30, 60), strict=True):
+        each["flag_totals"]["hedged"], each["calibration_flag_rate"] = hedged, hedged / 100
+    (agent,) = agents(sessions)
+    assert (agent["slope"], agent["calibration_flag_rate_slope"]) == pytest.approx((-0.1, 0.3))
 
 
 def test_an_agent_without_sessions_in_the_period_has_no_low_average():

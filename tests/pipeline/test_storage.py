@@ -13,6 +13,7 @@ from tests.support import (
     DAY,
     START,
     ecp,
+    ecp_json,
     ecp_process,
     heed_ctrl_c,
     jsonl,
@@ -34,6 +35,22 @@ def write_half(file, blocks, **_):
     sys.stdin.read()
 
 storage._write = write_half
+main()
+"""
+
+
+# Dies outright, just before its Nth rename.
+DIE_AT_A_RENAME = """
+import os, sys
+from ecp_tools.cli.main import main
+
+renames = iter(range(int(sys.argv.pop(1))))
+
+def die(event, _):
+    if event == "os.rename" and next(renames, None) is None:
+        os._exit(9)
+
+sys.addaudithook(die)
 main()
 """
 
@@ -73,24 +90,46 @@ def test_a_kill_during_the_write_loses_nothing(name, leftovers, files):
     )
 
 
+@pytest.mark.parametrize("renames_done", range(3))
+def test_a_kill_between_the_two_files_leaves_them_usable_together(renames_done, files):
+    log, ledger, _ = files
+    write(log, days(4))
+    script = [sys.executable, "-B", "-c", DIE_AT_A_RENAME, str(renames_done)]
+    killed = subprocess.run([*script, "summarize", log, "--ledger", ledger], check=False)
+    assert killed.returncode == 9
+
+    # Only a memory that matches the ledger lets a record in before a session's start.
+    late = [record(50 + day, ts=START + day * DAY - 1) for day in range(4)]
+    write(log, late + days(4))
+    assert ecp_json("drift", ledger, log)["conflicts"] == []
+    run = ecp("summarize", log, "--ledger", ledger)
+    assert (run.exit_code, len(run.stderr.splitlines())) == (0, 1)
+    assert ledger.read_bytes() == ecp("summarize", log).stdout_bytes
+    assert {path.name for path in ledger.parent.glob("*ledger.*")} <= {
+        "ledger.lock",
+        "ledger.memory",
+    }
+
+
 @posix_only
-def test_a_write_that_fails_loses_nothing(files):
+@pytest.mark.parametrize(("room", "failing"), [(10_000, "ledger"), (60_000, "ledger.memory")])
+def test_a_write_that_fails_loses_nothing(room, failing, files):
     import resource
 
     log, ledger, before = files
     run = ecp_process(
         *("summarize", log, "--ledger", ledger),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
-    assert (run.returncode, run.stderr.decode()) == (
-        2,
-        f"error: cannot write {ledger}: File too large\n",
-    )
+    assert run.returncode == 2
+    assert run.stderr.decode().startswith(f"error: cannot write {ledger.with_name(failing)}: ")
     assert (ledger.read_bytes(), temporary_files(ledger)) == (before, [])
+    assert len(ecp("summarize", log, "--ledger", ledger).stderr.splitlines()) == 1
 
 
-def test_eight_updates_at_once_lose_nothing(tmp_path):
-    logs = [write(tmp_path / f"log{n}", days(150, f"agent{n}", 1000 * n)) for n in range(8)]
+def test_eight_updates_of_the_same_sessions_at_once_lose_nothing(tmp_path):
+    records = [record(n, f"agent{n % 3}", START + n * 600_000) for n in range(1200)]
+    logs = [write(tmp_path / f"log{n}", records[n::8]) for n in range(8)]
     ledger = tmp_path / "ledger"
     runs = [
         subprocess.Popen([*COMMAND, "summarize", log, "--ledger", ledger, "-q"]) for log in logs

@@ -12,11 +12,12 @@ import pytest
 
 import ecp_tools
 from ecp_tools import Cause, Conflict, DriftResult
-from ecp_tools.model import META_FORMAT, summary_from
 from ecp_tools.reports import html, views
+from ecp_tools.summaries.formats import summary_from
 from ecp_tools.times import DAY_MS
 from ecp_tools.trends.assessment import Gates, Period, assess
 from ecp_tools.trends.verdicts import Criteria
+from tests.support import record, write
 
 FLEET = Path(__file__).parents[2] / "fixtures" / "fleet"
 MARCH_1 = 1_772_323_200_000
@@ -234,13 +235,14 @@ def test_flags_share_one_scale():
     assert drawn(card, "neutral") == [[(250, 0), (750, 0)]]
 
 
-def test_causes_and_failures_come_before_commoner_flags():
-    totals = {"error": 2, "a": 50, "b": 40, "c": 30, "d": 20}
-    meta = {"format": META_FORMAT, "other_flags": {"http_5xx": 1, "streaming": 100}, "models": {}}
-    history = sessions([0.98], flag_totals=totals, meta=meta)
+def test_causes_and_failures_come_before_commoner_flags(tmp_path):
+    common = ["streaming", "hedged", "high_latency", "human_review", "speed_anomaly"]
+    flags = [["http_5xx"], ["error"], ["error"], *(common[:n] for n in range(1, 6) for _ in "abc")]
+    log = write(tmp_path / "log", [record(n, flags=each) for n, each in enumerate(flags)])
+    history = ecp_tools.summarize(log).summaries
     card = card_of(history, causes=(Cause("flag", "http_5xx", 0, 0.01),))
     shown = [flag.findtext(".//bdi") for flag in styled(card, "flag")]
-    assert shown == ["http_5xx", "error", "a", "b", "c"]
+    assert shown == ["http_5xx", "error", "hedged", "high_latency", "human_review"]
 
 
 def test_another_writers_totals_cannot_leave_the_chart():

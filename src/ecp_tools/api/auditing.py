@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 from typing import Unpack
 
 from ecp_tools.api.common import Options, Run, describe
-from ecp_tools.api.histories import groupings_of, read_ledger
-from ecp_tools.checks.records import Policy
+from ecp_tools.api.histories import COLLECT_ACTIONS
+from ecp_tools.api.ledgers import read_ledger
 from ecp_tools.findings import Finding
-from ecp_tools.pipeline.partitions import audit_all
+from ecp_tools.ledger.audit import AuditedSession, AuditStatus
+from ecp_tools.pipeline.auditing import audit_all
 from ecp_tools.reading.discovery import Paths, StrPath, discover, excluding
-from ecp_tools.sessions.audit import AuditedSession, AuditStatus
 from ecp_tools.times import to_milliseconds
 
 _PROVEN = {AuditStatus.VERIFIED, AuditStatus.COUNTS_ONLY}
@@ -47,11 +47,10 @@ def audit(
     """
     run = Run(options)
     stored = discover(ledger)
-    known = read_ledger(stored, run)
-    groupings_of(known)  # refuses a format that is too new to be audited properly
+    known = read_ledger(stored, run).histories
     run.require_some(known, f"no summaries in {describe(stored)}")
     logs = excluding(discover(paths), stored)
-    with run.scan(logs, Policy(folding=True)) as scan:
+    with run.scan(logs, COLLECT_ACTIONS) as scan:
         if not skip_invalid:
             run.require_no_errors()
         run.require_some(scan.records, f"no action records in {describe(logs)}")

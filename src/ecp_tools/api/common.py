@@ -1,17 +1,19 @@
-"""The options and the refusals that all commands share."""
+"""Holds the options and the refusals that all commands share."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
+from datetime import UTC, datetime
 from typing import TypedDict
 
 from ecp_tools.api.reference import explain
-from ecp_tools.checks.records import Policy
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.errors import InvalidInputError, require_count
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
 from ecp_tools.pipeline.scan import Scan, scanned
 from ecp_tools.reading.discovery import Source
 from ecp_tools.rules import Severity
 from ecp_tools.text import counted
+from ecp_tools.times import DAY_MS, to_milliseconds
 
 
 class Options(TypedDict, total=False):
@@ -38,14 +40,17 @@ class Run:
         require_count("jobs", jobs := options.get("jobs", 1), 1)
         self.ignore, self.log = ignore, FindingLog(ignore, limit)
         self.strict = options.get("strict", False)
+        self.latest_ts = to_milliseconds(datetime.now(UTC)) + DAY_MS
+        """Any later time is in the future, whatever the writer's zone (ruling 20)."""
         self._allow_empty = options.get("allow_empty", False)
         self._jobs, self._progress = jobs, options.get("progress")
 
     def scan(
-        self, sources: list[Source], policy: Policy, log: FindingLog | None = None
+        self, sources: list[Source], options: ScanOptions, log: FindingLog | None = None
     ) -> AbstractContextManager[Scan]:
         """Read and check the sources, into this run's log unless another is given."""
-        return scanned(sources, policy, log or self.log, self._jobs, self._progress)
+        options = options._replace(latest_ts=self.latest_ts)
+        return scanned(sources, options, log or self.log, self._jobs, self._progress)
 
     @property
     def failing_warnings(self) -> int:

@@ -1,17 +1,18 @@
 """`ecp drift` as a function."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Unpack
 
 from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
 from ecp_tools.errors import InvalidValueError, require_count, require_number
 from ecp_tools.findings import Finding
+from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures
+from ecp_tools.ledger.tally import MemoryState, RecordTally
 from ecp_tools.reading.discovery import Paths
-from ecp_tools.sessions.ledger import Conflict
 from ecp_tools.times import to_milliseconds
-from ecp_tools.trends.assessment import AgentDrift, Gates, Period, assess
+from ecp_tools.trends.assessment import AgentDrift, Gates, Period, assess, with_conflict_gate
 from ecp_tools.trends.verdicts import Criteria
 
 DEFAULT_WINDOW = 60
@@ -26,9 +27,12 @@ class DriftResult:
     period: tuple[int, int] | None
     """The start of the first session that was judged, and the end of the last."""
     conflicts: tuple[Conflict, ...]
-    """Summaries that the records contradict. Whichever side shows more failures was judged."""
+    """Summaries that the records contradict. Those records were not counted."""
     skipped: int
     findings: tuple[Finding, ...]
+    tally: RecordTally = field(default_factory=RecordTally)
+    memory: MemoryState | None = None
+    """How a ledger's memory was found, if records were given beside a ledger."""
 
 
 def drift(
@@ -57,10 +61,14 @@ def drift(
     require_number("max_decline", max_decline or 0, 0, 1)
     require_number("min_delivery", min_delivery or 0, 0, 1)
     criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
-    gates = Gates(min_delivery, None if max_age is None else to_milliseconds(max_age), run.strict)
+    seen_since = None if max_age is None else to_milliseconds(max_age)
+    gates = Gates(min_delivery, seen_since, run.strict, run.latest_ts)
 
     loaded = load_histories(paths, run)
     agents = assess(loaded.histories, period, criteria, gates)
+    if any(conflict.negative_flags for conflict in loaded.conflicts):
+        worse = with_uncounted_failures(loaded.histories, loaded.conflicts)
+        agents = with_conflict_gate(agents, assess(worse, period, criteria, gates))
     judged = [summary for agent in agents for summary in agent.history]
     run.require_some(judged, "no session starts in the period that --since and --until select")
     is_input_refused = run.failing_warnings or (run.strict and loaded.conflicts)
@@ -75,6 +83,8 @@ def drift(
         conflicts=loaded.conflicts,
         skipped=loaded.skipped,
         findings=run.log.findings(),
+        tally=loaded.tally,
+        memory=loaded.memory,
     )
 
 

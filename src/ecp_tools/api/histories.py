@@ -1,22 +1,30 @@
-"""Gets agents' histories, from a ledger or from any mix of summaries and records."""
+"""Gets agents' histories from any mix of ledgers, summaries and records, and writes nothing."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack
 from datetime import timedelta
+from itertools import chain
 from typing import NamedTuple, get_args
 
-from ecp_tools import rules
 from ecp_tools.api.common import Options, Run, as_tuple, describe
-from ecp_tools.checks.records import Policy
+from ecp_tools.api.ledgers import groupings_of, require_grouping, warn_of_missing_records
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import histories
-from ecp_tools.errors import EcpError, InvalidValueError
-from ecp_tools.findings import quote
-from ecp_tools.model import META_FORMAT, SessionSummary, own_meta
-from ecp_tools.pipeline.partitions import fold_all
-from ecp_tools.reading.discovery import Paths, Source, discover
-from ecp_tools.rules import Severity
-from ecp_tools.sessions.grouping import DEFAULT_IDLE_GAP_MS, By, Grouping
-from ecp_tools.sessions.ledger import Conflict, Histories
+from ecp_tools.errors import InvalidValueError
+from ecp_tools.ledger.conflicts import Conflict
+from ecp_tools.ledger.tally import MemoryState, RecordTally
+from ecp_tools.ledger.update import UpdateOptions
+from ecp_tools.pipeline.memory import Memory, opened_memory
+from ecp_tools.pipeline.scan import Scan
+from ecp_tools.pipeline.updating import update_histories
+from ecp_tools.reading.discovery import Paths, discover
+from ecp_tools.summaries.formats import require_known_format
+from ecp_tools.summaries.grouping import DEFAULT_IDLE_GAP_MS, By, Grouping
+from ecp_tools.summaries.lines import Histories, OwnSummary, checksum_of, lines_by_key
 from ecp_tools.times import MILLISECOND
+
+COLLECT_ACTIONS = ScanOptions(collect_actions=True, allow_unfinished_last_line=True)
 
 
 class SessionOptions(Options, total=False):
@@ -60,67 +68,62 @@ class Loaded(NamedTuple):
 
     histories: Histories
     skipped: int
-    conflicts: tuple[Conflict, ...]
+    conflicts: tuple[Conflict, ...] = ()
+    tally: RecordTally = RecordTally()
+    memory: MemoryState | None = None
 
 
 def load_histories(paths: Paths, run: SessionRun) -> Loaded:
-    """Summaries in order, with any records folded onto them as a ledger update would."""
+    """Put summaries in order, and fold any records onto them as an update of a ledger would."""
     sources = discover(paths)
-    with run.scan(sources, Policy(folding=True, excuse_scores="all")) as scan:
+    with run.scan(sources, COLLECT_ACTIONS._replace(excuse_scores="all")) as scan:
         known = histories(scan.summaries, run.log)
         run.require_usable_input()
-        if run.agents:
-            known = {agent: history for agent, history in known.items() if agent in run.agents}
-        grouping = run.grouping
+        loaded = Loaded(known, scan.left_out)
         if scan.records or run.chose_grouping:
-            stated = groupings_of(known)
-            if len(stated) == 1 and not run.chose_grouping:
-                (grouping,) = stated
-            require_grouping(grouping, stated, "the summaries in the input")
-        # Unlike a ledger, a verdict must not wait for a conflict to be settled.
-        folded = fold_all(scan, known, grouping, "believe-worse", run.agents)
-    known |= {agent: each.summaries for agent, each in folded.items() if each.summaries}
-    run.require_agents(run.agents, known)
-    run.require_some(known, f"no records or summaries to use in {describe(sources)}")
-    conflicts = tuple(conflict for each in folded.values() for conflict in each.conflicts)
-    return Loaded(dict(sorted(known.items())), scan.left_out, conflicts)
+            grouping = _grouping_for(_selected(known, run), run)
+            if scan.records:
+                loaded = _with_records(known, scan, grouping, run)
+    selected = _selected(loaded.histories, run)
+    run.require_agents(run.agents, selected)
+    run.require_some(selected, f"no records or summaries to use in {describe(sources)}")
+    return loaded._replace(histories=selected)
 
 
-def read_ledger(sources: list[Source], run: Run) -> dict[str, list[SessionSummary]]:
-    """A ledger's summaries, all of them or none: a line that was skipped would be lost."""
-    log = run.log.empty_copy(heeding=rules.CONFLICTING_ID)
-    with run.scan(sources, Policy(excuse_scores="foreign"), log) as scan:
-        known = histories(scan.summaries, log)
-    name = describe(sources)
-    if scan.records:
-        raise EcpError(f"found action records in {name}, which should be a ledger of summaries")
-    run.log.merge(log)
-    if log.by_severity[Severity.ERROR] or scan.left_out:
-        raise run.refusal(
-            f"the ledger {name} is damaged, and was left as it is. Restore it, or mend those lines"
-        )
-    return known
+def _selected(known: Histories, run: SessionRun) -> Histories:
+    return {agent: each for agent, each in known.items() if not run.agents or agent in run.agents}
 
 
-def groupings_of(known: Histories) -> set[Grouping]:
-    """The options with which this package made these summaries."""
-    stated = set()
-    for summary in (summary for history in known.values() for summary in history):
-        document = summary.to_dict()
-        if meta := own_meta(document):
-            stated.add(Grouping.from_json(meta["grouping"]))
-        elif str(format_ := document.get("meta", {}).get("format")).startswith("ecp-tools/"):
-            raise EcpError(
-                f"summary {summary.id} has the format {quote(format_)}, and this release knows "
-                f'"{META_FORMAT}"; upgrade ecp-tools'
-            )
-    return stated
+def _grouping_for(known: Histories, run: SessionRun) -> Grouping:
+    """Return the options that the run chose, or else those with which the summaries were made."""
+    for summary in chain.from_iterable(known.values()):
+        require_known_format(summary)
+    stated = groupings_of(known)
+    grouping = min(stated) if len(stated) == 1 and not run.chose_grouping else run.grouping
+    require_grouping(grouping, stated, "the summaries in the input")
+    return grouping
 
 
-def require_grouping(grouping: Grouping, stated: set[Grouping], whose: str) -> None:
-    """Refuse to mix sessions that were cut in different ways."""
-    if others := stated - {grouping}:
-        raise EcpError(
-            f"{whose} were made with `{min(others)}`, but this run has `{grouping}`. Use the "
-            "same options, or summarize the records anew"
-        )
+def _with_records(known: Histories, scan: Scan, grouping: Grouping, run: SessionRun) -> Loaded:
+    with ExitStack() as stack:
+        memories = _open_memories(known, scan, stack)
+        states = {memory.state for memory in memories}
+        worst = next((state for state in reversed(MemoryState) if state in states), None)
+        remembered = {key: each for memory in memories for key, each in memory.sessions.items()}
+        options = UpdateOptions(grouping, run.latest_ts, has_memory=worst is MemoryState.CURRENT)
+        update = update_histories(scan, known, remembered, options, run.agents)
+    warn_of_missing_records(update.lacking, scan.summaries, run)
+    return Loaded(update.histories, scan.left_out, update.conflicts, update.tally, worst)
+
+
+def _open_memories(known: Histories, scan: Scan, stack: ExitStack) -> list[Memory]:
+    """Open the memory beside each file that holds summaries of ours."""
+    by_file = defaultdict(list)
+    for summary, place in scan.summaries:
+        by_file[place.path].append(summary)
+    lines = lines_by_key(known)
+    return [
+        stack.enter_context(opened_memory(path, checksum_of(summaries), lines))
+        for path, summaries in by_file.items()
+        if any(isinstance(summary, OwnSummary) for summary in summaries)
+    ]

@@ -1,14 +1,16 @@
 """`ecp agents` as a function, and behavioural profiles from files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Unpack
 
 from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
 from ecp_tools.errors import require_count, require_number
 from ecp_tools.findings import Finding
+from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures
+from ecp_tools.ledger.tally import MemoryState, RecordTally
 from ecp_tools.reading.discovery import Paths
-from ecp_tools.sessions.ledger import Conflict, Histories
+from ecp_tools.summaries.lines import Histories, last_seen
 from ecp_tools.times import to_milliseconds
 from ecp_tools.trends.profiles import (
     AgentBehavioralProfile,
@@ -40,17 +42,23 @@ class AgentsResult:
     conflicts: tuple[Conflict, ...]
     skipped: int
     findings: tuple[Finding, ...]
+    tally: RecordTally = field(default_factory=RecordTally)
+    memory: MemoryState | None = None
+    """How a ledger's memory was found, if records were given beside a ledger."""
 
 
 def load_profiles(
     paths: Paths, *, window_sessions: int = 10, **options: Unpack[SessionOptions]
 ) -> dict[str, AgentBehavioralProfile]:
-    """Each agent's profile, from a ledger, raw records or both."""
+    """Return each agent's profile, from a ledger, raw records or both.
+
+    A profile cannot report a conflict, so its scores include the failures that one holds back.
+    """
     run = SessionRun(options)
     require_count("window_sessions", window_sessions, 1)
     loaded = load_histories(paths, run)
     run.require_no_failing_warnings()
-    return _profiles(loaded.histories, window_sessions)
+    return _profiles(with_uncounted_failures(loaded.histories, loaded.conflicts), window_sessions)
 
 
 def agents(
@@ -72,20 +80,21 @@ def agents(
     seen_since = 0 if max_age is None else to_milliseconds(max_age)
     loaded = load_histories(paths, run)
     run.require_no_failing_warnings()
+    at_worst = _profiles(with_uncounted_failures(loaded.histories, loaded.conflicts), window)
     ranked = []
     for profile in best_first(_profiles(loaded.histories, window).values()):
-        last_seen = max(summary.session_end for summary in loaded.histories[profile.agent_id])
-        average = profile.avg_delivery_score or 0.0
+        seen = last_seen(loaded.histories[profile.agent_id], run.latest_ts)
+        delivers = reaches(at_worst[profile.agent_id].avg_delivery_score, min_delivery)
         ranked.append(
             RankedAgent(
                 agent=profile.agent_id,
                 sessions=len(profile.snapshots),
-                avg_delivery_score=average,
+                avg_delivery_score=profile.avg_delivery_score or 0.0,
                 delivery_trend=profile.delivery_trend,
                 calibration_trend=profile.calibration_trend,
                 is_degrading=profile.is_degrading,
-                last_seen=last_seen,
-                reliable=reaches(average, min_delivery) and last_seen >= seen_since,
+                last_seen=seen,
+                reliable=delivers and seen >= seen_since,
             )
         )
     ranked.sort(key=lambda agent: not agent.reliable)
@@ -94,6 +103,8 @@ def agents(
         conflicts=loaded.conflicts,
         skipped=loaded.skipped,
         findings=run.log.findings(),
+        tally=loaded.tally,
+        memory=loaded.memory,
     )
 
 

@@ -1,27 +1,38 @@
-"""`ecp summarize` as a function."""
+"""Provides `ecp summarize` as a function."""
 
-from collections import Counter
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Unpack
 
 from ecp_tools.api.common import describe
-from ecp_tools.api.histories import (
-    SessionOptions,
-    SessionRun,
+from ecp_tools.api.histories import COLLECT_ACTIONS, SessionOptions, SessionRun
+from ecp_tools.api.ledgers import (
+    EMPTY_LEDGER,
+    Ledger,
     groupings_of,
     read_ledger,
     require_grouping,
+    warn_of_missing_records,
 )
-from ecp_tools.checks.records import Policy
 from ecp_tools.errors import EcpError, InvalidValueError
 from ecp_tools.findings import Finding
-from ecp_tools.model import SessionSummary
-from ecp_tools.pipeline.partitions import fold_all
-from ecp_tools.pipeline.storage import locked, write_atomically
-from ecp_tools.reading.discovery import Paths, StrPath, discover, excluding
-from ecp_tools.sessions.ledger import Conflict, OnConflict
+from ecp_tools.ledger.conflicts import Conflict
+from ecp_tools.ledger.outcome import Update
+from ecp_tools.ledger.tally import MemoryState, RecordTally
+from ecp_tools.ledger.update import UpdateOptions
+from ecp_tools.pipeline.memory import Memory, adopt_next_memory, opened_memory
+from ecp_tools.pipeline.saving import back_up, save_update
+from ecp_tools.pipeline.scan import Scan
+from ecp_tools.pipeline.storage import locked
+from ecp_tools.pipeline.updating import update_histories
+from ecp_tools.reading.discovery import Paths, Source, StrPath, discover, excluding
+from ecp_tools.summaries.lines import SessionSummary, checksum_of, lines_by_key
+from ecp_tools.times import MILLISECOND
+
+DEFAULT_SETTLE = timedelta(days=14)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,10 +48,19 @@ class SummaryResult:
     skipped: int
     """Invalid records and lines that were left out."""
     findings: tuple[Finding, ...]
+    tally: RecordTally = field(default_factory=RecordTally)
+    pooled: int = 0
+    """The new or changed summaries that had too many names, and so pool the rarest."""
+    summaries_in_input: int = 0
+    """They are not counted: only records are."""
+    memory: MemoryState | None = None
+    """How the ledger's memory was found. None if there was nothing to remember yet."""
+    backup: Path | None = None
+    """The copy of the old ledger, if a rebuild dropped records or may have."""
 
     @property
     def ok(self) -> bool:
-        """Whether the records agree with the ledger, if there is one."""
+        """Say whether the records agree with the ledger, if there is one."""
         return not self.conflicts
 
 
@@ -49,51 +69,99 @@ def summarize(
     *,
     ledger: StrPath | None = None,
     rebuild: bool = False,
+    settle: timedelta = DEFAULT_SETTLE,
     **options: Unpack[SessionOptions],
 ) -> SummaryResult:
     """Fold action records into linked summaries, and bring `ledger` up to date if given.
 
-    Raises `InvalidInputError`, and writes nothing, if the input or the ledger has errors.
+    The ledger remembers each agent's records for `settle` before its newest one. Raises
+    `InvalidInputError`, and writes nothing, if the input or the ledger has errors.
     """
     run = SessionRun(options)
-    if rebuild and ledger is None:
-        raise InvalidValueError("--rebuild recomputes sessions of a ledger, so it needs --ledger")
-    if ledger is not None and (Path(ledger) == Path("-") or Path(ledger).is_dir()):
+    if not isinstance(settle, timedelta) or settle < timedelta(0):
+        raise InvalidValueError(f"settle must be a duration of 0 or more; got {settle!r}")
+    if ledger is None:
+        if rebuild:
+            raise InvalidValueError(
+                "--rebuild recomputes a ledger's sessions, so it needs --ledger"
+            )
+        with run.scan(discover(paths), COLLECT_ACTIONS) as scan:
+            no_memory = Memory(MemoryState.MISSING, {})
+            return _result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
+    if Path(ledger) == Path("-") or (Path(ledger).exists() and not Path(ledger).is_file()):
         raise InvalidValueError(f"a ledger is a file, which {ledger} is not")
     sources = discover(paths)
     # Logs are read under the lock too, or a slow run would contradict a quicker, later one.
-    with nullcontext() if ledger is None else locked(ledger):
-        stored = discover(Path(ledger)) if ledger is not None and Path(ledger).exists() else []
-        known = read_ledger(stored, run) if stored else {}
-        require_grouping(run.grouping, groupings_of(known), f"the summaries in {ledger}")
-        logs = excluding(sources, stored)
-        with run.scan(logs, Policy(folding=True)) as scan:
-            run.require_usable_input()
-            run.require_no_failing_warnings()
-            on_conflict: OnConflict = "rebuild" if rebuild else "keep"
-            folded = fold_all(scan, known, run.grouping, on_conflict, run.agents)
-        run.require_agents(run.agents, folded)
-        found = any(each.summaries for each in folded.values())
-        run.require_some(found, f"no action records to summarize in {describe(logs)}")
-        updated = known | {agent: each.summaries for agent, each in folded.items()}
-        summaries = tuple(summary for agent in sorted(updated) for summary in updated[agent])
-        _require_distinct_ids(summaries)
-        if ledger is not None and (not stored or updated != known):
-            write_atomically(ledger, (f"{each.to_json()}\n".encode() for each in summaries))
-    changes = sum((each.changes for each in folded.values()), Counter[str]())
+    with locked(ledger):
+        return _update_ledger(ledger, sources, run, settle // MILLISECOND, rebuild=rebuild)
+
+
+def _update_ledger(
+    path: StrPath, sources: list[Source], run: SessionRun, settle_ms: int, *, rebuild: bool
+) -> SummaryResult:
+    stored = discover(Path(path)) if Path(path).exists() else []
+    old = read_ledger(stored, run) if stored else EMPTY_LEDGER
+    require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {path}")
+    checksum = checksum_of(entry.summary for entry in old.entries)
+    adopt_next_memory(path, checksum)
+    with (
+        opened_memory(path, checksum, lines_by_key(old.histories)) as memory,
+        run.scan(excluding(sources, stored), COLLECT_ACTIONS) as scan,
+    ):
+        update = _checked_update(scan, old, memory, run, settle_ms, rebuild=rebuild)
+        may_lose_records = update.tally.dropped or update.tally.may_have_dropped_more
+        backup = back_up(path) if may_lose_records else None
+        save_update(path, update, has_new_lines=not stored or update.histories != old.histories)
+    result = _result(update, scan, run)
+    adopt_next_memory(path, checksum_of(result.summaries))
+    is_first_update = not old.entries and memory.state is MemoryState.MISSING
+    return replace(result, memory=None if is_first_update else memory.state, backup=backup)
+
+
+def _checked_update(
+    scan: Scan,
+    old: Ledger,
+    memory: Memory,
+    run: SessionRun,
+    settle_ms: int | None = None,
+    *,
+    rebuild: bool = False,
+) -> Update:
+    """Compute the update, and raise if it must not be stored."""
+    run.require_usable_input()
+    run.require_no_failing_warnings()
+    has_memory = memory.state is MemoryState.CURRENT
+    options = UpdateOptions(run.grouping, run.latest_ts, has_memory, settle_ms, rebuild)
+    update = update_histories(scan, old.histories, memory.sessions, options, run.agents)
+    warn_of_missing_records(update.lacking, old.entries, run)
+    run.require_no_failing_warnings()
+    run.require_agents(run.agents, update.agents_given)
+    has_summaries = not update.agents_given.isdisjoint(update.histories)
+    has_remarks = update.conflicts or update.tally != RecordTally()
+    lack = f"no action records to summarize in {describe(scan.sources)}"
+    run.require_some(has_summaries or has_remarks, lack)
+    _require_distinct_ids(chain.from_iterable(update.histories.values()))
+    return update
+
+
+def _result(update: Update, scan: Scan, run: SessionRun) -> SummaryResult:
+    summaries = tuple(chain.from_iterable(update.histories.values()))
     return SummaryResult(
         summaries=summaries,
-        added=changes["added"],
-        extended=changes["extended"],
-        rebuilt=changes["rebuilt"],
-        unchanged=len(summaries) - changes["added"] - changes["extended"] - changes["rebuilt"],
-        conflicts=tuple(conflict for each in folded.values() for conflict in each.conflicts),
+        added=update.added,
+        extended=update.extended,
+        rebuilt=update.rebuilt,
+        unchanged=len(summaries) - update.added - update.extended - update.rebuilt,
+        conflicts=update.conflicts,
         skipped=scan.left_out,
         findings=run.log.findings(),
+        tally=update.tally,
+        pooled=update.pooled,
+        summaries_in_input=len(scan.summaries),
     )
 
 
-def _require_distinct_ids(summaries: tuple[SessionSummary, ...]) -> None:
+def _require_distinct_ids(summaries: Iterable[SessionSummary]) -> None:
     """Ruling 15 joins a name and a time with nothing between, so two pairs can read alike."""
     owners: dict[str, SessionSummary] = {}
     for summary in summaries:

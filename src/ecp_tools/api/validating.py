@@ -8,7 +8,7 @@ from typing import Unpack
 
 from ecp_tools.api.common import Options, Run, describe
 from ecp_tools.checks.chains import chain_problems
-from ecp_tools.checks.records import Policy
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.checks.table import STATUSES
 from ecp_tools.findings import Finding
@@ -51,7 +51,8 @@ def validate(
     run = Run(options)
     trusted = [load_key(key) for key in ([keys] if isinstance(keys, str | os.PathLike) else keys)]
     sources, log = discover(paths), run.log
-    with run.scan(sources, Policy(keyring=Keyring(trusted) if trusted else None)) as scan:
+    keyring = Keyring(trusted) if trusted else None
+    with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
         for problem, place in chain_problems(scan.table, scan.repeats):
             log.add(problem, place)
     histories(scan.summaries, log)

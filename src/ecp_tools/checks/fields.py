@@ -10,6 +10,7 @@ from ecp_tools.model import JsonObject
 from ecp_tools.protocol.dialects import SDK_FLAGS
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.variants import CompiledSchema, SchemaVariant, Violation
+from ecp_tools.times import to_datetime
 
 _TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
 _NUMBER_TYPES = ("integer", "number")
@@ -55,6 +56,12 @@ def unknown_flags(flags: Iterable[str], field: str) -> Iterator[Problem]:
             known = (*standard_flags(), *sorted(SDK_FLAGS))
             message = f"{quote(flag)} is not a known flag{_suggestion(flag, known)}"
             yield Problem(rules.UNKNOWN_FLAG, field, message)
+
+
+def future_time(field: str, ts: int) -> Problem:
+    """Warn of a time that lies more than a day ahead."""
+    message = f"is {to_datetime(ts):%Y-%m-%d %H:%M} UTC, more than a day in the future"
+    return Problem(rules.FUTURE_TIMESTAMP, field, message, topic="")
 
 
 @lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
-"""Every check that one record or summary can be given by itself."""
+"""Applies every check that needs only one record or summary."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
@@ -10,14 +11,16 @@ from ecp_tools.checks.integrity import hash_problems, signature_problems
 from ecp_tools.checks.summaries import summary_problems
 from ecp_tools.checks.table import Rows
 from ecp_tools.findings import FindingLog, Place, Problem
-from ecp_tools.model import Action, JsonObject, Page, SessionSummary, own_meta, summary_from
-from ecp_tools.protocol.actions import action_of, can_be_read, flags_of
+from ecp_tools.model import Action, ActionsByAgent, JsonObject
+from ecp_tools.protocol.actions import action_of, can_be_read, flags_of, revision_of
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import fingerprint, verify_hash
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.variants import summary_schema, variant_of
 from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse
 from ecp_tools.rules import Severity
+from ecp_tools.summaries.formats import has_own_format, summary_from
+from ecp_tools.summaries.lines import SessionSummary
 
 _mentions_ecp = re.compile(
     rb"""["'](?:ecp|in_hash|out_hash|prev)["']\s*:|"id"\s*:\s*"(?:recT?|sess)_"""
@@ -25,13 +28,17 @@ _mentions_ecp = re.compile(
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
 
 
-class Policy(NamedTuple):
+class ScanOptions(NamedTuple):
     """How one command wants its input checked."""
 
     keyring: Keyring | None = None
-    folding: bool = False
-    """Collect actions, leave out records with errors, and excuse an unfinished last line."""
-    excuse_scores: Literal["none", "foreign", "all"] = "none"
+    check_links: bool = False
+    collect_actions: bool = False
+    """Keep what sessions need of each record, and leave out whatever has an error."""
+    allow_unfinished_last_line: bool = False
+    latest_ts: float = math.inf
+    """A time after this one earns a warning."""
+    excuse_scores: Literal["none", "external", "all"] = "none"
     """Whose summaries' score mismatches are only warnings."""
     use_fast_path: bool = False
     """Try the fast path first. It changes no result, and does not check signatures."""
@@ -40,21 +47,23 @@ class Policy(NamedTuple):
 class Checker:
     """Checks the texts of one chunk, and gathers what later stages need of them."""
 
-    def __init__(self, path: str, policy: Policy, log: FindingLog, page: Page) -> None:
-        self.rows = Rows(with_links=not policy.folding)
+    def __init__(
+        self, path: str, options: ScanOptions, log: FindingLog, actions: ActionsByAgent
+    ) -> None:
+        self.rows = Rows(with_links=options.check_links)
         self.summaries: list[tuple[int, SessionSummary]] = []
         self.summaries_met = 0
         self.left_out = 0
         self.not_ecp = 0
-        """RawRecords that held no record, and so suggest that the file is something else."""
+        """Texts that held no record, and so suggest that the file is something else."""
         self.recognised = False
-        self._path, self._policy, self._log, self._page = path, policy, log, page
+        self._path, self._options, self._log, self._actions = path, options, log, actions
 
     def check(self, texts: RawRecords) -> None:
         """Check them all."""
         for line, problem in texts.faults:
             self._reject(line, problem)
-        use_fast_path = self._policy.use_fast_path and not self._policy.keyring
+        use_fast_path = self._options.use_fast_path and not self._options.keyring
         everything = range(len(texts.lines))
         for start in everything[::_BLOCK_LINES]:
             block = everything[start : start + _BLOCK_LINES]
@@ -66,7 +75,9 @@ class Checker:
         """Take what the fast path accepts, and give the positions of the rest."""
         from ecp_tools.checks.fast import check_fast  # only a large input repays its start-up
 
-        accepted, left = check_fast(block, texts.texts[block.start : block.stop])
+        accepted, left = check_fast(
+            block, texts.texts[block.start : block.stop], self._options.latest_ts
+        )
         for each in accepted:
             self.recognised = True
             lines = list(map(texts.lines.__getitem__, each.positions))
@@ -74,7 +85,8 @@ class Checker:
             for problem, first, times in each.warnings():
                 place = Place(self._path, lines[first], each.values["id"][first])
                 self._log.add(problem, place, times)
-            if self._policy.folding:
+            self.rows.revisions.update(each.revisions())
+            if self._options.collect_actions:
                 self._collect(each.actions())
         return left
 
@@ -98,20 +110,24 @@ class Checker:
         problems = [
             *_repeated_keys(parsed),
             *invalid,
+            *self._future_time(record, "ts", invalid),
             *fields.unknown_fields(record, variant),
             *fields.quirks(variant),
             *fields.unknown_flags(flags_of(record, variant.flags_field), variant.flags_field),
             *hash_problems(record, outcome),
-            *signature_problems(record, outcome.status, self._policy.keyring),
+            *signature_problems(record, outcome.status, self._options.keyring),
         ]
         record_id, chain = _name(record.get("id")), record.get("chain")
         has_error = self._report(problems, line, record_id)
         broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
-        if self._policy.folding:
-            if has_error or not can_be_read(broken):
+        is_readable = not broken or can_be_read(broken)
+        if self._options.collect_actions:
+            if has_error or not is_readable:
                 self.left_out += 1
                 return
             self._collect([action_of(record, variant.dialect, digest)])
+        if is_readable and (revision := revision_of(record, variant.dialect)):
+            self.rows.revisions[digest] = revision
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         links = chain if isinstance(chain, dict) else {}
         stated, prev = _name(links.get("hash")), _name(links.get("prev"))
@@ -125,13 +141,14 @@ class Checker:
         problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
         is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
         if is_readable:
+            problems += self._future_time(document, "session_end", problems)
             problems += summary_problems(document)
         if parsed.repeated_keys or not schema.fields.issuperset(document):
             problems += [*_repeated_keys(parsed), *fields.unknown_fields(document, schema)]
         has_error = bool(problems) and self._report(
             self._excused(problems, document), line, _name(document.get("id"))
         )
-        if not is_readable or (has_error and self._policy.folding):
+        if not is_readable or (has_error and self._options.collect_actions):
             self.left_out += 1
             return
         text = parsed.text.lstrip()
@@ -139,19 +156,27 @@ class Checker:
             text = canonical_json(document, sort_keys=False)
         self.summaries.append((line, summary_from(document, text)))
 
+    def _future_time(self, document: JsonObject, field: str, known: list[Problem]) -> list[Problem]:
+        """Warn of a time in the future, unless the field is already known to be at fault."""
+        ts = document.get(field)
+        is_future = isinstance(ts, int | float) and ts > self._options.latest_ts
+        if not is_future or any(problem.field == field for problem in known):
+            return []
+        return [fields.future_time(field, int(document[field]))]
+
     def _excused(self, problems: list[Problem], summary: JsonObject) -> list[Problem]:
-        whose = self._policy.excuse_scores
-        if whose == "none" or (whose == "foreign" and own_meta(summary)):
+        whose = self._options.excuse_scores
+        if whose == "none" or (whose == "external" and has_own_format(summary)):
             return problems
         return [_as_warning(p) if p.rule is rules.SCORE_MISMATCH else p for p in problems]
 
     def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
-        page = self._page
+        by_agent = self._actions
         for agent, session_id, action in actions:
             try:
-                page[agent][session_id].append(action)
+                by_agent[agent][session_id].append(action)
             except KeyError:
-                page.setdefault(agent, {})[session_id] = [action]
+                by_agent.setdefault(agent, {})[session_id] = [action]
 
     def _report(self, problems: Iterable[Problem], line: int, record_id: str) -> bool:
         place = Place(self._path, line, record_id or None)
@@ -160,13 +185,13 @@ class Checker:
     def _reject(self, line: int, problem: Problem, text: bytes = b"") -> None:
         """Report text that holds no record. `text` is given if it could not be parsed."""
         is_unfinished = problem.rule is rules.TRUNCATED_LINE and text and not text.endswith(b"\n")
-        if is_unfinished and self._policy.folding:
+        if is_unfinished and self._options.allow_unfinished_last_line:
             message = "the last line is unfinished, and was skipped; its writer may be at work"
             problem = _as_warning(problem._replace(message=message))
         else:
             self.left_out += 1
         self._log.add(problem, Place(self._path, line))
-        # Text that was never looked at, or that is just cut short, is no sign of a foreign file.
+        # Text that was never looked at, or is just cut short, does not show what the file is.
         was_read = problem.rule not in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE)
         is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
         self.not_ecp += was_read and not is_cut_short

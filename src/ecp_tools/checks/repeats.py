@@ -1,14 +1,18 @@
-"""Finds ids that occur more than once, at a cost of eight bytes a record."""
+"""Finds ids that occur more than once, and decides which of their records counts.
+
+The search costs eight bytes a record. The decision does not depend on the order of the input.
+"""
 
 from array import array
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import compress, count
 from typing import NamedTuple
 
 from ecp_tools import rules
 from ecp_tools.checks.table import Batch, Table
-from ecp_tools.findings import Place, Problem
+from ecp_tools.findings import FindingLog, Place, Problem
+from ecp_tools.model import Revision
 
 _BUCKETS = 256
 _IDS_PER_PASS = 100_000
@@ -21,10 +25,43 @@ class Occurrence(NamedTuple):
     row: int
     place: Place
     fingerprint: bytes
+    revision: Revision | None
+
+
+class Repeats(NamedTuple):
+    """The records whose id was met before, and the fingerprints of those that do not count."""
+
+    rows: "array[int]"
+    """Pairs of a row and the first row with its id."""
+    replaced: set[bytes]
+    """They gave way to a later version (ruling 20)."""
+    disputed: set[bytes]
+
+
+def resolve_repeats(pairs: Iterable[tuple[Occurrence, Occurrence]], log: FindingLog) -> Repeats:
+    """Report each later occurrence of an id, and decide between records that differ."""
+    rows, is_error = array("i"), False
+    versions: dict[str | None, dict[bytes, Revision | None]] = defaultdict(dict)
+    for first, later in pairs:
+        rows.extend((later.row, first.row))
+        is_error |= log.add(_record_problem(first, later), later.place)
+        if first.fingerprint != later.fingerprint:
+            for each in (first, later):
+                versions[each.place.record_id][each.fingerprint] = each.revision
+    replaced: set[bytes] = set()
+    disputed: set[bytes] = set()
+    for revisions in versions.values():
+        known = [(revision, each) for each, revision in revisions.items() if revision is not None]
+        if len(known) == len(revisions):
+            replaced.update(fingerprint for _, fingerprint in sorted(known)[:-1])
+        else:
+            # None has the better claim. If the rule is ignored, one counts, whatever the order.
+            disputed.update(sorted(revisions)[0 if is_error else 1 :])
+    return Repeats(rows, replaced, disputed)
 
 
 def repeat_problem(first: Place, *, same_content: bool) -> Problem:
-    """What to say of a record or summary whose id was met before."""
+    """Describe a record or summary whose id was met before."""
     if same_content:
         return Problem(rules.DUPLICATE_RECORD, "id", f"repeats {first}, and counts once", topic="")
     return Problem(rules.CONFLICTING_ID, "id", f"is also the id of different content at {first}")
@@ -43,7 +80,7 @@ class RepeatFinder:
             buckets[key % _BUCKETS].append(key)
 
     def repeats(self, table: Table) -> Iterator[tuple[Occurrence, Occurrence]]:
-        """The first occurrence of an id with each later one. It can be called only once."""
+        """Pair the first occurrence of an id with each later one. Call this only once."""
         suspects = array("q")
         while self._buckets:
             keys = self._buckets.pop()
@@ -55,11 +92,20 @@ class RepeatFinder:
             yield from _compare(table, set(suspects[start : start + step]))
 
 
+def _record_problem(first: Occurrence, later: Occurrence) -> Problem:
+    same_content = first.fingerprint == later.fingerprint
+    if same_content or first.revision is None or later.revision is None:
+        return repeat_problem(first.place, same_content=same_content)
+    message = f"is also the id of another version at {first.place}; the later version counts"
+    return Problem(rules.REPLACED_RECORD, "id", message, topic="")
+
+
 def _compare(table: Table, keys: set[int]) -> Iterator[tuple[Occurrence, Occurrence]]:
     firsts: dict[str, Occurrence] = {}
     for start, batch in table.batches():
         ids = batch.ids.split("\n")
         for row in compress(count(), map(keys.__contains__, map(hash, ids))):
-            this = Occurrence(start + row, table.place(start + row), batch.fingerprint(row))
+            place, fingerprint = table.place(start + row), batch.fingerprint(row)
+            this = Occurrence(start + row, place, fingerprint, batch.revisions.get(fingerprint))
             if (first := firsts.setdefault(ids[row], this)) is not this:
                 yield first, this

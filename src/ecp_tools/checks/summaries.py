@@ -1,31 +1,34 @@
-"""The arithmetic of a single session summary (rulings 14, 15 and 17)."""
+"""Checks the arithmetic of a single session summary (rulings 14, 15 and 17)."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from ecp_tools import rules
 from ecp_tools.checks.fields import unknown_flags
 from ecp_tools.findings import Problem, quote
-from ecp_tools.model import NEGATIVE_FLAGS, JsonObject, own_meta
-from ecp_tools.protocol.hashing import extend_digest, hash_bytes, hash_text, summary_id
+from ecp_tools.model import JsonObject
+from ecp_tools.protocol.hashing import hash_text, summary_id
 from ecp_tools.protocol.schemas import standard_flags
+from ecp_tools.summaries.formats import (
+    RATE_DECIMALS,
+    has_own_format,
+    read_document,
+    read_overall,
+    stated_digest,
+    stated_session_id,
+)
+from ecp_tools.summaries.summary import POOLED_NAME, Summary, Unsplit
+from ecp_tools.summaries.totals import RECORD_COUNTS, Totals
+from ecp_tools.times import DAY_MS
 
-RATE_DECIMALS = 6
+_counts_in = attrgetter(*RECORD_COUNTS)
 _FEWEST_DECIMALS = 2
 # A rate that lies exactly halfway may be rounded either way, and floats blur that point.
 _FLOAT_NOISE = 1e-12
 
 
-def rates(flag_totals: JsonObject, record_count: int) -> dict[str, float]:
-    """Section 9's two rates, unrounded."""
-    failures = sum([flag_totals.get(flag, 0) for flag in NEGATIVE_FLAGS])
-    return {
-        "delivery_score": max(0.0, 1 - failures / record_count),
-        "calibration_flag_rate": flag_totals.get("hedged", 0) / record_count,
-    }
-
-
 def summary_problems(summary: JsonObject) -> Iterator[Problem]:
-    """What is wrong with a summary that fits the schema."""
+    """Find what is wrong with a summary that fits the schema."""
     count, totals = summary["record_count"], summary["flag_totals"]
     if summary["session_end"] < summary["session_start"]:
         yield _inconsistent("session_end", "is before session_start")
@@ -41,12 +44,17 @@ def summary_problems(summary: JsonObject) -> Iterator[Problem]:
         yield from unknown_flags(totals, "flag_totals")
     if "agent" in summary and not _has_derived_id(summary):
         yield Problem(rules.SUMMARY_ID, "id", "is not derived from agent and session_start")
-    if meta := own_meta(summary):
-        yield from _meta_problems(meta, count)
+    if has_own_format(summary):
+        yield from _meta_problems(summary)
 
 
 def _rate_problems(summary: JsonObject) -> Iterator[Problem]:
-    for field, exact in rates(summary["flag_totals"], summary["record_count"]).items():
+    totals = Totals(summary["record_count"], flags=summary["flag_totals"])
+    rates = {
+        "delivery_score": totals.delivery_score,
+        "calibration_flag_rate": totals.calibration_flag_rate,
+    }
+    for field, exact in rates.items():
         stated = summary[field]
         if abs(stated - exact) <= 0.5 * 10**-RATE_DECIMALS:
             continue
@@ -61,40 +69,53 @@ def _rate_problems(summary: JsonObject) -> Iterator[Problem]:
 
 def _has_derived_id(summary: JsonObject) -> bool:
     agent, start = summary["agent"], int(summary["session_start"])
-    stated, session_id = summary["id"], summary.get("meta", {}).get("session_id")
+    stated, session_id = summary["id"], stated_session_id(summary)
     return bool(
         stated == summary_id(agent, start) or stated == summary_id(agent, start, session_id)
     )
 
 
-def _meta_problems(meta: JsonObject, count: int) -> Iterator[Problem]:
-    for field in _overcounted(meta, count):
+def _meta_problems(document: JsonObject) -> Iterator[Problem]:
+    try:
+        summary = read_document(document)
+    except ValueError as error:
+        yield _inconsistent("meta.breakdown", f"has a day that is not a date: {error}")
+        return
+    stated = read_overall(document)
+    overcounted = _overcounted(summary, stated)
+    for field in overcounted:
         yield _inconsistent(f"meta.{field}", "counts more records than there are")
-    end = map(hash_bytes, meta["end_fingerprints"])
-    digest = extend_digest(hash_bytes(meta["digest_before_end"]), end)
-    if hash_text(digest) != meta["records_digest"]:
+    if hash_text(summary.digest.value) != stated_digest(document):
         message = "does not follow from digest_before_end and end_fingerprints"
         yield _inconsistent("meta.records_digest", message)
+    if not overcounted and summary.overall() != stated:
+        yield _inconsistent("meta.breakdown", "does not add up to the summary's totals")
+    days = range(summary.start // DAY_MS, summary.end // DAY_MS + 1)
+    if days and not all(group.day in days for group in summary.breakdown):
+        yield _inconsistent("meta.breakdown", "has a day outside the session")
 
 
-def _overcounted(meta: JsonObject, count: int) -> Iterator[str]:
-    for field in ("tool_calls", "timed_records", "records_at_start"):
-        if meta[field] > count:
-            yield field
-    if len(meta["end_fingerprints"]) > count:
-        yield "end_fingerprints"
-    if (flags := meta["other_flags"]) and max(flags.values()) > count:
-        yield "other_flags"
-    unclaimed = count
-    for model in meta["models"].values():
-        unclaimed -= model["records"]
-        if unclaimed < 0 or model["failures"] > model["records"]:
-            yield "models"
-            break
-    if (stated := meta.get("confidence")) and not (
-        max(stated["delivered"], stated["total_ppm"] / 10**6) <= stated["records"] <= count
-    ):
-        yield "confidence"
+def _overcounted(summary: Summary, stated: Unsplit) -> list[str]:
+    """Name the parts of `meta` that count more records than the session or their row has."""
+    totals, models = stated.totals, stated.models.values()
+    other_flags = totals.flags.keys() - standard_flags() - {POOLED_NAME}
+    counts = {
+        "tool_calls": totals.tool_calls,
+        "timed_records": totals.timed_records,
+        "records_at_start": summary.records_at_start,
+        "end_fingerprints": summary.digest.records_at_end,
+        "other_flags": max(map(totals.flags.__getitem__, other_flags), default=0),
+        "models": sum([model.records for model in models]),
+        "confidence": totals.confidence_records,
+    }
+    too_many = {field for field, count in counts.items() if count > totals.records}
+    if any(model.failures > model.records for model in models):
+        too_many.add("models")
+    if max(totals.confidence_delivered, totals.confidence_ppm / 10**6) > totals.confidence_records:
+        too_many.add("confidence")
+    if any(max(_counts_in(row)) > row.records for row in summary.breakdown.values()):
+        too_many.add("breakdown")
+    return sorted(too_many)
 
 
 def _inconsistent(field: str, message: str) -> Problem:

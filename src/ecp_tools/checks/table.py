@@ -7,7 +7,7 @@ from itertools import count, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 from ecp_tools.findings import Place
-from ecp_tools.model import HashStatus
+from ecp_tools.model import HashStatus, Revision
 from ecp_tools.protocol.dialects import GENESIS_LINKS
 
 NO_PARENT = -1
@@ -42,6 +42,8 @@ class Batch(NamedTuple):
     fingerprints: bytes
     statuses: bytes
     links: Links | None
+    revisions: dict[bytes, Revision]
+    """By fingerprint, for the records that their writer may rewrite."""
 
     def fingerprint(self, row: int) -> bytes:
         """The fingerprint in a row."""
@@ -53,6 +55,7 @@ class Rows:
 
     def __init__(self, *, with_links: bool) -> None:
         self.with_links = with_links
+        self.revisions: dict[bytes, Revision] = {}
         self._positions: list[int] = []
         self.columns: list[list[Any]] = [[] for _ in range(8 if with_links else 4)]
 
@@ -87,6 +90,7 @@ class Rows:
             b"".join(fingerprints),
             bytes(map(_STATUS_CODES.__getitem__, statuses)),
             _pack_links(ids, *link_columns) if link_columns else None,
+            self.revisions,
         )
 
 
@@ -112,7 +116,7 @@ def _pack_links(
     )
 
 
-class _Shelf(NamedTuple):
+class _SpilledBatch(NamedTuple):
     path: str
     line_offset: int
     load: Callable[[], Batch]
@@ -124,7 +128,7 @@ class Table:
     def __init__(self) -> None:
         self.statuses = bytearray()
         self._starts: list[int] = []
-        self._shelves: list[_Shelf] = []
+        self._batches: list[_SpilledBatch] = []
         self._opened: tuple[int, Batch, list[str]] | None = None
 
     def __len__(self) -> int:
@@ -134,19 +138,19 @@ class Table:
         """Append a batch that `load` can fetch again at any time."""
         batch = load()
         self._starts.append(len(self))
-        self._shelves.append(_Shelf(path, line_offset, load))
+        self._batches.append(_SpilledBatch(path, line_offset, load))
         self.statuses += batch.statuses
         return batch
 
     def batches(self) -> Iterator[tuple[int, Batch]]:
         """Each batch with the number of its first row."""
-        for start, shelf in zip(self._starts, self._shelves, strict=True):
-            yield start, shelf.load()
+        for start, spilled in zip(self._starts, self._batches, strict=True):
+            yield start, spilled.load()
 
     def place(self, row: int) -> Place:
         """Where a row's record stands. Ask in order of row: each change of batch is a load."""
         index = bisect_right(self._starts, row) - 1
-        path, line_offset, load = self._shelves[index]
+        path, line_offset, load = self._batches[index]
         if self._opened is None or self._opened[0] != index:
             batch = load()
             self._opened = index, batch, batch.ids.split("\n")

@@ -9,7 +9,7 @@ from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
 from ecp_tools.reports import json
 from ecp_tools.reports.text import agents as text
-from ecp_tools.reports.text.sessions import conflicts
+from ecp_tools.reports.text.sessions import records_beside_ledger
 
 
 @click.command(epilog="Example: ecp agents ledger.jsonl --reliable --format names")
@@ -45,7 +45,7 @@ def agents(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     with console.reading(paths, rest) as inputs:
         result = api.agents(inputs, **rest)
     console.remark_on_input(result.findings, result.skipped)
-    console.remark(conflicts(result.conflicts, fatal=False))
+    console.remark(records_beside_ledger(result), always=True)
     if format_name == "json":
         console.write(json.agents(result))
     else:

@@ -9,7 +9,7 @@ from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.reports import views
 from ecp_tools.reports.text import drift as text
-from ecp_tools.reports.text.sessions import conflicts
+from ecp_tools.reports.text.sessions import records_beside_ledger
 
 
 @click.command(epilog="Example: ecp drift ledger.jsonl --since 30d --min-delivery 0.8")
@@ -66,7 +66,7 @@ def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any
     with console.reading(paths, rest) as inputs:
         result = api.drift(inputs, **rest)
     console.remark_on_input(result.findings, result.skipped)
-    console.remark(conflicts(result.conflicts, fatal=False))
+    console.remark(records_beside_ledger(result), always=True)
     if format_name == "text":
         console.show(text.drift(result))
     else:

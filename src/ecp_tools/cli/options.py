@@ -9,7 +9,7 @@ from ecp_tools.cli.settings import load_settings
 from ecp_tools.errors import InvalidValueError
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS
 from ecp_tools.rules import RULES
-from ecp_tools.sessions.grouping import By
+from ecp_tools.summaries.grouping import By
 from ecp_tools.times import parse_duration, parse_moment
 from ecp_tools.version import __version__
 

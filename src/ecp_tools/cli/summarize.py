@@ -9,6 +9,7 @@ from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.reports import jsonl
 from ecp_tools.reports.text import sessions as text
+from ecp_tools.times import MILLISECOND, format_duration
 
 
 @click.command(epilog="Example: ecp summarize ~/.ecp --ledger ledger.jsonl")
@@ -19,7 +20,14 @@ from ecp_tools.reports.text import sessions as text
     metavar="FILE",
     help="Bring this file of summaries up to date; they are then printed only on request.",
 )
-@options.switch("rebuild", "Recompute the ledger's sessions that the records contradict.")
+@click.option(
+    "--settle",
+    type=options.DURATION,
+    default=format_duration(api.DEFAULT_SETTLE // MILLISECOND),
+    show_default=True,
+    help="How long the ledger remembers records, so that late ones still count exactly once.",
+)
+@options.switch("rebuild", "Recompute, from the given records alone, the sessions that differ.")
 @options.sessions
 @options.formats(["jsonl", "json", "text"], default=None)
 @options.common()
@@ -39,7 +47,11 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
         console.show(text.summaries(result))
     elif is_wanted:
         console.write((jsonl.as_array if format_name == "json" else jsonl.as_lines)(result))
+    console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
+    caveats = text.caveats(result)
     if ledger:
-        console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
-        console.remark([text.ledger_update(ledger, result)])
+        console.remark(text.memory_fault(result.memory, ledger))
+        console.remark([text.ledger_update(ledger, result)], always=bool(caveats))
+    elif caveats:
+        console.remark([["; ".join(caveats)]], always=True)
     return 0 if result.ok else FAILED

@@ -1,4 +1,4 @@
-"""The one pass over the input that every command starts with."""
+"""Makes the one pass over the input with which every command starts."""
 
 from array import array
 from collections import defaultdict
@@ -9,16 +9,17 @@ from itertools import chain, groupby, islice
 from typing import TypeAlias
 
 from ecp_tools import rules
-from ecp_tools.checks.records import Policy
-from ecp_tools.checks.repeats import RepeatFinder, repeat_problem
+from ecp_tools.checks.records import ScanOptions
+from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
 from ecp_tools.checks.summary_links import Located, distinct
 from ecp_tools.checks.table import Table
 from ecp_tools.findings import FindingLog, Place, Problem
+from ecp_tools.ledger.time_slices import SpilledActions
+from ecp_tools.model import SessionKey
 from ecp_tools.pipeline.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
 from ecp_tools.pipeline.workers import Workers
 from ecp_tools.reading.chunks import chunks_of
 from ecp_tools.reading.discovery import Source
-from ecp_tools.sessions.waves import Shelved
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
@@ -37,31 +38,36 @@ class Scan:
         """Pairs of a row and the first row with its id."""
         self.summaries: list[Located] = []
         self.unusable_summaries = 0
-        self.pages: dict[int, list[Shelved]] = defaultdict(list)
+        self.spilled: dict[int, list[SpilledActions]] = defaultdict(list)
+        """The actions of each partition."""
+        self.newest_times: dict[SessionKey, int] = {}
+        """The time of each session id's newest action that is not in the future."""
         self.dropped: set[bytes] = set()
-        """The fingerprints of records that a conflict of ids rules out."""
+        """The fingerprints of records that another with the same id rules out."""
+        self.replaced = 0
+        """How many of those gave way to a later version."""
         self.left_out = 0
         self._finder = RepeatFinder()
 
     @property
     def records(self) -> int:
-        """The action records read, each id once."""
+        """Count the action records that were read, each id once."""
         return len(self.table) - len(self.repeats) // 2
 
-    def run(self, policy: Policy, progress: Progress | None) -> None:
+    def run(self, options: ScanOptions, progress: Progress | None) -> None:
         """Read and check everything."""
         tasks = into_tasks(chain.from_iterable(map(chunks_of, self.sources)))
         first = list(islice(tasks, _TASKS_WITHOUT_WORKERS + 1))
         if len(first) > _TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()
-            policy = policy._replace(use_fast_path=True)
-        work = partial(check_task, policy, self.log.empty_copy(), self.workers.scratch)
+            options = options._replace(use_fast_path=True)
+        work = partial(check_task, options, self.log.empty_copy(), self.workers.scratch)
         chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
         for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):
             self._take_file(source.name, its_chunks)
-        self._settle_repeats()
+        self._resolve_repeats()
         self.summaries, disputed = distinct(self.summaries, self.log)
-        if policy.folding and disputed:
+        if options.collect_actions and disputed:
             self.summaries = [each for each in self.summaries if each.summary.id not in disputed]
             self.left_out += 2 * len(disputed)
 
@@ -71,8 +77,10 @@ class Scan:
         sizes = [source.size for source in self.sources if source.size is not None]
         done, total = 0, sum(sizes) if len(sizes) == len(self.sources) else None
         for result in results:
-            for partition, page in result.pages.items():
-                self.pages[partition].append(page)
+            for partition, actions in result.spilled.items():
+                self.spilled[partition].append(actions)
+            for key, ts in result.newest_times.items():
+                self.newest_times[key] = max(ts, self.newest_times.get(key, 0))
             yield from result.chunks
             done += sum(chunk.progress for chunk in result.chunks)
             if progress:
@@ -102,27 +110,24 @@ class Scan:
             self.log.merge(log)
             self.left_out += left_out
 
-    def _settle_repeats(self) -> None:
-        versions: dict[str | None, set[bytes]] = defaultdict(set)
-        is_error = False
-        for first, later in self._finder.repeats(self.table):
-            self.repeats.extend((later.row, first.row))
-            same = first.fingerprint == later.fingerprint
-            is_error |= self.log.add(repeat_problem(first.place, same_content=same), later.place)
-            if not same:
-                versions[first.place.record_id].update((first.fingerprint, later.fingerprint))
-        # No version has the better claim. If the rule is ignored, one counts, whatever the order.
-        for fingerprints in versions.values():
-            self.dropped.update(sorted(fingerprints)[0 if is_error else 1 :])
-        self.left_out += len(self.dropped)
+    def _resolve_repeats(self) -> None:
+        repeats = resolve_repeats(self._finder.repeats(self.table), self.log)
+        self.repeats = repeats.rows
+        self.dropped = repeats.replaced | repeats.disputed
+        self.replaced = len(repeats.replaced)
+        self.left_out += len(repeats.disputed)
 
 
 @contextmanager
 def scanned(
-    sources: list[Source], policy: Policy, log: FindingLog, jobs: int, progress: Progress | None
+    sources: list[Source],
+    options: ScanOptions,
+    log: FindingLog,
+    jobs: int,
+    progress: Progress | None,
 ) -> Iterator[Scan]:
-    """Scan the sources. Rows and pages can be fetched until the block ends."""
+    """Scan the sources. Rows and actions can be fetched until the block ends."""
     with Workers(jobs) as workers:
         scan = Scan(sources, log, workers)
-        scan.run(policy, progress)
+        scan.run(options, progress)
         yield scan

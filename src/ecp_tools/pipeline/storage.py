@@ -20,20 +20,43 @@ def write_atomically(path: StrPath, blocks: Iterable[bytes]) -> None:
         if Path(path).exists() and not Path(path).is_file():  # such as /dev/null
             with Path(path).open("wb") as device:
                 device.writelines(blocks)
-            return
-        target = Path(os.path.realpath(path))
-        temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                if target.exists():
-                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-                _write(file, blocks, compress=target.suffix.lower() == ".gz")
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-        _sync_folder(target.parent)
+        else:
+            with staged(path, blocks) as temporary:
+                replace_file(temporary, path)
+
+
+@contextmanager
+def staged(path: StrPath, blocks: Iterable[bytes]) -> Iterator[Path]:
+    """Write a file's new content to a temporary file, for `replace_file` to put in place."""
+    with temporary_beside(path) as temporary:
+        with temporary.open("wb") as file:
+            _write(file, blocks, compress=os.path.realpath(path).lower().endswith(".gz"))
+        yield temporary
+
+
+@contextmanager
+def temporary_beside(path: StrPath) -> Iterator[Path]:
+    """Make an empty file that no one may read who may not read `path`, and remove it after."""
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    temporary.touch(exist_ok=False)
+    try:
+        if target.exists():
+            temporary.chmod(stat.S_IMODE(target.stat().st_mode) | stat.S_IWUSR)
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def replace_file(source: Path, path: StrPath) -> None:
+    """Rename a finished file, in a way that survives a power cut."""
+    target = Path(os.path.realpath(path))
+    with source.open("rb+") as file:
+        os.fsync(file.fileno())
+    if target.exists():
+        source.chmod(stat.S_IMODE(target.stat().st_mode))
+    source.replace(target)
+    _sync_folder(target.parent)
 
 
 @contextmanager

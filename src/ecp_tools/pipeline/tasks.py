@@ -1,17 +1,18 @@
-"""What a worker does with its share of the input."""
+"""Divides the input into tasks, and checks one task, as a worker process does."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ecp_tools.checks.records import Checker, Policy
+from ecp_tools.checks.records import Checker, ScanOptions
 from ecp_tools.checks.table import Batch
 from ecp_tools.findings import FindingLog
-from ecp_tools.model import Page, SessionSummary
-from ecp_tools.pipeline.pages import shelve
+from ecp_tools.ledger.time_slices import SpilledActions
+from ecp_tools.model import ActionsByAgent, SessionKey, time_of
 from ecp_tools.pipeline.scratch import Scratch
+from ecp_tools.pipeline.spilling import spill
 from ecp_tools.reading.chunks import CHUNK_BYTES, Chunk
 from ecp_tools.reading.discovery import Source
-from ecp_tools.sessions.waves import Shelved
+from ecp_tools.summaries.lines import SessionSummary
 
 _FILE_OVERHEAD = 1000
 
@@ -35,7 +36,8 @@ class CheckedTask(NamedTuple):
     """The outcome for one task: its chunks, and their actions by partition."""
 
     chunks: list[CheckedChunk]
-    pages: dict[int, Shelved]
+    spilled: dict[int, SpilledActions]
+    newest_times: dict[SessionKey, int]
 
 
 def into_tasks(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
@@ -52,12 +54,14 @@ def into_tasks(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         yield task
 
 
-def check_task(policy: Policy, log: FindingLog, scratch: Scratch, task: list[Chunk]) -> CheckedTask:
-    """Check chunks, with `log` as the pattern of their logs, and shelve what is needed later."""
-    page: Page = {}
+def check_task(
+    options: ScanOptions, log: FindingLog, scratch: Scratch, task: list[Chunk]
+) -> CheckedTask:
+    """Check chunks, each with an empty copy of `log`, and put aside what is needed later."""
+    actions: ActionsByAgent = {}
     checked, batches = [], {}
     for index, chunk in enumerate(task):
-        checker = Checker(chunk.source.name, policy, chunk_log := log.empty_copy(), page)
+        checker = Checker(chunk.source.name, options, chunk_log := log.empty_copy(), actions)
         checker.check(texts := chunk.read())
         if checker.rows:
             batches[index] = checker.rows.pack()
@@ -76,4 +80,16 @@ def check_task(policy: Policy, log: FindingLog, scratch: Scratch, task: list[Chu
         )
     for index, batch in zip(batches, scratch.put(batches.values()), strict=True):
         checked[index] = checked[index]._replace(batch=batch)
-    return CheckedTask(checked, shelve(page, scratch) if page else {})
+    spilled = spill(actions, scratch) if actions else {}
+    return CheckedTask(checked, spilled, _newest_times(actions, options.latest_ts))
+
+
+def _newest_times(by_agent: ActionsByAgent, latest_ts: float) -> dict[SessionKey, int]:
+    """Return the time of each session id's newest action that is not in the future, or else 0."""
+    newest = {}
+    for agent, by_session in by_agent.items():
+        for session_id, actions in by_session.items():
+            if (ts := max(map(time_of, actions))) > latest_ts:
+                ts = max((each.ts for each in actions if each.ts <= latest_ts), default=0)
+            newest[SessionKey(agent, session_id)] = ts
+    return newest

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable
 
-from ecp_tools.model import Action, JsonObject
-from ecp_tools.protocol.dialects import Dialect
+from ecp_tools.model import Action, JsonObject, Revision
+from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect
 from ecp_tools.protocol.variants import value_at
+
+MODEL_CALL = "llm_call"
+TOOL_CALL = "tool_call"
+IMPORT_REVISION = "import_revision"
 
 _READ_FIELDS = frozenset(
     {
@@ -14,31 +18,58 @@ _READ_FIELDS = frozenset(
 )
 
 
-def action_of(record: JsonObject, dialect: Dialect, digest: bytes) -> tuple[str, str, Action]:
-    """A valid record's agent and session id, and what its session needs."""
-    get = (record.get(dialect.details, {}) if dialect.details else record).get
-    action = (
-        int(record["ts"]),
-        digest,
-        get("model"),
-        tuple(get("flags", ())),
-        value_at(record, dialect.action) == "tool_call",
-        get(dialect.latency),
-        get("tokens_in"),
-        get("tokens_out"),
-        get("cost_usd"),
-        get("confidence"),
+def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple[str, str, Action]:
+    """Return a valid record's agent, its session id, and what its session needs of it."""
+    details, kind = _details_of(record, dialect), value_at(record, dialect.action)
+    action = Action(
+        ts=int(record["ts"]),
+        fingerprint=fingerprint,
+        record_id=record["id"],
+        is_model_call=kind == MODEL_CALL,
+        is_tool_call=kind == TOOL_CALL,
+        model=details.get("model"),
+        tool=_as_name(details.get("tool")),
+        version=_as_name(details.get("version")),
+        flags=tuple(details.get("flags", ())),
+        latency_ms=details.get(dialect.latency),
+        tokens_in=details.get("tokens_in"),
+        tokens_out=details.get("tokens_out"),
+        cost_usd=details.get("cost_usd"),
+        confidence=details.get("confidence"),
+        revision=revision_of(record, dialect),
     )
-    return record["agent"], get("session_id", ""), action
+    return record["agent"], details.get("session_id", ""), action
+
+
+def revision_of(record: JsonObject, dialect: Dialect) -> Revision | None:
+    """Return which version a valid record is, if its writer may rewrite it (ruling 20)."""
+    details = _details_of(record, dialect)
+    if dialect is SCANNER:
+        growing = (record["ts"], details.get("tokens_out", 0), details.get("latency_ms", 0))
+        return tuple(map(int, growing))
+    revision = details.get(IMPORT_REVISION)
+    if dialect is FLAT and "chain" not in record and type(revision) is int:
+        return (revision,)
+    return None
 
 
 def can_be_read(invalid_fields: Iterable[str]) -> bool:
-    """Whether `action_of` can still read a record in which these fields break the schema."""
+    """Say whether `action_of` can still read a record in which these fields break the schema."""
     names = (field.partition("[")[0].rpartition(".")[2] for field in invalid_fields)
     return _READ_FIELDS.isdisjoint(names)
 
 
 def flags_of(record: JsonObject, field: str) -> list[str]:
-    """The flags that can be made out in any record, valid or not."""
+    """Return the flags that can be made out in any record, valid or not."""
     flags = value_at(record, field)
     return [flag for flag in flags if isinstance(flag, str)] if isinstance(flags, list) else []
+
+
+def _details_of(record: JsonObject, dialect: Dialect) -> JsonObject:
+    details: JsonObject = record.get(dialect.details, {}) if dialect.details else record
+    return details
+
+
+def _as_name(value: object) -> str | None:
+    """Take a number for a name too, since a version is often written as one."""
+    return str(value) if type(value) in (str, int, float) else None

@@ -43,7 +43,7 @@ _STRAY_MARKS = tuple(mark for marks, _ in _STRAY_TEXT for mark in marks)
 
 
 class RawRecords(NamedTuple):
-    """RawRecords that should each hold a record, with lines counted on from the chunks before."""
+    """Texts that should each hold a record, with lines counted on from the chunks before."""
 
     lines: Sequence[int]
     texts: list[bytes]

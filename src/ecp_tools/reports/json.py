@@ -29,8 +29,7 @@ def drift(result: DriftResult) -> str:
     """Each agent's trend."""
     period = result.period and {"start": result.period[0], "end": result.period[1]}
     agents = [_agent_drift(agent) for agent in result.agents]
-    doubts = {"skipped": result.skipped, "conflicts": [each.id for each in result.conflicts]}
-    return dumps({"ok": result.ok, "period": period, **doubts, "agents": agents})
+    return dumps({"ok": result.ok, "period": period, **_not_counted(result), "agents": agents})
 
 
 def audit(result: AuditResult) -> str:
@@ -42,7 +41,13 @@ def audit(result: AuditResult) -> str:
 
 def agents(result: AgentsResult) -> str:
     """The ranking."""
-    return dumps({"agents": [asdict(agent) for agent in result.agents]})
+    return dumps({"agents": [asdict(agent) for agent in result.agents], **_not_counted(result)})
+
+
+def _not_counted(result: DriftResult | AgentsResult) -> JsonObject:
+    conflicts = [conflict.id for conflict in result.conflicts]
+    tally = _pick(result.tally, "unchecked", "future")
+    return {"skipped": result.skipped, "conflicts": conflicts, **tally}
 
 
 def _agent_drift(agent: AgentDrift) -> JsonObject:

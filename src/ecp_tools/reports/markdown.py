@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
+from ecp_tools.ledger.audit import AuditStatus
 from ecp_tools.reports import phrases, prose
-from ecp_tools.sessions.audit import AuditStatus
 from ecp_tools.text import counted, printable
 
 _SPARKLINE_WIDTH = 20

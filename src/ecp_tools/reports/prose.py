@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
+from ecp_tools.ledger.audit import AuditStatus
+from ecp_tools.ledger.tally import RecordTally
 from ecp_tools.reports.phrases import day, number
-from ecp_tools.sessions.audit import AuditStatus
+from ecp_tools.summaries.lines import OwnSummary
 from ecp_tools.text import counted, printable
 from ecp_tools.trends.assessment import AgentDrift
 from ecp_tools.trends.causes import Cause
@@ -46,9 +48,23 @@ def drift_tally(result: DriftResult) -> str:
         parts.append(f"the records contradict {counted(len(result.conflicts), 'summary')}")
     if result.skipped:
         parts.append(f"{counted(result.skipped, 'invalid record')} left out")
+    parts += uncounted_records(result.tally)
     if not (result.ok or failed):
-        parts.append("--strict fails on the input's warnings")
+        parts.append(
+            f"--strict fails on {'conflicts' if result.conflicts else 'warnings'} in the input"
+        )
     return "; ".join(parts)
+
+
+def uncounted_records(tally: RecordTally) -> list[str]:
+    """Describe the valid records that a run may not have counted, a clause for each reason."""
+    clauses = []
+    if tally.unchecked:
+        unchecked = counted(tally.unchecked, "record")
+        clauses.append(f"{unchecked} in settled sessions could not be checked")
+    if tally.future:
+        clauses.append(f"{counted(tally.future, 'record')} dated in the future left out")
+    return clauses
 
 
 def drift_period(result: DriftResult) -> str:
@@ -124,8 +140,10 @@ def _sentences(agent: AgentDrift, name: Callable[[str], str]) -> Iterator[str]:
         yield f"Average delivery of {number(agent.avg_delivery_score, '.3f')} is under the minimum."
     if "age" in agent.failed_gates:
         yield f"Not seen since {day(agent.last_seen)}."
+    if "conflict" in agent.failed_gates:
+        yield "It would fail a gate with the failed records that its summaries do not hold."
 
 
 def _is_by_day(agent: AgentDrift) -> bool:
-    grouping = agent.history[-1].meta.get("grouping")
-    return isinstance(grouping, dict) and grouping.get("by") == "day"
+    newest = agent.history[-1]
+    return isinstance(newest, OwnSummary) and newest.grouping.by == "day"

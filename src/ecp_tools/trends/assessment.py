@@ -1,12 +1,14 @@
 """Applies the statistics and the gates to agents' summaries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from math import fsum
+from dataclasses import dataclass, field, replace
+from math import fsum, inf
 from typing import NamedTuple
 
-from ecp_tools.model import NEGATIVE_FLAGS, SessionSummary, own_meta
+from ecp_tools.model import NEGATIVE_FLAGS
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
+from ecp_tools.summaries.formats import read_overall
+from ecp_tools.summaries.lines import SessionSummary, last_seen
 from ecp_tools.trends.causes import Cause, SessionCounts, find_causes
 from ecp_tools.trends.profiles import reaches
 from ecp_tools.trends.regression import fit_line, slope
@@ -29,6 +31,8 @@ class Gates(NamedTuple):
     min_delivery: float | None
     seen_since: int | None
     needs_data: bool
+    latest_ts: float = inf
+    """A later time is no sign of life."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +90,23 @@ def assess(
             histories.items(), selected, windows, judge_fleet(fleet, criteria), strict=True
         )
     ]
-    return sorted(
-        agents, key=lambda a: (not a.failed_gates, _WORST_FIRST[a.verdict], a.slope or 0, a.agent)
+    return sorted(agents, key=_worst_first)
+
+
+def with_conflict_gate(agents: list[AgentDrift], at_worst: list[AgentDrift]) -> list[AgentDrift]:
+    """Fail each agent that would fail another gate if its uncounted failures were counted."""
+    would_fail = {agent.agent: set(agent.failed_gates) for agent in at_worst}
+    gated = (
+        agent
+        if would_fail[agent.agent].issubset(agent.failed_gates)
+        else replace(agent, failed_gates=(*agent.failed_gates, "conflict"))
+        for agent in agents
     )
+    return sorted(gated, key=_worst_first)
+
+
+def _worst_first(agent: AgentDrift) -> tuple[bool, int, float, str]:
+    return not agent.failed_gates, _WORST_FIRST[agent.verdict], agent.slope or 0, agent.agent
 
 
 def _describe(
@@ -102,11 +120,11 @@ def _describe(
     scores = [summary.delivery_score for summary in window]
     line = fit_line(scores)
     average = fsum(scores) / len(scores) if scores else None
-    last_seen = max(summary.session_end for summary in history)
+    seen = last_seen(history, gates.latest_ts)
     failures = {
         "drift": judgement.verdict is Verdict.DEGRADING,
         "delivery": bool(scores) and not reaches(average, gates.min_delivery or 0),
-        "age": gates.seen_since is not None and last_seen < gates.seen_since,
+        "age": gates.seen_since is not None and seen < gates.seen_since,
         "data": gates.needs_data and judgement.verdict is Verdict.INSUFFICIENT_DATA,
     }
     change, causes = None, []
@@ -115,12 +133,12 @@ def _describe(
         span = range(shift.at, shift.until)
         change = Change(first.id, first.session_start, shift.before, shift.after, span)
         if shift.after < shift.before:
-            mixes = [_mix(summary) for summary in window[: shift.until]]
-            causes = find_causes(mixes[: shift.at], mixes[shift.at :])
+            counts = [_counts_of(summary) for summary in window[: shift.until]]
+            causes = find_causes(counts[: shift.at], counts[shift.at :])
     return AgentDrift(
         agent=agent,
         sessions=sessions,
-        last_seen=last_seen,
+        last_seen=seen,
         slope=line.slope if line else None,
         slope_interval=line.interval if line else None,
         calibration_flag_rate_slope=slope([summary.calibration_flag_rate for summary in window]),
@@ -134,13 +152,8 @@ def _describe(
     )
 
 
-def _mix(summary: SessionSummary) -> SessionCounts:
-    document = summary.to_dict()
-    meta = own_meta(document) or {"other_flags": {}, "models": {}}
-    totals = meta["other_flags"] | document["flag_totals"]
-    suspects = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
-    return SessionCounts(
-        summary.record_count,
-        {flag: int(totals[flag]) for flag in suspects if totals.get(flag)},
-        {name: (int(m["records"]), int(m["failures"])) for name, m in meta["models"].items()},
-    )
+def _counts_of(summary: SessionSummary) -> SessionCounts:
+    overall = read_overall(summary.to_dict())
+    flags, suspects = overall.totals.flags, (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
+    suspect_flags = {flag: flags[flag] for flag in suspects if flag in flags}
+    return SessionCounts(summary.record_count, suspect_flags, overall.models)

@@ -6,7 +6,8 @@ from math import fsum
 from typing import Self
 
 from ecp_tools.errors import InvalidValueError, require_count, require_number
-from ecp_tools.model import SessionSummary, own_meta
+from ecp_tools.summaries.formats import read_overall
+from ecp_tools.summaries.lines import OwnSummary, SessionSummary
 from ecp_tools.trends.regression import slope
 from ecp_tools.trends.verdicts import STEEP_DECLINE
 
@@ -45,23 +46,21 @@ class SessionBehavioralSnapshot:
     @classmethod
     def from_summary(cls, summary: SessionSummary) -> Self:
         """The snapshot of a summary, timed at the session's end."""
-        document = summary.to_dict()
-        calibration_delta = avg_latency_ms = tool_call_count = None
-        if meta := own_meta(document):
-            tool_call_count = int(meta["tool_calls"])
-            if meta["timed_records"]:
-                avg_latency_ms = meta["latency_us"] / meta["timed_records"] / 1000
-            if stated := meta.get("confidence"):  # ruling 18
-                excess = stated["total_ppm"] - stated["delivered"] * 10**6
-                calibration_delta = abs(excess) / (stated["records"] * 10**6)
+        totals = read_overall(summary.to_dict()).totals
+        calibration_delta = avg_latency_ms = None
+        if totals.timed_records:
+            avg_latency_ms = totals.latency_us / totals.timed_records / 1000
+        if totals.confidence_records:  # ruling 18
+            excess = totals.confidence_ppm - totals.confidence_delivered * 10**6
+            calibration_delta = abs(excess) / (totals.confidence_records * 10**6)
         return cls(
             summary.id,
             summary.session_end / 1000,
             summary.delivery_score,
             calibration_delta,
             avg_latency_ms,
-            tool_call_count,
-            int(document["flag_totals"].get("error", 0)),
+            totals.tool_calls if isinstance(summary, OwnSummary) else None,
+            totals.flags.get("error", 0),
         )
 
 

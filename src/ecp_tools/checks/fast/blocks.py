@@ -3,7 +3,8 @@
 It does the same checks (schema, repeated keys, limits, hash) on every record that it takes.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, compress, count
 from operator import ne
 from typing import Any, NamedTuple
@@ -14,7 +15,9 @@ from ecp_tools.checks import fields
 from ecp_tools.checks.fast.decoders import FastDecoder, Values, decoder_for
 from ecp_tools.checks.table import Columns
 from ecp_tools.findings import Problem
-from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus
+from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus, Revision
+from ecp_tools.protocol.actions import IMPORT_REVISION, MODEL_CALL, TOOL_CALL
+from ecp_tools.protocol.dialects import FLAT, SCANNER
 from ecp_tools.protocol.hashing import sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.variants import variant_of
@@ -23,6 +26,8 @@ from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
 _DECODERS_PER_BLOCK = 8
 _QUOTES_OF_SIG, _QUOTES_OF_CHAIN = 4, 6
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+# `Action._make`, without its call into Python for every record.
+_as_action: Callable[[Iterable[Any]], Action] = partial(tuple.__new__, Action)
 
 
 class Accepted(NamedTuple):
@@ -44,21 +49,30 @@ class Accepted(NamedTuple):
         return columns
 
     def actions(self) -> Iterator[tuple[str, str, Action]]:
-        """Each record's agent and session id, and what its session needs."""
+        """Yield each record's agent, its session id, and what its session needs of it."""
         dialect = self.decoder.variant.dialect
-        actions: Iterator[Any] = zip(
-            self.values["ts"],
-            self.fingerprints,
-            self._detail("model"),
-            [flags or () for flags in self._detail("flags")],
-            [action == "tool_call" for action in self.values[dialect.action]],
-            *map(
-                self._detail, (dialect.latency, "tokens_in", "tokens_out", "cost_usd", "confidence")
-            ),
-            strict=True,
-        )
+        kinds, revisions = self.values[dialect.action], self.revisions()
+        columns: Values = {
+            "ts": self.values["ts"],
+            "fingerprint": self.fingerprints,
+            "record_id": self.values["id"],
+            "is_model_call": [kind == MODEL_CALL for kind in kinds],
+            "is_tool_call": [kind == TOOL_CALL for kind in kinds],
+            "flags": [flags or () for flags in self._detail("flags")],
+            "latency_ms": self._detail(dialect.latency),
+            "revision": list(map(revisions.get, self.fingerprints)),
+        }
+        ordered = (columns.get(field) or self._detail(field) for field in Action._fields)
+        actions = map(_as_action, zip(*ordered, strict=True))
         session_ids = [session_id or "" for session_id in self._detail("session_id")]
         return zip(self.values["agent"], session_ids, actions, strict=True)
+
+    def revisions(self) -> dict[bytes, Revision]:
+        """Return the revision of each imported record, by its fingerprint."""
+        if self.decoder.is_chained or self.decoder.variant.dialect is not FLAT:
+            return {}
+        stated = zip(self.fingerprints, self._detail(IMPORT_REVISION), strict=True)
+        return {fingerprint: (number,) for fingerprint, number in stated if number is not None}
 
     def warnings(self) -> Iterator[tuple[Problem, int, int]]:
         """Each warning, the index of the first record that earns it, and how many do."""
@@ -78,8 +92,10 @@ class Accepted(NamedTuple):
         return self.values.get(field) or [None] * len(self.positions)
 
 
-def check_fast(positions: Sequence[int], texts: list[bytes]) -> tuple[list[Accepted], list[int]]:
-    """The records that were accepted, and the positions left for the ordinary checks."""
+def check_fast(
+    positions: Sequence[int], texts: list[bytes], latest_ts: float
+) -> tuple[list[Accepted], list[int]]:
+    """Return the records that were accepted, and the positions left for the ordinary checks."""
     accepted, left, tried = [], [], set()
     for _ in range(_DECODERS_PER_BLOCK):
         if not texts:
@@ -90,7 +106,7 @@ def check_fast(positions: Sequence[int], texts: list[bytes]) -> tuple[list[Accep
             positions, texts = positions[1:], texts[1:]
             continue
         tried.add(decoder)
-        taken, declined = _check_with(decoder, positions, texts)
+        taken, declined = _check_with(decoder, positions, texts, latest_ts)
         accepted += [taken] if taken else []
         positions, texts = [positions[i] for i in declined], [texts[i] for i in declined]
     return accepted, [*left, *positions]
@@ -101,11 +117,13 @@ def _decoder_of(text: bytes) -> FastDecoder | None:
     if not isinstance(sample, Parsed) or sample.surrogates or not isinstance(sample.value, dict):
         return None
     variant = variant_of(sample.value)
-    return decoder_for(sample.value, variant) if variant.accepts(sample.value) else None
+    if variant.dialect is SCANNER or not variant.accepts(sample.value):
+        return None  # a scanner record's hash never matches, so decoding it would be in vain
+    return decoder_for(sample.value, variant)
 
 
 def _check_with(
-    decoder: FastDecoder, positions: Sequence[int], texts: list[bytes]
+    decoder: FastDecoder, positions: Sequence[int], texts: list[bytes], latest_ts: float
 ) -> tuple[Accepted | None, Sequence[int]]:
     """What one decoder accepts, and the indexes of the rest."""
     everything = range(len(texts))
@@ -126,6 +144,8 @@ def _check_with(
         *decoder.invalid_rows(values),
         *_lines_needing_full_check(texts, canonical, values["sig"], decoder),
     }
+    if max(values["ts"]) > latest_ts:
+        rejected.update(index for index, ts in enumerate(values["ts"]) if ts > latest_ts)
     if decoder.is_chained:
         rejected.update(_mismatches(fingerprints, values["chain.hash"]))
 

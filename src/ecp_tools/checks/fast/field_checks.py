@@ -44,6 +44,8 @@ def _check_for(schema_text: bytes) -> FieldCheck:
     bounds = Meta(ge=rule.get("minimum", -_LARGEST), le=rule.get("maximum", _LARGEST))
     if rule.keys() in ({"const"}, {"enum"}):
         return FieldCheck(Literal[tuple(rule.get("enum", [rule.get("const")]))])
+    if rule.keys() == {"examples"}:  # any value is valid, but only the usual kind is quick
+        return FieldCheck(str if isinstance(rule["examples"][0], str) else Annotated[int, bounds])
     if kind == "integer" and others <= {"minimum", "maximum"}:
         return FieldCheck(Annotated[int, bounds])
     if kind == "number" and others <= {"minimum", "maximum"}:

@@ -6,13 +6,14 @@ from itertools import chain
 from pathlib import Path
 
 from ecp_tools.api.common import Run
-from ecp_tools.api.histories import read_ledger
+from ecp_tools.api.ledgers import read_ledger
 from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.integrations.openagents.sessions import EndedTask, counts_tasks, with_tasks
 from ecp_tools.integrations.openagents.settings import Settings
 from ecp_tools.pipeline.storage import locked, write_atomically
 from ecp_tools.reading.discovery import discover
-from ecp_tools.sessions.ledger import Histories
+from ecp_tools.rules import FUTURE_TIMESTAMP
+from ecp_tools.summaries.lines import Histories
 
 _logger = logging.getLogger(__name__)
 
@@ -53,8 +54,9 @@ class HistoryFile:
     def _read_checked(self) -> Histories:
         if self.path.is_dir():
             raise EcpError(f"the history is a file, which {self.path} is not")
-        run = Run({"strict": True})
-        histories = read_ledger(discover(self.path), run)
+        # A clock that was once set wrongly must not lock the history for good.
+        run = Run({"strict": True, "ignore": [FUTURE_TIMESTAMP.id]})
+        histories = read_ledger(discover(self.path), run).histories
         if run.failing_warnings:
             raise run.refusal(
                 f"the history {self.path} is damaged, and was left as it is. "

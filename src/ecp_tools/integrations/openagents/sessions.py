@@ -8,11 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.integrations.openagents.settings import Settings
-from ecp_tools.model import JsonObject, SessionSummary
-from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.sessions.ledger import Histories
-from ecp_tools.sessions.linking import to_summary
-from ecp_tools.sessions.totals import bare_summary, update_rates
+from ecp_tools.summaries.formats import with_links, write_counts, writer_of
+from ecp_tools.summaries.lines import Histories, SessionSummary
+from ecp_tools.summaries.totals import Totals
 
 Outcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
 
@@ -53,7 +51,7 @@ def closed_sessions(
 
 def counts_tasks(summary: SessionSummary) -> bool:
     """Whether this module made the summary."""
-    return summary.meta.get("writer") == _WRITER
+    return writer_of(summary) == _WRITER
 
 
 def _is_open(newest: SessionSummary, now: int, settings: Settings) -> bool:
@@ -64,26 +62,16 @@ def _is_open(newest: SessionSummary, now: int, settings: Settings) -> bool:
 def _with_task(
     history: Sequence[SessionSummary], task: EndedTask, settings: Settings
 ) -> Sequence[SessionSummary]:
-    if history and _is_open(history[-1], task.ts, settings):
-        return [*history[:-1], _extended(history[-1].to_dict(), task)]
-    return [*history, _extended(_empty_summary(task, history[-1] if history else None), task)]
-
-
-def _empty_summary(task: EndedTask, previous: SessionSummary | None) -> JsonObject:
+    flag = _FLAGS.get(task.outcome)
+    totals = Totals(records=1, flags={flag: 1} if flag else {})
+    if not history:
+        return [write_counts(task.agent, task.ts, task.ts, totals, _WRITER, None)]
+    newest = history[-1]
+    if _is_open(newest, task.ts, settings):
+        totals = Totals.sum((Totals(newest.record_count, flags=newest.flag_totals), totals))
+        start, end = newest.session_start, max(newest.session_end, task.ts)
+        return [*history[:-1], write_counts(task.agent, start, end, totals, _WRITER, newest)]
     # The id comes from the start (ruling 15), so starts must rise even if the clock does not.
-    start = max(task.ts, previous.session_end + 1) if previous else task.ts
-    return bare_summary(task.agent, start) | {
-        "id": summary_id(task.agent, start),
-        **({"prev_session": previous.id} if previous else {}),
-        "meta": {"writer": _WRITER},
-    }
-
-
-def _extended(summary: JsonObject, task: EndedTask) -> SessionSummary:
-    totals = summary["flag_totals"]
-    if flag := _FLAGS.get(task.outcome):
-        totals[flag] = totals.get(flag, 0) + 1
-    summary["record_count"] += 1
-    summary["session_end"] = max(summary["session_end"], task.ts)
-    update_rates(summary)
-    return to_summary(summary)
+    start = max(task.ts, newest.session_end + 1)
+    opened = write_counts(task.agent, start, start, totals, _WRITER, None)
+    return [*history, with_links(opened, opened.id, newest.id)]

@@ -13,7 +13,7 @@ from weakref import WeakSet
 from ecp_tools.integrations.openagents.history import HistoryFile
 from ecp_tools.integrations.openagents.sessions import EndedTask, closed_sessions, with_tasks
 from ecp_tools.integrations.openagents.settings import Settings
-from ecp_tools.sessions.ledger import Histories
+from ecp_tools.summaries.lines import Histories
 from ecp_tools.trends.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
 
 MAX_UNSAVED_TASKS = 100_000

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from ecp_tools.model import SessionSummary
 from ecp_tools.reports.html import svg
 from ecp_tools.reports.html.markup import Markup
 from ecp_tools.reports.html.series import place_of_session
+from ecp_tools.summaries.lines import SessionSummary
 from ecp_tools.times import DAY_MS, to_datetime
 
 # Few scales, so that agents compare; none narrow, so that noise does not look like a cliff.

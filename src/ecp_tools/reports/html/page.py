@@ -6,11 +6,11 @@ from hashlib import sha256
 from importlib.resources import files
 
 from ecp_tools.api.drifting import DriftResult
+from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.reports import prose
 from ecp_tools.reports.html.cards import card
 from ecp_tools.reports.html.markup import Markup, element, isolated
 from ecp_tools.reports.html.overview import tiles, verdict_counts
-from ecp_tools.sessions.ledger import Conflict
 from ecp_tools.text import counted
 from ecp_tools.version import __version__
 
@@ -72,6 +72,8 @@ def _notes(result: DriftResult) -> Iterator[Markup]:
     """What a reader should know before trusting the verdicts."""
     if result.skipped:
         yield _note(element("p", f"Skipped {counted(result.skipped, 'invalid record')}."))
+    if uncounted := prose.uncounted_records(result.tally):
+        yield _note(element("p", f"{'; '.join(uncounted)}."))
     if result.conflicts:
         yield _note(*_conflicts(result.conflicts))
     if advice := prose.advice(result):
@@ -84,7 +86,7 @@ def _note(*parts: Markup) -> Markup:
 
 def _conflicts(conflicts: Sequence[Conflict]) -> Iterator[Markup]:
     total = counted(len(conflicts), "summary")
-    yield element("p", f"The records contradict {total}; the worse side was judged:")
+    yield element("p", f"The records contradict {total}, and were not counted:")
     items = (
         element("li", f"Session {each.id} of ", isolated(each.agent), f": {each.reason}")
         for each in conflicts[:_MOST_CONFLICTS]

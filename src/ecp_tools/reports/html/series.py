@@ -9,8 +9,11 @@ from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
-from ecp_tools.model import NEGATIVE_FLAGS, SessionSummary, own_meta
+from ecp_tools.model import NEGATIVE_FLAGS
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
+from ecp_tools.protocol.schemas import standard_flags
+from ecp_tools.summaries.formats import read_overall
+from ecp_tools.summaries.lines import OwnSummary, SessionSummary
 from ecp_tools.trends.assessment import AgentDrift
 
 FAILURE_FLAGS = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
@@ -78,13 +81,12 @@ def flag_series(agent: AgentDrift, columns: Sequence[Column]) -> list[FlagSeries
 
 
 def _count_flags(sessions: Sequence[SessionSummary]) -> Counter[str]:
+    # The SDK's other flags, such as "streaming", are on most records and would dwarf the rest.
+    charted = {*standard_flags(), *PROVIDER_FAILURE_FLAGS}
     counts: Counter[str] = Counter()
     for summary in sessions:
-        document = summary.to_dict()
-        others = meta["other_flags"] if (meta := own_meta(document)) else {}
-        # The SDK's other flags, such as "streaming", are on most records and would dwarf the rest.
-        failures = {flag: others[flag] for flag in PROVIDER_FAILURE_FLAGS if flag in others}
-        for flag, total in (failures | document["flag_totals"]).items():
-            # The schema lets another writer claim more flags than records.
-            counts[flag] += min(int(total), summary.record_count)
+        for flag, total in read_overall(summary.to_dict()).totals.flags.items():
+            if flag in charted or not isinstance(summary, OwnSummary):
+                # The schema lets another writer claim more flags than records.
+                counts[flag] += min(total, summary.record_count)
     return counts

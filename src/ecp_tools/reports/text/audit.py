@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from ecp_tools.api.auditing import AuditResult
+from ecp_tools.ledger.audit import AuditStatus
 from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.terminal import Line, Styled
 from ecp_tools.reports.text.findings import outcome
-from ecp_tools.sessions.audit import AuditStatus
 
 
 def audit(result: AuditResult) -> Iterator[Line]:

@@ -1,18 +1,28 @@
-"""Summaries, and what an update did to a ledger."""
+"""Shows summaries, and says what an update did to a ledger."""
 
 from collections.abc import Iterable, Iterator
 
+from ecp_tools.api.drifting import DriftResult
+from ecp_tools.api.ranking import AgentsResult
 from ecp_tools.api.summarizing import SummaryResult
-from ecp_tools.reports import phrases
+from ecp_tools.ledger.conflicts import Conflict
+from ecp_tools.ledger.tally import MemoryState, RecordTally
+from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 from ecp_tools.reports.text.findings import SEVERITY_STYLES
 from ecp_tools.rules import Severity
-from ecp_tools.sessions.ledger import Conflict
+from ecp_tools.summaries.summary import POOLED_NAME
 from ecp_tools.text import counted
+
+_MEMORY_FAULTS = {
+    MemoryState.MISSING: "is missing",
+    MemoryState.STALE: "does not match the ledger",
+    MemoryState.DAMAGED: "is damaged",
+}
 
 
 def summaries(result: SummaryResult) -> Iterator[Line]:
-    """A row for each session."""
+    """Show a row for each session."""
     rows: Iterable[Line] = (
         [
             summary.agent or "-",
@@ -28,26 +38,71 @@ def summaries(result: SummaryResult) -> Iterator[Line]:
 
 
 def ledger_update(ledger: str, result: SummaryResult) -> Line:
-    """What an update did."""
+    """Say what an update did with the sessions, and with the records that it did not count."""
     rebuilt = f", {result.rebuilt:,} rebuilt" if result.rebuilt else ""
-    added = counted(result.added, "session")
-    return [
-        f"{ledger}: {added} added, {result.extended:,} extended{rebuilt}, "
+    sessions = (
+        f"{counted(result.added, 'session')} added, {result.extended:,} extended{rebuilt}, "
         f"{result.unchanged:,} left alone"
-    ]
+    )
+    return ["; ".join([f"{ledger}: {sessions}", *_replaced(result.tally), *caveats(result)])]
+
+
+def caveats(result: SummaryResult) -> list[str]:
+    """Describe what the summaries leave out or have lost, a clause for each reason."""
+    clauses = prose.uncounted_records(result.tally)
+    if result.summaries_in_input:
+        given = counted(result.summaries_in_input, "summary")
+        clauses.append(f"{given} in the input not counted, since only records are")
+    if result.pooled:
+        pooled = counted(result.pooled, "session")
+        clauses.append(f'the rarest names of {pooled} pooled as "{POOLED_NAME}"')
+    if result.backup:
+        clauses.append(f"{_dropped(result.tally)}; the old ledger is in {result.backup}")
+    return clauses
+
+
+def memory_fault(state: MemoryState | None, ledger: str = "FILE") -> Iterator[Line]:
+    """Say in one line that a ledger's memory could not be used, if it could not."""
+    if state in _MEMORY_FAULTS:
+        yield [
+            Styled("note", SEVERITY_STYLES[Severity.NOTE]),
+            f": the memory of recent records, {ledger}.memory, {_MEMORY_FAULTS[state]}. No "
+            "history is lost, but late records cannot join the sessions that it no longer covers.",
+        ]
+
+
+def records_beside_ledger(result: DriftResult | AgentsResult) -> Iterator[Line]:
+    """Say what became of the records that a command folded onto summaries without storing them."""
+    # Summaries need not come from a ledger, so a missing memory matters only if it had a cost.
+    if result.memory is not MemoryState.MISSING or result.tally.unchecked or result.conflicts:
+        yield from memory_fault(result.memory)
+    yield from conflicts(result.conflicts, fatal=False)
+    if clauses := [*_replaced(result.tally), *prose.uncounted_records(result.tally)]:
+        yield [f"{'; '.join(clauses)}."]
 
 
 def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
-    """The summaries that the records contradict, and what to do about each."""
+    """Name the summaries that the records contradict, and say what to do about each."""
     label = Styled("conflict", SEVERITY_STYLES[Severity.ERROR if fatal else Severity.WARNING])
     for conflict in found:
         yield [label, f": session {conflict.id} of {conflict.agent}: {conflict.reason}"]
         hint = (
-            "If the records are right, `ecp summarize --ledger FILE --rebuild` recomputes it "
-            "from them alone."
+            "If these records are right, `ecp summarize --ledger FILE --rebuild` counts them in "
+            "place of what the session holds. Give it the logs of every host."
             if conflict.can_rebuild
-            else "Restore the session's own records to rebuild it, or remove the late ones."
+            else "These records were not counted, so keep their logs. `--rebuild` can add them "
+            "to a session of ours only when it is also given that session's other records."
         )
-        if conflict.held_back:
-            hint += f" Keep these logs: {counted(conflict.held_back, 'newer record')} had to wait."
         yield from paragraph(f"hint: {hint}", "dim", indent="  ")
+
+
+def _replaced(tally: RecordTally) -> list[str]:
+    replaced = f"{counted(tally.replaced, 'record')} replaced by a later version"
+    return [replaced] if tally.replaced else []
+
+
+def _dropped(tally: RecordTally) -> str:
+    if not tally.dropped:
+        return "no record is known to have been dropped"
+    at_least = "at least " if tally.may_have_dropped_more else ""
+    return f"{at_least}{counted(tally.dropped, 'record')} dropped"

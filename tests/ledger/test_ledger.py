@@ -3,28 +3,8 @@ import json
 
 import pytest
 
+from tests.ledger.steps import FIRST, LATER, SECOND, one_run, stored, update
 from tests.support import DAY, HOUR, START, ecp, history, jsonl, loads, record, summary, write
-
-FIRST = [record(n, session_id="first") for n in range(4)]
-SECOND = [record(n, ts=START + DAY + n, session_id="second") for n in range(10, 13)]
-LATER = record(20, ts=START + 2 * DAY, session_id="first")
-
-
-@pytest.fixture
-def ledger(tmp_path):
-    return tmp_path / "ledger.jsonl"
-
-
-def update(ledger, records, *options):
-    return ecp("summarize", "-", "--ledger", ledger, *options, stdin=jsonl(records))
-
-
-def one_run(records):
-    return ecp("summarize", "-", stdin=jsonl(records)).stdout_bytes
-
-
-def stored(ledger):
-    return loads(ledger.read_text("utf-8"))
 
 
 def test_it_says_what_it_did(ledger):
@@ -50,54 +30,11 @@ def test_totals_are_exact(ledger):
     assert meta["models"] == {"m": {"records": 4, "failures": 1}}
 
 
-@pytest.mark.parametrize(
-    "contradicting",
-    [
-        [FIRST[0], record(1, session_id="first", flags=["error"]), *FIRST[2:]],
-        [*FIRST[:3], record(3, session_id="first", model="other")],
-        [FIRST[0], *FIRST[2:]],
-        FIRST[:3],
-        [*FIRST, record(9, ts=START + 1, session_id="first")],
-        [*FIRST, record(9, ts=START - 1, session_id="first")],
-    ],
-    ids=["edited", "last edited", "deleted", "cut off", "late", "late and earlier"],
-)
-def test_a_contradicted_summary_stays_until_it_is_rebuilt(contradicting, ledger):
-    update(ledger, FIRST)
-    (before,) = stored(ledger)
-    records = [*contradicting, *SECOND, LATER]
-    run = update(ledger, records)
-    assert run.exit_code == 1
-    assert f"conflict: session {before['id']} of bot" in run.stderr
-    assert [stored(ledger)[0], stored(ledger)[1]["record_count"]] == [before, 3]
-
-    run = update(ledger, records, "--rebuild")
-    assert (run.exit_code, ledger.read_bytes()) == (0, one_run(records))
-    assert "0 sessions added, 0 extended, 1 rebuilt, 1 left alone" in run.stderr
-
-
-def test_a_session_whose_start_is_gone_is_never_rebuilt(ledger):
-    update(ledger, FIRST)
-    before = ledger.read_bytes()
-    run = update(ledger, [record(9, ts=START - 1, session_id="first"), FIRST[3]], "--rebuild")
-    assert (run.exit_code, ledger.read_bytes()) == (1, before)
-    assert "Restore the session's own records" in run.stderr
-
-
-def test_a_rebuilt_session_that_moves_to_the_front_has_no_link(ledger):
+def test_a_session_that_moves_to_the_front_has_no_link(ledger):
     records = [record(1), record(2, session_id="late")]
     update(ledger, records)
-    update(ledger, records := [*records, record(0, session_id="late")], "--rebuild")
+    update(ledger, records := [*records, record(0, session_id="late")])
     assert ledger.read_bytes() == one_run(records)
-
-
-def test_a_rebuild_that_would_drop_a_summary_is_not_done(ledger):
-    first, second = record(0, ts=START), [record(n, ts=START + HOUR + n) for n in (1, 2)]
-    update(ledger, [first, *second])
-    before = ledger.read_bytes()
-    bridge = record(3, ts=START + HOUR // 2)
-    run = update(ledger, [first, bridge, record(4, ts=bridge["ts"] + 9), second[1]], "--rebuild")
-    assert (run.exit_code, ledger.read_bytes()) == (1, before)
 
 
 def test_older_logs_can_be_added_afterwards(ledger):
@@ -153,7 +90,7 @@ def test_an_archived_predecessor_stays_linked(ledger):
         ),
         (lambda text: "".join(text.splitlines(keepends=True)[::2]), "session-gap"),
         (lambda text: text + jsonl(FIRST), "found action records"),
-        (lambda text: text.replace("ecp-tools/1", "ecp-tools/2"), "upgrade ecp-tools"),
+        (lambda text: text.replace("ecp-tools/2", "ecp-tools/99"), "upgrade ecp-tools"),
     ],
 )
 def test_a_damaged_ledger_is_refused_untouched(damage, said, ledger):
@@ -187,22 +124,10 @@ def test_a_ledger_may_be_compressed_and_lie_among_the_logs(tmp_path):
     assert gzip.decompress((tmp_path / "ledger.jsonl.gz").read_bytes()) == one_run(FIRST + SECOND)
 
 
-def test_a_summary_that_could_not_be_read_back_is_not_written(ledger):
-    run = update(ledger, [record(n, model=str(n) * 600_000) for n in range(2)])
-    assert (run.exit_code, ledger.exists()) == (2, False)
-    assert "over 1 MiB" in run.stderr
-
-
 def test_two_sessions_with_one_id_are_not_written(ledger):
     run = update(ledger, [record(0, "bot", START), record(1, "bot1", START - 10**12)])
     assert (run.exit_code, ledger.exists()) == (2, False)
     assert "would both get the id" in run.stderr
-
-
-def test_a_conflict_says_that_newer_records_are_waiting(ledger):
-    update(ledger, FIRST)
-    said = " ".join(update(ledger, [FIRST[0], LATER]).stderr.split())
-    assert "Keep these logs: 1 newer record had to wait." in said
 
 
 def test_an_edit_of_a_one_record_session_is_no_extension(ledger):

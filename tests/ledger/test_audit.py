@@ -75,6 +75,11 @@ def test_rotation_passes_unless_the_logs_must_reach_back(gone, ledger):
     assert audit(ledger, RECORDS[gone:], "--since=2026-03-02") == (True, statuses[1:], 0)
 
 
+def test_warnings_fail_a_strict_audit(ledger):
+    assert audit(ledger, RECORDS, "--strict")[0]
+    assert audit(ledger, RECORDS + RECORDS[:1], "--strict") == (False, ["verified"] * 3, 0)
+
+
 def test_proving_nothing_fails(ledger):
     assert audit(ledger, RECORDS[-1:]) == (False, ["rotated"] * 3, 0)
     assert audit(ledger, RECORDS, "--since=2027-01-01") == (False, [], 0)
@@ -87,7 +92,8 @@ def test_uncovered_records_fail_only_if_a_summary_should_cover_them(ledger):
 
 
 def test_an_edited_total_is_a_mismatch(ledger):
-    ledger.write_text(ledger.read_text().replace('"tokens_in":0', '"tokens_in":9', 1))
+    text = ledger.read_text().replace('"tokens_in":0', '"tokens_in":9', 1)
+    ledger.write_text(text.replace('"model_calls":3', '"model_calls":3,"tokens_in":9', 1))
     assert audit(ledger, RECORDS) == (False, ["mismatch", "verified", "verified"], 0)
 
 

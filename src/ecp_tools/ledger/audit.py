@@ -1,0 +1,164 @@
+"""Proves summaries against the records that they claim to total.
+
+Only the summaries that overlap the current time slice are held open, so time and memory grow in
+step with the input.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import chain
+from typing import NamedTuple
+
+from ecp_tools.ledger.comparison import SummaryCheck
+from ecp_tools.model import ActionsByAgent, ActionsBySession
+from ecp_tools.summaries.grouping import Grouping
+from ecp_tools.summaries.lines import OwnSummary, SessionSummary
+
+_ALL_RECORDS = Grouping(by="gap")
+
+
+class AuditStatus(StrEnum):
+    """What the records show of one summary."""
+
+    VERIFIED = "verified"
+    COUNTS_ONLY = "counts-only"
+    ROTATED = "rotated"
+    MISSING = "missing"
+    MISMATCH = "mismatch"
+
+
+@dataclass(frozen=True, slots=True)
+class AuditedSession:
+    """One summary's status, and for anything but `verified` the reason."""
+
+    id: str
+    agent: str
+    session_start: int
+    status: AuditStatus
+    reason: str | None
+
+
+class AuditedHistory(NamedTuple):
+    """One agent's summaries in order of their starts, and what must be known of them up front."""
+
+    summaries: Iterable[SessionSummary] = ()
+    groupings: frozenset[Grouping] = frozenset()
+    newest_start: int = -1
+
+
+class AgentAudit(NamedTuple):
+    """The outcome for one agent."""
+
+    sessions: list[AuditedSession]
+    uncovered: int
+    uncovered_early: int
+    """Uncovered records that precede the start of the agent's newest summary."""
+
+
+def grouping_of(summary: SessionSummary) -> Grouping:
+    """Return how to group records for a summary. An external one covers all in its span."""
+    return summary.grouping if isinstance(summary, OwnSummary) else _ALL_RECORDS
+
+
+def audit_agents(
+    slices: Iterable[ActionsByAgent],
+    histories: Mapping[str, AuditedHistory],
+    oldest_in_input: int | None,
+    since: int,
+) -> dict[str, AgentAudit]:
+    """Audit every agent that has summaries or records, from `since` on."""
+    auditors = {agent: _Auditor(agent, history, since) for agent, history in histories.items()}
+    for by_agent in slices:
+        for agent, by_session in by_agent.items():
+            if agent not in auditors:
+                auditors[agent] = _Auditor(agent, AuditedHistory(), since)
+            auditors[agent].feed(by_session)
+    return {agent: auditor.finish(oldest_in_input) for agent, auditor in auditors.items()}
+
+
+class _Auditor:
+    """Audits one agent, whose actions arrive in order of time."""
+
+    def __init__(self, agent: str, history: AuditedHistory, since: int) -> None:
+        self._agent, self._history, self._since = agent, history, since
+        self._upcoming = iter(history.summaries)
+        self._next = next(self._upcoming, None)
+        self._open: list[SummaryCheck] = []
+        self._audited: list[AuditedSession] = []
+        self._oldest: int | None = None
+        self._uncovered = self._uncovered_early = 0
+
+    def feed(self, by_session: ActionsBySession) -> None:
+        """Hold the next time slice against the summaries that overlap it."""
+        everything = _ALL_RECORDS.regroup(by_session)[""]
+        if self._oldest is None:
+            self._oldest = everything[0].ts
+        selections = {each: each.regroup(by_session) for each in self._history.groupings}
+        for grouping, selected in selections.items():
+            selected.update({key: grouping.counted(actions) for key, actions in selected.items()})
+
+        owed = everything  # what was excluded on purpose needs no summary
+        for grouping in selections:
+            owed = grouping.counted(owed)
+        uncovered = {action.fingerprint: action.ts for action in owed}
+
+        was_open, self._open, newest = self._open, [], everything[-1].ts
+        for check in chain(was_open, self._begin_checks(until=newest)):
+            line = check.line
+            session_id = line.session_id if isinstance(line, OwnSummary) else ""
+            for action in check.take(selections[grouping_of(line)].get(session_id, [])):
+                uncovered.pop(action.fingerprint, None)
+            if line.session_end > newest:
+                self._open.append(check)
+            else:
+                self._close(check)
+
+        times = [ts for ts in uncovered.values() if ts >= self._since]
+        self._uncovered += len(times)
+        self._uncovered_early += sum(ts < self._history.newest_start for ts in times)
+
+    def finish(self, oldest_in_input: int | None) -> AgentAudit:
+        """Judge the remaining summaries, and return the outcome."""
+        if self._oldest is None:
+            self._oldest = oldest_in_input
+        for check in chain(self._open, self._begin_checks(until=math.inf)):
+            self._close(check)
+        sessions = sorted(self._audited, key=lambda session: session.session_start)
+        return AgentAudit(sessions, self._uncovered, self._uncovered_early)
+
+    def _begin_checks(self, until: float) -> Iterable[SummaryCheck]:
+        while self._next and self._next.session_start <= until:
+            yield SummaryCheck(self._next)
+            self._next = next(self._upcoming, None)
+
+    def _close(self, check: SummaryCheck) -> None:
+        line = check.line
+        if line.session_start >= self._since:
+            status, reason = _judge(check, self._oldest)
+            self._audited.append(
+                AuditedSession(line.id, self._agent, line.session_start, status, reason)
+            )
+
+
+def _judge(check: SummaryCheck, oldest: int | None) -> tuple[AuditStatus, str | None]:
+    if oldest is not None and _began_before(check, oldest):
+        return AuditStatus.ROTATED, "it began before the oldest record that was given"
+    if check.line.agent is None:
+        return AuditStatus.MISSING, "it names no agent, so no record can be tied to it"
+    if not check.records_found:
+        return AuditStatus.MISSING, f"none of its {check.line.record_count} records is here"
+    if difference := check.difference():
+        return AuditStatus.MISMATCH, difference
+    if check.stated_digest is None:
+        return AuditStatus.COUNTS_ONLY, "it has no digest to prove the records' content"
+    return AuditStatus.VERIFIED, None
+
+
+def _began_before(check: SummaryCheck, oldest: int) -> bool:
+    """Say whether the session's first record is older than the logs, even within a millisecond."""
+    start = check.line.session_start
+    if start == oldest and check.stated:
+        return check.found_at_start < check.stated.records_at_start
+    return start < oldest

@@ -1,0 +1,175 @@
+"""Holds a summary against the records in its span, for an audit and for an update alike.
+
+Those records may be only some of the session's. So a difference alone shows little, while an
+excess over the summary's totals proves that records were never counted.
+"""
+
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+from ecp_tools.model import NEGATIVE_FLAGS, Action, SessionKey, time_of
+from ecp_tools.protocol.hashing import hash_text
+from ecp_tools.protocol.schemas import standard_flags
+from ecp_tools.summaries import formats
+from ecp_tools.summaries.grouping import Grouping
+from ecp_tools.summaries.lines import OwnSummary, SessionSummary
+from ecp_tools.summaries.summary import POOLED_NAME, ModelTotals, Summary
+from ecp_tools.summaries.totals import AMOUNTS, RECORD_COUNTS, Totals
+from ecp_tools.times import DAY_MS
+
+
+class Excess(NamedTuple):
+    """The least number of records, and of their negative flags, that a summary does not hold."""
+
+    records: int = 0
+    negative_flags: int = 0
+
+
+class SummaryCheck:
+    """Recomputes one summary from the actions that it is given, in order of time."""
+
+    def __init__(self, line: SessionSummary) -> None:
+        self.line = line
+        document = line.to_dict()
+        self.stated = formats.read_document(document) if isinstance(line, OwnSummary) else None
+        self.stated_digest = formats.stated_digest(document)
+        self._overall = formats.read_overall(document)
+        self._found: Summary | None = None
+        self._unlisted = 0
+        self.records_found = 0
+
+    def take(self, actions: list[Action], *, reach_before_end: bool = True) -> list[Action]:
+        """Add the actions that the summary should cover, and return them.
+
+        `reach_before_end` says that the logs begin before the session's last millisecond. If they
+        do not, a record of that millisecond may be absent merely because logs were rotated.
+        """
+        first = bisect_left(actions, self.line.session_start, key=time_of)
+        covered = actions[first : bisect_right(actions, self.line.session_end, key=time_of)]
+        if self.stated and self.stated.digest.lists_whole_end:
+            last = bisect_left(covered, self.stated.end, key=time_of)
+            listed = set(self.stated.digest.end_fingerprints)
+            known = [action for action in covered[last:] if action.fingerprint in listed]
+            if len(known) == len(listed) or not reach_before_end:
+                covered[last:] = known  # the others are simply newer
+            self._unlisted += len(covered) - last - len(known)
+        if covered:
+            start = covered[0].ts
+            found = self._found or Summary(SessionKey("", ""), Grouping(), start, start)
+            self._found = found.extended(covered)
+            self.records_found += len(covered)
+        return covered
+
+    @property
+    def found_at_start(self) -> int:
+        """Count the records that were found in the session's first millisecond."""
+        found = self._found
+        return found.records_at_start if found and found.start == self.line.session_start else 0
+
+    def difference(self) -> str | None:
+        """Say how the records that were found differ from the summary, if they do."""
+        found, line = self._comparable(), self.line
+        flags = found.overall().totals.flags
+        pairs = [
+            ("record_count", line.record_count, self.records_found),
+            ("session_start", line.session_start, found.start),
+            ("session_end", line.session_end, found.end),
+            *(
+                (f"flag_totals.{flag}", self._overall.totals.flags.get(flag, 0), flags.get(flag, 0))
+                for flag in standard_flags()
+            ),
+        ]
+        for field, claim, fact in pairs:
+            if claim != fact:
+                return f"{field} is {claim}, but the records give {fact}"
+        if self.stated_digest not in (None, hash_text(found.digest.value)):
+            return "the counts agree, but the records' content has changed"
+        if self.stated and (part := _differing_part(self.stated, found)):
+            return f"the records do not give its {part}"
+        return None
+
+    def excess(self) -> Excess:
+        """Work out how many of the records that were found cannot be in one of our summaries."""
+        assert self.stated
+        stated, found = self.stated, self._comparable()
+        overall = found.overall()
+        excess = excess_of(overall.totals, self._overall.totals)
+        is_full = self.records_found == self.line.record_count
+        proofs = [
+            excess.records,
+            self._unlisted,
+            self.found_at_start - stated.records_at_start,
+            int(is_full and found.digest.value != stated.digest.value),
+            sum(
+                _model_excess(model, self._overall.models.get(name, ModelTotals()))
+                for name, model in overall.models.items()
+            ),
+            sum(
+                excess_of(totals, stated.breakdown.get(group, Totals())).records
+                for group, totals in found.breakdown.items()
+                if group.day > _last_unsplit_day(stated)
+            ),
+        ]
+        return excess._replace(records=max(proofs))
+
+    def _comparable(self) -> Summary:
+        """Return what was found, with the same names pooled as in the summary."""
+        assert self._found
+        if self.stated and self.stated.is_pooled:
+            return self._found.keeping_only(self.stated.names())
+        return self._found
+
+
+def excess_of(found: Totals, stated: Totals) -> Excess:
+    """Work out how many of the records behind `found` cannot be among those behind `stated`."""
+    flags = (found.flags.keys() | stated.flags.keys()) - {POOLED_NAME}
+    counts = [
+        *((getattr(found, name), getattr(stated, name)) for name in RECORD_COUNTS),
+        *((found.flags.get(flag, 0), stated.flags.get(flag, 0)) for flag in flags),
+    ]
+    by_counts = max(_too_many(hits, found.records, most, stated.records) for hits, most in counts)
+    by_amounts = any(getattr(found, name) > getattr(stated, name) for name in AMOUNTS)
+    negative = (found.flags.get(flag, 0) - stated.flags.get(flag, 0) for flag in NEGATIVE_FLAGS)
+    return Excess(max(by_counts, int(by_amounts)), sum(max(0, more) for more in negative))
+
+
+def _model_excess(found: ModelTotals, stated: ModelTotals) -> int:
+    return _too_many(found.failures, found.records, stated.failures, stated.records)
+
+
+def _too_many(hits: int, records: int, stated_hits: int, stated_records: int) -> int:
+    """Add the surplus of records that have some property to the surplus of those that lack it."""
+    misses, stated_misses = records - hits, stated_records - stated_hits
+    return max(0, hits - stated_hits) + max(0, misses - stated_misses)
+
+
+def _differing_part(stated: Summary, found: Summary) -> str | None:
+    """Name the first part of our own totals that the same records do not give again."""
+    stated_overall, found_overall = stated.overall(), found.overall()
+    for name, claim, fact in zip(
+        Totals._fields, stated_overall.totals, found_overall.totals, strict=True
+    ):
+        if claim != fact:
+            return f"total of {name}"
+    listed = len(stated.digest.end_fingerprints)
+    agreements = {
+        "totals by model": stated_overall.models == found_overall.models,
+        "first millisecond": stated.records_at_start == found.records_at_start,
+        "last millisecond": stated.digest == found.digest.listing_at_most(listed),
+        "breakdown": _has_same_rows(stated, found),
+    }
+    return next((part for part, agrees in agreements.items() if not agrees), None)
+
+
+def _has_same_rows(stated: Summary, found: Summary) -> bool:
+    """Compare breakdowns. On the day that an unsplit part ends, a row holds only some records."""
+    last_unsplit_day = _last_unsplit_day(stated)
+    for group in stated.breakdown.keys() | found.breakdown.keys():
+        claim, fact = stated.breakdown.get(group, Totals()), found.breakdown.get(group, Totals())
+        if claim != fact and (group.day > last_unsplit_day or excess_of(claim, fact).records):
+            return False
+    return True
+
+
+def _last_unsplit_day(summary: Summary) -> int:
+    return summary.unsplit.end // DAY_MS if summary.unsplit else -1

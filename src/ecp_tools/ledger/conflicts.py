@@ -1,0 +1,50 @@
+"""Describes records that a ledger cannot take, and works out what they would do to a score."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from ecp_tools.summaries.lines import Histories, SessionSummary
+from ecp_tools.text import counted
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """A summary that the records contradict."""
+
+    id: str
+    agent: str
+    reason: str
+    can_rebuild: bool
+    """Whether `rebuild` would settle it. It would not once the session's first record is gone."""
+    held_back: int = 0
+    """How many of the records, at least, the ledger has not counted."""
+    negative_flags: int = 0
+    """How many negative flags, at least, those records carry."""
+
+
+def describe_excess(records: int) -> str:
+    """Say how many records in a summary's span it cannot hold."""
+    verb = "is" if records == 1 else "are"
+    return f"at least {counted(records, 'record')} from its time {verb} not in it"
+
+
+def with_uncounted_failures(histories: Histories, conflicts: Iterable[Conflict]) -> Histories:
+    """Lower each score by the failures that were held back. Only the score and count change."""
+    updated = dict(histories)
+    by_agent: dict[str, dict[str, list[Conflict]]] = {}
+    for conflict in conflicts:
+        if conflict.negative_flags and conflict.agent in histories:
+            by_agent.setdefault(conflict.agent, {}).setdefault(conflict.id, []).append(conflict)
+    for agent, by_id in by_agent.items():
+        updated[agent] = [_lowered(each, by_id.get(each.id, [])) for each in histories[agent]]
+    return updated
+
+
+def _lowered(summary: SessionSummary, conflicts: list[Conflict]) -> SessionSummary:
+    if not conflicts:
+        return summary
+    records = summary.record_count + sum(each.held_back for each in conflicts)
+    negative_flags = summary.record_count * (1 - summary.delivery_score)
+    negative_flags += sum(each.negative_flags for each in conflicts)
+    score = min(summary.delivery_score, max(0.0, 1 - negative_flags / records))
+    return replace(summary, record_count=records, delivery_score=score)

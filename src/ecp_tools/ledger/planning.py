@@ -1,0 +1,58 @@
+"""Chooses the session ids that an update folds again. All others keep their lines and memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ecp_tools.ledger.recent import Remembered
+from ecp_tools.ledger.session_update import SessionHistory
+from ecp_tools.ledger.update import AgentHistory, UpdateOptions
+from ecp_tools.model import SessionKey
+from ecp_tools.summaries.lines import Histories, OwnSummary, last_seen, lines_by_key
+
+
+def touched_histories(
+    newest_given: Mapping[SessionKey, int],
+    histories: Histories,
+    remembered: Mapping[SessionKey, Remembered],
+    forgotten: Mapping[SessionKey, frozenset[bytes]],
+    options: UpdateOptions,
+) -> dict[str, AgentHistory]:
+    """Return the past of each session id that gains a record, loses one, or has one to settle.
+
+    `newest_given` holds the time of the newest record of each session id in the input.
+    """
+    touched = {*newest_given, *forgotten}
+    settle_before: Mapping[str, float] = defaultdict(lambda: math.inf)
+    if options.settle_ms is not None:
+        newest = _newest_times(newest_given, histories, options.latest_ts)
+        agents = {key.agent for key in (*touched, *remembered)}
+        settle_before = {agent: newest.get(agent, 0) - options.settle_ms for agent in agents}
+        touched.update(
+            key for key, each in remembered.items() if each.first_ts < settle_before[key.agent]
+        )
+
+    lines = lines_by_key(histories)
+    sessions: dict[str, dict[str, SessionHistory]] = defaultdict(dict)
+    for key in sorted(touched):
+        sessions[key.agent][key.session_id] = SessionHistory(
+            lines.get(key, ()), remembered.get(key), forgotten.get(key, frozenset())
+        )
+    return {
+        agent: AgentHistory(
+            its_sessions,
+            [each for each in histories.get(agent, ()) if not isinstance(each, OwnSummary)],
+            settle_before[agent],
+        )
+        for agent, its_sessions in sessions.items()
+    }
+
+
+def _newest_times(
+    newest_given: Mapping[SessionKey, int], histories: Histories, latest_ts: int
+) -> dict[str, int]:
+    """Return the time of each agent's newest record, in the input or in the ledger."""
+    newest = {agent: last_seen(history, latest_ts) for agent, history in histories.items()}
+    for key, ts in newest_given.items():
+        newest[key.agent] = max(ts, newest.get(key.agent, 0))
+    return newest

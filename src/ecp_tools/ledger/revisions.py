@@ -1,0 +1,81 @@
+"""Decides between a remembered record and a given one with the same id (ruling 20).
+
+The decision rests on the two records alone, so the order of their arrival does not matter.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ecp_tools.ledger.conflicts import Conflict
+from ecp_tools.model import Action, SessionKey
+from ecp_tools.protocol.hashing import summary_id
+from ecp_tools.summaries.lines import LinesByKey, line_at
+from ecp_tools.summaries.totals import Totals
+from ecp_tools.text import counted
+
+
+class Clash(NamedTuple):
+    """Two different records with one id."""
+
+    remembered_key: SessionKey
+    remembered: Action
+    given: Action
+
+
+class Decisions(NamedTuple):
+    """Which record of each clash is counted."""
+
+    forgotten: dict[SessionKey, frozenset[bytes]]
+    """The fingerprints of the remembered records that give way."""
+    refused: frozenset[bytes]
+    """The fingerprints of the given records that do."""
+    replaced: int
+    """How many records gave way to a later version."""
+    disputed: list[Clash]
+    """The clashes between records that may not be rewritten. The remembered one stays."""
+    overruled: list[Clash]
+    """The same in a rebuild, where the given one stays."""
+
+
+def decide(clashes: Iterable[Clash], *, rebuild: bool) -> Decisions:
+    """Let a later version win. Otherwise the remembered record stays, except in a rebuild."""
+    forgotten, refused, unversioned, replaced = defaultdict(set), set(), [], 0
+    for clash in clashes:
+        key, old, new = clash
+        if old.revision is not None and new.revision is not None:
+            replaced += 1
+            is_given_kept = (new.revision, new.fingerprint) > (old.revision, old.fingerprint)
+        else:
+            unversioned.append(clash)
+            is_given_kept = rebuild
+        if is_given_kept:
+            forgotten[key].add(old.fingerprint)
+        else:
+            refused.add(new.fingerprint)
+    frozen = {key: frozenset(fingerprints) for key, fingerprints in forgotten.items()}
+    disputed, overruled = ([], unversioned) if rebuild else (unversioned, [])
+    return Decisions(frozen, frozenset(refused), replaced, disputed, overruled)
+
+
+def conflicts_of(disputed: Iterable[Clash], lines: LinesByKey) -> list[Conflict]:
+    """Make one conflict for each summary that holds the remembered side of a dispute."""
+    by_summary = defaultdict(list)
+    for clash in disputed:
+        key, ts = clash.remembered_key, clash.remembered.ts
+        line = line_at(lines.get(key, ()), ts)  # a record with an excluded flag may have none
+        by_summary[key.agent, line.id if line else summary_id(key.agent, ts)].append(clash)
+    return [_conflict(agent, own_id, clashes) for (agent, own_id), clashes in by_summary.items()]
+
+
+def _conflict(agent: str, own_id: str, clashes: list[Clash]) -> Conflict:
+    first = min(clash.given.record_id for clash in clashes)
+    reason = (
+        f"{counted(len(clashes), 'record')} came again with the same id and other content, "
+        f"such as {first}"
+    )
+    more_flags = sum(
+        max(0, Totals.of([given]).negative_flags - Totals.of([remembered]).negative_flags)
+        for _, remembered, given in clashes
+    )
+    return Conflict(own_id, agent, reason, True, len(clashes), more_flags)

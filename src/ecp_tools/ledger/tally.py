@@ -1,0 +1,29 @@
+"""Describes what an update did with the records that it did not simply count."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class MemoryState(StrEnum):
+    """How a run found a ledger's memory of recent records, from best to worst."""
+
+    CURRENT = "current"
+    MISSING = "missing"
+    STALE = "stale"
+    DAMAGED = "damaged"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RecordTally:
+    """The valid records that a run did not count, or counts no longer, apart from conflicts."""
+
+    unchecked: int = 0
+    """They lie within a settled session, which may or may not hold them."""
+    future: int = 0
+    """They are dated more than a day ahead."""
+    replaced: int = 0
+    """They gave way to a later version of themselves."""
+    dropped: int = 0
+    """A rebuild took them out of the ledger."""
+    may_have_dropped_more: bool = False
+    """Whether a settled session was rebuilt, of which only the totals were known."""

@@ -1,0 +1,46 @@
+"""Audits a scanned input against summaries, with the partitions of agents in parallel."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ecp_tools.ledger.audit import AgentAudit, AuditedHistory, audit_agents, grouping_of
+from ecp_tools.ledger.time_slices import SpilledActions, time_slices
+from ecp_tools.pipeline.scan import Scan
+from ecp_tools.pipeline.scratch import Scratch
+from ecp_tools.pipeline.spilling import partition_of
+from ecp_tools.summaries.lines import Histories, SessionSummary
+
+
+class _Partition(NamedTuple):
+    spilled: list[SpilledActions]
+    histories: dict[str, AuditedHistory]
+
+
+def audit_all(scan: Scan, histories: Histories, since: int) -> list[AgentAudit]:
+    """Return the audit of each agent, in order of name."""
+    shares: dict[int, dict[str, AuditedHistory]] = defaultdict(dict)
+    for agent, history in histories.items():
+        shares[partition_of(agent)][agent] = _put_aside(history, scan.workers.scratch)
+    partitions = [
+        _Partition(scan.spilled.get(number, []), shares[number])
+        for number in sorted({*scan.spilled, *shares})
+    ]
+    oldest = min((each.first_ts for part in partitions for each in part.spilled), default=None)
+    results = scan.workers.map(partial(_audit, frozenset(scan.dropped), oldest, since), partitions)
+    return [audit for _, audit in sorted(item for result in results for item in result.items())]
+
+
+def _put_aside(history: Sequence[SessionSummary], scratch: Scratch) -> AuditedHistory:
+    """Spare a worker from holding a long history all at once."""
+    by_start = sorted(history, key=lambda summary: summary.session_start)
+    (summaries,) = scratch.put_sequences([by_start])
+    groupings = frozenset(map(grouping_of, history))
+    return AuditedHistory(summaries, groupings, by_start[-1].session_start)
+
+
+def _audit(
+    dropped: frozenset[bytes], oldest: int | None, since: int, partition: _Partition
+) -> dict[str, AgentAudit]:
+    return audit_agents(time_slices(partition.spilled, dropped), partition.histories, oldest, since)

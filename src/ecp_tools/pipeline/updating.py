@@ -1,0 +1,95 @@
+"""Updates histories with a scanned input, with the partitions of agents in parallel.
+
+It changes no ledger, so a command that only reads sees exactly what an update would store.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from ecp_tools.ledger.outcome import Update, combine
+from ecp_tools.ledger.planning import touched_histories
+from ecp_tools.ledger.recent import Remembered
+from ecp_tools.ledger.revisions import decide
+from ecp_tools.ledger.session_update import SessionHistory, UpdatedSessions
+from ecp_tools.ledger.time_slices import SpilledActions, time_slices
+from ecp_tools.ledger.update import AgentHistory, UpdatedAgent, UpdateOptions, update_agents
+from ecp_tools.model import SessionKey
+from ecp_tools.pipeline.clashes import find_clashes
+from ecp_tools.pipeline.scan import Scan
+from ecp_tools.pipeline.scratch import Scratch
+from ecp_tools.pipeline.spilling import partition_of
+from ecp_tools.summaries.grouping import Grouping
+from ecp_tools.summaries.lines import Histories
+
+_Session = TypeVar("_Session", SessionHistory, UpdatedSessions)
+
+
+class _Partition(NamedTuple):
+    spilled: list[SpilledActions]
+    histories: dict[str, AgentHistory]
+
+
+def update_histories(
+    scan: Scan,
+    histories: Histories,
+    remembered: Mapping[SessionKey, Remembered],
+    options: UpdateOptions,
+    agents: Collection[str],
+) -> Update:
+    """Fold the scanned records of these agents, or of all if none is named, onto the histories.
+
+    The new memory can be read for as long as the scan and the old memory are open.
+    """
+    decisions = decide(find_clashes(scan, remembered, agents), rebuild=options.rebuild)
+    newest_given = _newest_given(scan, options.grouping, agents)
+    touched = touched_histories(newest_given, histories, remembered, decisions.forgotten, options)
+
+    scratch = scan.workers.scratch
+    partitions: dict[int, _Partition] = {}
+    for agent, history in touched.items():
+        number = partition_of(agent)
+        partition = partitions.setdefault(number, _Partition(scan.spilled.get(number, []), {}))
+        partition.histories[agent] = history._replace(
+            sessions=_put_aside(history.sessions, scratch)
+        )
+    work = partial(_update_partition, options, decisions.refused | scan.dropped, scratch)
+    updated: dict[str, UpdatedAgent] = {}
+    for result in scan.workers.map(work, partitions.values()):
+        updated |= result
+
+    agents_given = frozenset(key.agent for key in newest_given)
+    update = combine(histories, remembered, updated, decisions, agents_given)
+    replaced = update.tally.replaced + scan.replaced
+    return update._replace(tally=replace(update.tally, replaced=replaced))
+
+
+def _newest_given(scan: Scan, grouping: Grouping, agents: Collection[str]) -> dict[SessionKey, int]:
+    """Return the time of the newest record under each key that the grouping uses."""
+    newest: dict[SessionKey, int] = {}
+    for (agent, session_id), ts in scan.newest_times.items():
+        if not agents or agent in agents:
+            key = grouping.key_for(agent, session_id)
+            newest[key] = max(ts, newest.get(key, 0))
+    return newest
+
+
+def _update_partition(
+    options: UpdateOptions, dropped: frozenset[bytes], scratch: Scratch, partition: _Partition
+) -> dict[str, UpdatedAgent]:
+    slices = partial(time_slices, partition.spilled, dropped)
+    return {
+        agent: updated._replace(sessions=_put_aside(updated.sessions, scratch))
+        for agent, updated in update_agents(slices, partition.histories, options).items()
+    }
+
+
+def _put_aside(sessions: Mapping[str, _Session], scratch: Scratch) -> dict[str, _Session]:
+    """Move remembered actions to scratch, where any process can read a few at a time."""
+    remembered = {name: each.remembered for name, each in sessions.items() if each.remembered}
+    stored = scratch.put_sequences([each.blocks for each in remembered.values()])
+    moved = dict(sessions)
+    for (session_id, each), blocks in zip(remembered.items(), stored, strict=True):
+        moved[session_id] = moved[session_id]._replace(remembered=each._replace(blocks=blocks))
+    return moved

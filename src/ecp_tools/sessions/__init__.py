@@ -1,1 +1,0 @@
-"""Records to sessions: grouping, folding, the ledger and the audit."""

@@ -1,0 +1,85 @@
+"""Records that their writer rewrites, and records from the future (ruling 20)."""
+
+import time
+from itertools import permutations
+
+import pytest
+
+from ecp_tools.api import common
+from tests.ledger.steps import FIRST, counts, one_run, stored, update
+from tests.support import DAY, HOUR, START, ecp, ecp_json, jsonl, record, summary
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+YEAR_2099 = 4_070_908_800_000
+
+
+def scanned(version, agent="bot"):
+    turn = record(7, agent, START + HOUR * version, "conversation", session_id="first")
+    return turn | {"id": "recT_" + "7" * 16}
+
+
+def imported(version, agent="bot"):
+    return record(7, agent, START + HOUR, session_id=f"s{version}", import_revision=version)
+
+
+@pytest.mark.parametrize("version_of", [scanned, imported])
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_the_later_version_counts_in_any_order_and_under_any_agent(order, version_of, ledger):
+    versions = [version_of(1), version_of(2, "other"), version_of(3, "third")]
+    update(ledger, FIRST)
+    runs = [
+        update(ledger, [versions[index]], "--ignore=sdk-dialect", "--strict") for index in order
+    ]
+    assert [run.exit_code for run in runs] == [0, 0, 0]
+    assert [run.stderr.endswith("; 1 record replaced by a later version\n") for run in runs] == [
+        False,
+        True,
+        True,
+    ]
+    assert ledger.read_bytes() == one_run(FIRST + versions) == one_run([*FIRST, versions[2]])
+
+
+def test_a_version_that_leaves_a_settled_session_takes_nothing_else_with_it(ledger):
+    update(ledger, [*FIRST, scanned(1)], "--settle=1m")
+    update(ledger, [scanned(2, "other")], "--settle=1m")
+    assert ledger.read_bytes() == one_run([*FIRST, scanned(2, "other")])
+
+
+def test_an_imported_record_replaces_no_other_kind(ledger):
+    update(ledger, [record(7)])
+    assert (update(ledger, [imported(9)]).exit_code, ledger.read_bytes()) == (
+        1,
+        one_run([record(7)]),
+    )
+
+
+def test_a_future_record_waits_until_its_time_has_come(ledger, monkeypatch):
+    now = int(time.time() * 1000)
+    records = [*FIRST, record(8, ts=now + 12 * HOUR), record(9, ts=now + 2 * DAY)]
+    run = update(ledger, records)
+    assert (run.exit_code, counts(ledger)) == (0, [4, 1])
+    assert "warning[future-timestamp]" in run.stderr
+    assert run.stderr.endswith("; 1 record dated in the future left out\n")
+    monkeypatch.setattr(common, "to_milliseconds", lambda _: now + 2 * DAY)
+    assert (update(ledger, records, "--strict").exit_code, counts(ledger)) == (0, [4, 1, 1])
+
+
+def test_a_future_record_settles_nothing_and_is_mentioned_even_if_ignored(ledger):
+    future = record(9, ts=YEAR_2099, session_id="first")
+    run = update(ledger, [*FIRST[::3], future], "--ignore=future-timestamp", "--quiet")
+    assert "1 record dated in the future left out" in run.stderr
+    assert (update(ledger, FIRST[1:3]).exit_code, stored(ledger)[0]["session_end"]) == (
+        0,
+        FIRST[3]["ts"],
+    )
+    assert counts(ledger) == [4]
+
+
+@pytest.mark.parametrize("future", [record(9, ts=YEAR_2099), summary(YEAR_2099)])
+def test_the_future_is_no_sign_of_life(future):
+    options, log = ("-", "--max-age=7d", "--jobs=1"), jsonl([*FIRST, future])
+    (agent,) = ecp_json("drift", *options, stdin=log)["agents"]
+    assert (agent["failed_gates"], agent["last_seen"]) == (["age"], FIRST[3]["ts"])
+    assert ecp("agents", *options, "--reliable", "--format=names", stdin=log).stdout == ""
+    assert ecp_json("validate", "-", "--jobs=1", stdin=log)["rules"] == {"future-timestamp": 1}

@@ -1,0 +1,141 @@
+"""A settled session is only totals and a digest, so records within it can only be checked."""
+
+import pytest
+
+from tests.ledger.steps import (
+    FIRST,
+    LATER,
+    SECOND,
+    counts,
+    memory_of,
+    one_run,
+    said,
+    stored,
+    update,
+)
+from tests.support import DAY, HOUR, START, ecp, ecp_json, jsonl, record, summary, write
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+LATE_FAILURES = [
+    record(30 + n, ts=START + 1 + n, session_id="first", flags=["error"]) for n in range(3)
+]
+
+
+def settled(ledger, records):
+    update(ledger, records)
+    memory_of(ledger).unlink()
+    return ledger.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "contradicting",
+    [
+        [FIRST[0], record(1, session_id="first", flags=["error"]), *FIRST[2:]],
+        [*FIRST[:3], record(3, session_id="first", model="other")],
+        [FIRST[0], *FIRST[2:]],
+        FIRST[:3],
+        [*FIRST, record(9, ts=START + 1, session_id="first")],
+        [*FIRST, record(9, ts=START - 1, session_id="first")],
+    ],
+    ids=["edited", "last edited", "deleted", "cut off", "late", "late and earlier"],
+)
+def test_a_contradicted_summary_keeps_its_records_until_it_is_rebuilt(contradicting, ledger):
+    settled(ledger, FIRST)
+    records = [*contradicting, *SECOND, LATER]
+    run = update(ledger, records)
+    assert (run.exit_code, ledger.read_bytes()) == (1, one_run([*FIRST, *SECOND, LATER]))
+    assert f"conflict: session {stored(ledger)[0]['id']} of bot" in run.stderr
+
+    run = update(ledger, records, "--rebuild")
+    assert (run.exit_code, ledger.read_bytes()) == (0, one_run(records))
+    assert "0 sessions added, 0 extended, 1 rebuilt, 1 left alone" in run.stderr
+
+
+def test_records_that_cannot_be_in_their_summary_are_a_conflict(ledger):
+    before = settled(ledger, FIRST)
+    run = update(ledger, LATE_FAILURES)
+    assert (run.exit_code, ledger.read_bytes()) == (1, before)
+    assert "at least 3 records from its time are not in it" in said(run)
+
+
+def test_records_that_may_be_in_their_summary_are_counted_in_the_closing_line(ledger):
+    before = settled(ledger, FIRST)
+    run = update(ledger, FIRST[1:3], "--strict", "--quiet")
+    assert (run.exit_code, ledger.read_bytes()) == (0, before)
+    assert run.stderr.endswith("1 left alone; 2 records in settled sessions could not be checked\n")
+
+
+def test_old_records_still_extend_and_add_sessions(ledger):
+    newest = record(99, ts=START + 100 * DAY)
+    update(ledger, [*FIRST, newest])
+    run = update(ledger, [*SECOND, LATER])
+    assert (run.exit_code, ledger.read_bytes()) == (0, one_run([*FIRST, *SECOND, LATER, newest]))
+
+
+@pytest.mark.parametrize(("options", "gates"), [((), []), (("--min-delivery=0.9",), ["conflict"])])
+def test_drift_fails_an_agent_that_its_uncounted_failures_would_fail(options, gates, ledger):
+    settled(ledger, FIRST)
+    arguments = ("drift", ledger, "-", "--jobs=1", *options)
+    report = ecp_json(*arguments, stdin=jsonl(LATE_FAILURES))
+    (agent,) = report["agents"]
+    assert (report["ok"], agent["failed_gates"], agent["avg_delivery_score"]) == (
+        not gates,
+        gates,
+        1,
+    )
+    assert "contradict 1 summary" in ecp(*arguments, "-q", stdin=jsonl(LATE_FAILURES)).stdout
+
+
+def test_strict_drift_fails_on_a_conflict_alone(ledger):
+    others = [record(n, ts=START + n * DAY) for n in range(40, 45)]
+    settled(ledger, FIRST + others)
+    arguments = ("drift", ledger, "-", "--jobs=1", "--strict")
+    assert ecp(*arguments, stdin=jsonl(FIRST)).exit_code == 0
+    run = ecp(*arguments, stdin=jsonl([*FIRST, record(9, ts=START + 1, session_id="first")]))
+    assert (run.exit_code, "--strict fails on conflicts" in run.stdout) == (1, True)
+
+
+def test_an_agent_is_not_reliable_on_failures_that_were_held_back(ledger):
+    settled(ledger, FIRST)
+    report = ecp_json("agents", ledger, "-", "--jobs=1", stdin=jsonl(LATE_FAILURES))
+    assert (report["agents"][0]["reliable"], len(report["conflicts"])) == (False, 1)
+
+
+def test_more_records_than_another_writer_counted_are_a_conflict(ledger):
+    write(ledger, [summary(START, count=2)])
+    run = update(ledger, FIRST)
+    assert (run.exit_code, counts(ledger)) == (1, [2])
+    assert "another tool wrote it, and at least 2 records" in said(run)
+
+
+def test_a_session_whose_start_is_gone_is_never_rebuilt(ledger):
+    before = settled(ledger, FIRST)
+    run = update(ledger, [record(9, ts=START - 1, session_id="first"), FIRST[3]], "--rebuild")
+    assert (run.exit_code, ledger.read_bytes()) == (1, before)
+    assert "These records were not counted, so keep their logs" in said(run)
+
+
+def test_a_rebuild_that_would_drop_a_whole_summary_is_not_done(ledger):
+    first, second = record(0, ts=START), [record(n, ts=START + HOUR + n) for n in (1, 2)]
+    before = settled(ledger, [first, *second])
+    bridge = record(3, ts=START + HOUR // 2)
+    run = update(ledger, [first, bridge, record(4, ts=bridge["ts"] + 9), second[1]], "--rebuild")
+    assert (run.exit_code, ledger.read_bytes()) == (1, before)
+
+
+@pytest.mark.parametrize(("is_settled", "dropped"), [(False, "; 2"), (True, "; at least 2")])
+def test_a_rebuild_says_what_it_drops_and_keeps_the_old_ledger(is_settled, dropped, ledger):
+    settled(ledger, FIRST) if is_settled else update(ledger, FIRST)
+    run = update(ledger, FIRST[:2], "--rebuild", "--quiet")
+    assert (run.exit_code, ledger.read_bytes()) == (0, one_run(FIRST[:2]))
+    assert run.stderr.endswith(f"{dropped} records dropped; the old ledger is in {ledger}.1.bak\n")
+    update(ledger, FIRST[:1], "--rebuild")
+    backups = [path.read_bytes() for path in sorted(ledger.parent.glob("*.bak"))]
+    assert backups == [one_run(FIRST), one_run(FIRST[:2])]
+
+
+def test_a_rebuild_that_drops_nothing_makes_no_backup(ledger):
+    update(ledger, FIRST[::2])
+    assert "dropped" not in update(ledger, FIRST, "--rebuild").stderr
+    assert (counts(ledger), list(ledger.parent.glob("*.bak"))) == ([4], [])
