@@ -1,4 +1,4 @@
-"""`python -m ecp_tools`."""
+"""Runs the command line as `python -m ecp_tools`."""
 
 from ecp_tools.cli.main import main
 

@@ -1,4 +1,7 @@
-"""Why a job could not be done. A check that merely fails is a result, never an exception."""
+"""Defines the errors that say why a job could not be done.
+
+A check that merely fails is a result, never an exception.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,7 +23,7 @@ class InvalidInputError(EcpError):
 
 
 class InvalidValueError(EcpError, ValueError):
-    """An argument is out of range or has the wrong form."""
+    """An argument is out of range or malformed."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a check reports, and the log that counts it all but keeps only what will be shown."""
+"""Defines what a check reports, and a log that counts it all but keeps only what is shown."""
 
 import json
 from collections import Counter
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a record stands."""
+    """Where a record is in the input."""
 
     path: str
     line: int
@@ -50,7 +50,7 @@ class Finding:
 
     @property
     def hint(self) -> str:
-        """How to mend it."""
+        """Return advice on how to fix the problem."""
         return RULES[self.rule].remedy
 
 
@@ -87,11 +87,11 @@ class FindingLog:
         self._remarks: dict[str, dict[tuple[str | None, str], _Entry]] = {}
 
     def empty_copy(self, heeding: Rule | None = None) -> "FindingLog":
-        """A new log with the same settings, but for one rule that it must not ignore."""
+        """Return a new log with the same settings, except that it never ignores `heeding`."""
         return FindingLog(self._ignore - {heeding.id} if heeding else self._ignore, self._limit)
 
     def add(self, problem: Problem, place: Place, occurrences: int = 1) -> bool:
-        """Log a problem, and say whether it stands as an error."""
+        """Log a problem, and say whether it counts as an error."""
         if problem.rule.id in self._ignore:
             return False
         severity = problem.severity or problem.rule.severity
@@ -113,7 +113,7 @@ class FindingLog:
                 self._keep(_Entry(moved, problem, occurrences))
 
     def findings(self) -> tuple[Finding, ...]:
-        """What is to be shown, in order of file and line."""
+        """Return the findings to show, in order of file and line."""
         shown: list[_Entry] = []
         for rule_id in RULES:
             shown += sorted(self._entries(rule_id), key=_position)[: self._limit or None]

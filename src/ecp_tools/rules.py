@@ -1,4 +1,4 @@
-"""The rule catalogue, which feeds the checks, `ecp explain`, SARIF and the docs."""
+"""Declares the rule catalogue, which feeds the checks, `ecp explain`, SARIF and the docs."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class Severity(StrEnum):
 
 
 class Rule(NamedTuple):
-    """One thing that can be wrong, why it happens and how to mend it."""
+    """One thing that can be wrong, why it happens and how to fix it."""
 
     id: str
     severity: Severity

@@ -1,4 +1,4 @@
-"""Words for messages, and users' text made safe to show."""
+"""Words counts for messages, and makes users' text safe to show."""
 
 import re
 
@@ -10,7 +10,7 @@ _UNSAFE_IN_JSON = r"[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800
 
 
 def counted(number: int, noun: str) -> str:
-    """Such as "1 file" or "1,200 summaries"."""
+    """Return a count with its noun, such as "1 file" or "1,200 summaries"."""
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {noun[:-1] + 'ies' if noun.endswith('ry') else noun + 's'}"
@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def printable_json(text: str) -> str:
-    """The same for JSON text, by escapes that leave its value as it is."""
+    """Make JSON text safe to show, by escapes that leave its value as it is."""
     if not text.isascii() or "\x7f" in text:
         text = re.sub(_UNSAFE_IN_JSON, lambda match: f"\\u{ord(match[0]):04x}", text)
     return text.replace(_WORKFLOW_COMMAND, "#\\u0023[")

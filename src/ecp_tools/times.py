@@ -1,4 +1,4 @@
-"""Durations and moments as people write them, to and from Unix milliseconds."""
+"""Converts durations and moments, as people write them, to and from Unix milliseconds."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -41,7 +41,7 @@ def parse_moment(text: str, *, end_of_day: bool = False) -> datetime | timedelta
 
 
 def to_milliseconds(moment: datetime | timedelta) -> int:
-    """Unix time of a moment, UTC unless it has a zone, or of an age counted back from now."""
+    """Return the Unix time of a moment (UTC unless it has a zone), or of an age before now."""
     if isinstance(moment, timedelta):
         return to_milliseconds(datetime.now(UTC)) - moment // MILLISECOND
     if not isinstance(moment, datetime):
@@ -50,5 +50,5 @@ def to_milliseconds(moment: datetime | timedelta) -> int:
 
 
 def to_datetime(milliseconds: int) -> datetime:
-    """The UTC time to show for a timestamp, however far off."""
+    """Return the UTC time to show for a timestamp, however far in the future it is."""
     return _EPOCH + min(milliseconds, _LATEST_MS) * MILLISECOND

@@ -1,1 +1,1 @@
-"""One function for each command."""
+"""Offers each command as a function."""

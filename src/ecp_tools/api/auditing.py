@@ -1,4 +1,4 @@
-"""`ecp audit` as a function."""
+"""Offers `ecp audit` as a function."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta

@@ -26,7 +26,7 @@ class Options(TypedDict, total=False):
     jobs: int
     """Worker processes for a large input. The default, 1, starts none."""
     progress: Callable[[int, int | None], None] | None
-    """Is told the bytes checked so far, and their total unless some come from a pipe."""
+    """A callback for the bytes checked so far, and their total unless some come from a pipe."""
 
 
 class Run:
@@ -54,11 +54,11 @@ class Run:
 
     @property
     def failing_warnings(self) -> int:
-        """The warnings that `strict` makes fail."""
+        """Return how many warnings fail the run. Only a strict run has any."""
         return self.log.by_severity[Severity.WARNING] if self.strict else 0
 
     def refusal(self, message: str) -> InvalidInputError:
-        """An error that carries the findings so far."""
+        """Return an error that carries the findings so far."""
         return InvalidInputError(message, self.log.findings())
 
     def require_no_errors(self) -> None:
@@ -76,7 +76,7 @@ class Run:
             raise self.refusal(f"the input has {found}, and --strict was given")
 
     def require_some(self, found: object, lack: str) -> None:
-        """Refuse to pass what was never there, unless that is allowed."""
+        """Refuse an input that lacks what was sought, unless `allow_empty` is set."""
         if not found and not self._allow_empty:
             raise self.refusal(f"{lack}; --allow-empty accepts that")
 

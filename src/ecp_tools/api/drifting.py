@@ -1,4 +1,4 @@
-"""`ecp drift` as a function."""
+"""Offers `ecp drift` as a function."""
 
 import math
 from dataclasses import dataclass, field

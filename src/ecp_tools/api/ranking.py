@@ -1,4 +1,4 @@
-"""`ecp agents` as a function, and behavioural profiles from files."""
+"""Offers `ecp agents` as a function, and loads behavioural profiles from files."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -52,7 +52,7 @@ def load_profiles(
 ) -> dict[str, AgentBehavioralProfile]:
     """Return each agent's profile, from a ledger, raw records or both.
 
-    A profile cannot report a conflict, so its scores include the failures that one holds back.
+    A profile cannot report a conflict, so its scores include the failures that one left uncounted.
     """
     run = SessionRun(options)
     require_count("window_sessions", window_sessions, 1)

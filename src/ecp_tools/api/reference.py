@@ -1,4 +1,4 @@
-"""`ecp explain` and `ecp schema` as functions."""
+"""Offers `ecp explain` and `ecp schema` as functions."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from ecp_tools.rules import RULES, Rule
 
 
 def explain(rule: str) -> Rule:
-    """A rule's severity, cause and remedy."""
+    """Return a rule, with its severity, cause and remedy."""
     if rule not in RULES:
         raise InvalidValueError(f"no rule is named {rule!r}; `ecp explain` lists them")
     return RULES[rule]
 
 
 def schema(name: str) -> dict[str, Any]:
-    """A JSON Schema that stands alone, such as "action-record" or "session-summary"."""
+    """Return a self-contained JSON Schema, such as "action-record" or "session-summary"."""
     return load_schema(name)

@@ -1,4 +1,4 @@
-"""`ecp validate` as a function."""
+"""Offers `ecp validate` as a function."""
 
 import os
 from collections import Counter

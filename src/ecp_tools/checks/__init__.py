@@ -1,1 +1,1 @@
-"""Records, chains and summaries to findings."""
+"""Checks records, chains and summaries, and reports what is wrong as findings."""

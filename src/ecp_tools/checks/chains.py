@@ -1,4 +1,4 @@
-"""The links between records, resolved over the whole input in any order (ruling 9)."""
+"""Checks the links between records, over the whole input and in any order (ruling 9)."""
 
 from array import array
 from collections import defaultdict
@@ -45,7 +45,10 @@ class _LooseEnd(NamedTuple):
 
 
 def chain_problems(table: Table, repeats: "array[int]") -> Iterator[tuple[Problem, Place]]:
-    """Gaps, forks, cycles and starts. `repeats` holds pairs of a row and its id's first row."""
+    """Yield the gaps, forks, cycles and starts of all chains.
+
+    `repeats` holds pairs of a row and the first row with the same id.
+    """
     parents = _resolve(table)
     # A record with no place in any chain is no loose end, just as one with a child is none.
     settled = bytearray(status == _UNCHAINED for status in table.statuses)
@@ -69,7 +72,7 @@ def chain_problems(table: Table, repeats: "array[int]") -> Iterator[tuple[Proble
 
 
 def _resolve(table: Table) -> "array[int]":
-    """Each row's parent row. Links that leave their batch are looked up in bounded passes."""
+    """Return each row's parent row. Links out of a batch are looked up in bounded passes."""
     parents = array("i")
     wanted: dict[str, list[int]] = defaultdict(list)
     pass_size = max(_LINKS_PER_PASS, len(table) // _MAX_PASSES)
@@ -117,7 +120,10 @@ def _judge_dangling(
     roots: Sequence[int],
     settled: bytearray,
 ) -> Iterator[tuple[Problem, Place]]:
-    """A link to nothing is a gap if an earlier loose end shows that a record was there."""
+    """Report each link to a missing record: as a gap if an earlier loose end exists.
+
+    Without such an end, nothing shows that the record was ever there, so the link is a start.
+    """
     times, agents = _times_and_agents(table)
     ends: dict[int, list[_LooseEnd]] = defaultdict(list)
     for row in compress(count(), map((0).__eq__, settled)):
@@ -152,7 +158,7 @@ def _ends_of_partners(
     roots: Sequence[int],
     agents: Sequence[int],
 ) -> dict[int, list[_LooseEnd]]:
-    """For each agent, the earliest loose ends of the agents that share a chain with it."""
+    """Return, for each agent, the earliest loose ends of those that share a chain with it."""
     members: dict[int, set[int]] = defaultdict(set)
     for row, parent in enumerate(parents):
         if parent >= 0 and agents[row] != agents[parent]:
@@ -166,7 +172,10 @@ def _ends_of_partners(
 
 
 def _earliest(ends: Iterable[_LooseEnd]) -> list[_LooseEnd]:
-    """The earliest of two different chains: one of them does not descend from any given record."""
+    """Return the earliest loose end of each chain, for the two earliest chains.
+
+    Two are enough, because the caller rules out only its own chain.
+    """
     by_root: dict[int, _LooseEnd] = {}
     for end in sorted(ends):
         by_root.setdefault(end.root, end)

@@ -1,4 +1,4 @@
-"""Schema violations, unknown fields and unknown flags, put so that a person can act on them."""
+"""Words schema violations, unknown fields and unknown flags so that a person can act on them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -21,7 +21,7 @@ _ACTION_FIELDS = ("action", "step.type")
 def schema_problems(
     document: JsonObject, schema: CompiledSchema, *, surrogates: bool
 ) -> list[Problem]:
-    """One problem for each field that breaks the schema, in order of field."""
+    """Return one problem for each field that breaks the schema, in order of field."""
     if not surrogates and schema.accepts(document):
         return []
     by_field: dict[str | None, Problem] = {}
@@ -33,13 +33,13 @@ def schema_problems(
 
 
 def unknown_fields(document: JsonObject, schema: CompiledSchema) -> Iterator[Problem]:
-    """A warning for each top-level field that the schema does not name."""
+    """Yield a warning for each top-level field that the schema does not name."""
     if not schema.fields.issuperset(document):
         yield from (_unknown_field(name, schema) for name in document if name not in schema.fields)
 
 
 def quirks(variant: SchemaVariant) -> Iterator[Problem]:
-    """A warning for each way in which records of this variant depart from the specification."""
+    """Yield a warning for each SDK quirk that the records of this variant have."""
     if variant.dialect.remark:
         yield Problem(rules.SDK_DIALECT, *variant.dialect.remark)
     for quirk in variant.quirks:
@@ -47,7 +47,7 @@ def quirks(variant: SchemaVariant) -> Iterator[Problem]:
 
 
 def unknown_flags(flags: Iterable[str], field: str) -> Iterator[Problem]:
-    """A warning for each flag outside section 3."""
+    """Yield a warning for each flag outside section 3."""
     for flag in dict.fromkeys(flags):
         if flag in SDK_FLAGS:
             message = f"{quote(flag)} is an SDK's flag, outside section 3"
@@ -139,7 +139,7 @@ def _is_number_as_text(value: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _suggestion(name: str, known: tuple[str, ...]) -> str:
-    from difflib import get_close_matches  # not needed for sound logs, and slow to import
+    from difflib import get_close_matches  # not needed for valid logs, and slow to import
 
     nearest = get_close_matches(name[:80].lower(), known, n=1)
     return f'; did you mean "{nearest[0]}"?' if nearest else ""

@@ -8,7 +8,7 @@ _ON_PATH = -2
 
 
 def find_roots(parents: Sequence[int]) -> tuple["array[int]", list[int]]:
-    """Each node's root, and the lowest node of each cycle, which stands in for a root.
+    """Return each node's root, and each cycle's lowest node, which stands in for a root.
 
     A negative parent means none. The time is linear, whatever the order of the nodes.
     """

@@ -1,4 +1,4 @@
-"""What a record's hash and signature prove."""
+"""Reports where a record's hash and signature fail to vouch for it."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from ecp_tools.protocol.variants import value_at
 
 
 def hash_problems(record: JsonObject, outcome: HashOutcome) -> Iterator[Problem]:
-    """Everything short of a hash that recomputes by section 5."""
+    """Yield a problem for a hash that does not recompute as section 5 says."""
     status, detail = outcome
     if status is HashStatus.VERIFIED and detail:
         message = f"verified over the {detail} SDK's JSON, which differs from section 5's"
@@ -29,7 +29,7 @@ def hash_problems(record: JsonObject, outcome: HashOutcome) -> Iterator[Problem]
 def signature_problems(
     record: JsonObject, status: HashStatus, keyring: Keyring | None
 ) -> Iterator[Problem]:
-    """Why the keys, if any were given, do not vouch for a record (ruling 10)."""
+    """Yield the reason why the keys, if any were given, do not vouch for a record (ruling 10)."""
     if keyring is None:
         return
     signature, agent = record.get("sig"), record.get("agent")

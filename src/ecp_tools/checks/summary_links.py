@@ -17,14 +17,14 @@ _CYCLE = Problem(rules.SESSION_CYCLE, _FIELD, "leads back to this summary")
 
 
 class Located(NamedTuple):
-    """A summary and where it stands."""
+    """A summary and its place in the input."""
 
     summary: SessionSummary
     place: Place
 
 
 def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located], set[str]]:
-    """The first summary with each id, and the ids whose conflict stands as an error."""
+    """Return the first summary with each id, and the ids whose conflict counts as an error."""
     firsts: dict[str, Located] = {}
     disputed = set()
     for entry in entries:
@@ -36,7 +36,7 @@ def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located]
 
 
 def histories(entries: list[Located], log: FindingLog) -> dict[str, list[SessionSummary]]:
-    """Each agent's summaries, oldest first, with agents in order of code point."""
+    """Return each agent's summaries, oldest first, with agents in order of code point."""
     entries = sorted(entries, key=lambda entry: (entry.summary.session_start, entry.summary.id))
     ordered = {}
     for agent, members in sorted(_by_agent(entries).items()):
@@ -53,7 +53,10 @@ def _parents(entries: list[Located]) -> list[int]:
 
 
 def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
-    """Summaries without an agent take their chain's; those with no links at all form one."""
+    """Group summaries by agent. One that names no agent takes the agent of its chain.
+
+    Those with neither an agent nor any link make up one group.
+    """
     roots: list[int] = []
     names: dict[int, str] = {}
     if not all(entry.summary.agent for entry in entries):
@@ -73,7 +76,10 @@ def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
 
 
 def _follow_links(entries: list[Located]) -> tuple[list[Located], list[tuple[Problem, Place]]]:
-    """One agent's summaries, given in order of time, in the order of their links."""
+    """Put one agent's summaries in the order of their links, and list the links' problems.
+
+    They arrive in order of time, and keep that order unless the links make a single chain.
+    """
     parents = _parents(entries)
     successors: dict[int, int] = {}
     problems = [(_CYCLE, entries[index].place) for index in find_roots(parents)[1]]

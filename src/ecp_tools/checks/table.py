@@ -1,4 +1,4 @@
-"""What the checks across records remember of each one, packed into columns."""
+"""Packs into columns what the checks across records need to remember of each one."""
 
 from array import array
 from bisect import bisect_right
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     """By fingerprint, for the records that their writer may rewrite."""
 
     def fingerprint(self, row: int) -> bytes:
-        """The fingerprint in a row."""
+        """Return the fingerprint in a row."""
         return self.fingerprints[row * _FINGERPRINT_BYTES : (row + 1) * _FINGERPRINT_BYTES]
 
 
@@ -68,7 +68,7 @@ class Rows:
             column.append(value)
 
     def came_from(self, position: int) -> None:
-        """Say which of the chunk's texts gave the rows just appended. Lines can hold several."""
+        """Note which of the chunk's texts gave the rows just appended. One can give several."""
         self._positions += [position] * (len(self) - len(self._positions))
 
     def extend(self, positions: Sequence[int], columns: Columns) -> None:
@@ -78,7 +78,7 @@ class Rows:
             column.extend(values)
 
     def pack(self) -> Batch:
-        """The rows in the order of their texts, with the links that stay among them resolved."""
+        """Return the rows in the order of their texts, with the links among them resolved."""
         columns, positions = self.columns, self._positions
         if positions != sorted(positions):
             order = sorted(range(len(positions)), key=positions.__getitem__)
@@ -143,12 +143,12 @@ class Table:
         return batch
 
     def batches(self) -> Iterator[tuple[int, Batch]]:
-        """Each batch with the number of its first row."""
+        """Yield each batch with the number of its first row."""
         for start, spilled in zip(self._starts, self._batches, strict=True):
             yield start, spilled.load()
 
     def place(self, row: int) -> Place:
-        """Where a row's record stands. Ask in order of row: each change of batch is a load."""
+        """Return a row's place in the input. Ask in order: each change of batch is a load."""
         index = bisect_right(self._starts, row) - 1
         path, line_offset, load = self._batches[index]
         if self._opened is None or self._opened[0] != index:

@@ -1,1 +1,1 @@
-"""Options and exit codes."""
+"""Turns options into calls of the API, and results into reports and exit codes."""

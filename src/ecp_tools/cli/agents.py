@@ -1,4 +1,4 @@
-"""`ecp agents`."""
+"""Defines `ecp agents`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`ecp audit`."""
+"""Defines `ecp audit`."""
 
 from typing import Any
 

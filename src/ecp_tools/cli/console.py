@@ -1,4 +1,4 @@
-"""Where a command's input comes from, and where its report and remarks go."""
+"""Decides where a command's input comes from, and sends its report and remarks."""
 
 import os
 import sys
@@ -43,7 +43,10 @@ class Console:
     def reading(
         self, paths: Sequence[str], options: dict[str, Any], also: Iterable[str | None] = ()
     ) -> Iterator[Sequence[str]]:
-        """The paths to read, under a progress bar. `also` names files that must be kept too."""
+        """Yield the paths to read, under a progress bar.
+
+        Refuse an output file that is one of the inputs, or one of the files in `also`.
+        """
         if not paths and (sys.stdin is None or sys.stdin.isatty()):
             raise click.UsageError("name a file or a directory, or pipe records in")
         paths = paths or ["-"]
@@ -68,7 +71,7 @@ class Console:
             _send(parts, sys.stdout, "standard output")
 
     def show(self, lines: Iterable[Line]) -> None:
-        """The same for styled text."""
+        """Send a report of styled text to standard output or the output file."""
         self.write(render(lines, color=self._is_colored(None if self._output else sys.stdout)))
 
     def remark(self, lines: Iterable[Line], *, always: bool = False) -> None:
@@ -77,7 +80,7 @@ class Console:
             _send([render(lines, color=self._is_colored(sys.stderr))], sys.stderr, "standard error")
 
     def remark_on_input(self, findings: Sequence[Finding], skipped: int) -> None:
-        """Mention what the checks found on the way. Records that were left out always are."""
+        """Mention what the checks found on the way. Mention skipped records even when quiet."""
         # A dialect is nothing to act on, unless it fails the run.
         is_strict = click.get_current_context().params["strict"]
         notable = (

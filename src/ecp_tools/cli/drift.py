@@ -1,4 +1,4 @@
-"""`ecp drift`."""
+"""Defines `ecp drift`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The `ecp` command: its subcommands, and how each way of ending becomes an exit code."""
+"""Defines the `ecp` command, and turns each way of ending into an exit code."""
 
 import gc
 import signal

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Defines the options that several commands share."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, get_args
@@ -44,12 +44,12 @@ def _all_of(*decorators: Decorator) -> Decorator:
 
 
 def switch(name: str, meaning: str) -> Decorator:
-    """A flag with a `--no-` form, so that the command line can undo a setting."""
+    """Declare a flag and its `--no-` opposite, so that the command line can undo a setting."""
     return click.option(f"--{name}/--no-{name}", help=meaning)
 
 
 def formats(names: Iterable[str], default: str | None = "text") -> Decorator:
-    """`--format`, and where the report goes."""
+    """Declare `--format` and `--output`."""
     return _all_of(
         click.option(
             "--format",
@@ -95,7 +95,7 @@ sessions = _all_of(
 
 
 def common(strict: str = "Fail on warnings too.") -> Decorator:
-    """The options of every command that reads logs."""
+    """Declare the options of every command that reads logs."""
     return _all_of(
         switch("strict", strict),
         click.option(

@@ -1,4 +1,4 @@
-"""`ecp explain`, `ecp schema` and `ecp completion`."""
+"""Defines `ecp explain`, `ecp schema` and `ecp completion`."""
 
 import click
 

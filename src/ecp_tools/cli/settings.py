@@ -1,4 +1,4 @@
-"""Defaults for options, from `[tool.ecp-tools]` in pyproject.toml or from `--config FILE`."""
+"""Reads defaults for options from `[tool.ecp-tools]` in pyproject.toml, or from `--config`."""
 
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ def load_settings(context: click.Context, _option: click.Parameter, given: str |
 
 
 def _find_pyproject() -> tuple[Path, dict[str, Any]]:
-    """The nearest one that has our table, looking no further up than the repository's root."""
+    """Find the nearest pyproject.toml with our table, no higher than the repository's root."""
     with explaining_os_errors("look for pyproject.toml"):
         for folder in (Path.cwd(), *Path.cwd().parents):
             path = folder / "pyproject.toml"
@@ -48,7 +48,7 @@ def _find_pyproject() -> tuple[Path, dict[str, Any]]:
 
 
 def _read(path: Path, *, alone: bool) -> dict[str, Any]:
-    """Our table. A file that stands `alone` may also have the settings at its top."""
+    """Return our table. A file that stands `alone` may also have the settings at its top."""
     with explaining_os_errors(f"read the settings in {path}"):
         content = path.read_bytes()
     if not alone and _TABLE.encode() not in content:
@@ -89,7 +89,7 @@ def _require_known(table: dict[str, Any], known: set[str], place: str) -> None:
 
 
 def _checked(context: click.Context, option: click.Option, key: str, value: Any, path: Path) -> Any:
-    """A setting as its flag would have given it."""
+    """Check a setting, and return it as its flag would have given it."""
     if option.is_flag:
         if not isinstance(value, bool):
             raise EcpError(f"{path}: {key} must be true or false")
@@ -107,7 +107,7 @@ def _checked(context: click.Context, option: click.Option, key: str, value: Any,
 
 
 def _from_settings_folder(key: str, text: str, folder: Path) -> str:
-    """A path in a settings file means the same wherever the command is run."""
+    """Resolve a path from the settings file's folder, so that it means the same everywhere."""
     if key in _FILE_SETTINGS and text != "-":
         return str(folder / text)
     if key == "key":

@@ -1,4 +1,4 @@
-"""`ecp validate`."""
+"""Defines `ecp validate`."""
 
 from typing import Any
 

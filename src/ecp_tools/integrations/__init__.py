@@ -1,1 +1,1 @@
-"""Optional bridges to other systems. Nothing else in the package imports them."""
+"""Connects the package to other systems. Nothing else in the package imports these modules."""

@@ -22,7 +22,7 @@ _MAX_JOBS = 61  # the most that Windows allows
 
 
 def available_cores() -> int:
-    """The cores that this process may use."""
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -36,7 +36,7 @@ class Workers(ExitStack):
         self._pool: Executor | None = None
 
     def scale_up(self) -> None:
-        """From now on use scratch files, and worker processes if more than one job is allowed."""
+        """Switch to scratch files, and to worker processes if more than one job is allowed."""
         # Importing these takes longer than checking a small log.
         from concurrent.futures import ProcessPoolExecutor
         from tempfile import TemporaryDirectory
@@ -50,7 +50,7 @@ class Workers(ExitStack):
             self.callback(self._pool.shutdown, cancel_futures=True)
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        """The results in order. Tasks are drawn only a little ahead, which bounds memory."""
+        """Yield the results in order. Tasks are drawn only a little ahead, to bound memory."""
         if self._pool is None:
             yield from (_run(work, task) for task in tasks)
             return
@@ -74,7 +74,7 @@ class Workers(ExitStack):
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes many objects and no cycles, which the collector would scan in vain."""
+    """Pause the garbage collector, for work that makes many objects and no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -103,7 +103,7 @@ def _start_worker(folder: str) -> None:
 
 
 def _exit_with_parent(folder: str) -> None:
-    """A parent that is killed outright can neither stop its workers nor clean up."""
+    """Clean up and exit when the parent dies, since one that is killed outright cannot."""
     from multiprocessing import parent_process
     from shutil import rmtree
 

@@ -1,1 +1,1 @@
-"""The specification as code: schemas, dialects, canonical JSON, hashes and signatures."""
+"""Implements the specification: schemas, dialects, canonical JSON, hashes and signatures."""

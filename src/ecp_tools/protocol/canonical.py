@@ -1,4 +1,4 @@
-"""Canonical JSON (section 5): the standard library's spelling, at orjson's speed."""
+"""Writes canonical JSON (section 5) in the standard library's spelling, at orjson's speed."""
 
 import json
 import re
@@ -18,7 +18,7 @@ def utf8(text: str) -> bytes:
 
 
 def canonical_json(value: Any, *, sort_keys: bool = True) -> bytes:
-    """The bytes that section 5 hashes for a JSON value, or the same with keys left in order."""
+    """Return the bytes that section 5 hashes for a value, or the same with keys left unsorted."""
     try:
         text = orjson.dumps(value, None, orjson.OPT_SORT_KEYS if sort_keys else 0)
     except orjson.JSONEncodeError:

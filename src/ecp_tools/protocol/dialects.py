@@ -1,7 +1,7 @@
-"""Everything that the official SDKs do differently from the specification (rulings 1, 6 to 8).
+"""Describes all that the official SDKs do differently from the specification (rulings 1, 6 to 8).
 
-A dialect is a published schema plus the quirks that one family of writers makes of its own
-accord. Nothing outside this module and `serialisations` knows one SDK from another.
+A dialect is a published schema plus the quirks of one family of writers. Nothing outside this
+module and `serialisations` knows one SDK from another.
 """
 
 import re
@@ -50,7 +50,7 @@ class Dialect:
     schema: Callable[[], JsonObject]
     quirks: tuple[Quirk, ...] = ()
     remark: tuple[str, str] | None = None
-    """The field and the message for a quirk that all of its records make."""
+    """The field and the message for a quirk that all of its records have."""
     details: str | None = "meta"
     """The object that holds flags, session id and the like; None for the record itself."""
     action: str = "action"
@@ -60,7 +60,7 @@ class Dialect:
     why_unverifiable: Callable[[JsonObject], str | None] = lambda _: None
 
     def detail_field(self, name: str) -> str:
-        """The dotted field in which this dialect keeps a detail, such as "flags"."""
+        """Return the dotted field in which this dialect keeps a detail, such as "flags"."""
         return f"{self.details}.{name}" if self.details else name
 
 
@@ -210,7 +210,7 @@ DEMO = Dialect(
 
 
 def identify(record: JsonObject) -> Dialect:
-    """The dialect whose rules an action record is held to."""
+    """Return the dialect whose rules an action record is held to."""
     if "ecp" not in record and "chain" in record:
         if "step" in record and str(record.get("agent")).startswith(_DEMO_AGENT):
             return DEMO
@@ -226,5 +226,5 @@ def identify(record: JsonObject) -> Dialect:
 
 
 def is_scanner_id(record_id: str) -> bool:
-    """Whether a record is the transcript scanner's, which rewrites history as it goes."""
+    """Say whether an id is from the transcript scanner, which rewrites history as it goes."""
     return record_id.startswith("recT_")

@@ -1,4 +1,4 @@
-"""Fingerprints, digests and ids, and what a record's own hash vouches for (rulings 5 to 8)."""
+"""Computes fingerprints, digests and ids, and verifies a record's own hash (rulings 5 to 8)."""
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
@@ -20,17 +20,17 @@ class HashOutcome(NamedTuple):
 
 
 def hash_text(digest: bytes) -> str:
-    """A digest as the protocol writes it."""
+    """Return a digest as the protocol writes it."""
     return "sha256:" + digest.hex()
 
 
 def hash_bytes(text: str) -> bytes:
-    """The inverse of `hash_text`."""
+    """Return the digest that `hash_text` wrote as this text."""
     return bytes.fromhex(text.removeprefix("sha256:"))
 
 
 def blanked(record: JsonObject) -> JsonObject:
-    """A copy with `chain.hash` and `sig` set to "", and added if absent."""
+    """Return a copy with `chain.hash` and `sig` set to "", and added if absent."""
     chain = record.get("chain")
     return {
         **record,
@@ -40,7 +40,7 @@ def blanked(record: JsonObject) -> JsonObject:
 
 
 def fingerprint(record: JsonObject) -> bytes:
-    """What identifies a record's content, whatever wrote it."""
+    """Return the digest that identifies a record's content, whatever wrote it."""
     content = blanked(record)
     content.pop("anchor", None)
     return sha256(canonical_json(content)).digest()
@@ -73,7 +73,7 @@ def extend_digest(digest: bytes, fingerprints: Iterable[bytes]) -> bytes:
 
 
 def sha256_of_each(texts: Iterable[bytes]) -> list[bytes]:
-    """Many digests."""
+    """Return the SHA-256 of each text."""
     digests = []
     for text in texts:
         state = _new_sha256()
@@ -83,13 +83,16 @@ def sha256_of_each(texts: Iterable[bytes]) -> list[bytes]:
 
 
 def summary_id(agent: str, session_start: int, tie_breaker: str | None = None) -> str:
-    """Ruling 15. The tie-breaker is the session id of all but the first in a millisecond."""
+    """Derive a summary's id from its agent and its start (ruling 15).
+
+    Where several start in one millisecond, all but the first pass their session id as tie-breaker.
+    """
     text = f"{agent}{session_start}" + ("" if tie_breaker is None else f":{tie_breaker}")
     return "sess_" + sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 def _other_readings(record: JsonObject, dialect: Dialect) -> Iterator[tuple[bytes, HashOutcome]]:
-    """What else an honest writer may have hashed, and what a match would prove."""
+    """Yield what else an honest writer may have hashed, and what a match would prove."""
     readings = [blanked(record)]
     if "anchor" in record:
         yield canonical_json(readings[0]), HashOutcome(HashStatus.VERIFIED)

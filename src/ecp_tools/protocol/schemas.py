@@ -1,4 +1,4 @@
-"""The published schemas: the only place where field rules are written."""
+"""Loads the published schemas, which are the only place where field rules are written."""
 
 from functools import cache
 from pathlib import Path
@@ -16,19 +16,19 @@ _FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "sche
 
 
 def schema_names() -> list[str]:
-    """The names that `load_schema` takes."""
+    """Return the names that `load_schema` takes."""
     return sorted(path.name.removesuffix(_SUFFIX) for path in _FOLDER.glob("*" + _SUFFIX))
 
 
 def load_schema(name: str) -> JsonObject:
-    """A schema as published."""
+    """Return a schema as it is published."""
     if name not in schema_names():
         raise InvalidValueError(f"no schema is named {name!r}; try {', '.join(schema_names())}")
     return dict(orjson.loads((_FOLDER / (name + _SUFFIX)).read_bytes()))
 
 
 def inlined_schema(name: str) -> JsonObject:
-    """A fresh copy with every `$ref` written out, so that one field's rule can be replaced."""
+    """Return a fresh copy with every `$ref` written out, so that a field's rule can be replaced."""
     schema = load_schema(name)
     definitions = schema.pop("$defs")
 
@@ -45,5 +45,5 @@ def inlined_schema(name: str) -> JsonObject:
 
 @cache
 def standard_flags() -> tuple[str, ...]:
-    """The flags of section 3, in the order that summaries list them."""
+    """Return the flags of section 3, in the order that summaries list them."""
     return tuple(load_schema("session-summary")["properties"]["flag_totals"]["properties"])

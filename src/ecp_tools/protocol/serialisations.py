@@ -1,4 +1,4 @@
-"""The JSON that the TypeScript and Go SDKs hash in place of section 5's (ruling 6)."""
+"""Writes the JSON that the TypeScript and Go SDKs hash in place of section 5's (ruling 6)."""
 
 import json
 from collections.abc import Callable
@@ -12,14 +12,14 @@ _PADDED_EXPONENT = b"e-0"  # in every number that JavaScript spells differently
 
 
 def typescript_json(record: JsonObject) -> bytes:
-    """JavaScript's numbers, and keys in the order of their UTF-16 units."""
+    """Serialise with JavaScript's numbers, and keys in the order of their UTF-16 units."""
     if (text := canonical_json(record)).isascii() and _PADDED_EXPONENT not in text:
         return text
     return utf8(_serialise(record, lambda key: key.encode("utf-16-be", "surrogatepass")))
 
 
 def go_json(record: JsonObject) -> bytes:
-    """JavaScript's numbers, strings escaped for HTML, and no empty `meta`."""
+    """Serialise with JavaScript's numbers, strings escaped for HTML, and no empty `meta`."""
     kept = {key: value for key, value in record.items() if key != "meta" or value != {}}
     if _PADDED_EXPONENT in (text := canonical_json(kept)):
         text = utf8(_serialise(kept, str))
@@ -39,7 +39,7 @@ def _serialise(value: Any, key_order: Callable[[str], Any]) -> str:
 
 
 def _javascript_number(number: float) -> str:
-    """Python's digits, but small numbers keep their zeros down to 1e-6, and no exponent is padded.
+    """Spell a float with Python's digits, but with no exponent down to 1e-6 and none padded.
 
     These SDKs write a whole number without a point. So 12.0 was retyped later, and stays 12.0.
     """

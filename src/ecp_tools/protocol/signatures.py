@@ -1,4 +1,4 @@
-"""Who may sign for whom, and whether they did (ruling 10)."""
+"""Decides which keys may sign for an agent, and verifies signatures (ruling 10)."""
 
 from collections.abc import Iterable
 from hashlib import sha256
@@ -20,12 +20,12 @@ class Keyring:
                 self._unbound.append(key.raw)
 
     def keys_for(self, agent: str) -> list[bytes]:
-        """The keys that may sign for an agent."""
+        """Return the keys that may sign for an agent."""
         return self._own.get(agent) or ([] if agent.startswith("did:") else self._unbound)
 
 
 def is_signed_by(key: bytes, signature: str, chain_hash: str) -> bool:
-    """Whether `signature`, with or without its prefix, is the key's over the hash's text."""
+    """Say whether the key made `signature`, with or without its prefix, over the hash's text."""
     # Loading libsodium would slow the start of every run without keys.
     from nacl.exceptions import BadSignatureError
     from nacl.signing import VerifyKey

@@ -36,7 +36,7 @@ class CompiledSchema:
         """Takes only objects without lone surrogates."""
 
     def violations(self, document: JsonObject, *, surrogates: bool) -> Iterator[Violation]:
-        """All that is wrong with an object. `surrogates` says that it may hold lone ones."""
+        """Yield all that is wrong with an object. Set `surrogates` if it may hold lone ones."""
         if surrogates:
             for error in self._reference_validator.iter_errors(document):
                 yield Violation([*error.path], error.instance, error.validator, error.schema)
@@ -58,7 +58,7 @@ class CompiledSchema:
 
 
 class SchemaVariant(CompiledSchema):
-    """The schema of the records that make exactly these quirks."""
+    """The schema of the records that have exactly these quirks."""
 
     def __init__(self, dialect: Dialect, quirks: tuple[Quirk, ...]) -> None:
         schema = dialect.schema()
@@ -71,19 +71,19 @@ class SchemaVariant(CompiledSchema):
 
 
 def variant_of(record: JsonObject) -> SchemaVariant:
-    """The variant that an action record must fit."""
+    """Return the variant that an action record must fit."""
     dialect = identify(record)
     return _variant(dialect, tuple([each for each in dialect.quirks if _has_quirk(record, each)]))
 
 
 @cache
 def summary_schema() -> CompiledSchema:
-    """The schema that a session summary must fit."""
+    """Return the schema that a session summary must fit."""
     return CompiledSchema(inlined_schema("session-summary"))
 
 
 def value_at(document: Any, field: str) -> Any:
-    """The value of a dotted field, or None if it is not there."""
+    """Return the value of a dotted field, or None if it is not there."""
     for key in field.split("."):
         document = document.get(key) if isinstance(document, dict) else None
     return document
@@ -99,7 +99,7 @@ def _follow(value: Any, steps: Sequence[str | int]) -> Any:
 
 
 def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
-    """A validator whose patterns match in linear time."""
+    """Return a validator whose patterns match in linear time."""
     return jsonschema_rs.Draft202012Validator(schema, pattern_options=jsonschema_rs.RegexOptions())
 
 

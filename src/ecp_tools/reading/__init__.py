@@ -1,1 +1,1 @@
-"""Paths to located JSON: discovery, compression, encodings, framing and parsing."""
+"""Turns paths into JSON values with their places: finds, decodes, splits and parses files."""

@@ -48,7 +48,7 @@ class Chunk(NamedTuple):
     """How many bytes of the source, as stored, it accounts for."""
 
     def read(self) -> RawRecords:
-        """Its content, cut into texts."""
+        """Return the chunk's content, cut into texts."""
         content = self.content
         if isinstance(content, RawRecords):
             return content
@@ -69,7 +69,7 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(source: Source) -> Iterator[Chunk]:
-    """Every chunk of a source, in order."""
+    """Yield every chunk of a source, in order."""
     with explaining_os_errors(f"read {source.name}"), _open(source) as file:
         # Only a file of several chunks is worth leaving to the workers to read.
         if source.size and source.size > CHUNK_BYTES and _is_plain_lines(file):

@@ -1,4 +1,4 @@
-"""Which files a list of paths means."""
+"""Finds the files that a list of paths means."""
 
 import os
 import re
@@ -32,7 +32,7 @@ STDIN = Source("<stdin>", None, None)
 
 
 def discover(paths: Paths) -> list[Source]:
-    """The files in the order given, with directories in order of name, and each only once."""
+    """Return each file once, in the order given, and a directory's files in order of name."""
     sources: dict[object, Source] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         found = [STDIN] if os.fspath(given) == "-" else _expand(Path(given), set())
@@ -42,13 +42,13 @@ def discover(paths: Paths) -> list[Source]:
 
 
 def excluding(sources: list[Source], others: list[Source]) -> list[Source]:
-    """The sources that are none of the others, under whatever name."""
+    """Return the sources that are not among the others, under whatever name."""
     identities = {other.identity for other in others}
     return [source for source in sources if source.identity not in identities]
 
 
 def identify_file(path: StrPath, status: os.stat_result) -> tuple[int, int] | str:
-    """What two names of one file share. Some network drives number no files."""
+    """Return what all names of one file share. Some network drives have no inode numbers."""
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 

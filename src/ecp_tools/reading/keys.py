@@ -1,4 +1,4 @@
-"""Public keys from identity files, PEM files and hex. Nothing else in them is kept or shown."""
+"""Reads public keys from identity files, PEM files and hex. No private key is kept or shown."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""One record's text to a value, or to the reason why it has none.
+"""Parses one record's text into a value, or says why it has none.
 
 No message repeats the text, which could be anything, a private key included.
 """
@@ -70,7 +70,7 @@ class Unreadable(NamedTuple):
 
 
 def parse(text: bytes) -> Iterator[Parsed | Unreadable]:
-    """Nothing for a blank line, and more than one result where records have run together."""
+    """Yield a text's value or fault: none if it is blank, several if records ran together."""
     if len(text) > MAX_RECORD_BYTES + text.endswith(b"\n") + text.endswith(b"\r\n"):
         yield Unreadable(TOO_LONG)
         return
@@ -139,7 +139,7 @@ def _parse_exactly(text: bytes) -> Parsed:
 
 
 def _parse_with_surrogates(text: bytes) -> Parsed | None:
-    """Half an emoji is valid JSON, though orjson refuses it."""
+    """Parse a text with a lone surrogate, which is valid JSON although orjson refuses it."""
     try:
         return _parse_exactly(text)._replace(surrogates=True)
     except ValueError:

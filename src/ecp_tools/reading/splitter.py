@@ -30,7 +30,7 @@ _OPEN_OBJECT, _OPEN_ARRAY, _QUOTE = b'{["'
 
 
 def needs_splitting(head: bytes) -> bool:
-    """Whether a file that starts like this is something other than one object a line."""
+    """Say whether a file that starts like this is anything other than one object a line."""
     return bool(_ARRAY_START.match(head) or _PRETTY_OBJECT.search(head))
 
 
@@ -44,7 +44,7 @@ class JsonSplitter:
         self.line = 1
 
     def raw_records(self) -> Iterator[RawRecord]:
-        """Every object and every fault, in order."""
+        """Yield every object and every fault, in order."""
         faults_in_a_row = 0
         for line, raw in self._walk():
             faults_in_a_row = faults_in_a_row + 1 if isinstance(raw, Problem) else 0
@@ -117,7 +117,7 @@ class JsonSplitter:
         return _truncated("the file ends in the middle of this record")
 
     def _starts_a_record(self, start: int, at: int) -> bool:
-        """Whether the brace at `at` can only be explained by the open object's being torn."""
+        """Say whether the brace at `at` can only mean that the open object was cut off."""
         before = self._text[max(start, at - HEAD_BYTES) : at].rstrip()[-1:]
         if before not in (b":", b",", b"["):
             return bool(_FIRST_KEY.match(self._text, at))
@@ -155,7 +155,7 @@ class JsonSplitter:
         return _invalid(describe_stray_text(self._text[start : self._at]))
 
     def _fill(self) -> bool:
-        """Have more than the longest record ahead, unless the stream ends first."""
+        """Buffer more than the longest record if the stream has it, and say if text is left."""
         if len(self._text) - self._at <= MAX_RECORD_BYTES and (block := next(self._blocks, None)):
             parts = [self._text[self._at :], block]
             while sum(map(len, parts)) < 2 * MAX_RECORD_BYTES and (more := next(self._blocks, b"")):

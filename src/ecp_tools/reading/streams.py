@@ -1,4 +1,4 @@
-"""Bytes as they were saved, to blocks of UTF-8: gzip, byte order marks and wide encodings."""
+"""Turns stored bytes into blocks of UTF-8, undoing gzip and wide encodings."""
 
 import codecs
 import zlib
@@ -25,7 +25,7 @@ class Decoder:
         self.damage: str | None = None
 
     def decode(self, blocks: Blocks) -> Blocks:
-        """The text of a file, whatever its compression, encoding and line ends."""
+        """Return a file's text in blocks, whatever its compression, encoding and line ends."""
         head, blocks = peek(blocks)
         if head.startswith(_GZIP_MAGIC):
             head, blocks = peek(self._gunzip(blocks))
@@ -53,12 +53,12 @@ class Decoder:
 
 
 def is_plain_utf8(head: bytes) -> bool:
-    """Whether a file that starts like this needs no decoding, and so can be read from anywhere."""
+    """Say whether a file that starts like this needs no decoding, so any part can be read."""
     return not (head.startswith(_GZIP_MAGIC) or _wide_encoding(head) or _ends_lines_with_cr(head))
 
 
 def peek(blocks: Blocks) -> tuple[bytes, Blocks]:
-    """The first bytes, and all the blocks again."""
+    """Return the first bytes, and all the blocks again."""
     head = bytearray()
     for block in blocks:
         head += block
@@ -68,7 +68,7 @@ def peek(blocks: Blocks) -> tuple[bytes, Blocks]:
 
 
 def _inflate(member: "zlib._Decompress", data: bytes) -> Blocks:
-    """Decompress in bounded blocks. Before an error, give all the text that precedes it."""
+    """Decompress in bounded blocks. Before an error, yield all the text that precedes it."""
     while not member.eof:
         checkpoint = member.copy()
         try:
@@ -91,7 +91,7 @@ def _wide_encoding(head: bytes) -> str | None:
 
 
 def _transcode(blocks: Blocks, encoding: str) -> Blocks:
-    """Whatever is not valid in the encoding comes out as bad UTF-8, to be reported on its line."""
+    """Convert to UTF-8. What is invalid comes out as bad UTF-8, to be reported on its line."""
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
     for block in blocks:
         rest = block

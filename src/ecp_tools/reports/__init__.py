@@ -1,1 +1,1 @@
-"""Views of a result: terminal, JSON and the formats of CI systems."""
+"""Renders results for the terminal, as JSON or HTML, and in the formats of CI systems."""

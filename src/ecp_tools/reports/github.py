@@ -1,4 +1,4 @@
-"""Results as GitHub Actions annotations."""
+"""Renders results as GitHub Actions annotations."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def validation(result: ValidationResult) -> Iterator[str]:
-    """An annotation for each finding, and the tally."""
+    """Yield an annotation for each finding, then the tally."""
     for finding in result.findings:
         yield _command(
             _LEVELS[finding.severity],
@@ -29,7 +29,7 @@ def validation(result: ValidationResult) -> Iterator[str]:
 
 
 def drift(result: DriftResult) -> Iterator[str]:
-    """An annotation for each agent that is not fine, and the tally."""
+    """Yield an annotation for each agent that is not fine, then the tally."""
     for agent in result.agents:
         if message := prose.explanation(agent, str):
             is_watched = agent.verdict is Verdict.WATCH

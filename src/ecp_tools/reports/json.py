@@ -1,4 +1,4 @@
-"""Results as JSON. The keys are a contract, and `schemas/` describes them."""
+"""Renders results as JSON. The keys are a contract, and `schemas/` describes them."""
 
 import json
 from dataclasses import asdict
@@ -14,33 +14,33 @@ from ecp_tools.trends.assessment import AgentDrift
 
 
 def dumps(document: Any) -> str:
-    """Indented JSON that is safe to show in a terminal."""
+    """Return indented JSON that is safe to show in a terminal."""
     return printable_json(json.dumps(document, indent=2, ensure_ascii=False)) + "\n"
 
 
 def validation(result: ValidationResult) -> str:
-    """The tally and the findings."""
+    """Render the tally and the findings."""
     fields = ("ok", "files", "records", "summaries", "hashes", "keys", "rules")
     findings = [asdict(finding) | {"hint": finding.hint} for finding in result.findings]
     return dumps(_pick(result, *fields) | {"findings": findings})
 
 
 def drift(result: DriftResult) -> str:
-    """Each agent's trend."""
+    """Render each agent's trend."""
     period = result.period and {"start": result.period[0], "end": result.period[1]}
     agents = [_agent_drift(agent) for agent in result.agents]
     return dumps({"ok": result.ok, "period": period, **_not_counted(result), "agents": agents})
 
 
 def audit(result: AuditResult) -> str:
-    """Each session's status."""
+    """Render each session's status."""
     sessions = [asdict(session) for session in result.sessions]
     counts = _pick(result, "uncovered", "uncovered_early", "skipped")
     return dumps({"ok": result.ok, "sessions": sessions} | counts)
 
 
 def agents(result: AgentsResult) -> str:
-    """The ranking."""
+    """Render the ranking of agents."""
     return dumps({"agents": [asdict(agent) for agent in result.agents], **_not_counted(result)})
 
 

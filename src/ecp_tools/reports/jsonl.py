@@ -1,4 +1,4 @@
-"""Summaries as JSON, exactly as they are kept."""
+"""Renders summaries as JSON, exactly as they are kept."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,12 @@ from ecp_tools.api.summarizing import SummaryResult
 
 
 def as_lines(result: SummaryResult) -> Iterator[str]:
-    """JSON Lines."""
+    """Yield the summaries as JSON Lines."""
     return (summary.to_json() + "\n" for summary in result.summaries)
 
 
 def as_array(result: SummaryResult) -> Iterator[str]:
-    """One array, with a summary a line."""
+    """Yield the summaries as one array, with one on each line."""
     yield "["
     for index, summary in enumerate(result.summaries):
         yield (",\n" if index else "\n") + summary.to_json()

@@ -1,4 +1,4 @@
-"""Results as JUnit XML, which most CI systems display."""
+"""Renders results as JUnit XML, which most CI systems display."""
 
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
@@ -19,7 +19,7 @@ class _Case(NamedTuple):
 
 
 def validation(result: ValidationResult) -> str:
-    """A test for the input as a whole, and one for each finding."""
+    """Render a test for the input as a whole, and one for each finding."""
     failing = (Severity.ERROR, Severity.WARNING) if result.strict else (Severity.ERROR,)
     tally = phrases.validation_tally(result)
     cases = [_Case("the input is sound", "passed" if result.ok else "failure", tally)]
@@ -35,7 +35,7 @@ def validation(result: ValidationResult) -> str:
 
 
 def drift(result: DriftResult) -> str:
-    """A test for each agent. One with too little data is skipped, not passed."""
+    """Render a test for each agent. One with too little data is skipped, not passed."""
     cases = []
     for agent in result.agents:
         case = _Case(agent.agent, "passed", f"{agent.verdict}. {prose.explanation(agent)}".strip())

@@ -1,4 +1,4 @@
-"""Results as GitHub Markdown, for a step summary or a pull request.
+"""Renders results as GitHub Markdown, for a step summary or a pull request.
 
 Users' text always goes in code spans: nothing else also stops mentions and automatic links.
 """
@@ -17,7 +17,7 @@ _MAX_ROWS = 200  # a comment holds 65,536 characters
 
 
 def drift(result: DriftResult) -> Iterator[str]:
-    """What happened to each agent that is not fine, then the fleet."""
+    """Yield what happened to each agent that is not fine, then a table of the fleet."""
     yield _heading("Agent drift", result.ok)
     yield f"{prose.drift_tally(result)}. {prose.drift_period(result)}.\n\n"
     agents = result.agents[:_MAX_ROWS]
@@ -45,7 +45,7 @@ def drift(result: DriftResult) -> Iterator[str]:
 
 
 def audit(result: AuditResult) -> Iterator[str]:
-    """The tally, then each session that is not verified, failures first."""
+    """Yield the tally, then each session that is not verified, failures first."""
     yield _heading("Audit", result.ok)
     yield f"{prose.audit_tally(result)}.\n"
     failed = set(result.failed)

@@ -1,4 +1,4 @@
-"""Paths and names as other tools need them."""
+"""Spells paths and names as other tools need them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from ecp_tools.text import printable
 
 
 def relative_path(path: str) -> str:
-    """A path from the working directory, with forward slashes."""
+    """Return the path from the working directory, with forward slashes."""
     try:
         return PurePath(os.path.relpath(path)).as_posix()
     except ValueError:  # it is on another Windows drive
@@ -16,7 +16,7 @@ def relative_path(path: str) -> str:
 
 
 def unique_names(names: Iterable[str]) -> Iterator[str]:
-    """The names made printable, and numbered where that or anything else makes two alike."""
+    """Yield the names made printable, and numbered wherever two would be alike."""
     numbers: dict[str, int] = {}
     for name in map(printable, names):
         unique = name

@@ -1,4 +1,4 @@
-"""Dates, numbers and findings in words, for all formats."""
+"""Puts dates, numbers and findings into words, for all formats."""
 
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
@@ -8,35 +8,35 @@ from ecp_tools.times import to_datetime
 
 
 def day(milliseconds: int, *, year: bool = True) -> str:
-    """Such as "12 March 2026", in UTC."""
+    """Return a UTC date such as "12 March 2026"."""
     moment = to_datetime(milliseconds)
     return f"{moment.day} {moment:%B}" + (f" {moment.year}" if year else "")
 
 
 def minute(milliseconds: int) -> str:
-    """Such as "2026-03-12 08:00", in UTC."""
+    """Return a UTC time such as "2026-03-12 08:00"."""
     return f"{to_datetime(milliseconds):%Y-%m-%d %H:%M}"
 
 
 def number(value: float | None, spec: str) -> str:
-    """A formatted number, or a dash for none."""
+    """Format a number, or return a dash for None."""
     return "-" if value is None else format(value, spec)
 
 
 def slope(value: float | None, sessions: int) -> str:
-    """A slope with more decimals for more sessions, over which a smaller one matters."""
+    """Format a slope, with more decimals for more sessions, over which a smaller one matters."""
     return number(value, f"+z.{max(4, len(str(sessions)) + 2)}f")
 
 
 def what_is_wrong(finding: Finding) -> str:
-    """A finding without its place."""
+    """Describe a finding without its place."""
     field = f"{finding.field}: " if finding.field else ""
     repeats = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
     return field + finding.message + repeats
 
 
 def validation_tally(result: ValidationResult) -> str:
-    """What was read, and how much of it was really verified."""
+    """Say what was read, and how much of it was really verified."""
     read = [counted(result.records, "record")] if result.records or not result.summaries else []
     read += [counted(result.summaries, "summary")] if result.summaries else []
     parts = [

@@ -1,4 +1,4 @@
-"""A progress bar that appears only once a run has proved long."""
+"""Shows a progress bar, but only once a run has proved long."""
 
 import time
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Drift in the Prometheus text format, without timestamps, which a textfile collector refuses."""
+"""Renders drift as Prometheus text, without timestamps, which a textfile collector refuses."""
 
 from collections.abc import Callable, Iterator
 
@@ -25,7 +25,7 @@ _GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
 
 
 def drift(result: DriftResult) -> Iterator[str]:
-    """Gauges for each agent. A figure that is unknown has no sample."""
+    """Yield the gauges for each agent. A figure that is unknown has no sample."""
     names = unique_names(agent.agent for agent in result.agents)
     labels = [f'agent="{name.translate(_LABEL_ESCAPES)}"' for name in names]
     yield _header("ecp_drift_ok", "1 if the run passes.") + f"ecp_drift_ok {int(result.ok)}\n"

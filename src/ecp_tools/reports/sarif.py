@@ -1,4 +1,4 @@
-"""Findings as SARIF 2.1.0, for code scanning."""
+"""Renders findings as SARIF 2.1.0, for code scanning."""
 
 import os
 from collections import Counter
@@ -25,7 +25,7 @@ _MESSAGE_ESCAPES = str.maketrans({"{": "{{", "}": "}}", "[": "\\[", "]": "\\]", 
 
 
 def validation(result: ValidationResult) -> str:
-    """One run, errors first, that says how many occurrences it leaves out."""
+    """Render one run, errors first, that says how many occurrences it leaves out."""
     ranks = {severity: rank for rank, severity in enumerate(Severity)}
     shown = sorted(result.findings, key=lambda finding: ranks[finding.severity])[:MAX_RESULTS]
     omitted = sum(result.rules.values()) - sum(finding.count for finding in shown)

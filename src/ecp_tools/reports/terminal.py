@@ -1,4 +1,4 @@
-"""Lines of styled text. Users' text is never parsed as markup, and is made printable here."""
+"""Lays out lines of styled text. Users' text is made printable, and never parsed as markup."""
 
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
@@ -26,12 +26,12 @@ Line: TypeAlias = Sequence[Span]
 
 
 def render(lines: Iterable[Line], *, color: bool) -> str:
-    """The lines as they are to be written."""
+    """Return the lines as the text to write, with or without colour."""
     return "".join(_render_line(line, color) + "\n" for line in lines)
 
 
 def paragraph(text: str, style: str = "", indent: str = "") -> list[Line]:
-    """Prose, wrapped to the width of a terminal."""
+    """Wrap prose to the width of a terminal."""
     lines = textwrap.wrap(
         printable(text), WIDTH - len(indent), break_long_words=False, break_on_hyphens=False
     )
@@ -39,7 +39,7 @@ def paragraph(text: str, style: str = "", indent: str = "") -> list[Line]:
 
 
 def table(header: Sequence[str], rows: Iterable[Line], right: Collection[str] = ()) -> list[Line]:
-    """The header and a line for each row. The first column gives way if they are too wide."""
+    """Lay out the header and a line for each row. The first column shrinks if need be."""
     cells = [[Styled(title, "bold") for title in header], *([*map(_safe, row)] for row in rows)]
     widths = [max(_width(cell.text) for cell in column) for column in zip(*cells, strict=True)]
     room = WIDTH - sum(widths[1:]) - len(_GAP) * (len(header) - 1)

@@ -8,5 +8,5 @@ View: TypeAlias = Callable[[Any], str | Iterable[str]]
 
 
 def view(subject: str, format_name: str) -> View:
-    """Each format is a module here, with a function for each subject that it can show."""
+    """Return the function named `subject` from the module named after the format."""
     return cast(View, getattr(import_module(f"ecp_tools.reports.{format_name}"), subject))

@@ -1,1 +1,1 @@
-"""Numbers to slopes, verdicts and causes; behavioural profiles."""
+"""Turns sessions' figures into slopes, verdicts, causes and behavioural profiles."""

@@ -67,7 +67,7 @@ class AgentDrift:
 
     @property
     def window(self) -> int:
-        """How many sessions were judged."""
+        """Return how many sessions were judged."""
         return len(self.history)
 
 
@@ -77,7 +77,7 @@ def assess(
     criteria: Criteria,
     gates: Gates,
 ) -> list[AgentDrift]:
-    """Every agent's trend, worst first."""
+    """Return every agent's trend, worst first."""
     selected = [
         [summary for summary in history if period.since <= summary.session_start <= period.until]
         for history in histories.values()

@@ -1,4 +1,4 @@
-"""Which flags and models changed along with delivery."""
+"""Finds the flags and models that changed along with delivery."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Whether a failure rate has risen and stayed up.
+"""Tests whether a failure rate has risen and stayed up.
 
 A rise in failures is a fall in delivery. Given mirrored rates, the same tests find an improvement.
 """

@@ -1,4 +1,4 @@
-"""Behavioural profiles, with the names and meanings of the OpenAgents proposal."""
+"""Defines behavioural profiles, with the names and meanings of the OpenAgents proposal."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class SessionBehavioralSnapshot:
 
     @classmethod
     def from_summary(cls, summary: SessionSummary) -> Self:
-        """The snapshot of a summary, timed at the session's end."""
+        """Return the snapshot of a summary, timed at the session's end."""
         totals = read_overall(summary.to_dict()).totals
         calibration_delta = avg_latency_ms = None
         if totals.timed_records:
@@ -88,12 +88,12 @@ class AgentBehavioralProfile:
 
     @property
     def delivery_trend(self) -> float | None:
-        """The least-squares slope of delivery over session index; None under two sessions."""
+        """Return the least-squares slope of delivery per session; None under two sessions."""
         return slope([snapshot.delivery_score for snapshot in self.snapshots])
 
     @property
     def calibration_trend(self) -> float | None:
-        """The same for `calibration_delta`, over the sessions that have one."""
+        """Return the slope of `calibration_delta` per session; None unless two have one."""
         known = {
             index: snapshot.calibration_delta
             for index, snapshot in enumerate(self.snapshots)
@@ -108,13 +108,13 @@ class AgentBehavioralProfile:
 
     @property
     def avg_delivery_score(self) -> float | None:
-        """The mean of the sessions' scores; None without sessions."""
+        """Return the mean of the sessions' scores, or None without sessions."""
         scores = [snapshot.delivery_score for snapshot in self.snapshots]
         return fsum(scores) / len(scores) if scores else None
 
     @property
     def is_degrading(self) -> bool:
-        """Whether delivery falls by more than 0.05 a session."""
+        """Say whether delivery falls by more than 0.05 a session."""
         return (self.delivery_trend or 0.0) < -STEEP_DECLINE - _NOISE
 
 
@@ -122,7 +122,7 @@ def get_reliable_agents(
     profiles: Iterable[AgentBehavioralProfile] | Mapping[str, AgentBehavioralProfile],
     min_delivery: float = 0.8,
 ) -> list[AgentBehavioralProfile]:
-    """The profiles whose average delivery reaches the minimum, best first.
+    """Return the profiles whose average delivery reaches the minimum, best first.
 
     An agent with no history is not reliable.
     """
@@ -132,10 +132,10 @@ def get_reliable_agents(
 
 
 def best_first(profiles: Iterable[AgentBehavioralProfile]) -> list[AgentBehavioralProfile]:
-    """By average delivery, then by name."""
+    """Sort profiles by average delivery, highest first, then by name."""
     return sorted(profiles, key=lambda each: (-(each.avg_delivery_score or 0.0), each.agent_id))
 
 
 def reaches(average: float | None, minimum: float) -> bool:
-    """Whether there is an average, and it is at least the minimum."""
+    """Say whether there is an average, and it is at least the minimum."""
     return average is not None and average >= minimum - _NOISE

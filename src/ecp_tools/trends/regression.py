@@ -1,4 +1,4 @@
-"""The least-squares line through equally spaced values."""
+"""Fits the least-squares line through equally spaced values."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Tail probabilities, and ways to combine them. scipy has these, but takes a second to import."""
+"""Computes and combines tail probabilities. scipy can too, but takes a second to import."""
 
 import math
 from collections.abc import Sequence

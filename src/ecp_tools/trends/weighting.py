@@ -1,4 +1,4 @@
-"""How much each session counts."""
+"""Decides how much each session counts."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The fast path, which checks the records of a large input by the block.
+"""Checks the records of a large input quickly, a block at a time.
 
 It can only accept. Whatever it declines takes the ordinary path, so it changes no result.
 """

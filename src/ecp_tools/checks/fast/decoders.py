@@ -1,7 +1,7 @@
-"""A decoder decodes many records of one variant into structs whose keys are in canonical order.
+"""Decodes many records of one schema variant into structs whose keys are in canonical order.
 
-It is derived from the variant's schema, and can only accept. What it does not accept goes through
-the ordinary checks, which say why.
+A decoder is derived from the variant's schema, and can only accept. What it does not accept goes
+through the ordinary checks, which say why.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -58,7 +58,7 @@ class FastDecoder:
         self._encode = msgspec.json.Encoder(order="deterministic" if may_nest else None).encode
 
     def transpose(self, records: Sequence[Any], prefix: str = "") -> Values:
-        """One or more decoded records as columns."""
+        """Turn one or more decoded records into columns."""
         columns: Values = {}
         rows = map(msgspec.structs.astuple, records)
         for key, values in zip(self._keys[prefix], zip(*rows, strict=True), strict=True):
@@ -67,7 +67,7 @@ class FastDecoder:
         return columns
 
     def invalid_rows(self, columns: Values) -> Iterator[int]:
-        """The positions of records that break a rule which decoding does not enforce."""
+        """Yield the positions of records that break a rule which decoding does not enforce."""
         for field, check in self._checks.items():
             # A chain.hash is compared with the fingerprint, which is the stricter check.
             if (accepts_all := check.accepts_all) is None or field == "chain.hash":
@@ -81,7 +81,7 @@ class FastDecoder:
                 )
 
     def blank_and_encode(self, records: Sequence[Any], columns: Values) -> list[bytes]:
-        """Blank the records as ruling 5 says, and give their canonical JSON."""
+        """Blank the records as ruling 5 says, and return their canonical JSON."""
         for record in records:
             record.sig = ""
             if self.is_chained:
@@ -96,7 +96,7 @@ class FastDecoder:
         return texts
 
     def _struct(self, prefix: str, rules: JsonObject, required: set[str]) -> Any:
-        """`rules` holds a schema for each field, or for an object its struct."""
+        """Define a struct from `rules`: a schema for each field, or a struct for an object."""
         fields: list[Any] = []
         rename = {}
         self._keys[prefix] = sorted(rules)
@@ -122,7 +122,7 @@ class FastDecoder:
 
 
 def decoder_for(record: JsonObject, variant: SchemaVariant) -> FastDecoder | None:
-    """The decoder for records like this valid one, if there can be one."""
+    """Return the decoder for records like this valid one, or None if there can be none."""
     shape = []
     for name in sorted(_objects(variant).intersection(record)):
         rule = variant.schema["properties"][name]
@@ -145,7 +145,7 @@ def _objects(variant: SchemaVariant) -> set[str]:
 
 
 def _free_float(text: str) -> float:
-    """Reads the floats that have no column of their own."""
+    """Read a float that has no column of its own, unless msgspec would respell it."""
     if _PLAIN_FROM <= abs(number := float(text)) < _PLAIN_BELOW or text == "0.0":
         return number
     raise ValueError("msgspec would spell this float in its own way")

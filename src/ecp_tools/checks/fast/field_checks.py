@@ -1,6 +1,6 @@
-"""The quickest way to apply one field's schema to many values, derived from that schema.
+"""Derives from a field's schema the quickest check of many values.
 
-Each way may be stricter than the schema, but never looser. A rule with a keyword that is not
+A check may be stricter than the schema, but never looser. A rule with a keyword that is not
 understood here is applied by the schema engine itself.
 """
 
@@ -31,7 +31,7 @@ class FieldCheck(NamedTuple):
 
 
 def check_for(schema: JsonObject) -> FieldCheck:
-    """How to apply a field's schema."""
+    """Return the check that applies a field's schema."""
     return _check_for(
         orjson.dumps({k: v for k, v in schema.items() if k not in ("title", "description")})
     )
@@ -65,7 +65,10 @@ def _check_for(schema_text: bytes) -> FieldCheck:
 
 
 def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:
-    """With every hex digit turned to 0, the values are the example over and over."""
+    """Say whether each value is the prefix followed by as many hex digits as the example has.
+
+    With every hex digit turned to 0, such values are the example over and over.
+    """
     text, times = "\n".join([*values, ""]).encode(), len(values)
     return text.translate(_HEX_TO_ZERO) == example.translate(_HEX_TO_ZERO) * times and all(
         text[at :: len(example)] == prefix[at : at + 1] * times
@@ -75,7 +78,7 @@ def _are_hex(prefix: bytes, example: bytes, values: Sequence[str]) -> bool:
 
 
 def _depth_limit_schema(levels: int) -> JsonObject | bool:
-    """Keeps a value that the schema leaves free well within the limits on nesting and numbers."""
+    """Return a schema that keeps a free value well within the limits on nesting and numbers."""
     inner = _depth_limit_schema(levels - 1) if levels else False
     return {
         "items": inner,

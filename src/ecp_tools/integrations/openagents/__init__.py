@@ -1,4 +1,4 @@
-"""An OpenAgents network mod that tells agents that deliver from agents that are merely alive.
+"""Provides an OpenAgents network mod that tells agents that deliver from those merely alive.
 
 A network loads it by this package's name. Only `mod` is public, and only it imports OpenAgents.
 """

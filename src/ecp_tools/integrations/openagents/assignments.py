@@ -27,5 +27,5 @@ class Assignments:
             _logger.warning("Over %d tasks are open; %s will not count", MAX_OPEN_TASKS, oldest)
 
     def close(self, task_id: str) -> str | None:
-        """The agent that answers for the task, or None if the task is not open."""
+        """Close a task, and return the agent that answers for it, or None if it was not open."""
         return self._assignees.pop(task_id, None)

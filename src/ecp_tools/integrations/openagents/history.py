@@ -1,4 +1,4 @@
-"""The history file: a ledger of summaries that other processes may read and update too."""
+"""Reads and updates the history file, a ledger that other processes may read and update too."""
 
 import logging
 from collections.abc import Sequence
@@ -27,14 +27,14 @@ class HistoryFile:
         self._known_version: tuple[int, ...] | None = None
 
     def read(self) -> Histories:
-        """What the file holds. Checking it is the slow part, so that waits until it changes."""
+        """Return what the file holds. Checking is slow, so it is redone only after a change."""
         if (version := self._version()) != self._known_version:
             self._known = self._read_checked() if version else {}
             self._known_version = version
         return self._known
 
     def add(self, tasks: Sequence[EndedTask]) -> Histories:
-        """Store all of the tasks, or raise and store none. Returns what the file then holds."""
+        """Store all of the tasks and return what the file then holds, or raise and store none."""
         with explaining_os_errors(f"create {self.path.parent}"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
         with locked(self.path):

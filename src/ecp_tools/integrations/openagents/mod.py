@@ -1,4 +1,4 @@
-"""The network mod: the only module that knows OpenAgents' events and registry."""
+"""Defines the network mod. No other module knows OpenAgents' events and registry."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ class ReliabilityMod(BaseMod):  # type: ignore[misc]  # the host has no types
     def get_reliable_agents(
         self, min_delivery: float = _MIN_DELIVERY
     ) -> list[AgentBehavioralProfile]:
-        """The profiles of the healthy agents whose delivery reaches the minimum, best first."""
+        """Return the profiles of healthy agents whose delivery is high enough, best first."""
         healthy = [agent for agent, is_healthy in self._health().items() if is_healthy]
         return get_reliable_agents(self._profiles(healthy), min_delivery)
 
@@ -60,7 +60,10 @@ class ReliabilityMod(BaseMod):  # type: ignore[misc]  # the host has no types
         await asyncio.wrap_future(self._require_tracker().flush())
 
     def bind_network(self, network: Any) -> bool:
-        """Called by the host, which would skip the mods after this one if it raised."""
+        """Start tracking, and say whether that worked.
+
+        It never raises, because the host would then skip the mods after this one.
+        """
         try:
             super().bind_network(network)
             workspace = Path(network.workspace_manager.workspace_path)
@@ -71,7 +74,10 @@ class ReliabilityMod(BaseMod):  # type: ignore[misc]  # the host has no types
         return True
 
     async def process_event(self, event: Event) -> EventResponse | None:
-        """Called by the host for every event. Any answer but None stops the event's delivery."""
+        """Answer a request for health, or follow a task's progress.
+
+        The host calls this for every event. Any answer but None stops the event's delivery.
+        """
         try:
             if event.event_name == _HEALTH_EVENT:
                 return self._answer_health(event.payload or {})

@@ -1,4 +1,4 @@
-"""Folds the outcomes of tasks into section 9 summaries, in which a task stands for a record.
+"""Adds up the outcomes of tasks in section 9 summaries, in which a task stands for a record.
 
 An agent's newest summary is its open session, and grows in place. Whether it has closed follows
 from its count and its age, so closing needs no timer and a restart needs no other state.
@@ -31,7 +31,7 @@ class EndedTask(NamedTuple):
 
 
 def with_tasks(histories: Histories, tasks: Iterable[EndedTask], settings: Settings) -> Histories:
-    """The histories after these tasks, less what is no longer kept. The given ones stay intact."""
+    """Return new histories with these tasks added, less what is no longer kept."""
     updated = dict(histories)
     for task in tasks:
         history = _with_task(updated.get(task.agent, []), task, settings)
@@ -45,12 +45,12 @@ def with_tasks(histories: Histories, tasks: Iterable[EndedTask], settings: Setti
 def closed_sessions(
     history: Sequence[SessionSummary], now: int, settings: Settings
 ) -> Sequence[SessionSummary]:
-    """All but an open session, whose first few tasks would weigh as much as a whole one."""
+    """Return all but an open session, whose first few tasks would weigh as much as a whole one."""
     return history[:-1] if history and _is_open(history[-1], now, settings) else history
 
 
 def counts_tasks(summary: SessionSummary) -> bool:
-    """Whether this module made the summary."""
+    """Say whether this module made the summary."""
     return writer_of(summary) == _WRITER
 
 

@@ -1,4 +1,4 @@
-"""The mod's `config` block, checked."""
+"""Reads and checks the mod's `config` block."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -37,7 +37,7 @@ class Settings:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        """Refuse an unknown key, since a typo would silently leave a default in force."""
+        """Read the settings. Refuse an unknown key, or a typo would leave a default in force."""
         known = [field.name for field in fields(cls)]
         for key in config:
             if key not in known:
@@ -46,5 +46,5 @@ class Settings:
 
     @cached_property
     def idle_gap_ms(self) -> int:
-        """The longest pause within a session."""
+        """Return the longest pause within a session, in milliseconds."""
         return parse_duration(self.idle_gap) // MILLISECOND

@@ -45,7 +45,7 @@ class Tracker:
 
     @property
     def unsaved_tasks(self) -> int:
-        """How many tasks are waiting for the file."""
+        """Return how many tasks are waiting for the file."""
         return len(self._unsaved)
 
     def record(self, task: EndedTask) -> None:
@@ -59,14 +59,17 @@ class Tracker:
         self._sync_soon()
 
     def profile(self, agent: str, now: int) -> AgentBehavioralProfile:
-        """The agent's newest closed sessions, in a profile that the caller may keep."""
+        """Return the agent's newest closed sessions, in a profile that the caller may keep."""
         window = self._settings.window_sessions
         closed = closed_sessions(self._histories.get(agent, []), now, self._settings)
         snapshots = [SessionBehavioralSnapshot.from_summary(each) for each in closed[-window:]]
         return AgentBehavioralProfile(agent, snapshots, window)
 
     def flush(self) -> Future[None]:
-        """Resolves once the file has been read and holds every task so far, or to why not."""
+        """Return a future that resolves once the file is read and holds every task so far.
+
+        If the file cannot be used, the future holds the error.
+        """
         return _disk.submit(self._sync)
 
     def _sync_soon(self) -> None:
@@ -74,7 +77,7 @@ class Tracker:
             _disk.submit(self._sync_or_retry)
 
     def _claim_next_sync(self) -> bool:
-        """Whether the caller is the one to schedule it. Tasks that come meanwhile share it."""
+        """Say whether the caller must schedule the next sync, which later tasks then share."""
         with self._state_lock:
             was_due, self._is_sync_due = self._is_sync_due, True
         return not was_due
@@ -109,7 +112,7 @@ class Tracker:
 
 @atexit.register
 def _try_once_more() -> None:
-    """A retry that is still waiting would die with the process."""
+    """Try to save the unsaved tasks at exit, since a waiting retry would die with the process."""
     for tracker in _trackers:
         if tracker.unsaved_tasks:
             tracker._try_sync()

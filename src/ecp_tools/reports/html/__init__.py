@@ -1,4 +1,4 @@
-"""Results as one HTML file that needs no network and runs no script."""
+"""Renders results as one HTML file that needs no network and runs no script."""
 
 from ecp_tools.reports.html.page import drift
 

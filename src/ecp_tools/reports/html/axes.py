@@ -1,4 +1,4 @@
-"""The scale of scores up a chart, and the dates along it."""
+"""Draws the scale of scores up a chart, and the dates along it."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
@@ -23,26 +23,26 @@ class ScoreAxis(NamedTuple):
 
     @classmethod
     def reaching(cls, lowest: float) -> Self:
-        """The narrowest scale that shows this score."""
+        """Return the narrowest scale that shows this score."""
         return cls(next(floor for floor in _FLOORS if floor <= lowest))
 
     def height(self, score: float) -> float:
-        """How far up a score goes."""
+        """Return how far up the chart a score goes, as a share of its height."""
         return (score - self.floor) / (1 - self.floor)
 
     def grid(self) -> Iterator[Markup]:
-        """A rule across the chart for each label."""
+        """Draw a line across the chart for each label."""
         return (svg.line([(0, height), (1, height)], "grid") for height in _GRID_HEIGHTS)
 
     def labels(self) -> Iterator[Markup]:
-        """The scores at the left edge."""
+        """Draw the scores at the left edge."""
         for height in _GRID_HEIGHTS:
             score = self.floor + height * (1 - self.floor)
             yield svg.label(f"{score:.2f}", (0, height), "score")
 
 
 def date_labels(history: Sequence[SessionSummary]) -> Iterator[Markup]:
-    """When the first, the middle and the last session started."""
+    """Label the starts of the first and last sessions, and of the middle one if there is room."""
     first, last = history[0].session_start, history[-1].session_start
     if abs(last - first) < 3 * DAY_MS:
         layout = "{0.day} {0:%b %H:%M}"
@@ -60,7 +60,7 @@ def date_labels(history: Sequence[SessionSummary]) -> Iterator[Markup]:
 
 
 def change_marker(place: float) -> Markup:
-    """The upright rule that every chart of an agent has at its change."""
+    """Draw the vertical line that marks an agent's change on each of its charts."""
     return svg.line([(place, 0), (place, 1)], "marker")
 
 

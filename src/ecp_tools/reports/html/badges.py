@@ -1,4 +1,4 @@
-"""Verdicts and gates as a sign and a word, so that none relies on its colour."""
+"""Shows verdicts and gates as a sign and a word, so that none relies on its colour."""
 
 from ecp_tools.reports.html.markup import Markup, element
 from ecp_tools.trends.assessment import AgentDrift
@@ -15,12 +15,12 @@ _SIGNS_AND_WORDS = {
 
 
 def verdict_badge(verdict: Verdict) -> Markup:
-    """Such as "▼ Degrading"."""
+    """Return a badge such as "▼ Degrading"."""
     return _badge(*_SIGNS_AND_WORDS[verdict], style=verdict)
 
 
 def gates_badge(agent: AgentDrift) -> Markup | None:
-    """Such as "✕ Failed: drift, age", or None where the verdict says it all."""
+    """Return a badge such as "✕ Failed: drift, age", or None where the verdict says it all."""
     if set(agent.failed_gates) <= {"drift"}:
         return None
     return _badge("✕", f"Failed: {', '.join(agent.failed_gates)}", style="failed")

@@ -1,4 +1,4 @@
-"""One agent's section: what happened, the charts, the figures and the causes."""
+"""Builds one agent's section: what happened, the charts, the figures and the causes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +16,7 @@ _SMALLEST_P_VALUE = 0.0001
 
 
 def card(agent: AgentDrift, anchor: str) -> Markup:
-    """Everything about one agent."""
+    """Return the section that shows everything about one agent."""
     explanation = prose.explanation(agent)
     header = element(
         "header",

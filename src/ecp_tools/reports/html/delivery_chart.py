@@ -1,4 +1,4 @@
-"""An agent's delivery, session by session."""
+"""Draws an agent's delivery, session by session."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -16,7 +16,7 @@ _ROOM_FOR_CHANGE = 0.35
 
 
 def sparkline(agent: AgentDrift) -> Markup | None:
-    """The shape of delivery, or None where there are too few sessions to have one."""
+    """Draw the shape of delivery, or return None if there are too few sessions to have one."""
     if agent.window < 2:
         return None
     columns = pool(agent.history, _SPARKLINE_COLUMNS)
@@ -26,7 +26,7 @@ def sparkline(agent: AgentDrift) -> Markup | None:
 
 
 def delivery_chart(agent: AgentDrift, columns: Sequence[Column]) -> Markup:
-    """The scores of one or more sessions, with the fitted line and the change."""
+    """Draw the scores of one or more sessions, with the fitted line and the change."""
     axis = ScoreAxis.reaching(min(summary.delivery_score for summary in agent.history))
     means = _means(columns, axis)
     is_pooled = len(columns) < agent.window
@@ -64,7 +64,7 @@ def _means(columns: Sequence[Column], axis: ScoreAxis) -> list[svg.Point]:
 
 
 def _range(columns: Sequence[Column], axis: ScoreAxis) -> Markup:
-    """A band from the worst to the best session of each column, so that no outage is hidden."""
+    """Draw a band from each column's worst session to its best, so that no outage is hidden."""
     best = [(column.middle, axis.height(max(column.scores))) for column in columns]
     worst = [(column.middle, axis.height(min(column.scores))) for column in columns]
     return svg.line([*best, *reversed(worst)], "range")

@@ -1,4 +1,4 @@
-"""An agent's flags, session by session."""
+"""Draws an agent's flags, session by session."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -20,7 +20,7 @@ _WIDEST_BAR = 0.05
 
 
 def flag_chart(agent: AgentDrift, columns: Sequence[Column]) -> Markup:
-    """A strip of bars for each flag, all on one scale and in line with the delivery chart."""
+    """Draw a strip of bars for each flag, on one scale and in line with the delivery chart."""
     flags = flag_series(agent, columns)
     if not flags:
         return element("figure", _caption("None in these sessions"))

@@ -20,7 +20,10 @@ Child: TypeAlias = Markup | str | None
 
 
 def element(tag: str, /, *children: Child, **attributes: str | int | None) -> Markup:
-    """An element without its None parts. `class_` and `aria_label` mean class and aria-label."""
+    """Build an element, leaving out children and attributes that are None.
+
+    The keywords `class_` and `aria_label` stand for class and aria-label.
+    """
     settings = "".join(
         f' {name.rstrip("_").replace("_", "-")}="{_as_text(str(value))}"'
         for name, value in attributes.items()
@@ -37,7 +40,7 @@ def element(tag: str, /, *children: Child, **attributes: str | int | None) -> Ma
 
 
 def isolated(name: str) -> Markup:
-    """A user's name for something, which cannot reorder its neighbours if it runs right to left."""
+    """Wrap a user's name, so that it cannot reorder its neighbours if it runs right to left."""
     return element("bdi", name)
 
 

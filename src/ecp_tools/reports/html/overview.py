@@ -1,4 +1,4 @@
-"""The fleet at a glance. Agents come keyed by the anchors of their cards, worst first."""
+"""Shows the fleet at a glance. Agents come keyed by the anchors of their cards, worst first."""
 
 from collections.abc import Mapping
 
@@ -11,13 +11,13 @@ from ecp_tools.trends.verdicts import Verdict
 
 
 def verdict_counts(agents: Mapping[str, AgentDrift]) -> Markup:
-    """How many agents have each verdict, with a link to the first of them."""
+    """List how many agents have each verdict, with a link to the first of them."""
     counts = (_count(verdict, agents) for verdict in Verdict)
     return element("ul", *counts, class_="counts", aria_label="Agents by verdict")
 
 
 def tiles(agents: Mapping[str, AgentDrift]) -> Markup | None:
-    """A small link to each agent's card."""
+    """Return a small link to each agent's card, or None if there are no agents."""
     if not agents:
         return None
     items = (element("li", _tile(agent, anchor)) for anchor, agent in agents.items())

@@ -1,4 +1,4 @@
-"""The document: its head, the outcome, and the sections in order."""
+"""Assembles the document: its head, the outcome, and the sections in order."""
 
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _HOW_TO_READ = (
 
 
 def drift(result: DriftResult) -> str:
-    """The fleet at a glance, then a card for each agent, worst first."""
+    """Return the HTML page: the fleet at a glance, then a card for each agent, worst first."""
     # Names can hold anything, so links go by position.
     agents = {f"agent-{rank}": agent for rank, agent in enumerate(result.agents, start=1)}
     outcome = "passed" if result.ok else "failed"
@@ -69,7 +69,7 @@ def _header(result: DriftResult, outcome: str) -> Markup:
 
 
 def _notes(result: DriftResult) -> Iterator[Markup]:
-    """What a reader should know before trusting the verdicts."""
+    """Yield what a reader should know before trusting the verdicts."""
     if result.skipped:
         yield _note(element("p", f"Skipped {counted(result.skipped, 'invalid record')}."))
     if uncounted := prose.uncounted_records(result.tally):

@@ -1,4 +1,4 @@
-"""An agent's sessions as the numbers to draw, pooled so that no chart grows with the window.
+"""Turns an agent's sessions into numbers to draw, pooled so that no chart grows with the window.
 
 Places run from 0 to 1 across a chart, and each session has an equal slot.
 """
@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
     @property
     def scores(self) -> list[float]:
-        """The delivery of each session."""
+        """Return the delivery score of each session."""
         return [summary.delivery_score for summary in self.sessions]
 
 
@@ -49,19 +49,19 @@ def pool(history: Sequence[SessionSummary], most: int) -> list[Column]:
 
 
 def place_of_session(index: int, total: int) -> float:
-    """The middle of a session's slot."""
+    """Return the middle of a session's slot."""
     return (index + 0.5) / total
 
 
 def place_of_change(agent: AgentDrift) -> float | None:
-    """The boundary before the first session of the change, if there was one."""
+    """Return the boundary before the first session of the change, or None without a change."""
     if agent.change is None:
         return None
     return agent.change.span.start / agent.window
 
 
 def flag_series(agent: AgentDrift, columns: Sequence[Column]) -> list[FlagSeries]:
-    """The flags that matter most: causes, then other failures, then the commonest of the rest."""
+    """Return the flags that matter most: causes, other failures, then the commonest others."""
     counts = [_count_flags(column.sessions) for column in columns]
     records = [sum(summary.record_count for summary in column.sessions) for column in columns]
     totals = sum(counts, Counter[str]())

@@ -1,1 +1,1 @@
-"""Results as a person reads them in a terminal."""
+"""Renders results for a person to read in a terminal."""

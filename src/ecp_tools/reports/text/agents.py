@@ -1,4 +1,4 @@
-"""The ranking of agents."""
+"""Renders the ranking of agents."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ from ecp_tools.reports.terminal import Line, Styled, table
 
 
 def agents(result: AgentsResult) -> Iterator[Line]:
-    """A row for each agent."""
+    """Yield a table with a row for each agent."""
     rows: Iterable[Line] = (
         [
             agent.agent,
@@ -26,5 +26,5 @@ def agents(result: AgentsResult) -> Iterator[Line]:
 
 
 def agent_names(result: AgentsResult) -> Iterator[Line]:
-    """One name a line."""
+    """Yield each agent's name on a line of its own."""
     return ([agent.agent] for agent in result.agents)

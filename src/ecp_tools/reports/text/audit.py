@@ -1,4 +1,4 @@
-"""The result of an audit."""
+"""Renders the result of an audit."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from ecp_tools.reports.text.findings import outcome
 
 
 def audit(result: AuditResult) -> Iterator[Line]:
-    """Each session that fails or was only counted, and the tally."""
+    """Yield each session that fails or was only counted, then the tally."""
     failed = set(result.failed)
     for session in result.sessions:
         if session in failed or session.status is AuditStatus.COUNTS_ONLY:

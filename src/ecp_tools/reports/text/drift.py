@@ -1,4 +1,4 @@
-"""The drift table."""
+"""Renders the drift table."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,7 +20,7 @@ _VERDICT_STYLES = {
 
 
 def drift(result: DriftResult) -> Iterator[Line]:
-    """A row for each agent, with a sentence under those that are not fine."""
+    """Yield a row for each agent, with a sentence under those that are not fine."""
     rows: Iterable[Line] = (
         [
             agent.agent,

@@ -1,4 +1,4 @@
-"""Findings, the rules behind them, and the result of a validation."""
+"""Renders findings, the rules behind them, and the result of a validation."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,10 @@ SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Sever
 
 
 def findings(shown: Iterable[Finding], *, hints: bool = True) -> Iterator[Line]:
-    """A line for each finding, and a hint after the first of each rule."""
+    """Yield a line for each finding, and a hint after the first of each rule.
+
+    Without `hints`, only errors get one.
+    """
     hinted = set()
     for finding in shown:
         label = _label(finding.severity, finding.rule)
@@ -24,7 +27,7 @@ def findings(shown: Iterable[Finding], *, hints: bool = True) -> Iterator[Line]:
 
 
 def validation(result: ValidationResult) -> Iterator[Line]:
-    """The findings, how many more there are, and the tally."""
+    """Yield the findings, how many more there are, and the tally."""
     yield from findings(result.findings)
     unseen = Counter(result.rules)
     for finding in result.findings:
@@ -35,7 +38,7 @@ def validation(result: ValidationResult) -> Iterator[Line]:
 
 
 def rule(described: Rule) -> Iterator[Line]:
-    """A rule's cause and remedy."""
+    """Yield a rule's cause and remedy."""
     yield [_label(described.severity, described.id)]
     for text in (described.cause, f"What to do: {described.remedy}"):
         yield []
@@ -43,14 +46,14 @@ def rule(described: Rule) -> Iterator[Line]:
 
 
 def rule_list(catalogue: Iterable[Rule]) -> Iterator[Line]:
-    """Every rule with its cause."""
+    """Yield every rule with its cause."""
     for each in catalogue:
         yield [_label(each.severity, each.id)]
         yield from paragraph(each.cause, indent="  ")
 
 
 def outcome(ok: bool, tally: str) -> Line:
-    """The last line of a report."""
+    """Return the last line of a report."""
     return [Styled("OK", "bold green") if ok else Styled("FAILED", "bold red"), f": {tally}"]
 
 
