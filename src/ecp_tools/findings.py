@@ -86,9 +86,10 @@ class FindingLog:
         self._last_shown: dict[str, tuple[str, int]] = {}
         self._remarks: dict[str, dict[tuple[str | None, str], _Entry]] = {}
 
-    def empty_copy(self, heeding: Rule | None = None) -> "FindingLog":
-        """Return a new log with the same settings, except that it never ignores `heeding`."""
-        return FindingLog(self._ignore - {heeding.id} if heeding else self._ignore, self._limit)
+    def empty_copy(self, never_ignoring: Rule | None = None) -> "FindingLog":
+        """Return a new log with the same settings, which reports one rule even if it is ignored."""
+        ignore = self._ignore - {never_ignoring.id} if never_ignoring else self._ignore
+        return FindingLog(ignore, self._limit)
 
     def add(self, problem: Problem, place: Place, occurrences: int = 1) -> bool:
         """Log a problem, and say whether it counts as an error."""

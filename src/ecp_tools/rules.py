@@ -194,7 +194,8 @@ FUTURE_TIMESTAMP = _declare(
     Severity.WARNING,
     "A time is more than a day ahead of this machine's clock. Such a record is left out of "
     "summaries until its time has come, and is no sign that its agent is alive.",
-    "Set the clock of the machine that wrote the record, or of this one.",
+    "Set the clock of the machine that wrote the record, or of this one. If an older release "
+    "counted it into a ledger's session, `ecp summarize --rebuild` takes it out.",
 )
 MISSING_RECORDS = _declare(
     "missing-records",

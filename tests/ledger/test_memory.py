@@ -3,6 +3,8 @@
 import json
 import shutil
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -17,7 +19,7 @@ from tests.ledger.steps import (
     stored,
     update,
 )
-from tests.support import DAY, HOUR, START, ecp, ecp_json, jsonl, posix_only, record, write
+from tests.support import DAY, HOUR, ROOT, START, ecp, ecp_json, jsonl, posix_only, record, write
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -188,3 +190,36 @@ def test_the_memory_is_as_private_as_the_ledger(ledger):
 
 def test_a_negative_settle_is_refused(ledger):
     assert ecp("summarize", "-", "--ledger", ledger, "--settle=-1d", stdin="").exit_code == 2
+
+
+def test_archiving_as_the_manual_advises_counts_nothing_twice_and_raises_no_conflict(ledger):
+    archive, day = ledger.with_name("archive.jsonl"), START + 30 * DAY
+    old = [*FIRST, *(record(100 + n, ts=START + n * DAY, session_id="long") for n in (1, 20))]
+    within_long = record(40, ts=START + 2 * DAY, session_id="short")
+    recent = [record(n, ts=day + n, session_id="recent") for n in range(50, 53)]
+    settled = [record(n, ts=START + 12 * DAY + n, session_id="settled") for n in (41, 42)]
+    update(ledger, on_time := [*old, within_long, *settled, *recent[::2]])
+    script = [sys.executable, ROOT / "examples" / "archive.py", ledger, archive, "2026-03-10"]
+    assert subprocess.check_output(script).startswith(b"1 sessions moved")
+
+    one_host = [old[-1], settled[0], recent[1]]
+    assert ecp_json("drift", archive, ledger, "-", stdin=jsonl(one_host))["conflicts"] == []
+    assert update(ledger, one_host).exit_code == 0
+    assert archive.read_bytes() + ledger.read_bytes() == one_run([*on_time, recent[1]])
+
+
+def test_a_leftover_memory_adds_nothing_to_a_new_ledger(ledger):
+    errors = [record(n, session_id="errors", flags=["error"]) for n in range(30, 33)]
+    update(ledger, FIRST + errors, "--exclude-flag=error")
+    ledger.unlink()
+    later = [record(40, ts=START + 20 * DAY)]
+    assert "does not match" in update(ledger, later, "--by=day", "--quiet").stderr
+    assert ledger.read_bytes() == one_run(later, "--by=day")
+
+
+def test_a_record_that_joined_a_settled_millisecond_may_come_again(ledger):
+    update(ledger, FIRST)
+    memory_of(ledger).unlink()
+    tied = record(9, ts=FIRST[-1]["ts"], session_id="first")
+    update(ledger, [tied])
+    assert (update(ledger, [FIRST[1], tied]).exit_code, counts(ledger)) == (0, [5])

@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from ecp_tools.api import common
-from tests.ledger.steps import FIRST, counts, one_run, stored, update
+from tests.ledger.steps import FIRST, counts, memory_of, one_run, stored, update
 from tests.support import DAY, HOUR, START, ecp, ecp_json, jsonl, record, summary
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -83,3 +83,37 @@ def test_the_future_is_no_sign_of_life(future):
     assert (agent["failed_gates"], agent["last_seen"]) == (["age"], FIRST[3]["ts"])
     assert ecp("agents", *options, "--reliable", "--format=names", stdin=log).stdout == ""
     assert ecp_json("validate", "-", "--jobs=1", stdin=log)["rules"] == {"future-timestamp": 1}
+
+
+def test_an_earlier_version_in_a_whole_log_is_no_missing_record(ledger):
+    update(ledger, [*FIRST, scanned(2)])
+    assert update(ledger, [*FIRST, scanned(1)], "--strict", "--ignore=sdk-dialect").exit_code == 0
+
+
+def test_a_version_from_the_future_replaces_none(ledger):
+    present, future = scanned(1), scanned(1) | {"ts": YEAR_2099}
+    update(ledger, [present])
+    update(ledger, [future])
+    assert ledger.read_bytes() == one_run([present, future]) == one_run([present])
+
+
+def test_a_rewritten_turn_of_a_settled_session_is_a_conflict_until_a_rebuild(ledger):
+    first_turn = scanned(0) | {"id": "recT_" + "1" * 16}
+    update(ledger, [first_turn, scanned(1)])
+    memory_of(ledger).unlink()
+    log = [first_turn, scanned(2)]
+    assert [update(ledger, log).exit_code for _ in range(2)] == [1, 1]
+    assert (update(ledger, log, "--rebuild").exit_code, ledger.read_bytes()) == (0, one_run(log))
+
+
+def test_a_future_record_that_was_once_counted_is_no_conflict_and_a_rebuild_takes_it_out(
+    ledger, monkeypatch
+):
+    log = [*FIRST, record(9, ts=YEAR_2099, session_id="first")]
+    with monkeypatch.context() as patch:
+        patch.setattr(common, "to_milliseconds", lambda _: YEAR_2099)
+        update(ledger, log)
+    memory_of(ledger).unlink()
+    assert (update(ledger, log).exit_code, counts(ledger)) == (0, [5])
+    assert "at least 1 record dropped" in update(ledger, log, "--rebuild").stderr
+    assert ledger.read_bytes() == one_run(FIRST)

@@ -139,3 +139,24 @@ def test_a_rebuild_that_drops_nothing_makes_no_backup(ledger):
     update(ledger, FIRST[::2])
     assert "dropped" not in update(ledger, FIRST, "--rebuild").stderr
     assert (counts(ledger), list(ledger.parent.glob("*.bak"))) == ([4], [])
+
+
+def test_a_rebuild_whose_new_cuts_would_strand_records_is_not_done(ledger):
+    without_pause = [record(n, ts=START + n * HOUR // 3) for n in range(72 * 2)]
+    before = settled(ledger, without_pause)
+    earlier = [record(1000 + n, ts=START - n * HOUR // 3) for n in range(1, 30)]
+    run = update(ledger, earlier + without_pause[:72], "--rebuild")
+    assert (run.exit_code, ledger.read_bytes()) == (1, before)
+    assert "and those of any that follow at once" in said(run)
+    run = update(ledger, earlier + without_pause, "--rebuild")
+    assert (run.exit_code, ledger.read_bytes()) == (0, one_run(earlier + without_pause))
+
+
+def test_records_within_another_writers_summary_are_never_taken_as_proved(ledger):
+    write(ledger, [summary(START, count=4)])
+    excluded = record(9, flags=["error"])
+    run = update(ledger, [*FIRST, excluded], "--exclude-flag=error")
+    assert (run.exit_code, "4 records in settled sessions could not be checked" in run.stderr) == (
+        0,
+        True,
+    )

@@ -25,6 +25,13 @@ from ecp_tools.summaries.lines import Histories, OwnSummary, checksum_of, lines_
 from ecp_tools.times import MILLISECOND
 
 COLLECT_ACTIONS = ScanOptions(collect_actions=True, allow_unfinished_last_line=True)
+# An archive has no memory, so a missing one is reported only if no file has one.
+_STATES_TO_REPORT = (
+    MemoryState.DAMAGED,
+    MemoryState.STALE,
+    MemoryState.CURRENT,
+    MemoryState.MISSING,
+)
 
 
 class SessionOptions(Options, total=False):
@@ -76,7 +83,7 @@ class Loaded(NamedTuple):
 def load_histories(paths: Paths, run: SessionRun) -> Loaded:
     """Put summaries in order, and fold any records onto them as an update of a ledger would."""
     sources = discover(paths)
-    with run.scan(sources, COLLECT_ACTIONS._replace(excuse_scores="all")) as scan:
+    with run.scan(sources, COLLECT_ACTIONS._replace(tolerate_scores="all")) as scan:
         known = histories(scan.summaries, run.log)
         run.require_usable_input()
         loaded = Loaded(known, scan.left_out)
@@ -107,13 +114,14 @@ def _grouping_for(known: Histories, run: SessionRun) -> Grouping:
 def _with_records(known: Histories, scan: Scan, grouping: Grouping, run: SessionRun) -> Loaded:
     with ExitStack() as stack:
         memories = _open_memories(known, scan, stack)
-        states = {memory.state for memory in memories}
-        worst = next((state for state in reversed(MemoryState) if state in states), None)
         remembered = {key: each for memory in memories for key, each in memory.sessions.items()}
-        options = UpdateOptions(grouping, run.latest_ts, has_memory=worst is MemoryState.CURRENT)
+        has_memory = any(memory.is_in_use for memory in memories)
+        options = UpdateOptions(grouping, run.latest_ts, has_memory)
         update = update_histories(scan, known, remembered, options, run.agents)
     warn_of_missing_records(update.lacking, scan.summaries, run)
-    return Loaded(update.histories, scan.left_out, update.conflicts, update.tally, worst)
+    states = {memory.state for memory in memories}
+    state = next((state for state in _STATES_TO_REPORT if state in states), None)
+    return Loaded(update.histories, scan.left_out, update.conflicts, update.tally, state)
 
 
 def _open_memories(known: Histories, scan: Scan, stack: ExitStack) -> list[Memory]:

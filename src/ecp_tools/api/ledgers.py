@@ -30,8 +30,8 @@ EMPTY_LEDGER = Ledger({}, ())
 
 def read_ledger(sources: list[Source], run: Run) -> Ledger:
     """Read all of a ledger's summaries or raise, since a line that was skipped would be lost."""
-    log = run.log.empty_copy(heeding=rules.CONFLICTING_ID)
-    with run.scan(sources, ScanOptions(excuse_scores="external"), log) as scan:
+    log = run.log.empty_copy(never_ignoring=rules.CONFLICTING_ID)
+    with run.scan(sources, ScanOptions(tolerate_scores="external"), log) as scan:
         known = histories(scan.summaries, log)
     name = describe(sources)
     if scan.records:

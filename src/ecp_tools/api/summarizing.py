@@ -130,8 +130,7 @@ def _checked_update(
     """Compute the update, and raise if it must not be stored."""
     run.require_usable_input()
     run.require_no_failing_warnings()
-    has_memory = memory.state is MemoryState.CURRENT
-    options = UpdateOptions(run.grouping, run.latest_ts, has_memory, settle_ms, rebuild)
+    options = UpdateOptions(run.grouping, run.latest_ts, memory.is_in_use, settle_ms, rebuild)
     update = update_histories(scan, old.histories, memory.sessions, options, run.agents)
     warn_of_missing_records(update.lacking, old.entries, run)
     run.require_no_failing_warnings()

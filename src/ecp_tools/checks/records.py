@@ -38,7 +38,7 @@ class ScanOptions(NamedTuple):
     allow_unfinished_last_line: bool = False
     latest_ts: float = math.inf
     """A time after this one earns a warning."""
-    excuse_scores: Literal["none", "external", "all"] = "none"
+    tolerate_scores: Literal["none", "external", "all"] = "none"
     """Whose summaries' score mismatches are only warnings."""
     use_fast_path: bool = False
     """Try the fast path first. It changes no result, and does not check signatures."""
@@ -60,7 +60,7 @@ class Checker:
         self._path, self._options, self._log, self._actions = path, options, log, actions
 
     def check(self, texts: RawRecords) -> None:
-        """Check them all."""
+        """Check every text of the chunk."""
         for line, problem in texts.faults:
             self._reject(line, problem)
         use_fast_path = self._options.use_fast_path and not self._options.keyring
@@ -107,10 +107,11 @@ class Checker:
         variant, digest = variant_of(record), fingerprint(record)
         outcome = verify_hash(record, digest, variant.dialect)
         invalid = fields.schema_problems(record, variant, surrogates=parsed.surrogates)
+        future = self._future_time(record, "ts", invalid)
         problems = [
             *_repeated_keys(parsed),
             *invalid,
-            *self._future_time(record, "ts", invalid),
+            *future,
             *fields.unknown_fields(record, variant),
             *fields.quirks(variant),
             *fields.unknown_flags(flags_of(record, variant.flags_field), variant.flags_field),
@@ -127,7 +128,8 @@ class Checker:
                 return
             self._collect([action_of(record, variant.dialect, digest)])
         if is_readable and (revision := revision_of(record, variant.dialect)):
-            self.rows.revisions[digest] = revision
+            # A version that is left out until its time has come must not replace another.
+            self.rows.revisions[digest] = () if future else revision
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         links = chain if isinstance(chain, dict) else {}
         stated, prev = _name(links.get("hash")), _name(links.get("prev"))
@@ -146,7 +148,7 @@ class Checker:
         if parsed.repeated_keys or not schema.fields.issuperset(document):
             problems += [*_repeated_keys(parsed), *fields.unknown_fields(document, schema)]
         has_error = bool(problems) and self._report(
-            self._excused(problems, document), line, _name(document.get("id"))
+            self._with_tolerated_scores(problems, document), line, _name(document.get("id"))
         )
         if not is_readable or (has_error and self._options.collect_actions):
             self.left_out += 1
@@ -164,8 +166,8 @@ class Checker:
             return []
         return [fields.future_time(field, int(document[field]))]
 
-    def _excused(self, problems: list[Problem], summary: JsonObject) -> list[Problem]:
-        whose = self._options.excuse_scores
+    def _with_tolerated_scores(self, problems: list[Problem], summary: JsonObject) -> list[Problem]:
+        whose = self._options.tolerate_scores
         if whose == "none" or (whose == "external" and has_own_format(summary)):
             return problems
         return [_as_warning(p) if p.rule is rules.SCORE_MISMATCH else p for p in problems]
@@ -212,7 +214,7 @@ def _repeated_keys(parsed: Parsed) -> list[Problem]:
 
 
 def _name(value: Any) -> str:
-    """A value that serves as an id or a link, or "" if it cannot."""
+    """Return a value that can serve as an id or a link, or "" if it cannot."""
     return value if isinstance(value, str) and len(value) <= 80 and value.isprintable() else ""
 
 

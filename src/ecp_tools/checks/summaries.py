@@ -17,7 +17,7 @@ from ecp_tools.summaries.formats import (
     stated_digest,
     stated_session_id,
 )
-from ecp_tools.summaries.summary import POOLED_NAME, Summary, Unsplit
+from ecp_tools.summaries.summary import POOLED_NAME, OverallTotals, Summary
 from ecp_tools.summaries.totals import RECORD_COUNTS, Totals
 from ecp_tools.times import DAY_MS
 
@@ -95,7 +95,7 @@ def _meta_problems(document: JsonObject) -> Iterator[Problem]:
         yield _inconsistent("meta.breakdown", "has a day outside the session")
 
 
-def _overcounted(summary: Summary, stated: Unsplit) -> list[str]:
+def _overcounted(summary: Summary, stated: OverallTotals) -> list[str]:
     """Name the parts of `meta` that count more records than the session or their row has."""
     totals, models = stated.totals, stated.models.values()
     other_flags = totals.flags.keys() - standard_flags() - {POOLED_NAME}

@@ -1,4 +1,4 @@
-"""`ecp summarize`."""
+"""Defines `ecp summarize`."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import click
 from ecp_tools.api import summarizing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.ledger.tally import MemoryState
 from ecp_tools.reports import jsonl
 from ecp_tools.reports.text import sessions as text
 from ecp_tools.times import MILLISECOND, format_duration
@@ -50,7 +51,9 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
     caveats = text.caveats(result)
     if ledger:
-        console.remark(text.memory_fault(result.memory, ledger))
+        # Many jobs keep no memory, and to them its absence is no news.
+        is_news = result.memory is not MemoryState.MISSING
+        console.remark(text.memory_fault(result.memory, ledger), always=is_news)
         console.remark([text.ledger_update(ledger, result)], always=bool(caveats))
     elif caveats:
         console.remark([["; ".join(caveats)]], always=True)

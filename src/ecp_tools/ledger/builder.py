@@ -22,7 +22,7 @@ class AgentContext(NamedTuple):
     settle_before: float
     """Records from before this time are not remembered."""
     has_memory: bool
-    """Whether a memory was found that matches the whole ledger."""
+    """Whether the ledger is kept with a memory."""
 
 
 class SessionBuilder:

@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from ecp_tools.model import NEGATIVE_FLAGS, Action, SessionKey, time_of
+from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.protocol.hashing import hash_text
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.summaries import formats
@@ -37,6 +38,7 @@ class SummaryCheck:
         self._found: Summary | None = None
         self._unlisted = 0
         self.records_found = 0
+        self.is_from_scanner = False
 
     def take(self, actions: list[Action], *, reach_before_end: bool = True) -> list[Action]:
         """Add the actions that the summary should cover, and return them.
@@ -58,6 +60,7 @@ class SummaryCheck:
             found = self._found or Summary(SessionKey("", ""), Grouping(), start, start)
             self._found = found.extended(covered)
             self.records_found += len(covered)
+            self.is_from_scanner = is_scanner_id(covered[0].record_id)
         return covered
 
     @property

@@ -15,7 +15,7 @@ class Conflict:
     agent: str
     reason: str
     can_rebuild: bool
-    """Whether `rebuild` would settle it. It would not once the session's first record is gone."""
+    """Whether `rebuild` would resolve it. It would not once the session's first record is gone."""
     held_back: int = 0
     """How many of the records, at least, the ledger has not counted."""
     negative_flags: int = 0

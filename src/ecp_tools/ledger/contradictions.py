@@ -81,12 +81,17 @@ def _conflicts_of(
     if checked.excess.records:
         reason = describe_excess(checked.excess.records)
         yield Conflict(line.id, agent, reason, can_rebuild, *checked.excess)
-    # With a memory, missing records suggest an absent host. Without one, the ledger is updated
-    # from all logs at once, so they were removed.
-    elif (
-        checked.difference and can_rebuild and not (checked.records_missing and context.has_memory)
-    ):
+    elif checked.difference and can_rebuild and not _may_lack_a_host(checked, context):
         yield Conflict(line.id, agent, checked.difference, can_rebuild)
     if early:
         reason = f"{counted(early.records, 'record')} from before its start arrived too late"
         yield Conflict(line.id, agent, reason, can_rebuild, *early)
+
+
+def _may_lack_a_host(checked: CheckedSession, context: AgentContext) -> bool:
+    """Say whether a host whose logs were not given would explain a settled session's difference.
+
+    A ledger that is kept without a memory is given all logs at once. A scanner's session lies in
+    one store, so a turn that is missing was rewritten, and may now be counted twice.
+    """
+    return checked.records_missing > 0 and context.has_memory and not checked.is_from_scanner

@@ -10,6 +10,7 @@ from ecp_tools.ledger.conflicts import Conflict, describe_excess
 from ecp_tools.model import Action
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.summaries.formats import read_overall
+from ecp_tools.summaries.grouping import Grouping
 from ecp_tools.summaries.lines import SessionSummary
 from ecp_tools.summaries.totals import Totals
 
@@ -17,8 +18,8 @@ from ecp_tools.summaries.totals import Totals
 class ExternalSummaries:
     """One agent's summaries by other tools. Each is taken to cover all records in its span."""
 
-    def __init__(self, agent: str, summaries: Iterable[SessionSummary]) -> None:
-        self._agent = agent
+    def __init__(self, agent: str, summaries: Iterable[SessionSummary], grouping: Grouping) -> None:
+        self._agent, self._grouping = agent, grouping
         # Summaries that overlap form one span, since a record there could belong to either.
         self._starts: list[int] = []
         self._ends: list[int] = []
@@ -45,9 +46,9 @@ class ExternalSummaries:
         for span, members in groupby(actions, key=self._span_of):
             if span is None:
                 others += members
-            else:
+            elif counted := self._grouping.counted(list(members)):
                 earlier = self._found.get(span, Totals())
-                self._found[span] = Totals.sum((earlier, Totals.of(list(members))))
+                self._found[span] = Totals.sum((earlier, Totals.of(counted)))
         return others
 
     def finish(self) -> tuple[list[Conflict], int]:
@@ -60,8 +61,8 @@ class ExternalSummaries:
             if excess.records:
                 reason = f"another tool wrote it, and {describe_excess(excess.records)}"
                 conflicts.append(Conflict(members[0].id, self._agent, reason, False, *excess))
-            if found.records != stated.records:
-                unchecked += found.records - excess.records
+            # Equal counts do not show that these are the records which it counted.
+            unchecked += found.records - excess.records
         return conflicts, unchecked
 
     def _span_of(self, action: Action) -> int | None:

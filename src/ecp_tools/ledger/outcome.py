@@ -57,8 +57,6 @@ def combine(
     conflicts = [conflict for each in contradictions for conflict in each.conflicts]
     if decisions.disputed:
         conflicts += conflicts_of(decisions.disputed, lines_by_key(histories))
-    in_conflict = {conflict.id for conflict in conflicts}
-    lacking = (pair for each in contradictions for pair in each.lacking)
 
     new_histories = {
         **histories,
@@ -74,7 +72,7 @@ def combine(
         rebuilt=rebuilt,
         pooled=sum(each.pooled for each in changes),
         conflicts=tuple(sorted(conflicts, key=lambda conflict: conflict.agent)),
-        lacking={own_id: records for own_id, records in lacking if own_id not in in_conflict},
+        lacking=dict(pair for each in contradictions for pair in each.lacking),
         tally=RecordTally(
             unchecked=sum(each.unchecked for each in contradictions),
             future=sum(each.future_records for each in updated.values()),

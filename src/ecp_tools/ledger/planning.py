@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ecp_tools.ledger.recent import Remembered
+from ecp_tools.ledger.revisions import Decisions
 from ecp_tools.ledger.session_update import SessionHistory
 from ecp_tools.ledger.update import AgentHistory, UpdateOptions
 from ecp_tools.model import SessionKey
@@ -15,14 +16,14 @@ def touched_histories(
     newest_given: Mapping[SessionKey, int],
     histories: Histories,
     remembered: Mapping[SessionKey, Remembered],
-    forgotten: Mapping[SessionKey, frozenset[bytes]],
+    decisions: Decisions,
     options: UpdateOptions,
 ) -> dict[str, AgentHistory]:
     """Return the past of each session id that gains a record, loses one, or has one to settle.
 
     `newest_given` holds the time of the newest record of each session id in the input.
     """
-    touched = {*newest_given, *forgotten}
+    touched = {*newest_given, *decisions.forgotten}
     settle_before: Mapping[str, float] = defaultdict(lambda: math.inf)
     if options.settle_ms is not None:
         newest = _newest_times(newest_given, histories, options.latest_ts)
@@ -36,7 +37,10 @@ def touched_histories(
     sessions: dict[str, dict[str, SessionHistory]] = defaultdict(dict)
     for key in sorted(touched):
         sessions[key.agent][key.session_id] = SessionHistory(
-            lines.get(key, ()), remembered.get(key), forgotten.get(key, frozenset())
+            lines.get(key, ()),
+            remembered.get(key),
+            decisions.forgotten.get(key, frozenset()),
+            decisions.upheld.get(key, frozenset()),
         )
     return {
         agent: AgentHistory(

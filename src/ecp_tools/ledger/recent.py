@@ -30,8 +30,10 @@ class Remembered(NamedTuple):
 class RememberedActions:
     """Hands out remembered actions in order of time, and notes those that the run lacks."""
 
-    def __init__(self, blocks: Iterator[list[Action]], context: AgentContext) -> None:
-        self._blocks, self._context = blocks, context
+    def __init__(
+        self, blocks: Iterator[list[Action]], upheld: frozenset[bytes], context: AgentContext
+    ) -> None:
+        self._blocks, self._upheld, self._context = blocks, upheld, context
         self._waiting: list[Action] = []
         self._absent_times = array("q")
         self._repeated_times = array("q")
@@ -79,8 +81,10 @@ class RememberedActions:
         absent = {action.fingerprint: action for action in remembered}
         new = [action for action in given if absent.pop(action.fingerprint, None) is None]
         for action in self._context.grouping.counted(remembered):
-            times = self._absent_times if action.fingerprint in absent else self._repeated_times
-            times.append(action.ts)
+            if action.fingerprint not in absent:
+                self._repeated_times.append(action.ts)
+            elif action.fingerprint not in self._upheld:
+                self._absent_times.append(action.ts)
         new = self._context.external.take(new)
         return sorted(remembered + new) if new else remembered
 

@@ -28,8 +28,10 @@ class Decisions(NamedTuple):
 
     forgotten: dict[SessionKey, frozenset[bytes]]
     """The fingerprints of the remembered records that give way."""
+    upheld: dict[SessionKey, frozenset[bytes]]
+    """The fingerprints of those that stay."""
     refused: frozenset[bytes]
-    """The fingerprints of the given records that do."""
+    """The fingerprints of the given records that give way."""
     replaced: int
     """How many records gave way to a later version."""
     disputed: list[Clash]
@@ -40,7 +42,8 @@ class Decisions(NamedTuple):
 
 def decide(clashes: Iterable[Clash], *, rebuild: bool) -> Decisions:
     """Let a later version win. Otherwise the remembered record stays, except in a rebuild."""
-    forgotten, refused, unversioned, replaced = defaultdict(set), set(), [], 0
+    forgotten, upheld = defaultdict(set), defaultdict(set)
+    refused, unversioned, replaced = set(), [], 0
     for clash in clashes:
         key, old, new = clash
         if old.revision is not None and new.revision is not None:
@@ -52,10 +55,17 @@ def decide(clashes: Iterable[Clash], *, rebuild: bool) -> Decisions:
         if is_given_kept:
             forgotten[key].add(old.fingerprint)
         else:
+            upheld[key].add(old.fingerprint)
             refused.add(new.fingerprint)
-    frozen = {key: frozenset(fingerprints) for key, fingerprints in forgotten.items()}
     disputed, overruled = ([], unversioned) if rebuild else (unversioned, [])
-    return Decisions(frozen, frozenset(refused), replaced, disputed, overruled)
+    return Decisions(
+        forgotten={key: frozenset(each) for key, each in forgotten.items()},
+        upheld={key: frozenset(each) for key, each in upheld.items()},
+        refused=frozenset(refused),
+        replaced=replaced,
+        disputed=disputed,
+        overruled=overruled,
+    )
 
 
 def conflicts_of(disputed: Iterable[Clash], lines: LinesByKey) -> list[Conflict]:

@@ -29,6 +29,8 @@ class SessionHistory(NamedTuple):
     remembered: Remembered | None = None
     forgotten: frozenset[bytes] = frozenset()
     """The fingerprints of remembered actions that give way to other versions of themselves."""
+    upheld: frozenset[bytes] = frozenset()
+    """The fingerprints of those that stay, although the run was given other versions."""
     discarded: Sequence[OwnSummary] = ()
     """The lines that a rebuild computes anew, from the given actions alone."""
 
@@ -47,8 +49,9 @@ class SessionUpdate:
     def __init__(self, key: SessionKey, history: SessionHistory, context: AgentContext) -> None:
         self._key, self._history, self._context = key, history, context
         self._recomputed, settled = _divide(history)
-        self._settled = SettledSessions(key, settled, context)
-        self._remembered = RememberedActions(_remembered_blocks(history), context)
+        remembered_from = history.remembered.first_ts if history.remembered else None
+        self._settled = SettledSessions(key, settled, remembered_from, context)
+        self._remembered = RememberedActions(_remembered_blocks(history), history.upheld, context)
         self._builder: SessionBuilder | None = None
         self._to_remember = BlockWriter()
         self._last_settled: Summary | None = None
@@ -65,7 +68,7 @@ class SessionUpdate:
             self._add(actions)
         self._settled.finish()
         summaries = [*self._settled.changed, *(self._builder.changed if self._builder else ())]
-        last_settled = self._settled.last_summary()
+        last_settled = self._settled.move_to_last_session()
         # Its line is recomputed, even if every action after the settled part was forgotten.
         if (
             last_settled
@@ -82,7 +85,9 @@ class SessionUpdate:
 
     def _add(self, actions: list[Action]) -> None:
         if self._builder is None:
-            self._builder = SessionBuilder(self._key, self._context, self._settled.last_summary())
+            self._builder = SessionBuilder(
+                self._key, self._context, self._settled.move_to_last_session()
+            )
         counted = self._context.grouping.counted
         first_recent = bisect_left(actions, self._context.settle_before, key=time_of)
         self._builder.add(counted(actions[:first_recent]))

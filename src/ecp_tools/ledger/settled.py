@@ -24,12 +24,20 @@ class CheckedSession(NamedTuple):
     has_first_record: bool = False
     difference: str | None = None
     excess: Excess = Excess()
+    is_from_scanner: bool = False
 
 
 class SettledSessions:
     """Walks along the settled sessions, as actions arrive in order of time."""
 
-    def __init__(self, key: SessionKey, lines: Sequence[OwnSummary], context: AgentContext) -> None:
+    def __init__(
+        self,
+        key: SessionKey,
+        lines: Sequence[OwnSummary],
+        remembered_from: int | None,
+        context: AgentContext,
+    ) -> None:
+        self._remembered_from = remembered_from
         self._key, self._lines, self._context = key, lines, context
         self._reached = 0  # how many of the lines start no later than the latest action
         self._check: SummaryCheck | None = None
@@ -62,7 +70,7 @@ class SettledSessions:
         index = bisect_left(self._lines, start, key=_start_of)
         return index < len(self._lines) and self._lines[index].session_start == start
 
-    def last_summary(self) -> Summary | None:
+    def move_to_last_session(self) -> Summary | None:
         """Move on to the last settled session, and return it for later actions to continue."""
         self._move_to(len(self._lines))
         return self._builder.latest
@@ -78,7 +86,9 @@ class SettledSessions:
             return actions
         stop = bisect_right(actions, end, key=time_of)
         within = self._context.grouping.counted(actions[:stop])
-        covered = self._check.take(within, reach_before_end=self._context.oldest_given < end)
+        # Remembered records may share the last millisecond, and then only they can be new there.
+        is_end_closed = self._context.oldest_given < end and end != self._remembered_from
+        covered = self._check.take(within, reach_before_end=is_end_closed)
         newer = set(within).difference(covered) if len(covered) < len(within) else ()
         return [*sorted(newer), *actions[stop:]]
 
@@ -107,7 +117,14 @@ class SettledSessions:
         difference = check.difference()
         excess = check.excess() if difference else Excess()
         missing = max(0, check.line.record_count - check.records_found + excess.records)
-        return CheckedSession(check.records_found, missing, has_first_record, difference, excess)
+        return CheckedSession(
+            check.records_found,
+            missing,
+            has_first_record,
+            difference,
+            excess,
+            check.is_from_scanner,
+        )
 
     def _new_records_in(self, summary: Summary) -> Excess:
         totals = summary.overall().totals

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class MemoryState(StrEnum):
-    """How a run found a ledger's memory of recent records, from best to worst."""
+    """How a run found a ledger's memory of recent records."""
 
     CURRENT = "current"
     MISSING = "missing"

@@ -1,12 +1,13 @@
 """Updates the summaries of several agents with a run's records. With no ledger, it summarizes.
 
 Only the session ids that are named in a history are folded again. A rebuild reads the records a
-second time, and is dropped where it would lose a whole session.
+second time, and is given up where a given record would be left without a summary.
 """
 
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ecp_tools.ledger.builder import AgentContext
@@ -30,7 +31,7 @@ class UpdateOptions(NamedTuple):
     latest_ts: int
     """Records dated after this time are in the future, and are left out."""
     has_memory: bool
-    """Whether a memory was found that matches the whole ledger."""
+    """Whether the ledger is kept with a memory."""
     settle_ms: int | None = None
     """How far back from an agent's newest record to remember. None remembers nothing."""
     rebuild: bool = False
@@ -67,9 +68,12 @@ def update_agents(
         for agent, second in _fold(slices(), rebuilds, options):
             for session_id, history in rebuilds[agent].sessions.items():
                 rebuilt, first = second.sessions[session_id], updated[agent]
-                if _keeps_every_session(history, rebuilt):
-                    first.rebuilt[session_id] = first.sessions[session_id].contradictions
+                plain = first.sessions[session_id]
+                if _places_every_record(history, plain, rebuilt):
+                    first.rebuilt[session_id] = plain.contradictions
                     first.sessions[session_id] = rebuilt
+                else:
+                    first.sessions[session_id] = _beyond_rebuilding(plain)
     return updated
 
 
@@ -97,13 +101,13 @@ class _AgentUpdate:
         self._agent, self._histories = agent, history.sessions
         self._context = AgentContext(
             options.grouping,
-            ExternalSummaries(agent, history.external),
+            ExternalSummaries(agent, history.external, options.grouping),
             oldest_given,
             history.settle_before,
             options.has_memory,
         )
         self._updates: dict[str, SessionUpdate] = {}
-        self._latest_ts = options.latest_ts
+        self._options = options
         self._with_long_names = self._future_records = 0
 
     def feed(self, by_session: ActionsBySession) -> None:
@@ -129,11 +133,11 @@ class _AgentUpdate:
         return UpdatedAgent(sessions, {}, others, self._future_records)
 
     def _without_future(self, session_id: str, actions: list[Action]) -> list[Action]:
-        """Leave out future actions. Those that format 1 once counted are still checked."""
-        first_future = bisect_right(actions, self._latest_ts, key=time_of)
+        """Leave out future actions. Until a rebuild, those that format 1 counted are checked."""
+        first_future = bisect_right(actions, self._options.latest_ts, key=time_of)
         if first_future == len(actions):
             return actions
-        lines = self._histories[session_id].lines
+        lines = () if self._options.rebuild else self._histories[session_id].lines
         counted_before = [each for each in actions[first_future:] if line_at(lines, each.ts)]
         self._future_records += len(actions) - first_future - len(counted_before)
         return actions[:first_future] + counted_before
@@ -164,11 +168,24 @@ def _histories_to_rebuild(
             yield agent, history._replace(sessions=sessions)
 
 
-def _keeps_every_session(history: SessionHistory, rebuilt: UpdatedSessions) -> bool:
-    """Say whether the first record of every discarded line is still in some summary."""
+def _places_every_record(
+    history: SessionHistory, plain: UpdatedSessions, rebuilt: UpdatedSessions
+) -> bool:
+    """Say whether a rebuild found a summary for all that it took out of the discarded lines.
+
+    New cuts can leave records just before a settled session that is not rebuilt, and so cannot
+    take them. That shows as a conflict which the plain update does not have.
+    """
     changes = rebuilt.changes
     written = sorted([*changes.added, *changes.replacements], key=lambda line: line.session_start)
-    return all(
+    keeps_every_start = all(
         line.id not in changes.removed or line_at(written, line.session_start)
         for line in history.discarded
     )
+    known = set(plain.contradictions.conflicts)
+    return keeps_every_start and known.issuperset(rebuilt.contradictions.conflicts)
+
+
+def _beyond_rebuilding(plain: UpdatedSessions) -> UpdatedSessions:
+    conflicts = [replace(each, can_rebuild=False) for each in plain.contradictions.conflicts]
+    return plain._replace(contradictions=plain.contradictions._replace(conflicts=conflicts))

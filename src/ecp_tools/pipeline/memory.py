@@ -48,6 +48,11 @@ class Memory(NamedTuple):
     state: MemoryState
     sessions: dict[SessionKey, Remembered]
 
+    @property
+    def is_in_use(self) -> bool:
+        """Say whether the ledger is kept with this memory, even if some lines have changed."""
+        return self.state is MemoryState.CURRENT or bool(self.sessions)
+
 
 @dataclass(frozen=True, slots=True)
 class _StoredBlocks:
@@ -135,12 +140,16 @@ def _ledger_checksum(database: sqlite3.Connection) -> int:
 
 
 def _read(database: sqlite3.Connection, checksum: int, lines: LinesByKey) -> Memory:
-    is_stale, is_damaged, sessions = _ledger_checksum(database) != checksum, False, {}
+    is_same_ledger = _ledger_checksum(database) == checksum
+    is_stale, is_damaged, sessions = not is_same_ledger, False, {}
     for row in database.execute("SELECT * FROM sessions"):
         agent, session_id, first_ts, part, first, count, lines_checksum, own_checksum = row
         key = SessionKey(_decode(agent), _decode(session_id))
         blocks = _StoredBlocks(database, first, count)
-        if lines_checksum != checksum_of(lines_from(lines.get(key, ()), first_ts)):
+        unsettled = lines_from(lines.get(key, ()), first_ts)
+        if not unsettled and not (is_same_ledger and lines):
+            continue  # its records were all excluded, and no line ties them to this ledger
+        if lines_checksum != checksum_of(unsettled):
             is_stale = True
         elif own_checksum != _own_checksum(first_ts, part, blocks):
             is_damaged = True

@@ -42,9 +42,11 @@ def update_histories(
 
     The new memory can be read for as long as the scan and the old memory are open.
     """
-    decisions = decide(find_clashes(scan, remembered, agents), rebuild=options.rebuild)
+    clashes = find_clashes(scan, remembered, agents)
+    present = (clash for clash in clashes if clash.given.ts <= options.latest_ts)
+    decisions = decide(present, rebuild=options.rebuild)
     newest_given = _newest_given(scan, options.grouping, agents)
-    touched = touched_histories(newest_given, histories, remembered, decisions.forgotten, options)
+    touched = touched_histories(newest_given, histories, remembered, decisions, options)
 
     scratch = scan.workers.scratch
     partitions: dict[int, _Partition] = {}

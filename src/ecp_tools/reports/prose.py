@@ -1,4 +1,7 @@
-"""What all formats say of drift and audits. `name` marks up users' text for the format at hand."""
+"""Words what every format says of drift and audits.
+
+A `name` argument marks up users' text for the format at hand.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -28,7 +31,7 @@ _CHANGES = {
 
 
 def sparkline(agent: AgentDrift, width: int) -> str:
-    """Delivery over the window, with neighbouring sessions averaged to fit."""
+    """Draw delivery over the window, with neighbouring sessions averaged to fit."""
     scores = [summary.delivery_score for summary in agent.history]
     bars = min(width, len(scores))
     groups = [scores[i * len(scores) // bars : (i + 1) * len(scores) // bars] for i in range(bars)]
@@ -39,7 +42,7 @@ def sparkline(agent: AgentDrift, width: int) -> str:
 
 
 def drift_tally(result: DriftResult) -> str:
-    """How many agents failed, and over what period."""
+    """Say how many agents failed, and over what period."""
     failed = sum(bool(agent.failed_gates) for agent in result.agents)
     unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
     parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
@@ -68,7 +71,7 @@ def uncounted_records(tally: RecordTally) -> list[str]:
 
 
 def drift_period(result: DriftResult) -> str:
-    """The period that a report covers."""
+    """Describe the period that a report covers."""
     if result.period is None:
         return "No sessions"
     sessions = counted(sum(agent.window for agent in result.agents), "session")
@@ -76,12 +79,12 @@ def drift_period(result: DriftResult) -> str:
 
 
 def explanation(agent: AgentDrift, name: Callable[[str], str] = printable) -> str:
-    """What happened to an agent, in plain words; empty if there is nothing to say."""
+    """Say in plain words what happened to an agent, if anything did."""
     return " ".join(_sentences(agent, name))
 
 
 def advice(result: DriftResult) -> str:
-    """What to do where sessions are too few or too small to judge; empty if they are neither."""
+    """Say what to do if sessions are too few or too small to judge."""
     for agent in result.agents:
         if not agent.history or agent.verdict is Verdict.DEGRADING:
             continue
@@ -102,7 +105,7 @@ def advice(result: DriftResult) -> str:
 
 
 def audit_tally(result: AuditResult) -> str:
-    """How many sessions have each status, and the records that none covers."""
+    """Say how many sessions have each status, and how many records none covers."""
     statuses = Counter(session.status for session in result.sessions)
     counts = (f"{statuses[s]:,} {s}" for s in AuditStatus if statuses[s] or s == "verified")
     parts = [f"{counted(len(result.sessions), 'session')}: {', '.join(counts)}"]
@@ -118,7 +121,7 @@ def audit_tally(result: AuditResult) -> str:
 
 
 def cause_clause(cause: Cause, name: Callable[[str], str] = printable) -> str:
-    """Such as "retried rose from 3% to 17%"."""
+    """Describe a cause, as in "retried rose from 3% to 17%"."""
     change = f"from {cause.before:.0%} to {cause.after:.0%}"
     if cause.kind == "model":
         return f"model {name(cause.name)} went {change} of records"

@@ -22,8 +22,8 @@ class ModelTotals(NamedTuple):
     failures: int = 0
 
 
-class Unsplit(NamedTuple):
-    """Totals with no breakdown, which is all that format 1 kept of a session up to `end`.
+class OverallTotals(NamedTuple):
+    """A session's totals up to `end`, with no breakdown. They are all that format 1 kept.
 
     It did not count model calls, failures, provider errors, or the records that state tokens or
     a cost. Those fields of `totals` are 0 here, and mean "unknown".
@@ -44,7 +44,7 @@ class Summary(NamedTuple):
     records_at_start: int = 0
     digest: RecordsDigest = RecordsDigest()
     breakdown: Breakdown = {}  # noqa: RUF012 - a Mapping, which nothing changes
-    unsplit: Unsplit | None = None
+    unsplit: OverallTotals | None = None
     is_pooled: bool = False
     """Whether its rarest names have been replaced by `POOLED_NAME`."""
 
@@ -59,7 +59,7 @@ class Summary(NamedTuple):
         # A name that is new here may have been pooled before, so its count would be too low.
         return extended.keeping_only(self.names()) if self.is_pooled else extended
 
-    def overall(self) -> Unsplit:
+    def overall(self) -> OverallTotals:
         """Return what format 1 would say of the whole session."""
         parts = list(self.breakdown.values())
         models: dict[str, ModelTotals] = {}
@@ -72,7 +72,7 @@ class Summary(NamedTuple):
         known = Totals.sum(parts)._replace(
             model_calls=0, failures=0, provider_errors=0, token_records=0, priced_records=0
         )
-        return Unsplit(self.end, known, models)
+        return OverallTotals(self.end, known, models)
 
     def names(self) -> Counter[str]:
         """Count the records with each name of a model, a tool, a version or a flag."""
@@ -100,7 +100,7 @@ class Summary(NamedTuple):
             models: dict[str, ModelTotals] = {}
             for name, model in unsplit.models.items():
                 _add_model(models, name if name in names else POOLED_NAME, model)
-            unsplit = Unsplit(unsplit.end, _pool_flags(unsplit.totals, names), models)
+            unsplit = OverallTotals(unsplit.end, _pool_flags(unsplit.totals, names), models)
         return self._replace(breakdown=with_rows({}, rows), unsplit=unsplit, is_pooled=True)
 
 

@@ -1,4 +1,4 @@
-"""The fast path: takes, by the block, records that the ordinary checks would find no error in.
+"""Accepts, a block at a time, records that the ordinary checks would find no error in.
 
 It does the same checks (schema, repeated keys, limits, hash) on every record that it takes.
 """
@@ -31,7 +31,7 @@ _as_action: Callable[[Iterable[Any]], Action] = partial(tuple.__new__, Action)
 
 
 class Accepted(NamedTuple):
-    """Sound records of one decoder."""
+    """The valid records that one decoder took."""
 
     decoder: FastDecoder
     positions: Sequence[int]
@@ -39,7 +39,7 @@ class Accepted(NamedTuple):
     values: Values
 
     def rows(self, *, with_links: bool) -> Columns:
-        """What the checks across records need, but for the lines."""
+        """Return what the checks across records need, but for the lines."""
         values, size = self.values, len(self.positions)
         statuses = [HashStatus.VERIFIED if self.decoder.is_chained else HashStatus.ABSENT] * size
         columns = [values["id"], self.fingerprints, statuses]
@@ -75,7 +75,7 @@ class Accepted(NamedTuple):
         return {fingerprint: (number,) for fingerprint, number in stated if number is not None}
 
     def warnings(self) -> Iterator[tuple[Problem, int, int]]:
-        """Each warning, the index of the first record that earns it, and how many do."""
+        """Yield each warning, the index of the first record that earns it, and how many do."""
         variant = self.decoder.variant
         for problem in fields.quirks(variant):
             yield problem, 0, len(self.positions)
@@ -125,7 +125,7 @@ def _decoder_of(text: bytes) -> FastDecoder | None:
 def _check_with(
     decoder: FastDecoder, positions: Sequence[int], texts: list[bytes], latest_ts: float
 ) -> tuple[Accepted | None, Sequence[int]]:
-    """What one decoder accepts, and the indexes of the rest."""
+    """Return what one decoder accepts, and the indexes of the rest."""
     everything = range(len(texts))
     read: Sequence[int] = everything
     try:
@@ -169,7 +169,7 @@ def _decode_or_none(decoder: FastDecoder, text: bytes) -> Any:
 
 
 def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[int]:
-    """The indexes of hashes that are not the fingerprint. Usually one comparison shows none."""
+    """Find the hashes that are not the fingerprint. Usually one comparison shows none."""
     expected = "sha256:" + b"".join(fingerprints).hex(" ", 32).replace(" ", " sha256:")
     if expected == " ".join(stated):
         return ()
@@ -179,7 +179,7 @@ def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[in
 def _lines_needing_full_check(
     texts: Sequence[bytes], canonical: list[bytes], signatures: Sequence[Any], decoder: FastDecoder
 ) -> Iterator[int]:
-    """The indexes of texts that are too long, or that lose quotes, as a repeated key does."""
+    """Find the texts that are too long, or that lose quotes, as a repeated key does."""
     added = 0 if decoder.is_chained else _QUOTES_OF_CHAIN
     block = b"".join(texts)
     expected = block.count(b'"') + added * len(texts) + _QUOTES_OF_SIG * signatures.count(None)

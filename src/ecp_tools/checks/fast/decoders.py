@@ -6,6 +6,7 @@ through the ordinary checks, which say why.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import compress, count
 from typing import Any, TypeAlias
 
 import msgspec
@@ -90,8 +91,9 @@ class FastDecoder:
                 record.chain = _NO_CHAIN
         texts = list(map(self._encode, records))
         for field in (field for field, check in self._checks.items() if check.has_floats):
-            for position, number in enumerate(columns[field]):
-                if number and not _PLAIN_FROM <= number < _PLAIN_BELOW:
+            numbers = columns[field]
+            for position in compress(count(), numbers):  # those that are neither absent nor 0
+                if not _PLAIN_FROM <= numbers[position] < _PLAIN_BELOW:
                     texts[position] = canonical_json(msgspec.to_builtins(records[position]))
         return texts
 

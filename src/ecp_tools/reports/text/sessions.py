@@ -61,12 +61,13 @@ def caveats(result: SummaryResult) -> list[str]:
     return clauses
 
 
-def memory_fault(state: MemoryState | None, ledger: str = "FILE") -> Iterator[Line]:
+def memory_fault(state: MemoryState | None, ledger: str | None = None) -> Iterator[Line]:
     """Say in one line that a ledger's memory could not be used, if it could not."""
     if state in _MEMORY_FAULTS:
+        name = f"{ledger}.memory" if ledger else "the .memory file beside the ledger"
         yield [
             Styled("note", SEVERITY_STYLES[Severity.NOTE]),
-            f": the memory of recent records, {ledger}.memory, {_MEMORY_FAULTS[state]}. No "
+            f": the memory of recent records, {name}, {_MEMORY_FAULTS[state]}. No "
             "history is lost, but late records cannot join the sessions that it no longer covers.",
         ]
 
@@ -90,8 +91,8 @@ def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
             "If these records are right, `ecp summarize --ledger FILE --rebuild` counts them in "
             "place of what the session holds. Give it the logs of every host."
             if conflict.can_rebuild
-            else "These records were not counted, so keep their logs. `--rebuild` can add them "
-            "to a session of ours only when it is also given that session's other records."
+            else "These records were not counted, so keep their logs. To add them to a session of "
+            "ours, `--rebuild` needs all of its records, and those of any that follow at once."
         )
         yield from paragraph(f"hint: {hint}", "dim", indent="  ")
 
