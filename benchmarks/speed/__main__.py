@@ -8,9 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+
+from benchmarks.speed.generate_fleet import RECORDS_PER_SESSION
 
 HERE = Path(__file__).parent
 PYTHON = sys.executable
@@ -39,10 +42,11 @@ def run(command: Command) -> Cost:
 def compare(commands: dict[str, Command], rounds: int) -> dict[str, Cost]:
     """Medians. The commands take turns, so that a noisy spell falls on all of them."""
     runs = [{name: run(command) for name, command in commands.items()} for _ in range(rounds)]
-    return {
-        name: Cost(*map(median, zip(*(each[name] for each in runs), strict=True)))
-        for name in commands
-    }
+    return {name: median_of([each[name] for each in runs]) for name in commands}
+
+
+def median_of(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
 
 
 def report(label: str, cost: Cost, peer: Cost | None = None) -> None:
@@ -123,11 +127,58 @@ def fleet(folder: Path, rounds: int) -> None:
     report(name, compare({name: [*ECP, "drift", ledger, "--exit-zero"]}, rounds)[name])
 
 
+def first_update(folder: Path, count: int, rounds: int) -> None:
+    """Every record here is recent enough to be remembered."""
+    log, ledger = records(folder, count), folder / "new-ledger.jsonl"
+    plain, updates = [], []
+    for _ in range(rounds):
+        plain.append(run([*ECP, "summarize", log, "-o", folder / "summaries.jsonl"]))
+        remove_ledger(ledger)
+        updates.append(run([*ECP, "summarize", log, "--ledger", ledger]))
+    report("first update (to plain summarize)", median_of(updates), median_of(plain))
+    print(f"  {memory_of(ledger).stat().st_size / count:.0f} bytes of memory file for each record")
+
+
+def long_history(folder: Path) -> None:
+    """Update and audit one agent's 100,000 sessions, which are 300 a day."""
+    log, newest = folder / "history.jsonl", folder / "history-newest.jsonl"
+    older, ledger = folder / "history-older.jsonl", folder / "history-ledger.jsonl"
+    shape = ["--agents=1", "--sessions=100000", "--sessions-a-day=300"]
+    run([PYTHON, HERE / "generate_fleet.py", log, *shape])
+    with log.open("rb") as lines, older.open("wb") as first, newest.open("wb") as second:
+        first.writelines(islice(lines, (100_000 - 300) * RECORDS_PER_SESSION))
+        second.writelines(lines)
+    remove_ledger(ledger)
+    run([*ECP, "summarize", older, "--ledger", ledger])
+    report(
+        "a day's update of 100,000 sessions", run([*ECP, "summarize", newest, "--ledger", ledger])
+    )
+    report("audit of 100,000 sessions", run([*ECP, "audit", ledger, log]))
+
+
+def against(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
+    for name in ("validate", "summarize"):
+        arguments = [name, records(folder, count)]
+        costs = compare({"other": [other_ecp, *arguments], "this": [*ECP, *arguments]}, rounds)
+        report(f"the other ecp's {name}", costs["other"])
+        report(f"ecp {name} (to the other's)", costs["this"], costs["other"])
+
+
+def memory_of(ledger: Path) -> Path:
+    return Path(f"{ledger}.memory")
+
+
+def remove_ledger(ledger: Path) -> None:
+    for path in (ledger, memory_of(ledger)):
+        path.unlink(missing_ok=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scaling", action="store_true", help="also ten times as many records")
+    parser.add_argument("--against", type=Path, metavar="ECP", help="also another release's `ecp`")
     parser.add_argument(
         "--folder", type=Path, default=Path("build/benchmarks"), help="for the data"
     )
@@ -139,6 +190,10 @@ def main() -> None:
     start_up(folder)
     fleet(folder, options.rounds)
     throughput(folder, options.records, options.rounds)
+    first_update(folder, options.records, options.rounds)
+    long_history(folder)
+    if options.against:
+        against(options.against, folder, options.records, options.rounds)
     if options.scaling:
         scaling(folder, options.records)
 
