@@ -13,7 +13,7 @@ from tests.ledger.steps import (
     stored,
     update,
 )
-from tests.support import DAY, HOUR, START, ecp, ecp_json, jsonl, record, summary, write
+from tests.support import DAY, HOUR, MINUTE, START, ecp, ecp_json, jsonl, record, summary, write
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -160,3 +160,16 @@ def test_records_within_another_writers_summary_are_never_taken_as_proved(ledger
         0,
         True,
     )
+
+
+@pytest.mark.parametrize(("pause", "sessions"), [(30 * MINUTE, [2]), (30 * MINUTE + 1, [1, 1])])
+def test_a_pause_of_exactly_the_idle_gap_continues_a_session(ledger, pause, sessions):
+    settled(ledger, [record(0, ts=START)])
+    update(ledger, [record(1, ts=START + pause)])
+    assert counts(ledger) == sessions
+
+
+@pytest.mark.parametrize(("pause", "exit_code"), [(30 * MINUTE, 1), (30 * MINUTE + 1, 0)])
+def test_a_record_exactly_the_idle_gap_before_a_session_belongs_to_it(ledger, pause, exit_code):
+    settled(ledger, [record(0, ts=START)])
+    assert update(ledger, [record(1, ts=START - pause)]).exit_code == exit_code
