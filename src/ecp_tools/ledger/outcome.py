@@ -1,9 +1,10 @@
 """Joins the updates of single session ids into new histories, and accounts for what changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ecp_tools.ledger.conflicts import Conflict
+from ecp_tools.ledger.contradictions import Contradictions
 from ecp_tools.ledger.linking import relinked
 from ecp_tools.ledger.recent import Remembered
 from ecp_tools.ledger.revisions import Decisions, conflicts_of
@@ -33,52 +34,53 @@ class Update(NamedTuple):
 def combine(
     histories: Histories,
     remembered: Mapping[SessionKey, Remembered],
-    updated: Mapping[str, UpdatedAgent],
+    updated: Iterable[tuple[str, UpdatedAgent]],
     decisions: Decisions,
     agents_given: frozenset[str],
 ) -> Update:
     """Apply each agent's update to the histories and the memory that it started from."""
-    outcomes = {
-        SessionKey(agent, session_id): outcome
-        for agent, each in updated.items()
-        for session_id, outcome in each.sessions.items()
-    }
-    rebuilds = {
-        SessionKey(agent, session_id): settled
-        for agent, each in updated.items()
-        for session_id, settled in each.rebuilt.items()
-    }
-    rebuilt_keys = {*rebuilds, *(clash.remembered_key for clash in decisions.overruled)}
-    rebuilt = sum(len(outcomes[key].changes.replacements) for key in rebuilt_keys)
-    changes = [outcome.changes for outcome in outcomes.values()]
+    overruled_keys = {clash.remembered_key for clash in decisions.overruled}
+    new_histories = dict(histories)
+    new_memory: dict[SessionKey, Remembered | None] = dict(remembered)
+    contradictions: list[Contradictions] = []
+    rebuilds: list[Contradictions] = []
+    added = extended = rebuilt = pooled = future_records = 0
+    # Linking copies every new line, so one agent's update is let go before the next is taken.
+    for agent, update in updated:
+        new_histories[agent] = _new_history(agent, histories, update)
+        for session_id, outcome in update.sessions.items():
+            key, changes = SessionKey(agent, session_id), outcome.changes
+            new_memory[key] = outcome.remembered
+            contradictions.append(outcome.contradictions)
+            added += len(changes.added)
+            pooled += changes.pooled
+            if session_id in update.rebuilt or key in overruled_keys:
+                rebuilt += len(changes.replacements)
+            else:
+                extended += len(changes.replacements)
+        contradictions.append(update.contradictions)
+        rebuilds += update.rebuilt.values()
+        future_records += update.future_records
 
-    contradictions = [outcome.contradictions for outcome in outcomes.values()]
-    contradictions += [each.contradictions for each in updated.values()]
     conflicts = [conflict for each in contradictions for conflict in each.conflicts]
     if decisions.disputed:
         conflicts += conflicts_of(decisions.disputed, lines_by_key(histories))
-
-    new_histories = {
-        **histories,
-        **{agent: _new_history(agent, histories, each) for agent, each in updated.items()},
-    }
-    new_memory = {**remembered, **{key: each.remembered for key, each in outcomes.items()}}
     return Update(
         histories={agent: each for agent, each in sorted(new_histories.items()) if each},
         remembered={key: each for key, each in new_memory.items() if each},
         agents_given=agents_given,
-        added=sum(len(each.added) for each in changes),
-        extended=sum(len(each.replacements) for each in changes) - rebuilt,
+        added=added,
+        extended=extended,
         rebuilt=rebuilt,
-        pooled=sum(each.pooled for each in changes),
+        pooled=pooled,
         conflicts=tuple(sorted(conflicts, key=lambda conflict: conflict.agent)),
         lacking=dict(pair for each in contradictions for pair in each.lacking),
         tally=RecordTally(
             unchecked=sum(each.unchecked for each in contradictions),
-            future=sum(each.future_records for each in updated.values()),
+            future=future_records,
             replaced=decisions.replaced,
-            dropped=len(decisions.overruled) + sum(each.would_drop for each in rebuilds.values()),
-            may_have_dropped_more=any(each.may_drop_more for each in rebuilds.values()),
+            dropped=len(decisions.overruled) + sum(each.would_drop for each in rebuilds),
+            may_have_dropped_more=any(each.may_drop_more for each in rebuilds),
         ),
     )
 

@@ -57,9 +57,8 @@ def update_histories(
             sessions=_put_aside(history.sessions, scratch)
         )
     work = partial(_update_partition, options, decisions.refused | scan.dropped, scratch)
-    updated: dict[str, UpdatedAgent] = {}
-    for result in scan.workers.map(work, partitions.values()):
-        updated |= result
+    results = scan.workers.map(work, partitions.values())
+    updated = (item for result in results for item in result.items())
 
     agents_given = frozenset(key.agent for key in newest_given)
     update = combine(histories, remembered, updated, decisions, agents_given)
