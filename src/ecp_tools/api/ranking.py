@@ -80,9 +80,11 @@ def agents(
     seen_since = 0 if max_age is None else to_milliseconds(max_age)
     loaded = load_histories(paths, run)
     run.require_no_failing_warnings()
-    at_worst = _profiles(with_uncounted_failures(loaded.histories, loaded.conflicts), window)
+    at_worst = profiles = _profiles(loaded.histories, window)
+    if loaded.conflicts:
+        at_worst = _profiles(with_uncounted_failures(loaded.histories, loaded.conflicts), window)
     ranked = []
-    for profile in best_first(_profiles(loaded.histories, window).values()):
+    for profile in best_first(profiles.values()):
         seen = last_seen(loaded.histories[profile.agent_id], run.latest_ts)
         delivers = reaches(at_worst[profile.agent_id].avg_delivery_score, min_delivery)
         ranked.append(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ecp_tools.summaries.formats import write_summary
-from ecp_tools.summaries.lines import OwnSummary
+from ecp_tools.summaries.lines import OwnSummary, end_of
 from ecp_tools.summaries.summary import Summary
 
 
@@ -30,7 +30,7 @@ def write_changes(
     added, replacements, removed = [], [], {line.id for line in recomputed}
     pooled = unused = 0
     for summary in summaries:
-        index = bisect_left(lines, summary.start, unused, key=lambda line: line.session_end)
+        index = bisect_left(lines, summary.start, unused, key=end_of)
         overlaps = index < len(lines) and lines[index].session_start <= summary.end
         old = lines[index] if overlaps else None
         new, is_pooled = write_summary(summary, old)

@@ -14,7 +14,7 @@ from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.summaries import formats
 from ecp_tools.summaries.grouping import Grouping
 from ecp_tools.summaries.lines import OwnSummary, SessionSummary
-from ecp_tools.summaries.summary import POOLED_NAME, ModelTotals, Summary
+from ecp_tools.summaries.summary import POOLED_NAME, ModelTotals, OverallTotals, Summary
 from ecp_tools.summaries.totals import AMOUNTS, RECORD_COUNTS, Totals
 from ecp_tools.times import DAY_MS
 
@@ -72,7 +72,8 @@ class SummaryCheck:
     def difference(self) -> str | None:
         """Say how the records that were found differ from the summary, if they do."""
         found, line = self._comparable(), self.line
-        flags = found.overall().totals.flags
+        overall = found.overall()
+        flags = overall.totals.flags
         pairs = [
             ("record_count", line.record_count, self.records_found),
             ("session_start", line.session_start, found.start),
@@ -87,7 +88,7 @@ class SummaryCheck:
                 return f"{field} is {claim}, but the records give {fact}"
         if self.stated_digest not in (None, hash_text(found.digest.value)):
             return "the counts agree, but the records' content has changed"
-        if self.stated and (part := _differing_part(self.stated, found)):
+        if self.stated and (part := _differing_part(self.stated, found, overall)):
             return f"the records do not give its {part}"
         return None
 
@@ -146,9 +147,9 @@ def _too_many(hits: int, records: int, stated_hits: int, stated_records: int) ->
     return max(0, hits - stated_hits) + max(0, misses - stated_misses)
 
 
-def _differing_part(stated: Summary, found: Summary) -> str | None:
+def _differing_part(stated: Summary, found: Summary, found_overall: OverallTotals) -> str | None:
     """Name the first part of our own totals that the same records do not give again."""
-    stated_overall, found_overall = stated.overall(), found.overall()
+    stated_overall = stated.overall()
     for name, claim, fact in zip(
         Totals._fields, stated_overall.totals, found_overall.totals, strict=True
     ):

@@ -11,7 +11,7 @@ from ecp_tools.model import Action
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.summaries.formats import read_overall
 from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import SessionSummary
+from ecp_tools.summaries.lines import SessionSummary, start_of
 from ecp_tools.summaries.totals import Totals
 
 
@@ -24,7 +24,7 @@ class ExternalSummaries:
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._members: list[list[SessionSummary]] = []
-        for summary in sorted(summaries, key=lambda each: each.session_start):
+        for summary in sorted(summaries, key=start_of):
             if not self._ends or summary.session_start > self._ends[-1]:
                 self._starts.append(summary.session_start)
                 self._ends.append(summary.session_end)

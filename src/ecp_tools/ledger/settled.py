@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ecp_tools.ledger.builder import AgentContext, SessionBuilder
 from ecp_tools.ledger.comparison import Excess, SummaryCheck
 from ecp_tools.model import Action, SessionKey, time_of
-from ecp_tools.summaries.lines import OwnSummary
+from ecp_tools.summaries.lines import OwnSummary, start_of
 from ecp_tools.summaries.summary import Summary
 
 
@@ -53,7 +53,7 @@ class SettledSessions:
         """Take the actions up to the end of the last settled session, and return the later ones."""
         done = 0
         while done < len(actions):
-            self._move_to(bisect_right(self._lines, actions[done].ts, key=_start_of))
+            self._move_to(bisect_right(self._lines, actions[done].ts, key=start_of))
             if self._reached == len(self._lines):
                 return self._after_current_session(actions[done:])
             next_start = self._lines[self._reached].session_start
@@ -67,7 +67,7 @@ class SettledSessions:
 
     def has_session(self, start: int) -> bool:
         """Say whether a settled session starts at this time."""
-        index = bisect_left(self._lines, start, key=_start_of)
+        index = bisect_left(self._lines, start, key=start_of)
         return index < len(self._lines) and self._lines[index].session_start == start
 
     def move_to_last_session(self) -> Summary | None:
@@ -133,7 +133,3 @@ class SettledSessions:
             return Excess(totals.records, totals.negative_flags)
         known = earlier.overall().totals
         return Excess(totals.records - known.records, totals.negative_flags - known.negative_flags)
-
-
-def _start_of(line: OwnSummary) -> int:
-    return line.session_start

@@ -19,7 +19,7 @@ from ecp_tools.ledger.time_slices import first_ts
 from ecp_tools.model import Action, ActionsByAgent, ActionsBySession, SessionKey, time_of
 from ecp_tools.protocol.hashing import summary_id
 from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import SessionSummary, line_at
+from ecp_tools.summaries.lines import SessionSummary, line_at, start_of
 from ecp_tools.summaries.pooling import MAX_KEY_LENGTH
 from ecp_tools.text import counted
 
@@ -177,7 +177,7 @@ def _places_every_record(
     take them. That shows as a conflict which the plain update does not have.
     """
     changes = rebuilt.changes
-    written = sorted([*changes.added, *changes.replacements], key=lambda line: line.session_start)
+    written = sorted([*changes.added, *changes.replacements], key=start_of)
     keeps_every_start = all(
         line.id not in changes.removed or line_at(written, line.session_start)
         for line in history.discarded

@@ -10,7 +10,7 @@ from ecp_tools.ledger.time_slices import SpilledActions, time_slices
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.scratch import Scratch
 from ecp_tools.pipeline.spilling import partition_of
-from ecp_tools.summaries.lines import Histories, SessionSummary
+from ecp_tools.summaries.lines import Histories, SessionSummary, start_of
 
 
 class _Partition(NamedTuple):
@@ -34,7 +34,7 @@ def audit_all(scan: Scan, histories: Histories, since: int) -> list[AgentAudit]:
 
 def _put_aside(history: Sequence[SessionSummary], scratch: Scratch) -> AuditedHistory:
     """Spare a worker from holding a long history all at once."""
-    by_start = sorted(history, key=lambda summary: summary.session_start)
+    by_start = sorted(history, key=start_of)
     (summaries,) = scratch.put_sequences([by_start])
     groupings = frozenset(map(grouping_of, history))
     return AuditedHistory(summaries, groupings, by_start[-1].session_start)

@@ -4,9 +4,10 @@ import json
 import zlib
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from ecp_tools.model import SessionKey
@@ -59,6 +60,9 @@ class OwnSummary(SessionSummary):
     grouping: Grouping
 
 
+start_of: Callable[[SessionSummary], int] = attrgetter("session_start")
+end_of: Callable[[SessionSummary], int] = attrgetter("session_end")
+
 Histories: TypeAlias = Mapping[str, Sequence[SessionSummary]]
 """Each agent's summaries, oldest first."""
 LinesByKey: TypeAlias = Mapping[SessionKey, Sequence[OwnSummary]]
@@ -69,7 +73,7 @@ def lines_by_key(histories: Histories) -> LinesByKey:
     """Sort our own summaries by agent and session id."""
     lines = defaultdict(list)
     for agent, history in histories.items():
-        for line in sorted(history, key=lambda each: each.session_start):
+        for line in sorted(history, key=start_of):
             if isinstance(line, OwnSummary):
                 lines[SessionKey(agent, line.session_id)].append(line)
     return dict(lines)
@@ -77,12 +81,12 @@ def lines_by_key(histories: Histories) -> LinesByKey:
 
 def lines_from(lines: Sequence[OwnSummary], ts: int) -> Sequence[OwnSummary]:
     """Return those of one session id's lines that end at a time or later."""
-    return lines[bisect_left(lines, ts, key=_end_of) :]
+    return lines[bisect_left(lines, ts, key=end_of) :]
 
 
 def line_at(lines: Sequence[OwnSummary], ts: int) -> OwnSummary | None:
     """Return the one of a session id's lines whose span holds a time."""
-    index = bisect_left(lines, ts, key=_end_of)
+    index = bisect_left(lines, ts, key=end_of)
     return lines[index] if index < len(lines) and lines[index].session_start <= ts else None
 
 
@@ -95,7 +99,3 @@ def last_seen(history: Iterable[SessionSummary], latest_ts: float) -> int:
 def checksum_of(summaries: Iterable[SessionSummary]) -> int:
     """Return a number that changes when a line changes, but not when the lines are reordered."""
     return sum(zlib.crc32(summary._line) for summary in summaries)
-
-
-def _end_of(line: OwnSummary) -> int:
-    return line.session_end
