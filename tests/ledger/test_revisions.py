@@ -106,6 +106,28 @@ def test_a_rewritten_turn_of_a_settled_session_is_a_conflict_until_a_rebuild(led
     assert (update(ledger, log, "--rebuild").exit_code, ledger.read_bytes()) == (0, one_run(log))
 
 
+def test_a_turn_that_may_repeat_a_settled_one_is_reported_once(ledger):
+    update(ledger, [scanned(0) | {"id": "recT_" + "1" * 16}, scanned(1)])
+    memory_of(ledger).unlink()
+    judged = ecp_json("agents", ledger, "-", "--jobs=1", stdin=jsonl([scanned(2)]))
+    assert judged["possible_repeats"] == 1
+    first, second = (update(ledger, [scanned(2)]) for _ in range(2))
+    assert (first.exit_code, counts(ledger)) == (0, [3])
+    assert "1 scanner record may repeat the last turn of a settled session" in first.stderr
+    assert "may repeat" not in second.stderr
+
+
+@pytest.mark.parametrize("is_memory_kept", [True, False])
+def test_a_turn_that_is_provably_new_is_not_called_a_repeat(ledger, is_memory_kept):
+    old, new = scanned(0) | {"id": "recT_" + "1" * 16}, scanned(1)
+    update(ledger, [old])
+    if not is_memory_kept:
+        memory_of(ledger).unlink()
+    result = update(ledger, [new] if is_memory_kept else [old, new])
+    assert (result.exit_code, counts(ledger)) == (0, [2])
+    assert "may repeat" not in result.stderr
+
+
 def test_a_future_record_that_was_once_counted_is_no_conflict_and_a_rebuild_takes_it_out(
     ledger, monkeypatch
 ):

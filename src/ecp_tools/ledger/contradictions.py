@@ -28,6 +28,7 @@ class Contradictions(NamedTuple):
     would_drop: int = 0
     """How many records, at least, a rebuild of those lines would lose."""
     may_drop_more: bool = False
+    may_count_a_turn_twice: bool = False
 
 
 def find_contradictions(
@@ -61,7 +62,15 @@ def find_contradictions(
                 partial.append(line)
     # Late records can move every later cut, so a conflict rebuilds all the lines that it can.
     to_rebuild = whole if conflicts else partial
-    return Contradictions(conflicts, lacking, unchecked, to_rebuild, would_drop, may_drop_more)
+    return Contradictions(
+        conflicts,
+        lacking,
+        unchecked,
+        to_rebuild,
+        would_drop,
+        may_drop_more,
+        settled.may_count_a_turn_twice(),
+    )
 
 
 def _checked(

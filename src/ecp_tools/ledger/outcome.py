@@ -78,6 +78,7 @@ def combine(
         tally=RecordTally(
             unchecked=sum(each.unchecked for each in contradictions),
             future=future_records,
+            possible_repeats=sum(each.may_count_a_turn_twice for each in contradictions),
             replaced=decisions.replaced,
             dropped=len(decisions.overruled) + sum(each.would_drop for each in rebuilds),
             may_have_dropped_more=any(each.may_drop_more for each in rebuilds),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ecp_tools.ledger.builder import AgentContext, SessionBuilder
 from ecp_tools.ledger.comparison import Excess, SummaryCheck
 from ecp_tools.model import Action, SessionKey, time_of
+from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.summaries.lines import OwnSummary, start_of
 from ecp_tools.summaries.summary import Summary
 
@@ -42,6 +43,7 @@ class SettledSessions:
         self._reached = 0  # how many of the lines start no later than the latest action
         self._check: SummaryCheck | None = None
         self._builder = SessionBuilder(key, context, None)
+        self._first_later: Action | None = None
         self.changed: list[Summary] = []
         """The sessions that were added or extended before the last settled one."""
         self.checked: dict[int, CheckedSession] = {}
@@ -55,7 +57,9 @@ class SettledSessions:
         while done < len(actions):
             self._move_to(bisect_right(self._lines, actions[done].ts, key=start_of))
             if self._reached == len(self._lines):
-                return self._after_current_session(actions[done:])
+                later = self._after_current_session(actions[done:])
+                self._first_later = self._first_later or next(iter(later), None)
+                return later
             next_start = self._lines[self._reached].session_start
             stop = bisect_left(actions, next_start, done, key=time_of)
             between = self._context.grouping.counted(
@@ -79,6 +83,17 @@ class SettledSessions:
         """Complete `changed`, `checked` and `too_early`."""
         self._move_to(len(self._lines))
         self._leave_current_session()
+
+    def may_count_a_turn_twice(self) -> bool:
+        """Say whether the first later action may be a new version of the last settled one.
+
+        The scanner rewrites a session's newest turn with a later time. Only the memory, or a
+        check from the session's first record on, can tell that from a new turn.
+        """
+        if not self._lines or self._remembered_from is not None or self._first_later is None:
+            return False
+        checked = self.checked.get(self._lines[-1].session_start, CheckedSession())
+        return is_scanner_id(self._first_later.record_id) and not checked.has_first_record
 
     def _after_current_session(self, actions: list[Action]) -> list[Action]:
         """Check the actions that lie in the current session, and return the others."""

@@ -15,12 +15,14 @@ class MemoryState(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RecordTally:
-    """The valid records that a run did not count, or counts no longer, apart from conflicts."""
+    """The valid records that a run may not have counted exactly once, apart from conflicts."""
 
     unchecked: int = 0
     """They lie within a settled session, which may or may not hold them."""
     future: int = 0
     """They are dated more than a day ahead."""
+    possible_repeats: int = 0
+    """They were counted, but each may be the scanner's new version of a settled record."""
     replaced: int = 0
     """They gave way to a later version of themselves."""
     dropped: int = 0

@@ -46,7 +46,7 @@ def agents(result: AgentsResult) -> str:
 
 def _not_counted(result: DriftResult | AgentsResult) -> JsonObject:
     conflicts = [conflict.id for conflict in result.conflicts]
-    tally = _pick(result.tally, "unchecked", "future")
+    tally = _pick(result.tally, "unchecked", "future", "possible_repeats")
     return {"skipped": result.skipped, "conflicts": conflicts, **tally}
 
 

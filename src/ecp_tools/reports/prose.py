@@ -51,7 +51,7 @@ def drift_tally(result: DriftResult) -> str:
         parts.append(f"the records contradict {counted(len(result.conflicts), 'summary')}")
     if result.skipped:
         parts.append(f"{counted(result.skipped, 'invalid record')} left out")
-    parts += uncounted_records(result.tally)
+    parts += tally_caveats(result.tally)
     if not (result.ok or failed):
         parts.append(
             f"--strict fails on {'conflicts' if result.conflicts else 'warnings'} in the input"
@@ -59,14 +59,17 @@ def drift_tally(result: DriftResult) -> str:
     return "; ".join(parts)
 
 
-def uncounted_records(tally: RecordTally) -> list[str]:
-    """Describe the valid records that a run may not have counted, a clause for each reason."""
+def tally_caveats(tally: RecordTally) -> list[str]:
+    """Describe the valid records that a run may not have counted once, a clause for each reason."""
     clauses = []
     if tally.unchecked:
         unchecked = counted(tally.unchecked, "record")
         clauses.append(f"{unchecked} in settled sessions could not be checked")
     if tally.future:
         clauses.append(f"{counted(tally.future, 'record')} dated in the future left out")
+    if tally.possible_repeats:
+        repeats = counted(tally.possible_repeats, "scanner record")
+        clauses.append(f"{repeats} may repeat the last turn of a settled session, and count twice")
     return clauses
 
 

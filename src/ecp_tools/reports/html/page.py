@@ -72,8 +72,8 @@ def _notes(result: DriftResult) -> Iterator[Markup]:
     """Yield what a reader should know before trusting the verdicts."""
     if result.skipped:
         yield _note(element("p", f"Skipped {counted(result.skipped, 'invalid record')}."))
-    if uncounted := prose.uncounted_records(result.tally):
-        yield _note(element("p", f"{'; '.join(uncounted)}."))
+    if caveats := prose.tally_caveats(result.tally):
+        yield _note(element("p", f"{'; '.join(caveats)}."))
     if result.conflicts:
         yield _note(*_conflicts(result.conflicts))
     if advice := prose.advice(result):

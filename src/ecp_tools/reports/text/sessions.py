@@ -49,7 +49,7 @@ def ledger_update(ledger: str, result: SummaryResult) -> Line:
 
 def caveats(result: SummaryResult) -> list[str]:
     """Describe what the summaries leave out or have lost, a clause for each reason."""
-    clauses = prose.uncounted_records(result.tally)
+    clauses = prose.tally_caveats(result.tally)
     if result.summaries_in_input:
         given = counted(result.summaries_in_input, "summary")
         clauses.append(f"{given} in the input not counted, since only records are")
@@ -75,10 +75,11 @@ def memory_fault(state: MemoryState | None, ledger: str | None = None) -> Iterat
 def records_beside_ledger(result: DriftResult | AgentsResult) -> Iterator[Line]:
     """Say what became of the records that a command folded onto summaries without storing them."""
     # Summaries need not come from a ledger, so a missing memory matters only if it had a cost.
-    if result.memory is not MemoryState.MISSING or result.tally.unchecked or result.conflicts:
+    had_a_cost = result.tally.unchecked or result.tally.possible_repeats or result.conflicts
+    if result.memory is not MemoryState.MISSING or had_a_cost:
         yield from memory_fault(result.memory)
     yield from conflicts(result.conflicts, fatal=False)
-    if clauses := [*_replaced(result.tally), *prose.uncounted_records(result.tally)]:
+    if clauses := [*_replaced(result.tally), *prose.tally_caveats(result.tally)]:
         yield [f"{'; '.join(clauses)}."]
 
 
