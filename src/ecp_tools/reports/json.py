@@ -29,7 +29,7 @@ def drift(result: DriftResult) -> str:
     """Render each agent's trend."""
     period = result.period and {"start": result.period[0], "end": result.period[1]}
     agents = [_agent_drift(agent) for agent in result.agents]
-    return dumps({"ok": result.ok, "period": period, **_not_counted(result), "agents": agents})
+    return dumps({"ok": result.ok, "period": period, **_caveats(result), "agents": agents})
 
 
 def audit(result: AuditResult) -> str:
@@ -41,10 +41,10 @@ def audit(result: AuditResult) -> str:
 
 def agents(result: AgentsResult) -> str:
     """Render the ranking of agents."""
-    return dumps({"agents": [asdict(agent) for agent in result.agents], **_not_counted(result)})
+    return dumps({"agents": [asdict(agent) for agent in result.agents], **_caveats(result)})
 
 
-def _not_counted(result: DriftResult | AgentsResult) -> JsonObject:
+def _caveats(result: DriftResult | AgentsResult) -> JsonObject:
     conflicts = [conflict.id for conflict in result.conflicts]
     tally = _pick(result.tally, "unchecked", "future", "possible_repeats")
     return {"skipped": result.skipped, "conflicts": conflicts, **tally}
