@@ -24,7 +24,7 @@ PRICES = [("claude-sonnet-4-6", 3, 15), ("gpt-4o", 2.5, 10), ("gpt-4o-mini", 0.1
 canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode
 
 
-def records(count: int, dialect: str) -> Iterator[dict[str, Any]]:
+def records(count: int, dialect: str, longest_pause_ms: int = 400) -> Iterator[dict[str, Any]]:
     rng = Random(1)
     rates = FLAG_RATES | ({"streaming": 0.5} if dialect == "sdk" else {})
 
@@ -37,7 +37,7 @@ def records(count: int, dialect: str) -> Iterator[dict[str, Any]]:
     ts = 1741766400000
     for _ in range(count):
         agent = rng.choice(agents)
-        ts += rng.randint(1, 400)
+        ts += rng.randint(1, longest_pause_ms)
         if agent not in sessions or rng.random() < 0.02:
             sessions[agent] = ("sess_" if dialect == "sdk" else "task-") + digits(6)
         model, price_in, price_out = rng.choice(PRICES)
@@ -70,8 +70,8 @@ if __name__ == "__main__":
     parser.add_argument("count", type=int)
     parser.add_argument("output")
     parser.add_argument("--dialect", choices=["spec", "sdk", "nested"], default="spec")
+    parser.add_argument("--longest-pause-ms", type=int, default=400, help="between two records")
     options = parser.parse_args()
+    generated = records(options.count, options.dialect, options.longest_pause_ms)
     with Path(options.output).open("w", encoding="utf-8") as output:
-        output.writelines(
-            json.dumps(record) + "\n" for record in records(options.count, options.dialect)
-        )
+        output.writelines(json.dumps(record) + "\n" for record in generated)

@@ -12,15 +12,26 @@ from ecp_tools.version import __version__
 if TYPE_CHECKING:
     from ecp_tools.api.auditing import AuditResult, audit
     from ecp_tools.api.drifting import DriftResult, drift
+    from ecp_tools.api.monitoring import MonitorResult, monitor
     from ecp_tools.api.ranking import AgentsResult, RankedAgent, agents, load_profiles
     from ecp_tools.api.reference import explain, schema
     from ecp_tools.api.summarizing import SummaryResult, summarize
     from ecp_tools.api.validating import ValidationResult, validate
     from ecp_tools.errors import EcpError, InvalidInputError, InvalidValueError
+    from ecp_tools.events import Event
     from ecp_tools.findings import Finding
     from ecp_tools.ledger.audit import AuditedSession, AuditStatus
     from ecp_tools.ledger.conflicts import Conflict
     from ecp_tools.ledger.tally import MemoryState, RecordTally
+    from ecp_tools.monitoring.results import (
+        AgentStatus,
+        Alarm,
+        AlarmCause,
+        MonitoredAgent,
+        Outage,
+        Story,
+        Unjudged,
+    )
     from ecp_tools.rules import Rule, Severity
     from ecp_tools.summaries.lines import SessionSummary
     from ecp_tools.trends.assessment import AgentDrift, Change
@@ -35,7 +46,10 @@ if TYPE_CHECKING:
 __all__ = [
     "AgentBehavioralProfile",
     "AgentDrift",
+    "AgentStatus",
     "AgentsResult",
+    "Alarm",
+    "AlarmCause",
     "AuditResult",
     "AuditStatus",
     "AuditedSession",
@@ -44,17 +58,23 @@ __all__ = [
     "Conflict",
     "DriftResult",
     "EcpError",
+    "Event",
     "Finding",
     "InvalidInputError",
     "InvalidValueError",
     "MemoryState",
+    "MonitorResult",
+    "MonitoredAgent",
+    "Outage",
     "RankedAgent",
     "RecordTally",
     "Rule",
     "SessionBehavioralSnapshot",
     "SessionSummary",
     "Severity",
+    "Story",
     "SummaryResult",
+    "Unjudged",
     "ValidationResult",
     "Verdict",
     "__version__",
@@ -64,6 +84,7 @@ __all__ = [
     "explain",
     "get_reliable_agents",
     "load_profiles",
+    "monitor",
     "schema",
     "summarize",
     "validate",
@@ -72,15 +93,26 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "api.auditing": ("AuditResult", "audit"),
     "api.drifting": ("DriftResult", "drift"),
+    "api.monitoring": ("MonitorResult", "monitor"),
     "api.ranking": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
     "api.reference": ("explain", "schema"),
     "api.summarizing": ("SummaryResult", "summarize"),
     "api.validating": ("ValidationResult", "validate"),
     "errors": ("EcpError", "InvalidInputError", "InvalidValueError"),
+    "events": ("Event",),
     "findings": ("Finding",),
     "ledger.audit": ("AuditedSession", "AuditStatus"),
     "ledger.conflicts": ("Conflict",),
     "ledger.tally": ("MemoryState", "RecordTally"),
+    "monitoring.results": (
+        "AgentStatus",
+        "Alarm",
+        "AlarmCause",
+        "MonitoredAgent",
+        "Outage",
+        "Story",
+        "Unjudged",
+    ),
     "rules": ("Rule", "Severity"),
     "summaries.lines": ("SessionSummary",),
     "trends.assessment": ("AgentDrift", "Change"),

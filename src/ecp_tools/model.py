@@ -1,6 +1,7 @@
 """Defines the frozen values and the limits that several stages share."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -9,6 +10,7 @@ JsonObject: TypeAlias = dict[str, Any]
 
 MAX_RECORD_BYTES = 1 << 20
 MAX_DEPTH = 64
+DEFAULT_SETTLE = timedelta(days=14)
 
 NEGATIVE_FLAGS = ("retried", "incomplete", "error")
 

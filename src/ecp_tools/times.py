@@ -1,7 +1,8 @@
 """Converts durations and moments, as people write them, to and from Unix milliseconds."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 
 from ecp_tools.errors import InvalidValueError
 
@@ -26,8 +27,8 @@ def format_duration(milliseconds: int) -> str:
     return f"{milliseconds // _UNIT_MS[unit]}{unit}"
 
 
-def parse_moment(text: str, *, end_of_day: bool = False) -> datetime | timedelta:
-    """Read an ISO date or time, or an age. A bare date stands for its first or last moment."""
+def parse_moment(text: str, *, whole_day: bool = False) -> datetime | timedelta:
+    """Read an ISO date or time, or an age. A bare date is its first moment, or its last."""
     if re.fullmatch(_DURATION, text.strip()):
         return parse_duration(text)
     try:
@@ -37,7 +38,7 @@ def parse_moment(text: str, *, end_of_day: bool = False) -> datetime | timedelta
             f"{text!r} is neither a date such as 2026-03-12 nor an age such as 30d"
         ) from None
     is_bare_date = len(text) <= len("2026-03-12")
-    return moment + (timedelta(days=1) - MILLISECOND) if end_of_day and is_bare_date else moment
+    return moment + (timedelta(days=1) - MILLISECOND) if whole_day and is_bare_date else moment
 
 
 def to_milliseconds(moment: datetime | timedelta) -> int:
@@ -52,3 +53,45 @@ def to_milliseconds(moment: datetime | timedelta) -> int:
 def to_datetime(milliseconds: int) -> datetime:
     """Return the UTC time to show for a timestamp, however far in the future it is."""
     return _EPOCH + min(milliseconds, _LATEST_MS) * MILLISECOND
+
+
+def to_date(name: str, value: object) -> date:
+    """Return the UTC day of a date, a time, or either in ISO spelling."""
+    if isinstance(value, str):
+        with suppress(ValueError):  # the error below says what is expected
+            value = datetime.fromisoformat(value.strip())
+    if isinstance(value, datetime):
+        return to_datetime(to_milliseconds(value)).date()
+    if not isinstance(value, date):
+        raise InvalidValueError(f"{name} must be a date such as 2026-11-14; got {value!r}")
+    return value
+
+
+def day_of_date(day: date) -> int:
+    """Count the days from 1 January 1970 to a date."""
+    return (day - _EPOCH.date()).days
+
+
+def date_of_day(day: int) -> date:
+    """Return the date that lies so many days after 1 January 1970."""
+    return _EPOCH.date() + timedelta(days=day)
+
+
+def end_of_day(moment: date | timedelta) -> int:
+    """Return the last millisecond of the UTC day of a date, a time or an age."""
+    if isinstance(moment, date) and not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day, tzinfo=UTC)
+    day = to_milliseconds(moment) // DAY_MS
+    return (day + 1) * DAY_MS - 1
+
+
+def duration_ms(name: str, duration: object) -> int:
+    """Return the milliseconds of an argument that must be a duration."""
+    if not isinstance(duration, timedelta) or duration < timedelta(0):
+        raise InvalidValueError(f"{name} must be a duration of 0 or more; got {duration!r}")
+    return duration // MILLISECOND
+
+
+def earliest_within(age: datetime | timedelta, now: int) -> int:
+    """Return the earliest time that an age allows at `now`. A moment stands for itself."""
+    return now - age // MILLISECOND if isinstance(age, timedelta) else to_milliseconds(age)

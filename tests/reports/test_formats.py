@@ -180,7 +180,7 @@ def samples(text):
 
 def test_prometheus_series_are_distinct_and_have_no_timestamps(arguments):
     found = samples(report(arguments, "drift", "prometheus"))
-    assert len({(each.name, *each.labels.values()) for each in found}) == len(found) == 1 + 8 * 12
+    assert len({(each.name, *each.labels.values()) for each in found}) == len(found) == 1 + 8 * 14
     assert {each.timestamp for each in found} == {None}
     assert NAMES[2] in {each.labels.get("agent") for each in found}
 

@@ -15,7 +15,9 @@ from ecp_tools import Cause, Conflict, DriftResult
 from ecp_tools.reports import html, views
 from ecp_tools.summaries.formats import summary_from
 from ecp_tools.times import DAY_MS
-from ecp_tools.trends.assessment import Gates, Period, assess
+from ecp_tools.trends.assessment import Gates, Scope, assess
+from ecp_tools.timeline import Timeline
+from ecp_tools.trends.selection import Period
 from ecp_tools.trends.verdicts import Criteria
 from tests.support import record, write
 
@@ -69,7 +71,7 @@ def sessions(scores, *, step=DAY_MS, **fields):
 
 
 def judged(histories, *, since=-math.inf, gates=NO_GATES):
-    agents = assess(histories, Period(since, math.inf, None), Criteria(), gates)
+    agents = assess(histories, Scope(Period(since), None, Timeline((), 0)), Criteria(), gates)
     return DriftResult(
         ok=not any(agent.failed_gates for agent in agents),
         agents=tuple(agents),

@@ -40,7 +40,8 @@ class Run:
         require_count("jobs", jobs := options.get("jobs", 1), 1)
         self.ignore, self.log = ignore, FindingLog(ignore, limit)
         self.strict = options.get("strict", False)
-        self.latest_ts = to_milliseconds(datetime.now(UTC)) + DAY_MS
+        self.now = to_milliseconds(datetime.now(UTC))
+        self.latest_ts = self.now + DAY_MS
         """Any later time is in the future, whatever the writer's zone (ruling 20)."""
         self._allow_empty = options.get("allow_empty", False)
         self._jobs, self._progress = jobs, options.get("progress")
@@ -53,6 +54,11 @@ class Run:
         return scanned(sources, options, log or self.log, self._jobs, self._progress)
 
     @property
+    def errors(self) -> int:
+        """Return how many errors have been found."""
+        return self.log.by_severity[Severity.ERROR]
+
+    @property
     def failing_warnings(self) -> int:
         """Return how many warnings fail the run. Only a strict run has any."""
         return self.log.by_severity[Severity.WARNING] if self.strict else 0
@@ -63,10 +69,10 @@ class Run:
 
     def require_no_errors(self) -> None:
         """Refuse an input with errors."""
-        if errors := self.log.by_severity[Severity.ERROR]:
+        if self.errors:
             raise self.refusal(
-                f"the input has {counted(errors, 'error')}. Mend them, leave those records out "
-                "with --skip-invalid, or accept a rule with --ignore RULE"
+                f"the input has {counted(self.errors, 'error')}. Mend them, leave those records "
+                "out with --skip-invalid, or accept a rule with --ignore RULE"
             )
 
     def require_no_failing_warnings(self) -> None:

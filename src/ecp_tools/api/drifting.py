@@ -7,15 +7,16 @@ from typing import Unpack
 
 from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
 from ecp_tools.errors import InvalidValueError, require_count, require_number
+from ecp_tools.events import GivenEvents, read_events
 from ecp_tools.findings import Finding
-from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures
+from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.ledger.tally import MemoryState, RecordTally
 from ecp_tools.reading.discovery import Paths
-from ecp_tools.times import to_milliseconds
-from ecp_tools.trends.assessment import AgentDrift, Gates, Period, assess, with_conflict_gate
+from ecp_tools.timeline import Timeline
+from ecp_tools.times import DAY_MS, earliest_within, to_milliseconds
+from ecp_tools.trends.assessment import AgentDrift, Gates, Scope, assess, with_conflict_gate
+from ecp_tools.trends.selection import Period, select
 from ecp_tools.trends.verdicts import Criteria
-
-DEFAULT_WINDOW = 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +34,10 @@ class DriftResult:
     tally: RecordTally = field(default_factory=RecordTally)
     memory: MemoryState | None = None
     """How a ledger's memory was found, if records were given beside a ledger."""
+    hidden_flags: tuple[str, ...] = ()
+    """The flags of provider errors whose records were left out."""
+    unknown_agents: tuple[str, ...] = ()
+    """The names in events that match no agent."""
 
 
 def drift(
@@ -47,30 +52,36 @@ def drift(
     max_decline: float | None = None,
     min_delivery: float | None = None,
     max_age: timedelta | None = None,
+    events: GivenEvents = (),
     **options: Unpack[SessionOptions],
 ) -> DriftResult:
     """Judge whether each agent's delivery is falling, from summaries, records or both.
 
-    `window` defaults to 60 sessions, or to all of them if `since` is given. `since` and `until`
-    are times (UTC unless they have a zone) or ages.
+    `window` defaults to 60 sessions or two weeks, whichever is more, or to all sessions if `since`
+    is given. `since` and `until` are times (UTC unless they have a zone) or ages.
     """
     run = SessionRun(options)
-    period = _period(window, since, until)
+    if window is not None:
+        require_count("window", window, 2)
+    period = _period(since, until)
+    timeline = Timeline(read_events(events), today=int(min(run.latest_ts, period.until)) // DAY_MS)
+    scope = Scope(period, window, timeline)
     require_number("alpha", alpha, 1e-12, 0.5)
     require_number("min_drop", min_drop, 0, 1)
     require_number("max_decline", max_decline or 0, 0, 1)
     require_number("min_delivery", min_delivery or 0, 0, 1)
     criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
-    seen_since = None if max_age is None else to_milliseconds(max_age)
+    now = int(min(run.now, period.until))
+    seen_since = None if max_age is None else earliest_within(max_age, now)
     gates = Gates(min_delivery, seen_since, run.strict, run.latest_ts)
 
-    loaded = load_histories(paths, run)
-    agents = assess(loaded.histories, period, criteria, gates)
+    loaded = load_histories(paths, run, timeline)
+    agents = assess(loaded.histories, scope, criteria, gates)
     if any(conflict.negative_flags for conflict in loaded.conflicts):
-        worse = with_uncounted_failures(loaded.histories, loaded.conflicts)
-        agents = with_conflict_gate(agents, assess(worse, period, criteria, gates))
+        agents = with_conflict_gate(agents, assess(loaded.at_worst, scope, criteria, gates))
     judged = [summary for agent in agents for summary in agent.history]
-    run.require_some(judged, "no session starts in the period that --since and --until select")
+    has_any = judged or any(select(each, period, ()) for each in loaded.histories.values())
+    run.require_some(has_any, "no session lies in the period that --since and --until select")
     is_input_refused = run.failing_warnings or (run.strict and loaded.conflicts)
     return DriftResult(
         ok=not (is_input_refused or any(agent.failed_gates for agent in agents)),
@@ -85,16 +96,14 @@ def drift(
         findings=run.log.findings(),
         tally=loaded.tally,
         memory=loaded.memory,
+        hidden_flags=loaded.hidden_flags,
+        unknown_agents=loaded.unknown_agents,
     )
 
 
-def _period(
-    window: int | None, since: datetime | timedelta | None, until: datetime | timedelta | None
-) -> Period:
-    if window is not None:
-        require_count("window", window, 2)
+def _period(since: datetime | timedelta | None, until: datetime | timedelta | None) -> Period:
     first = -math.inf if since is None else to_milliseconds(since)
     last = math.inf if until is None else to_milliseconds(until)
     if first > last:
         raise InvalidValueError("--since is later than --until, so no session can be selected")
-    return Period(first, last, window or (DEFAULT_WINDOW if since is None else None))
+    return Period(first, last)

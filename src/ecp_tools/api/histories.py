@@ -1,28 +1,38 @@
 """Gets agents' histories from any mix of ledgers, summaries and records, and writes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from datetime import timedelta
 from itertools import chain
 from typing import NamedTuple, get_args
 
+from ecp_tools import rules
 from ecp_tools.api.common import Options, Run, as_tuple, describe
-from ecp_tools.api.ledgers import groupings_of, require_grouping, warn_of_missing_records
+from ecp_tools.api.ledgers import (
+    groupings_of,
+    hidden_provider_flags,
+    require_grouping,
+    warn_of_missing_records,
+)
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.errors import InvalidValueError
-from ecp_tools.ledger.conflicts import Conflict
+from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures
 from ecp_tools.ledger.tally import MemoryState, RecordTally
 from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.pipeline.memory import Memory, opened_memory
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.updating import update_histories
 from ecp_tools.reading.discovery import Paths, discover
+from ecp_tools.summaries.days import daily_summaries
 from ecp_tools.summaries.formats import require_known_format
 from ecp_tools.summaries.grouping import DEFAULT_IDLE_GAP_MS, By, Grouping
 from ecp_tools.summaries.lines import Histories, OwnSummary, checksum_of, lines_by_key
+from ecp_tools.text import counted
+from ecp_tools.timeline import Timeline
 from ecp_tools.times import MILLISECOND
+from ecp_tools.trends.selection import renamed
 
 COLLECT_ACTIONS = ScanOptions(collect_actions=True, allow_unfinished_last_line=True)
 # An archive has no memory, so a missing one is reported only if no file has one.
@@ -71,57 +81,107 @@ class SessionRun(Run):
 
 
 class Loaded(NamedTuple):
-    """Histories, and what was passed over on the way."""
+    """Histories under the agents' present names, and what was passed over on the way."""
 
     histories: Histories
+    at_worst: Histories
+    """The same, with the failures that conflicts hold back."""
     skipped: int
+    conflicts: tuple[Conflict, ...]
+    tally: RecordTally
+    memory: MemoryState | None
+    hidden_flags: tuple[str, ...]
+    unknown_agents: tuple[str, ...]
+
+
+class _Folded(NamedTuple):
+    histories: Histories
     conflicts: tuple[Conflict, ...] = ()
     tally: RecordTally = RecordTally()
     memory: MemoryState | None = None
 
 
-def load_histories(paths: Paths, run: SessionRun) -> Loaded:
+def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
     """Put summaries in order, and fold any records onto them as an update of a ledger would."""
-    sources = discover(paths)
+    sources, names = discover(paths), timeline.all_names(run.agents)
     with run.scan(sources, COLLECT_ACTIONS._replace(tolerate_scores="all")) as scan:
         known = histories(scan.summaries, run.log)
         run.require_usable_input()
-        loaded = Loaded(known, scan.left_out)
+        _require_whole_chains(scan, run)
+        folded = _Folded(known)
         if scan.records or run.chose_grouping:
-            grouping = _grouping_for(_selected(known, run), run)
+            grouping = _grouping_to_fold_by(_selected(known, names), run)
             if scan.records:
-                loaded = _with_records(known, scan, grouping, run)
-    selected = _selected(loaded.histories, run)
-    run.require_agents(run.agents, selected)
+                folded = _with_records(known, scan, grouping, run, names)
+    stored = _selected(folded.histories, names)
+    selected = at_worst = _to_judge(stored, run, timeline)
+    if folded.conflicts:
+        at_worst = _to_judge(with_uncounted_failures(stored, folded.conflicts), run, timeline)
+    run.require_agents(map(timeline.name_of, run.agents), selected)
     run.require_some(selected, f"no records or summaries to use in {describe(sources)}")
-    return loaded._replace(histories=selected)
+    present = {*known, *(key.agent for key in scan.newest_times)}
+    return Loaded(
+        selected,
+        at_worst,
+        scan.left_out,
+        *folded[1:],
+        hidden_provider_flags(stored),
+        tuple(timeline.unknown_agents(present)),
+    )
 
 
-def _selected(known: Histories, run: SessionRun) -> Histories:
-    return {agent: each for agent, each in known.items() if not run.agents or agent in run.agents}
-
-
-def _grouping_for(known: Histories, run: SessionRun) -> Grouping:
+def grouping_for(known: Histories, run: SessionRun, whose: str) -> Grouping:
     """Return the options that the run chose, or else those with which the summaries were made."""
     for summary in chain.from_iterable(known.values()):
         require_known_format(summary)
     stated = groupings_of(known)
     grouping = min(stated) if len(stated) == 1 and not run.chose_grouping else run.grouping
-    require_grouping(grouping, stated, "the summaries in the input")
+    require_grouping(grouping, stated, whose)
     return grouping
 
 
-def _with_records(known: Histories, scan: Scan, grouping: Grouping, run: SessionRun) -> Loaded:
+def _grouping_to_fold_by(known: Histories, run: SessionRun) -> Grouping:
+    """Days can be made of any sessions afterwards, so for them the summaries' own cuts stay."""
+    if run.grouping.by == "day" and len(stated := groupings_of(known)) == 1:
+        (grouping,) = stated
+        if run.grouping.exclude_flags in ((), grouping.exclude_flags):
+            return grouping
+    return grouping_for(known, run, "the summaries in the input")
+
+
+def _require_whole_chains(scan: Scan, run: SessionRun) -> None:
+    """Refuse a gap that no skipped line explains: summaries were removed, failures and all."""
+    if (gaps := run.log.by_rule[rules.SESSION_GAP.id]) > scan.left_out_among_summaries:
+        raise run.refusal(
+            f"the chains of summaries have {counted(gaps, 'gap')}, which --skip-invalid cannot "
+            "leave out. Restore the missing summaries, or accept that with --ignore session-gap"
+        )
+
+
+def _selected(known: Histories, names: Collection[str]) -> Histories:
+    return {agent: each for agent, each in known.items() if not names or agent in names}
+
+
+def _to_judge(known: Histories, run: SessionRun, timeline: Timeline) -> Histories:
+    by_name = renamed(known, timeline)
+    if run.grouping.by != "day":
+        return by_name
+    return {agent: daily_summaries(agent, history) for agent, history in by_name.items()}
+
+
+def _with_records(
+    known: Histories, scan: Scan, grouping: Grouping, run: SessionRun, agents: Collection[str]
+) -> _Folded:
     with ExitStack() as stack:
         memories = _open_memories(known, scan, stack)
         remembered = {key: each for memory in memories for key, each in memory.sessions.items()}
         has_memory = any(memory.is_in_use for memory in memories)
         options = UpdateOptions(grouping, run.latest_ts, has_memory)
-        update = update_histories(scan, known, remembered, options, run.agents)
+        update = update_histories(scan, known, remembered, options, agents)
     warn_of_missing_records(update.lacking, scan.summaries, run)
     states = {memory.state for memory in memories}
     state = next((state for state in _STATES_TO_REPORT if state in states), None)
-    return Loaded(update.histories, scan.left_out, update.conflicts, update.tally, state)
+    return _Folded(update.histories, update.conflicts, update.tally, state)
 
 
 def _open_memories(known: Histories, scan: Scan, stack: ExitStack) -> list[Memory]:

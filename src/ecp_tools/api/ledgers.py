@@ -1,20 +1,28 @@
-"""Reads a ledger whole or not at all, and refuses summaries that this run could not extend."""
+"""Opens a ledger whole or not at all, and refuses summaries that this run could not extend."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from ecp_tools import rules
 from ecp_tools.api.common import Run, describe
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import Located, histories
-from ecp_tools.errors import EcpError
+from ecp_tools.errors import EcpError, InvalidValueError, explaining_os_errors
 from ecp_tools.findings import Problem
-from ecp_tools.reading.discovery import Source
+from ecp_tools.ledger.outcome import Update
+from ecp_tools.pipeline.memory import Memory, adopt_next_memory, opened_memory
+from ecp_tools.pipeline.saving import back_up, save_update
+from ecp_tools.pipeline.storage import locked
+from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
+from ecp_tools.reading.discovery import Source, StrPath, discover
 from ecp_tools.rules import Severity
 from ecp_tools.summaries.formats import require_known_format
 from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import Histories, OwnSummary
+from ecp_tools.summaries.lines import Histories, OwnSummary, checksum_of, lines_by_key
 from ecp_tools.text import counted
 
 
@@ -25,7 +33,53 @@ class Ledger(NamedTuple):
     entries: Sequence[Located]
 
 
+class OpenLedger:
+    """A ledger and its memory as they were, while this run alone may update them."""
+
+    def __init__(
+        self, path: StrPath, sources: list[Source], ledger: Ledger, memory: Memory
+    ) -> None:
+        self.path, self.sources, self.memory = path, sources, memory
+        self.histories, self.entries = ledger
+        self.saved: Histories | None = None
+        self.backup: Path | None = None
+
+    def save(self, update: Update) -> None:
+        """Store an update, after a backup if it may lose records."""
+        if update.tally.dropped or update.tally.may_have_dropped_more:
+            self.backup = back_up(self.path)
+        has_new_lines = not self.sources or update.histories != self.histories
+        save_update(self.path, update, has_new_lines=has_new_lines)
+        self.saved = update.histories
+
+
 EMPTY_LEDGER = Ledger({}, ())
+
+
+def require_ledger_path(path: StrPath) -> bool:
+    """Refuse a path that cannot be a ledger's, and say whether there is a file at it."""
+    with explaining_os_errors(f"read {os.fspath(path)}"):
+        exists = Path(path).exists()
+    if Path(path) == Path("-") or (exists and not Path(path).is_file()):
+        raise InvalidValueError(f"a ledger is a file, which {os.fspath(path)!r} is not")
+    return exists
+
+
+@contextmanager
+def opened_for_update(path: StrPath, run: Run) -> Iterator[OpenLedger]:
+    """Lock and read a ledger, which need not exist yet.
+
+    Read the logs within the block too, or a slow run would contradict a quicker, later one.
+    """
+    with locked(path):
+        sources = discover(Path(path)) if Path(path).exists() else []
+        old = read_ledger(sources, run) if sources else EMPTY_LEDGER
+        checksum = checksum_of(entry.summary for entry in old.entries)
+        adopt_next_memory(path, checksum)
+        with opened_memory(path, checksum, lines_by_key(old.histories)) as memory:
+            yield (ledger := OpenLedger(path, sources, old, memory))
+        if ledger.saved is not None:
+            adopt_next_memory(path, checksum_of(chain.from_iterable(ledger.saved.values())))
 
 
 def read_ledger(sources: list[Source], run: Run) -> Ledger:
@@ -50,6 +104,12 @@ def groupings_of(known: Histories) -> set[Grouping]:
     """Return the options with which this package made these summaries."""
     summaries = chain.from_iterable(known.values())
     return {summary.grouping for summary in summaries if isinstance(summary, OwnSummary)}
+
+
+def hidden_provider_flags(known: Histories) -> tuple[str, ...]:
+    """Return the flags of provider errors whose records these summaries leave out."""
+    excluded = {flag for grouping in groupings_of(known) for flag in grouping.exclude_flags}
+    return tuple(flag for flag in PROVIDER_FAILURE_FLAGS if flag in excluded)
 
 
 def require_grouping(grouping: Grouping, stated: set[Grouping], whose: str) -> None:

@@ -6,18 +6,21 @@ from typing import Unpack
 
 from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
 from ecp_tools.errors import require_count, require_number
+from ecp_tools.events import GivenEvents, read_events
 from ecp_tools.findings import Finding
-from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures
+from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.ledger.tally import MemoryState, RecordTally
 from ecp_tools.reading.discovery import Paths
 from ecp_tools.summaries.lines import Histories, last_seen
-from ecp_tools.times import to_milliseconds
+from ecp_tools.timeline import Timeline
+from ecp_tools.times import DAY_MS, to_milliseconds
 from ecp_tools.trends.profiles import (
     AgentBehavioralProfile,
     SessionBehavioralSnapshot,
     best_first,
-    reaches,
+    delivers,
 )
+from ecp_tools.trends.selection import Period, select, since_accepted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +35,8 @@ class RankedAgent:
     is_degrading: bool
     last_seen: int
     reliable: bool
+    provider_error_rate: float = 0.0
+    retired: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,10 +50,18 @@ class AgentsResult:
     tally: RecordTally = field(default_factory=RecordTally)
     memory: MemoryState | None = None
     """How a ledger's memory was found, if records were given beside a ledger."""
+    hidden_flags: tuple[str, ...] = ()
+    """The flags of provider errors whose records were left out."""
+    unknown_agents: tuple[str, ...] = ()
+    """The names in events that match no agent."""
 
 
 def load_profiles(
-    paths: Paths, *, window_sessions: int = 10, **options: Unpack[SessionOptions]
+    paths: Paths,
+    *,
+    window_sessions: int = 10,
+    events: GivenEvents = (),
+    **options: Unpack[SessionOptions],
 ) -> dict[str, AgentBehavioralProfile]:
     """Return each agent's profile, from a ledger, raw records or both.
 
@@ -56,9 +69,10 @@ def load_profiles(
     """
     run = SessionRun(options)
     require_count("window_sessions", window_sessions, 1)
-    loaded = load_histories(paths, run)
+    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    loaded = load_histories(paths, run, timeline)
     run.require_no_failing_warnings()
-    return _profiles(with_uncounted_failures(loaded.histories, loaded.conflicts), window_sessions)
+    return _profiles(loaded.at_worst, window_sessions, timeline)
 
 
 def agents(
@@ -68,25 +82,27 @@ def agents(
     window: int = 10,
     reliable: bool = False,
     max_age: timedelta | None = None,
+    events: GivenEvents = (),
     **options: Unpack[SessionOptions],
 ) -> AgentsResult:
     """Rank agents by average delivery, the reliable ones first, or with `reliable` only those.
 
-    An agent that has not been seen within `max_age` is not reliable.
+    An agent is not reliable if it is retired, has not been seen within `max_age`, or had over a
+    tenth of its calls fail at the provider.
     """
     run = SessionRun(options)
     require_number("min_delivery", min_delivery, 0, 1)
     require_count("window", window, 1)
     seen_since = 0 if max_age is None else to_milliseconds(max_age)
-    loaded = load_histories(paths, run)
+    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    loaded = load_histories(paths, run, timeline)
     run.require_no_failing_warnings()
-    at_worst = profiles = _profiles(loaded.histories, window)
+    at_worst = profiles = _profiles(loaded.histories, window, timeline)
     if loaded.conflicts:
-        at_worst = _profiles(with_uncounted_failures(loaded.histories, loaded.conflicts), window)
+        at_worst = _profiles(loaded.at_worst, window, timeline)
     ranked = []
     for profile in best_first(profiles.values()):
         seen = last_seen(loaded.histories[profile.agent_id], run.latest_ts)
-        delivers = reaches(at_worst[profile.agent_id].avg_delivery_score, min_delivery)
         ranked.append(
             RankedAgent(
                 agent=profile.agent_id,
@@ -96,7 +112,9 @@ def agents(
                 calibration_trend=profile.calibration_trend,
                 is_degrading=profile.is_degrading,
                 last_seen=seen,
-                reliable=delivers and seen >= seen_since,
+                reliable=seen >= seen_since and delivers(at_worst[profile.agent_id], min_delivery),
+                provider_error_rate=profile.provider_error_rate,
+                retired=profile.is_retired,
             )
         )
     ranked.sort(key=lambda agent: not agent.reliable)
@@ -107,13 +125,22 @@ def agents(
         findings=run.log.findings(),
         tally=loaded.tally,
         memory=loaded.memory,
+        hidden_flags=loaded.hidden_flags,
+        unknown_agents=loaded.unknown_agents,
     )
 
 
-def _profiles(histories: Histories, window: int) -> dict[str, AgentBehavioralProfile]:
-    return {
-        agent: AgentBehavioralProfile(
-            agent, [SessionBehavioralSnapshot.from_summary(s) for s in history[-window:]], window
+def _profiles(
+    histories: Histories, window: int, timeline: Timeline
+) -> dict[str, AgentBehavioralProfile]:
+    profiles = {}
+    for agent, history in histories.items():
+        outages = timeline.outages(agent)
+        # Until an accepted level has a session of its own, the earlier ones are the best guess.
+        sessions = select(history, since_accepted(Period(), agent, timeline), outages)
+        sessions = sessions or select(history, Period(), outages)
+        snapshots = list(map(SessionBehavioralSnapshot.from_summary, sessions[-window:]))
+        profiles[agent] = AgentBehavioralProfile(
+            agent, snapshots, window, timeline.is_retired(agent)
         )
-        for agent, history in histories.items()
-    }
+    return profiles

@@ -1,7 +1,6 @@
 """Provides `ecp summarize` as a function."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
 from pathlib import Path
@@ -12,9 +11,11 @@ from ecp_tools.api.histories import COLLECT_ACTIONS, SessionOptions, SessionRun
 from ecp_tools.api.ledgers import (
     EMPTY_LEDGER,
     Ledger,
+    OpenLedger,
     groupings_of,
-    read_ledger,
+    opened_for_update,
     require_grouping,
+    require_ledger_path,
     warn_of_missing_records,
 )
 from ecp_tools.errors import EcpError, InvalidValueError
@@ -23,16 +24,13 @@ from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.ledger.outcome import Update
 from ecp_tools.ledger.tally import MemoryState, RecordTally
 from ecp_tools.ledger.update import UpdateOptions
-from ecp_tools.pipeline.memory import Memory, adopt_next_memory, opened_memory
-from ecp_tools.pipeline.saving import back_up, save_update
+from ecp_tools.model import DEFAULT_SETTLE
+from ecp_tools.pipeline.memory import Memory
 from ecp_tools.pipeline.scan import Scan
-from ecp_tools.pipeline.storage import locked
 from ecp_tools.pipeline.updating import update_histories
-from ecp_tools.reading.discovery import Paths, Source, StrPath, discover, excluding
-from ecp_tools.summaries.lines import SessionSummary, checksum_of, lines_by_key
-from ecp_tools.times import MILLISECOND
-
-DEFAULT_SETTLE = timedelta(days=14)
+from ecp_tools.reading.discovery import Paths, StrPath, discover, excluding
+from ecp_tools.summaries.lines import Histories, SessionSummary
+from ecp_tools.times import duration_ms
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,8 +76,7 @@ def summarize(
     `InvalidInputError`, and writes nothing, if the input or the ledger has errors.
     """
     run = SessionRun(options)
-    if not isinstance(settle, timedelta) or settle < timedelta(0):
-        raise InvalidValueError(f"settle must be a duration of 0 or more; got {settle!r}")
+    settle_ms = duration_ms("settle", settle)
     if ledger is None:
         if rebuild:
             raise InvalidValueError(
@@ -87,35 +84,16 @@ def summarize(
             )
         with run.scan(discover(paths), COLLECT_ACTIONS) as scan:
             no_memory = Memory(MemoryState.MISSING, {})
-            return _result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
-    if Path(ledger) == Path("-") or (Path(ledger).exists() and not Path(ledger).is_file()):
-        raise InvalidValueError(f"a ledger is a file, which {ledger} is not")
+            return summary_result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
+    require_ledger_path(ledger)
     sources = discover(paths)
-    # Logs are read under the lock too, or a slow run would contradict a quicker, later one.
-    with locked(ledger):
-        return _update_ledger(ledger, sources, run, settle // MILLISECOND, rebuild=rebuild)
-
-
-def _update_ledger(
-    path: StrPath, sources: list[Source], run: SessionRun, settle_ms: int, *, rebuild: bool
-) -> SummaryResult:
-    stored = discover(Path(path)) if Path(path).exists() else []
-    old = read_ledger(stored, run) if stored else EMPTY_LEDGER
-    require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {path}")
-    checksum = checksum_of(entry.summary for entry in old.entries)
-    adopt_next_memory(path, checksum)
-    with (
-        opened_memory(path, checksum, lines_by_key(old.histories)) as memory,
-        run.scan(excluding(sources, stored), COLLECT_ACTIONS) as scan,
-    ):
-        update = _checked_update(scan, old, memory, run, settle_ms, rebuild=rebuild)
-        may_lose_records = update.tally.dropped or update.tally.may_have_dropped_more
-        backup = back_up(path) if may_lose_records else None
-        save_update(path, update, has_new_lines=not stored or update.histories != old.histories)
-    result = _result(update, scan, run)
-    adopt_next_memory(path, checksum_of(result.summaries))
-    is_first_update = not old.entries and memory.state is MemoryState.MISSING
-    return replace(result, memory=None if is_first_update else memory.state, backup=backup)
+    with opened_for_update(ledger, run) as old:
+        require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {ledger}")
+        with run.scan(excluding(sources, old.sources), COLLECT_ACTIONS) as scan:
+            known = Ledger(old.histories, old.entries)
+            update = _checked_update(scan, known, old.memory, run, settle_ms, rebuild=rebuild)
+            old.save(update)
+    return summary_result(update, scan, run, old)
 
 
 def _checked_update(
@@ -139,11 +117,15 @@ def _checked_update(
     has_remarks = update.conflicts or update.tally != RecordTally()
     lack = f"no action records to summarize in {describe(scan.sources)}"
     run.require_some(has_summaries or has_remarks, lack)
-    _require_distinct_ids(chain.from_iterable(update.histories.values()))
+    require_distinct_ids(update.histories)
     return update
 
 
-def _result(update: Update, scan: Scan, run: SessionRun) -> SummaryResult:
+def summary_result(
+    update: Update, scan: Scan, run: SessionRun, ledger: OpenLedger | None = None
+) -> SummaryResult:
+    """Describe an update, of a ledger if one is given."""
+    had_history = ledger and (ledger.entries or ledger.memory.state is not MemoryState.MISSING)
     summaries = tuple(chain.from_iterable(update.histories.values()))
     return SummaryResult(
         summaries=summaries,
@@ -157,13 +139,15 @@ def _result(update: Update, scan: Scan, run: SessionRun) -> SummaryResult:
         tally=update.tally,
         pooled=update.pooled,
         summaries_in_input=len(scan.summaries),
+        memory=ledger.memory.state if ledger and had_history else None,
+        backup=ledger.backup if ledger else None,
     )
 
 
-def _require_distinct_ids(summaries: Iterable[SessionSummary]) -> None:
+def require_distinct_ids(histories: Histories) -> None:
     """Ruling 15 joins a name and a time with nothing between, so two pairs can read alike."""
     owners: dict[str, SessionSummary] = {}
-    for summary in summaries:
+    for summary in chain.from_iterable(histories.values()):
         if (owner := owners.setdefault(summary.id, summary)) is not summary:
             names = (
                 repr(each.agent) if each.agent else "no named agent" for each in (owner, summary)

@@ -1,6 +1,5 @@
 """Offers `ecp validate` as a function."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,8 +11,10 @@ from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.checks.table import STATUSES
 from ecp_tools.findings import Finding
+from ecp_tools.model import PublicKey
+from ecp_tools.pipeline.scan import Scan
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.discovery import Paths, StrPath, discover
+from ecp_tools.reading.discovery import Paths, StrPath, as_paths, discover
 from ecp_tools.reading.keys import load_key
 from ecp_tools.rules import Severity
 
@@ -49,27 +50,42 @@ def validate(
     Raises `EcpError` if the input cannot be read, or holds nothing at all.
     """
     run = Run(options)
-    trusted = [load_key(key) for key in ([keys] if isinstance(keys, str | os.PathLike) else keys)]
-    sources, log = discover(paths), run.log
+    trusted, sources = load_keys(keys), discover(paths)
     keyring = Keyring(trusted) if trusted else None
     with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
-        for problem, place in chain_problems(scan.table, scan.repeats):
-            log.add(problem, place)
-    histories(scan.summaries, log)
-    summaries = len(scan.summaries) + scan.unusable_summaries
-    run.require_some(scan.records or summaries or log.by_rule, f"no records in {describe(sources)}")
-    statuses = scan.table.statuses
+        report_links(scan, run)
+    result = validation_result(scan, run, len(trusted))
+    has_any = result.records or result.summaries or result.rules
+    run.require_some(has_any, f"no records in {describe(sources)}")
+    return result
+
+
+def load_keys(keys: Iterable[StrPath]) -> list[PublicKey]:
+    """Read one key or several."""
+    return [load_key(key) for key in as_paths(keys)]
+
+
+def report_links(scan: Scan, run: Run) -> None:
+    """Log what is wrong with the links between a scan's records, and between its summaries."""
+    for problem, place in chain_problems(scan.table, scan.repeats):
+        run.log.add(problem, place)
+    histories(scan.summaries, run.log)
+
+
+def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
+    """Tally a scan, and all that the run has found."""
+    log, statuses = run.log, scan.table.statuses
     repeated = Counter(statuses[row] for row in scan.repeats[::2])
     return ValidationResult(
-        ok=not (log.by_severity[Severity.ERROR] or run.failing_warnings),
+        ok=not (run.errors or run.failing_warnings),
         strict=run.strict,
         ignored=tuple(sorted(run.ignore)),
-        files=len(sources),
+        files=len(scan.sources),
         records=scan.records,
-        summaries=summaries,
+        summaries=len(scan.summaries) + scan.unusable_summaries,
         hashes={s.value: statuses.count(code) - repeated[code] for code, s in enumerate(STATUSES)},
-        keys=len(trusted),
-        errors=log.by_severity[Severity.ERROR],
+        keys=keys,
+        errors=run.errors,
         warnings=log.by_severity[Severity.WARNING],
         rules=dict(sorted(log.by_rule.items())),
         findings=log.findings(),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from ecp_tools import rules
@@ -19,7 +20,7 @@ from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.variants import summary_schema, variant_of
 from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse
 from ecp_tools.rules import Severity
-from ecp_tools.summaries.formats import has_own_format, summary_from
+from ecp_tools.summaries.formats import has_own_format, read_overall, summary_from
 from ecp_tools.summaries.lines import SessionSummary
 
 _mentions_ecp = re.compile(
@@ -122,10 +123,12 @@ class Checker:
         has_error = self._report(problems, line, record_id)
         broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
         is_readable = not broken or can_be_read(broken)
-        if self._options.collect_actions:
-            if has_error or not is_readable:
-                self.left_out += 1
+        if self._options.collect_actions and (has_error or not is_readable):
+            self.left_out += 1
+            if not self._options.check_links:
                 return
+            self.rows.left_out.add((line, record_id))
+        elif self._options.collect_actions:
             self._collect([action_of(record, variant.dialect, digest)])
         if is_readable and (revision := revision_of(record, variant.dialect)):
             # A version that is left out until its time has come must not replace another.
@@ -156,7 +159,12 @@ class Checker:
         text = parsed.text.lstrip()
         if ord("\n") in text or ord("\r") in text:
             text = canonical_json(document, sort_keys=False)
-        self.summaries.append((line, summary_from(document, text)))
+        summary = summary_from(document, text)
+        if self._options.tolerate_scores == "all" and any(map(_is_wrong_score, problems)):
+            # A score that is only claimed must not hide the failures that are counted beside it.
+            counted = read_overall(document).totals.delivery_score
+            summary = replace(summary, delivery_score=min(summary.delivery_score, counted))
+        self.summaries.append((line, summary))
 
     def _future_time(self, document: JsonObject, field: str, known: list[Problem]) -> list[Problem]:
         """Warn of a time in the future, unless the field is already known to be at fault."""
@@ -216,6 +224,10 @@ def _repeated_keys(parsed: Parsed) -> list[Problem]:
 def _name(value: Any) -> str:
     """Return a value that can serve as an id or a link, or "" if it cannot."""
     return value if isinstance(value, str) and len(value) <= 80 and value.isprintable() else ""
+
+
+def _is_wrong_score(problem: Problem) -> bool:
+    return problem.rule is rules.SCORE_MISMATCH and problem.field == "delivery_score"
 
 
 def _as_warning(problem: Problem) -> Problem:

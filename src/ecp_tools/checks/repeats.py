@@ -76,7 +76,7 @@ class RepeatFinder:
     def note(self, batch: Batch) -> None:
         """Take note of a batch's ids."""
         buckets = self._buckets
-        for key in map(hash, filter(None, batch.ids.split("\n"))):
+        for key in map(hash, filter(None, batch.counted_ids())):
             buckets[key % _BUCKETS].append(key)
 
     def repeats(self, table: Table) -> Iterator[tuple[Occurrence, Occurrence]]:
@@ -103,7 +103,7 @@ def _record_problem(first: Occurrence, later: Occurrence) -> Problem:
 def _compare(table: Table, keys: set[int]) -> Iterator[tuple[Occurrence, Occurrence]]:
     firsts: dict[str, Occurrence] = {}
     for start, batch in table.batches():
-        ids = batch.ids.split("\n")
+        ids = batch.counted_ids()
         for row in compress(count(), map(keys.__contains__, map(hash, ids))):
             place, fingerprint = table.place(start + row), batch.fingerprint(row)
             this = Occurrence(start + row, place, fingerprint, batch.revisions.get(fingerprint))

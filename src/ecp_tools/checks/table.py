@@ -44,6 +44,15 @@ class Batch(NamedTuple):
     links: Links | None
     revisions: dict[bytes, Revision]
     """By fingerprint, for the records that their writer may rewrite."""
+    left_out: set[tuple[int, str]]
+    """The line and id of each record that does not count, and only holds its place in a chain."""
+
+    def counted_ids(self) -> list[str]:
+        """Return each row's id, or "" for a record that was left out."""
+        ids = self.ids.split("\n")
+        if not self.left_out:
+            return ids
+        return ["" if row in self.left_out else row[1] for row in zip(self.lines, ids, strict=True)]
 
     def fingerprint(self, row: int) -> bytes:
         """Return the fingerprint in a row."""
@@ -56,6 +65,7 @@ class Rows:
     def __init__(self, *, with_links: bool) -> None:
         self.with_links = with_links
         self.revisions: dict[bytes, Revision] = {}
+        self.left_out: set[tuple[int, str]] = set()
         self._positions: list[int] = []
         self.columns: list[list[Any]] = [[] for _ in range(8 if with_links else 4)]
 
@@ -91,6 +101,7 @@ class Rows:
             bytes(map(_STATUS_CODES.__getitem__, statuses)),
             _pack_links(ids, *link_columns) if link_columns else None,
             self.revisions,
+            self.left_out,
         )
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from ecp_tools.api import ranking as api
-from ecp_tools.cli import options
+from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import Console
 from ecp_tools.reports import json
+from ecp_tools.reports.caveats import settings_remarks
 from ecp_tools.reports.text import agents as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
 
@@ -43,9 +44,10 @@ def agents(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
-        result = api.agents(inputs, **rest)
+        result = api.agents(inputs, events=settings.events(), **rest)
     console.remark_on_input(result.findings, result.skipped)
     console.remark(records_beside_ledger(result), always=True)
+    console.remark([remark] for remark in settings_remarks(result))
     if format_name == "json":
         console.write(json.agents(result))
     else:

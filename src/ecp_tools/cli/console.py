@@ -31,6 +31,7 @@ class Console:
     def __init__(self, color: str = "auto", output: str | None = None, quiet: bool = False) -> None:
         self._color, self._quiet = color, quiet
         self._output = None if output == "-" else output
+        self._further: list[Console] = []
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Console":
@@ -39,18 +40,39 @@ class Console:
         click.get_current_context().ensure_object(dict)["console"] = console
         return console
 
+    @property
+    def writes_to_file(self) -> bool:
+        """Say whether the report goes to a file, and not to standard output."""
+        return self._output is not None
+
+    def writing_to(self, output: str) -> "Console":
+        """Return a console for one more report, whose file `reading` protects like the first."""
+        further = Console(self._color, output, self._quiet)
+        if further._destination in (each._destination for each in (self, *self._further)):
+            raise click.UsageError(f"two reports would be written to {output}")
+        self._further.append(further)
+        return further
+
     @contextmanager
     def reading(
-        self, paths: Sequence[str], options: dict[str, Any], also: Iterable[str | None] = ()
+        self,
+        paths: Sequence[str],
+        options: dict[str, Any],
+        also: Iterable[str | None] = (),
+        *,
+        needs_input: bool = True,
     ) -> Iterator[Sequence[str]]:
-        """Yield the paths to read, under a progress bar.
+        """Yield the paths to read, under a progress bar. No path means standard input, if needed.
 
         Refuse an output file that is one of the inputs, or one of the files in `also`.
         """
-        if not paths and (sys.stdin is None or sys.stdin.isatty()):
-            raise click.UsageError("name a file or a directory, or pipe records in")
-        paths = paths or ["-"]
-        self._protect(paths, [path for path in also if path])
+        if needs_input and not paths:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise click.UsageError("name a file or a directory, or pipe records in")
+            paths = ["-"]
+        kept = [path for path in also if path]
+        for console in (self, *self._further):
+            console._protect(paths, kept)
         for problem in unknown_flags(options.get("exclude_flags", ()), "--exclude-flag"):
             if problem.rule is UNKNOWN_FLAG:
                 self.remark(
@@ -101,6 +123,10 @@ class Console:
             errors = [finding for finding in error.findings if finding.severity is Severity.ERROR]
             self.remark(text.findings(errors or error.findings, hints=False), always=True)
         self.remark([[Styled("error", "bold red"), f": {error}"]], always=True)
+
+    @property
+    def _destination(self) -> str | None:
+        return self._output and os.path.realpath(self._output)
 
     def _is_colored(self, stream: TextIO | None) -> bool:
         if self._color != "auto":

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from ecp_tools.api import drifting as api
-from ecp_tools.cli import options
+from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.reports import views
+from ecp_tools.reports.caveats import settings_remarks
 from ecp_tools.reports.text import drift as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
 
@@ -18,7 +19,8 @@ from ecp_tools.reports.text.sessions import records_beside_ledger
     "--window",
     type=click.IntRange(2),
     metavar="N",
-    help="Judge each agent's last N sessions: 60 by default, or all with --since.",
+    help="Judge each agent's last N sessions. By default: 60, or two weeks if that is more; all "
+    "with --since.",
 )
 @click.option("--since", type=options.START, help="The period's start: a date, or an age like 30d.")
 @click.option("--until", type=options.END, help="The period's end; a date includes that whole day.")
@@ -64,9 +66,10 @@ def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
-        result = api.drift(inputs, **rest)
+        result = api.drift(inputs, events=settings.events(), **rest)
     console.remark_on_input(result.findings, result.skipped)
     console.remark(records_beside_ledger(result), always=True)
+    console.remark([remark] for remark in settings_remarks(result))
     if format_name == "text":
         console.show(text.drift(result))
     else:

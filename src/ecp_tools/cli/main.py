@@ -15,7 +15,7 @@ from ecp_tools.errors import EcpError
 _KILLED_BY = 128  # plus the signal's number, as shells report it
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
 _MODULES = {
-    **{name: name for name in ("validate", "summarize", "drift", "audit", "agents")},
+    **{name: name for name in ("validate", "summarize", "monitor", "drift", "audit", "agents")},
     **dict.fromkeys(("explain", "schema", "completion"), "reference"),
 }
 
@@ -44,7 +44,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Example: ecp validate logs/ && ecp drift logs/",
+    epilog="Example: ecp monitor logs/ --ledger ledger.jsonl",
 )
 @options.version
 def cli() -> None:

@@ -1,6 +1,6 @@
 """Defines the options that several commands share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, get_args
 
 import click
@@ -8,9 +8,11 @@ import click
 from ecp_tools.cli.settings import load_settings
 from ecp_tools.errors import InvalidValueError
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS
+from ecp_tools.metrics import Metric
+from ecp_tools.model import DEFAULT_SETTLE
 from ecp_tools.rules import RULES
 from ecp_tools.summaries.grouping import By
-from ecp_tools.times import parse_duration, parse_moment
+from ecp_tools.times import MILLISECOND, format_duration, parse_duration, parse_moment
 from ecp_tools.version import __version__
 
 Decorator: TypeAlias = Callable[[Any], Any]
@@ -29,7 +31,8 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
 
 DURATION = _Parsed("duration", parse_duration)
 START = _Parsed("when", parse_moment)
-END = _Parsed("when", lambda text: parse_moment(text, end_of_day=True))
+END = _Parsed("when", lambda text: parse_moment(text, whole_day=True))
+METRIC = _Parsed("metric", lambda text: str(Metric.parse(text)))
 FRACTION = click.FloatRange(0, 1)
 FILE = click.Path(allow_dash=True, readable=False)
 
@@ -62,6 +65,28 @@ def formats(names: Iterable[str], default: str | None = "text") -> Decorator:
     )
 
 
+def also(names: Sequence[str]) -> Decorator:
+    """Declare `--also`, whose values become pairs of a format and a file."""
+
+    def parse(text: str) -> tuple[str, str]:
+        name, _, file = text.partition("=")
+        if name.lower() not in names or not file:
+            raise InvalidValueError(f"{text!r} is not FORMAT=FILE with one of {', '.join(names)}")
+        return name.lower(), file
+
+    return click.option(
+        "--also",
+        multiple=True,
+        type=_Parsed("FORMAT=FILE", parse),
+        help="Write the report in this format to this file too. Repeat it for more.",
+    )
+
+
+def key_files(given: Sequence[str]) -> list[str]:
+    """Return every file that the values of `--key` may name."""
+    return [*given, *(key.rpartition("=")[2] for key in given)]
+
+
 paths = click.argument("paths", nargs=-1, type=FILE, metavar="PATH...")
 version = click.version_option(__version__, message="ecp-tools %(version)s")
 color = click.option(
@@ -72,8 +97,23 @@ color = click.option(
 )
 output = click.option("-o", "--output", type=FILE, metavar="FILE", help="Write to FILE instead.")
 skip_invalid = switch("skip-invalid", "Leave out records with errors, instead of stopping.")
+keys = click.option(
+    "--key",
+    "keys",
+    multiple=True,
+    type=click.Path(readable=False),
+    metavar="[AGENT=]KEY",
+    help="Require signatures by this key: an identity.json, a PEM public key or hex.",
+)
+settle = click.option(
+    "--settle",
+    type=DURATION,
+    default=format_duration(DEFAULT_SETTLE // MILLISECOND),
+    show_default=True,
+    help="How long the ledger remembers records, so that late ones still count exactly once.",
+)
 
-sessions = _all_of(
+grouping = _all_of(
     click.option(
         "--by",
         type=click.Choice(get_args(By)),
@@ -88,10 +128,10 @@ sessions = _all_of(
         "exclude_flags",
         multiple=True,
         metavar="FLAG",
-        help="Leave out records with this flag, such as infra_error.",
+        help="Leave out records with this flag, such as heartbeat.",
     ),
-    skip_invalid,
 )
+sessions = _all_of(grouping, skip_invalid)
 
 
 def common(strict: str = "Fail on warnings too.") -> Decorator:

@@ -1,13 +1,15 @@
-"""Reads defaults for options from `[tool.ecp-tools]` in pyproject.toml, or from `--config`."""
+"""Reads events and options' defaults from `[tool.ecp-tools]` in pyproject.toml or `--config`."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ecp_tools.errors import EcpError, explaining_os_errors
+from ecp_tools.errors import EcpError, InvalidValueError, explaining_os_errors
+from ecp_tools.events import Event, read_events
 
 _TABLE = "ecp-tools"
+_EVENTS = "events"
 _NOT_SETTINGS = ("config", "help", "version")
 _FILE_SETTINGS = ("output", "ledger")
 
@@ -19,6 +21,7 @@ def load_settings(context: click.Context, _option: click.Parameter, given: str |
     path, table = (Path(given), _read(Path(given), alone=True)) if given else _find_pyproject()
     if not table:
         return
+    context.meta[_EVENTS] = table.pop(_EVENTS, []), path
     group = context.find_root().command
     assert isinstance(group, click.Group)
     commands = {name: group.get_command(context, name) for name in group.list_commands(context)}
@@ -33,6 +36,15 @@ def load_settings(context: click.Context, _option: click.Parameter, given: str |
         for key, value in (table | sections.get(str(context.command.name), {})).items()
         if key in own
     }
+
+
+def events() -> tuple[Event, ...]:
+    """Return the events of the settings that the running command has loaded."""
+    tables, path = click.get_current_context().meta.get(_EVENTS, ([], None))
+    try:
+        return read_events(tables)
+    except InvalidValueError as error:
+        raise EcpError(f"{path}: {error}") from error
 
 
 def _find_pyproject() -> tuple[Path, dict[str, Any]]:
@@ -65,7 +77,20 @@ def _read(path: Path, *, alone: bool) -> dict[str, Any]:
     table = tool.get(_TABLE, {}) if isinstance(tool, dict) else None
     if not isinstance(table, dict) or (alone and _TABLE not in tool):
         raise EcpError(f"{path} has no table [tool.{_TABLE}]")
+    if alone and path.name != "pyproject.toml" and document["tool"] == {_TABLE: table}:
+        return _with_settings_at_top(table, document)
     return table
+
+
+def _with_settings_at_top(table: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
+    """Keep the settings at a file's top in force when a report's events are pasted below them."""
+    if table.keys() != {_EVENTS}:
+        return table
+    top = {key: value for key, value in document.items() if key != "tool"}
+    lists = [top.get(_EVENTS, []), table[_EVENTS]]
+    # What is no list is passed on as it is, to be refused with the other faults of events.
+    faulty = next((each for each in lists if not isinstance(each, list)), None)
+    return top | {_EVENTS: faulty if faulty is not None else [*lists[0], *lists[1]]}
 
 
 def _long_options(command: click.Command) -> dict[str, click.Option]:
@@ -83,8 +108,10 @@ def _require_known(table: dict[str, Any], known: set[str], place: str) -> None:
         if key not in known:
             from difflib import get_close_matches
 
-            nearest = get_close_matches(key, known, n=1)
+            nearest = get_close_matches(key, {*known, _EVENTS}, n=1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else "settings are the long options"
+            if key == _EVENTS:
+                hint = f"events hold for all commands, so start each with [[tool.{_TABLE}.events]]"
             raise EcpError(f"{place}: unknown setting {key!r}; {hint}")
 
 
@@ -110,6 +137,9 @@ def _from_settings_folder(key: str, text: str, folder: Path) -> str:
     """Resolve a path from the settings file's folder, so that it means the same everywhere."""
     if key in _FILE_SETTINGS and text != "-":
         return str(folder / text)
+    if key == "also":
+        name, equals, file = text.partition("=")
+        return name + equals + _from_settings_folder("output", file, folder) if file else text
     if key == "key":
         agent, equals, file = text.rpartition("=")
         if len(file) < 255 and (folder / file).is_file():

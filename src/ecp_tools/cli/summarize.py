@@ -9,8 +9,8 @@ from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.ledger.tally import MemoryState
 from ecp_tools.reports import jsonl
+from ecp_tools.reports.caveats import update_caveats
 from ecp_tools.reports.text import sessions as text
-from ecp_tools.times import MILLISECOND, format_duration
 
 
 @click.command(epilog="Example: ecp summarize ~/.ecp --ledger ledger.jsonl")
@@ -21,13 +21,7 @@ from ecp_tools.times import MILLISECOND, format_duration
     metavar="FILE",
     help="Bring this file of summaries up to date; they are then printed only on request.",
 )
-@click.option(
-    "--settle",
-    type=options.DURATION,
-    default=format_duration(api.DEFAULT_SETTLE // MILLISECOND),
-    show_default=True,
-    help="How long the ledger remembers records, so that late ones still count exactly once.",
-)
+@options.settle
 @options.switch("rebuild", "Recompute, from the given records alone, the sessions that differ.")
 @options.sessions
 @options.formats(["jsonl", "json", "text"], default=None)
@@ -49,7 +43,7 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     elif is_wanted:
         console.write((jsonl.as_array if format_name == "json" else jsonl.as_lines)(result))
     console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
-    caveats = text.caveats(result)
+    caveats = update_caveats(result)
     if ledger:
         # Many jobs keep no memory, and to them its absence is no news.
         is_news = result.memory is not MemoryState.MISSING

@@ -13,14 +13,7 @@ from ecp_tools.reports.text import findings as text
 
 @click.command(epilog="Example: ecp validate ~/.ecp --key ~/.ecp/identity.json")
 @options.paths
-@click.option(
-    "--key",
-    "keys",
-    multiple=True,
-    type=click.Path(readable=False),
-    metavar="[AGENT=]KEY",
-    help="Require signatures by this key: an identity.json, a PEM public key or hex.",
-)
+@options.keys
 @options.formats(["text", "json", "github", "sarif", "junit"])
 @options.common()
 def validate(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
@@ -31,8 +24,7 @@ def validate(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     """
     is_quiet = rest["quiet"]
     console = Console.from_options(rest)
-    key_files = [*rest["keys"], *(key.rpartition("=")[2] for key in rest["keys"])]
-    with console.reading(paths, rest, also=key_files) as inputs:
+    with console.reading(paths, rest, also=options.key_files(rest["keys"])) as inputs:
         result = api.validate(inputs, **rest)
     if format_name != "text":
         console.write(views.view("validation", format_name)(result))

@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ecp_tools.summaries.days import read_summary
+from ecp_tools.summaries.formats import write_in_full
 from ecp_tools.summaries.lines import Histories, SessionSummary
+from ecp_tools.summaries.totals import Group, Totals, with_rows
 from ecp_tools.text import counted
+from ecp_tools.times import DAY_MS
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,7 @@ def describe_excess(records: int) -> str:
 
 
 def with_uncounted_failures(histories: Histories, conflicts: Iterable[Conflict]) -> Histories:
-    """Lower each score by the failures that were held back. Only the score and count change."""
+    """Return histories to judge, never to store, that also count the failures held back."""
     updated = dict(histories)
     by_agent: dict[str, dict[str, list[Conflict]]] = {}
     for conflict in conflicts:
@@ -40,11 +44,14 @@ def with_uncounted_failures(histories: Histories, conflicts: Iterable[Conflict])
     return updated
 
 
-def _lowered(summary: SessionSummary, conflicts: list[Conflict]) -> SessionSummary:
+def _lowered(line: SessionSummary, conflicts: list[Conflict]) -> SessionSummary:
     if not conflicts:
-        return summary
-    records = summary.record_count + sum(each.held_back for each in conflicts)
-    negative_flags = summary.record_count * (1 - summary.delivery_score)
-    negative_flags += sum(each.negative_flags for each in conflicts)
-    score = min(summary.delivery_score, max(0.0, 1 - negative_flags / records))
-    return replace(summary, record_count=records, delivery_score=score)
+        return line
+    summary = read_summary(line)
+    negative_flags = sum(each.negative_flags for each in conflicts)
+    held_back = Totals(sum(each.held_back for each in conflicts), flags={"error": negative_flags})
+    row = Group(summary.end // DAY_MS, None, None, None), held_back
+    lowered = write_in_full(summary._replace(breakdown=with_rows(summary.breakdown, [row])))
+    return replace(
+        lowered, id=line.id, delivery_score=min(line.delivery_score, lowered.delivery_score)
+    )

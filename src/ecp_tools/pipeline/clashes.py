@@ -47,7 +47,7 @@ def _changed_fingerprints(
     pass_size = max(_IDS_PER_PASS, len(scan.table) // _RECORDS_PER_ID_HELD)
     while known := {each.record_id: each.fingerprint for each in islice(actions, pass_size)}:
         for _, batch in scan.table.batches():
-            found = list(map(known.get, batch.ids.split("\n")))
+            found = list(map(known.get, batch.counted_ids()))
             for row in compress(count(), found):
                 if (fingerprint := batch.fingerprint(row)) != found[row]:
                     yield fingerprint

@@ -47,6 +47,8 @@ class Scan:
         self.replaced = 0
         """How many of those gave way to a later version."""
         self.left_out = 0
+        self.left_out_among_summaries = 0
+        """Those in files of summaries, each of which can leave a gap in a chain."""
         self._finder = RepeatFinder()
 
     @property
@@ -70,6 +72,7 @@ class Scan:
         if options.collect_actions and disputed:
             self.summaries = [each for each in self.summaries if each.summary.id not in disputed]
             self.left_out += 2 * len(disputed)
+            self.left_out_among_summaries += len(disputed)
 
     def _chunks(
         self, results: Iterable[CheckedTask], progress: Progress | None
@@ -89,7 +92,7 @@ class Scan:
     def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
         log = self.log.empty_copy()
         offset = not_ecp = left_out = 0
-        recognised = False
+        recognised, summaries_before = False, len(self.summaries)
         for chunk in chunks:
             log.merge(chunk.log, offset)
             if chunk.batch:
@@ -109,6 +112,7 @@ class Scan:
         else:
             self.log.merge(log)
             self.left_out += left_out
+            self.left_out_among_summaries += left_out * (len(self.summaries) > summaries_before)
 
     def _resolve_repeats(self) -> None:
         repeats = resolve_repeats(self._finder.repeats(self.table), self.log)

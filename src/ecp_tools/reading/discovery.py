@@ -31,10 +31,15 @@ class Source(NamedTuple):
 STDIN = Source("<stdin>", None, None)
 
 
+def as_paths(paths: Paths) -> list[StrPath]:
+    """Take a lone path for a list of one."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
 def discover(paths: Paths) -> list[Source]:
     """Return each file once, in the order given, and a directory's files in order of name."""
     sources: dict[object, Source] = {}
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for given in as_paths(paths):
         found = [STDIN] if os.fspath(given) == "-" else _expand(Path(given), set())
         for source in found:
             sources.setdefault(source.identity, source)

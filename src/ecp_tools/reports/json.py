@@ -1,14 +1,20 @@
 """Renders results as JSON. The keys are a contract, and `schemas/` describes them."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
+from ecp_tools.api.monitoring import MonitorResult
 from ecp_tools.api.ranking import AgentsResult
+from ecp_tools.api.summarizing import SummaryResult
 from ecp_tools.api.validating import ValidationResult
+from ecp_tools.findings import Finding
 from ecp_tools.model import JsonObject
+from ecp_tools.monitoring.results import MonitoredAgent
+from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.text import printable_json
 from ecp_tools.trends.assessment import AgentDrift
 
@@ -21,15 +27,26 @@ def dumps(document: Any) -> str:
 def validation(result: ValidationResult) -> str:
     """Render the tally and the findings."""
     fields = ("ok", "files", "records", "summaries", "hashes", "keys", "rules")
-    findings = [asdict(finding) | {"hint": finding.hint} for finding in result.findings]
-    return dumps(_pick(result, *fields) | {"findings": findings})
+    return dumps(_pick(result, *fields) | {"findings": _findings(result.findings)})
 
 
 def drift(result: DriftResult) -> str:
     """Render each agent's trend."""
     period = result.period and {"start": result.period[0], "end": result.period[1]}
     agents = [_agent_drift(agent) for agent in result.agents]
-    return dumps({"ok": result.ok, "period": period, **_caveats(result), "agents": agents})
+    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents")
+    return dumps({"ok": result.ok, "period": period, **remarks, "agents": agents})
+
+
+def monitor(result: MonitorResult) -> str:
+    """Render each agent's standing with all of its alarms, and what became of the logs."""
+    fields = ("ok", "last_seen", "has_stopped", "fail_on", "hidden_flags", "unknown_agents")
+    document = _pick(result, *fields, "unknown_metrics") | {
+        "logs": result.validation and result.update and _logs(result.validation, result.update),
+        "findings": _findings(result.findings),
+        "agents": [_monitored_agent(agent) for agent in result.agents],
+    }
+    return dumps(document)
 
 
 def audit(result: AuditResult) -> str:
@@ -41,13 +58,41 @@ def audit(result: AuditResult) -> str:
 
 def agents(result: AgentsResult) -> str:
     """Render the ranking of agents."""
-    return dumps({"agents": [asdict(agent) for agent in result.agents], **_caveats(result)})
+    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents")
+    return dumps({"agents": [asdict(agent) for agent in result.agents], **remarks})
 
 
-def _caveats(result: DriftResult | AgentsResult) -> JsonObject:
+def _caveats(result: DriftResult | AgentsResult | SummaryResult) -> JsonObject:
     conflicts = [conflict.id for conflict in result.conflicts]
     tally = _pick(result.tally, "unchecked", "future", "possible_repeats")
     return {"skipped": result.skipped, "conflicts": conflicts, **tally}
+
+
+def _findings(findings: Iterable[Finding]) -> list[JsonObject]:
+    return [asdict(finding) | {"hint": finding.hint} for finding in findings]
+
+
+def _logs(checked: ValidationResult, update: SummaryResult) -> JsonObject:
+    return {
+        **_pick(checked, "files", "records", "hashes", "keys", "errors", "warnings", "rules"),
+        **_pick(update, "added", "extended", "summaries_in_input", "memory"),
+        **_caveats(update),
+    }
+
+
+def _monitored_agent(agent: MonitoredAgent) -> JsonObject:
+    fields = ("agent", "status", "fails", "failed_gates", "days", "last_seen", "delivery")
+    return _pick(agent, *fields, "metrics", "unjudged") | {
+        "alarms": [asdict(alarm) for alarm in agent.alarms],
+        "outages": [asdict(outage) for outage in agent.outages],
+        "stories": [
+            {
+                "metrics": [alarm.metric for alarm in story.alarms],
+                "settings": "\n".join(settings_lines(story.event)) + "\n",
+            }
+            for story in agent.stories
+        ],
+    }
 
 
 def _agent_drift(agent: AgentDrift) -> JsonObject:
@@ -55,7 +100,7 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
         agent,
         *("agent", "sessions", "window", "last_seen", "slope", "slope_interval"),
         *("calibration_flag_rate_slope", "avg_delivery_score", "verdict", "p_value"),
-        "failed_gates",
+        *("failed_gates", "provider_error_rate"),
     )
     change = agent.change and _pick(agent.change, "session", "time", "before", "after")
     return figures | {"change": change, "causes": [asdict(cause) for cause in agent.causes]}

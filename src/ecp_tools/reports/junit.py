@@ -1,21 +1,30 @@
 """Renders results as JUnit XML, which most CI systems display."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 
 from ecp_tools.api.drifting import DriftResult
+from ecp_tools.api.monitoring import MonitorResult
 from ecp_tools.api.validating import ValidationResult
-from ecp_tools.reports import phrases, prose
+from ecp_tools.findings import Finding
+from ecp_tools.monitoring.results import AgentStatus, MonitoredAgent
+from ecp_tools.reports import monitor_tally, phrases, prose, stories
+from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.names import unique_names
 from ecp_tools.rules import Severity
 from ecp_tools.text import printable
 from ecp_tools.trends.verdicts import Verdict
 
+_Outcome: TypeAlias = Literal["failure", "skipped", "passed"]
+_NOT_JUDGED = (AgentStatus.LEARNING, AgentStatus.RETIRED)
+
 
 class _Case(NamedTuple):
     name: str
-    outcome: Literal["failure", "skipped", "passed"]
+    outcome: _Outcome
     message: str
+    further_lines: Sequence[str] = ()
 
 
 def validation(result: ValidationResult) -> str:
@@ -23,14 +32,7 @@ def validation(result: ValidationResult) -> str:
     failing = (Severity.ERROR, Severity.WARNING) if result.strict else (Severity.ERROR,)
     tally = phrases.validation_tally(result)
     cases = [_Case("the input is sound", "passed" if result.ok else "failure", tally)]
-    cases += [
-        _Case(
-            f"{finding.path}:{finding.line} {finding.rule}",
-            "failure" if finding.severity in failing else "passed",
-            f"{finding.severity}: {phrases.what_is_wrong(finding)}. {finding.hint}",
-        )
-        for finding in result.findings
-    ]
+    cases += [_finding_case(each, fails=each.severity in failing) for each in result.findings]
     return _document("ecp.validate", cases)
 
 
@@ -41,12 +43,52 @@ def drift(result: DriftResult) -> str:
         case = _Case(agent.agent, "passed", f"{agent.verdict}. {prose.explanation(agent)}".strip())
         if agent.failed_gates:
             case = case._replace(outcome="failure")
-        elif agent.verdict is Verdict.INSUFFICIENT_DATA:
+        elif agent.verdict in (Verdict.INSUFFICIENT_DATA, Verdict.RETIRED):
             case = case._replace(outcome="skipped")
         cases.append(case)
     if not (result.ok or any(case.outcome == "failure" for case in cases)):
         cases.append(_Case("the input is sound", "failure", prose.drift_tally(result)))
     return _document("ecp.drift", cases)
+
+
+def monitor(result: MonitorResult) -> str:
+    """Render a test for the run, for each agent, and for each open alarm.
+
+    A new alarm is then a test that newly fails. An agent that is not judged is skipped.
+    """
+    notes = list(monitor_tally.notes(result))
+    lines = [*(note.text for note in notes), *monitor_tally.coverage(result)]
+    outcome: _Outcome = "failure" if any(note.fails for note in notes) else "passed"
+    if outcome == "passed" and monitor_tally.outcome(result) not in ("passed", "failed"):
+        outcome = "skipped"
+    cases = [_Case("the logs and the ledger are sound", outcome, " ".join(lines))]
+    for agent in result.agents:
+        cases += _monitor_cases(agent, result)
+    errors = [each for each in result.findings if each.severity is Severity.ERROR]
+    return _document("ecp.monitor", cases + [_finding_case(each, fails=True) for each in errors])
+
+
+def _monitor_cases(agent: MonitoredAgent, result: MonitorResult) -> Iterator[_Case]:
+    sentences = [*stories.standing(agent, result), *stories.recent_history(agent, result, str)]
+    new = " NEW." * any(story.is_new for story in agent.stories)
+    outcome: _Outcome = "skipped" if agent.status in _NOT_JUDGED else "passed"
+    message = " ".join([f"{agent.status}.{new}", *sentences])
+    yield _Case(agent.agent, "failure" if agent.fails else outcome, message)
+    for story in agent.stories:
+        remedy = (stories.invitation(story), *settings_lines(story.event))
+        for telling in stories.tell(story):
+            name = f"{agent.agent}: {telling.alarm.metric}"
+            yield _Case(
+                name, "failure" if telling.alarm.fails else "passed", telling.marked, remedy
+            )
+
+
+def _finding_case(finding: Finding, *, fails: bool) -> _Case:
+    return _Case(
+        f"{finding.path}:{finding.line} {finding.rule}",
+        "failure" if fails else "passed",
+        f"{finding.severity}: {phrases.what_is_wrong(finding)}. {finding.hint}",
+    )
 
 
 def _document(name: str, cases: list[_Case]) -> str:
@@ -58,9 +100,10 @@ def _document(name: str, cases: list[_Case]) -> str:
     for case, unique in zip(cases, unique_names(case.name for case in cases), strict=True):
         element = ElementTree.SubElement(suite, "testcase", classname=name, name=unique, time="0")
         message = printable(case.message)  # XML cannot hold control characters even as entities
+        text = "\n".join([message, *map(printable, case.further_lines)])
         if case.outcome == "passed":
-            ElementTree.SubElement(element, "system-out").text = message
+            ElementTree.SubElement(element, "system-out").text = text
         else:
-            ElementTree.SubElement(element, case.outcome, message=message).text = message
+            ElementTree.SubElement(element, case.outcome, message=message).text = text
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -8,12 +8,16 @@ from collections.abc import Iterable, Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
+from ecp_tools.api.monitoring import MonitorResult
 from ecp_tools.ledger.audit import AuditStatus
-from ecp_tools.reports import phrases, prose
+from ecp_tools.monitoring.results import MonitoredAgent
+from ecp_tools.reports import monitor_tally, phrases, prose, stories
+from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.text import counted, printable
 
 _SPARKLINE_WIDTH = 20
 _MAX_ROWS = 200  # a comment holds 65,536 characters
+_MAX_STORY_CHARACTERS, _MAX_TABLE_CHARACTERS, _MAX_FINDINGS = 40_000, 15_000, 10
 
 
 def drift(result: DriftResult) -> Iterator[str]:
@@ -44,6 +48,59 @@ def drift(result: DriftResult) -> Iterator[str]:
         yield f"\n{advice}\n"
 
 
+def monitor(result: MonitorResult) -> Iterator[str]:
+    """Yield the stories, new ones first if not all fit, then a table of the fleet."""
+    yield f"### Agent monitor: {monitor_tally.outcome(result)}\n\n"
+    yield f"{monitor_tally.tally(result)}.\n\n"
+    for note in monitor_tally.notes(result, _code):
+        yield f"> {note.text}\n\n"
+    told = [(each, text) for each in result.agents if (text := "".join(_stories(each, result)))]
+    if sum(len(text) for _, text in told) > _MAX_STORY_CHARACTERS:
+        told.sort(key=lambda pair: not any(story.is_new for story in pair[0].stories))
+    shown = _as_many_as_fit([text for _, text in told], _MAX_STORY_CHARACTERS)
+    yield from shown
+    if len(shown) < len(told):
+        yield f"Not told: the stories of {counted(len(told) - len(shown), 'agent')}.\n\n"
+    yield _row(["Agent", "Status", "Days", "Delivery now", "Last seen"])
+    yield _row(["---", "---", "--:", "--:", "---"])
+    rows = _as_many_as_fit(map(_monitor_row, result.agents), _MAX_TABLE_CHARACTERS)
+    yield from rows
+    yield _left_out(len(result.agents), "agent", len(rows))
+    for finding in monitor_tally.notable_findings(result)[:_MAX_FINDINGS]:
+        what = f"{finding.path}:{finding.line}: {finding.rule}: {phrases.what_is_wrong(finding)}"
+        yield f"\n- {_code(what)}"
+    yield f"\n\n{' '.join(monitor_tally.coverage(result, _code))}\n"
+
+
+def _stories(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str]:
+    gates = stories.standing(agent, result) if agent.failed_gates else ()
+    sentences = [*gates, *stories.recent_history(agent, result, _code)]
+    if agent.stories or sentences:
+        yield f"#### {_code(agent.agent)}\n\n"
+    for story in agent.stories:
+        for alarm, text in stories.tell(story, _code):
+            yield f"- {'**NEW:** ' * alarm.is_new}{text}\n"
+        # Every line starts with a key or a bracket, so no name can close the fence.
+        settings = "\n".join(settings_lines(story.event))
+        yield f"\n{stories.invitation(story)}\n\n```toml\n{settings}\n```\n\n"
+    yield from (f"{sentence}\n\n" for sentence in sentences)
+
+
+def _monitor_row(agent: MonitoredAgent) -> str:
+    status = f"**{agent.status}**" if agent.fails else agent.status
+    delivery, seen = phrases.number(agent.delivery, ".2f"), phrases.minute(agent.last_seen)[:10]
+    return _row([_code(agent.agent), status, f"{agent.days:,}", delivery, seen])
+
+
+def _as_many_as_fit(texts: Iterable[str], characters: int) -> list[str]:
+    fitting = []
+    for text in texts:
+        if (characters := characters - len(text)) < 0:
+            break
+        fitting.append(text)
+    return fitting
+
+
 def audit(result: AuditResult) -> Iterator[str]:
     """Yield the tally, then each session that is not verified, failures first."""
     yield _heading("Audit", result.ok)
@@ -70,8 +127,8 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(escaped)} |\n"
 
 
-def _left_out(total: int, noun: str) -> str:
-    more = total - _MAX_ROWS
+def _left_out(total: int, noun: str, listed: int = _MAX_ROWS) -> str:
+    more = total - listed
     return f"\nNot listed: {counted(more, noun)}. `--format json` has all.\n" if more > 0 else ""
 
 

@@ -4,15 +4,17 @@ A `name` argument marks up users' text for the format at hand.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.ledger.audit import AuditStatus
-from ecp_tools.ledger.tally import RecordTally
+from ecp_tools.reports.caveats import tally_caveats
 from ecp_tools.reports.phrases import day, number
 from ecp_tools.summaries.lines import OwnSummary
+from ecp_tools.summaries.provider_errors import TOLERABLE_RATE
 from ecp_tools.text import counted, printable
+from ecp_tools.times import DAY_MS
 from ecp_tools.trends.assessment import AgentDrift
 from ecp_tools.trends.causes import Cause
 from ecp_tools.trends.verdicts import Verdict
@@ -21,6 +23,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 # A sparkline spans at least this much of the score, so that noise does not look like a cliff.
 _LEAST_SPAN = 0.3
 _FEW_RECORDS = 8
+NOTABLE_PROVIDER_ERRORS = 0.01
+_LONG_GONE_MS = 28 * DAY_MS
 _MOST_CAUSES = 3
 _CHANGES = {
     Verdict.DEGRADING: "Delivery fell {}",
@@ -33,12 +37,16 @@ _CHANGES = {
 def sparkline(agent: AgentDrift, width: int) -> str:
     """Draw delivery over the window, with neighbouring sessions averaged to fit."""
     scores = [summary.delivery_score for summary in agent.history]
-    bars = min(width, len(scores))
-    groups = [scores[i * len(scores) // bars : (i + 1) * len(scores) // bars] for i in range(bars)]
-    means = [sum(group) / len(group) for group in groups]
-    top = max([*means, _LEAST_SPAN])
-    bottom = min([*means, top - _LEAST_SPAN])
-    return "".join(_BARS[round((m - bottom) / (top - bottom) * (len(_BARS) - 1))] for m in means)
+    count, total = min(width, len(scores)), len(scores)
+    groups = [scores[i * total // count : (i + 1) * total // count] for i in range(count)]
+    return bars([sum(group) / len(group) for group in groups])
+
+
+def bars(scores: Sequence[float]) -> str:
+    """Draw each score as a bar."""
+    top = max([*scores, _LEAST_SPAN])
+    bottom = min([*scores, top - _LEAST_SPAN])
+    return "".join(_BARS[round((s - bottom) / (top - bottom) * (len(_BARS) - 1))] for s in scores)
 
 
 def drift_tally(result: DriftResult) -> str:
@@ -47,6 +55,8 @@ def drift_tally(result: DriftResult) -> str:
     unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
     parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
     parts += [f"{unjudged:,} had too little data to judge"] if unjudged else []
+    if retired := sum(agent.verdict is Verdict.RETIRED for agent in result.agents):
+        parts.append(f"{retired:,} retired")
     if result.conflicts:
         parts.append(f"the records contradict {counted(len(result.conflicts), 'summary')}")
     if result.skipped:
@@ -57,20 +67,6 @@ def drift_tally(result: DriftResult) -> str:
             f"--strict fails on {'conflicts' if result.conflicts else 'warnings'} in the input"
         )
     return "; ".join(parts)
-
-
-def tally_caveats(tally: RecordTally) -> list[str]:
-    """Describe the valid records that a run may not have counted once, a clause for each reason."""
-    clauses = []
-    if tally.unchecked:
-        unchecked = counted(tally.unchecked, "record")
-        clauses.append(f"{unchecked} in settled sessions could not be checked")
-    if tally.future:
-        clauses.append(f"{counted(tally.future, 'record')} dated in the future left out")
-    if tally.possible_repeats:
-        repeats = counted(tally.possible_repeats, "scanner record")
-        clauses.append(f"{repeats} may repeat the last turn of a settled session, and count twice")
-    return clauses
 
 
 def drift_period(result: DriftResult) -> str:
@@ -87,9 +83,15 @@ def explanation(agent: AgentDrift, name: Callable[[str], str] = printable) -> st
 
 
 def advice(result: DriftResult) -> str:
-    """Say what to do if sessions are too few or too small to judge."""
+    """Say what to do about an agent that is long gone, or sessions too few or small to judge."""
+    newest = max((agent.last_seen for agent in result.agents), default=0)
+    if any(a.failed_gates and a.last_seen < newest - _LONG_GONE_MS for a in result.agents):
+        return (
+            "An agent that fails was last seen over four weeks before the others. If it is gone "
+            'for good, an event in the settings with kind = "retired" stops it from failing.'
+        )
     for agent in result.agents:
-        if not agent.history or agent.verdict is Verdict.DEGRADING:
+        if not agent.history or agent.verdict in (Verdict.DEGRADING, Verdict.RETIRED):
             continue
         typical = sorted(summary.record_count for summary in agent.history)[agent.window // 2]
         if agent.verdict is Verdict.INSUFFICIENT_DATA:
@@ -100,10 +102,7 @@ def advice(result: DriftResult) -> str:
                 "use --by day on the records."
             )
         if typical <= _FEW_RECORDS and not _is_by_day(agent):
-            return (
-                "Sessions of only a few records can hide a decline. To pool them, use --by day "
-                "on the records."
-            )
+            return "Sessions of only a few records can hide a decline. To pool them, use --by day."
     return ""
 
 
@@ -133,17 +132,22 @@ def cause_clause(cause: Cause, name: Callable[[str], str] = printable) -> str:
 
 def _sentences(agent: AgentDrift, name: Callable[[str], str]) -> Iterator[str]:
     if change := agent.change:
-        when = (
-            f"from {change.before:.2f} to {change.after:.2f} around {day(change.time, year=False)}"
-        )
+        when = f"from {change.before:.2f} to {change.after:.2f} around {day(change.time)}"
         # A model is the likeliest thing to act on, so flags must not crowd it out.
         shown = sorted(agent.causes, key=lambda cause: cause.kind != "model")[:_MOST_CAUSES]
         causes = (cause_clause(cause, name) for cause in sorted(shown, key=lambda c: c.kind))
         yield "; ".join([_CHANGES[agent.verdict].format(when), *causes]) + "."
+    if agent.provider_error_rate >= NOTABLE_PROVIDER_ERRORS:
+        is_many = agent.provider_error_rate > TOLERABLE_RATE
+        yield f"{agent.provider_error_rate:.0%} of its calls failed at the provider" + (
+            ", so its score says little." if is_many else "."
+        )
     if agent.verdict is Verdict.INSUFFICIENT_DATA:
         yield f"Too little to judge: {counted(agent.window, 'session')} in the period."
     if "delivery" in agent.failed_gates:
-        yield f"Average delivery of {number(agent.avg_delivery_score, '.3f')} is under the minimum."
+        average = number(agent.lowest_avg_delivery_score, ".3f")
+        is_latest = agent.lowest_avg_delivery_score != agent.avg_delivery_score
+        yield f"Average delivery of {average}{' lately' * is_latest} is under the minimum."
     if "age" in agent.failed_gates:
         yield f"Not seen since {day(agent.last_seen)}."
     if "conflict" in agent.failed_gates:

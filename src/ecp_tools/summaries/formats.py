@@ -24,6 +24,7 @@ from ecp_tools.summaries.pooling import ever_smaller
 from ecp_tools.summaries.summary import ModelTotals, OverallTotals, Summary
 from ecp_tools.summaries.totals import Group, Totals, with_rows
 from ecp_tools.text import printable_json
+from ecp_tools.times import date_of_day, day_of_date
 
 NEWEST_FORMAT = "ecp-tools/2"
 RATE_DECIMALS = 6
@@ -37,7 +38,6 @@ _ROW_NUMBERS = (
 )
 _ROW_NAMES = ("model", "tool", "version")
 _OPTIONAL_META = ("session_id", "confidence", "records_at_end", "unsplit", "pooled")
-_DAY_ZERO = date(1970, 1, 1).toordinal()
 _ROOM_FOR_LINK = 100
 _START_OF_META = b',"meta":{"format":"ecp-tools/'
 
@@ -240,7 +240,7 @@ def _read_models(models: JsonObject) -> dict[str, ModelTotals]:
 
 
 def _read_day(text: str) -> int:
-    return date.fromisoformat(text).toordinal() - _DAY_ZERO
+    return day_of_date(date.fromisoformat(text))
 
 
 def _write_section_9(agent: str, start: int, end: int, totals: Totals) -> JsonObject:
@@ -310,7 +310,7 @@ def _row_order(group: Group) -> tuple[int, list[tuple[bool, str]]]:
 
 def _write_group(group: Group) -> JsonObject:
     names = zip(_ROW_NAMES, (group.model, group.tool, group.version), strict=True)
-    day = date.fromordinal(_DAY_ZERO + group.day).isoformat()
+    day = date_of_day(group.day).isoformat()
     return {"day": day} | {key: name for key, name in names if name is not None}
 
 

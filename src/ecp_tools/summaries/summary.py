@@ -33,6 +33,26 @@ class OverallTotals(NamedTuple):
     totals: Totals
     models: Mapping[str, ModelTotals]
 
+    @classmethod
+    def sum(cls, parts: Sequence[Self]) -> Self:
+        """Add up the totals of one or more sessions."""
+        models: dict[str, ModelTotals] = {}
+        for part in parts:
+            for name, model in part.models.items():
+                _add_model(models, name, model)
+        totals = Totals.sum([part.totals for part in parts])
+        return cls(max(part.end for part in parts), totals, models)
+
+    def estimated(self) -> Totals:
+        """Return the totals, with what is unknown filled in as the flags suggest."""
+        totals = self.totals
+        # One record often has two of these flags, so their sum would count it twice.
+        provider_errors = max([totals.flags.get(flag, 0) for flag in PROVIDER_FAILURE_FLAGS])
+        return totals._replace(
+            failures=min(totals.records, totals.negative_flags),
+            provider_errors=min(totals.records, provider_errors),
+        ).per_call()
+
 
 class Summary(NamedTuple):
     """What one session's records add up to. Each is counted in `breakdown` or in `unsplit`."""
@@ -73,6 +93,11 @@ class Summary(NamedTuple):
             model_calls=0, failures=0, provider_errors=0, token_records=0, priced_records=0
         )
         return OverallTotals(self.end, known, models)
+
+    def totals(self) -> Totals:
+        """Add up the whole session, with estimates where it is unsplit."""
+        estimates = [self.unsplit.estimated()] if self.unsplit else []
+        return Totals.sum([*self.breakdown.values(), *estimates])
 
     def names(self) -> Counter[str]:
         """Count the records with each name of a model, a tool, a version or a flag."""

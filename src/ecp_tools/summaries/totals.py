@@ -84,6 +84,16 @@ class Totals(NamedTuple):
                 flags[flag] = flags.get(flag, 0) + records
         return cls._make([*map(sum, numbers), flags])
 
+    def per_call(self) -> Self:
+        """Spread tokens and cost over all calls, as if it were unknown which state them."""
+        calls = self.calls or self.records
+        return self._replace(token_records=calls, priced_records=calls)
+
+    @property
+    def calls(self) -> int:
+        """Count the records that could have failed at a provider: all but those of tools."""
+        return max(self.records - self.tool_calls, self.provider_errors)
+
     @property
     def negative_flags(self) -> int:
         """Count the negative flags, of which one record can carry several."""

@@ -8,21 +8,26 @@ from typing import NamedTuple
 from ecp_tools.model import NEGATIVE_FLAGS
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
 from ecp_tools.summaries.formats import read_overall
-from ecp_tools.summaries.lines import SessionSummary, last_seen
+from ecp_tools.summaries.lines import SessionSummary
+from ecp_tools.summaries.provider_errors import TOLERABLE_RATE, provider_error_rate
+from ecp_tools.timeline import Timeline
 from ecp_tools.trends.causes import Cause, SessionCounts, find_causes
 from ecp_tools.trends.profiles import reaches
 from ecp_tools.trends.regression import fit_line, slope
-from ecp_tools.trends.verdicts import Criteria, Judgement, Series, Verdict, judge_fleet
+from ecp_tools.trends.selection import Period, last_seen_by, select, since_accepted
+from ecp_tools.trends.verdicts import Criteria, Judgement, Verdict
+from ecp_tools.trends.windows import DEFAULT_SESSIONS, default_window, judge_windows
 
 _WORST_FIRST = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 
-class Period(NamedTuple):
-    """Which sessions are judged: the last `window` of those that start from `since` to `until`."""
+class Scope(NamedTuple):
+    """Which sessions are judged: the last `window` in the period, less what events drop."""
 
-    since: float
-    until: float
+    period: Period
     window: int | None
+    """None for the default, which depends on the period and on how busy an agent is."""
+    timeline: Timeline
 
 
 class Gates(NamedTuple):
@@ -33,6 +38,21 @@ class Gates(NamedTuple):
     needs_data: bool
     latest_ts: float = inf
     """A later time is no sign of life."""
+
+
+class _Selection(NamedTuple):
+    """What is judged of one agent."""
+
+    agent: str
+    sessions: int
+    window: Sequence[SessionSummary]
+    latest: Sequence[SessionSummary]
+    """The end of a busy agent's window, whose collapse two weeks of sessions would dilute."""
+    last_seen: int
+
+
+_NO_GATES = Gates(None, None, needs_data=False)
+_RETIRED = Judgement(Verdict.RETIRED, None, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +84,10 @@ class AgentDrift:
     change: Change | None
     causes: tuple[Cause, ...]
     history: tuple[SessionSummary, ...] = field(repr=False)
+    provider_error_rate: float = 0.0
+    """The share of the window's calls that failed at the provider."""
+    lowest_avg_delivery_score: float | None = None
+    """What `min_delivery` is held against: the mean of the window, or of a busy one's last 60."""
 
     @property
     def window(self) -> int:
@@ -73,23 +97,31 @@ class AgentDrift:
 
 def assess(
     histories: Mapping[str, Sequence[SessionSummary]],
-    period: Period,
+    scope: Scope,
     criteria: Criteria,
     gates: Gates,
 ) -> list[AgentDrift]:
     """Return every agent's trend, worst first."""
-    selected = [
-        [summary for summary in history if period.since <= summary.session_start <= period.until]
-        for history in histories.values()
-    ]
-    windows = [sessions[-period.window :] if period.window else sessions for sessions in selected]
-    fleet = [Series([s.record_count for s in w], [s.delivery_score for s in w]) for w in windows]
+    period, timeline = scope.period, scope.timeline
+    is_default = scope.window is None and period.since == -inf
+    # A limit on the slope per session would mean something else over thousands of sessions.
+    may_pool = is_default and criteria.max_decline is None
+    size = DEFAULT_SESSIONS if is_default else scope.window
+    selections = []
+    for agent, history in histories.items():
+        sessions = select(history, since_accepted(period, agent, timeline), timeline.outages(agent))
+        window = default_window(sessions, gates.latest_ts) if may_pool else sessions[-(size or 0) :]
+        latest = window[-DEFAULT_SESSIONS:] if may_pool else window
+        seen = last_seen_by(history, period.until, gates.latest_ts)
+        selections.append(_Selection(agent, len(sessions), window, latest, seen))
+    active = [each for each in selections if not timeline.is_retired(each.agent)]
+    judgements = judge_windows([each.window for each in active], criteria, pool=may_pool)
     agents = [
-        _describe(agent, history, len(sessions), window, judgement, gates)
-        for (agent, history), sessions, window, judgement in zip(
-            histories.items(), selected, windows, judge_fleet(fleet, criteria), strict=True
-        )
+        _describe(each, judgement, _gates_for(each, period, gates))
+        for each, judgement in zip(active, judgements, strict=True)
     ]
+    retired = (each for each in selections if timeline.is_retired(each.agent))
+    agents += [_describe(each, _RETIRED, _NO_GATES) for each in retired]
     return sorted(agents, key=_worst_first)
 
 
@@ -109,21 +141,23 @@ def _worst_first(agent: AgentDrift) -> tuple[bool, int, float, str]:
     return not agent.failed_gates, _WORST_FIRST[agent.verdict], agent.slope or 0, agent.agent
 
 
-def _describe(
-    agent: str,
-    history: Sequence[SessionSummary],
-    sessions: int,
-    window: Sequence[SessionSummary],
-    judgement: Judgement,
-    gates: Gates,
-) -> AgentDrift:
-    scores = [summary.delivery_score for summary in window]
-    line = fit_line(scores)
-    average = fsum(scores) / len(scores) if scores else None
-    seen = last_seen(history, gates.latest_ts)
+def _gates_for(selection: _Selection, period: Period, gates: Gates) -> Gates:
+    """Spare the age gate an agent that began only after the period."""
+    is_later = not selection.last_seen and period.until < gates.latest_ts
+    return gates._replace(seen_since=None) if is_later else gates
+
+
+def _describe(selection: _Selection, judgement: Judgement, gates: Gates) -> AgentDrift:
+    agent, sessions, window, latest, seen = selection
+    line = fit_line([summary.delivery_score for summary in window])
+    average = _average(window) if window else None
+    lowest = None if average is None else min(average, _average(latest))
+    unserved = provider_error_rate(window)
+    if unserved > TOLERABLE_RATE and judgement.verdict in (Verdict.IMPROVING, Verdict.RECOVERED):
+        judgement = judgement._replace(verdict=Verdict.WATCH, shift=None)
     failures = {
         "drift": judgement.verdict is Verdict.DEGRADING,
-        "delivery": bool(scores) and not reaches(average, gates.min_delivery or 0),
+        "delivery": bool(window) and not reaches(lowest, gates.min_delivery or 0),
         "age": gates.seen_since is not None and seen < gates.seen_since,
         "data": gates.needs_data and judgement.verdict is Verdict.INSUFFICIENT_DATA,
     }
@@ -149,7 +183,13 @@ def _describe(
         change=change,
         causes=tuple(causes),
         history=tuple(window),
+        provider_error_rate=unserved,
+        lowest_avg_delivery_score=lowest,
     )
+
+
+def _average(sessions: Sequence[SessionSummary]) -> float:
+    return fsum([summary.delivery_score for summary in sessions]) / len(sessions)
 
 
 def _counts_of(summary: SessionSummary) -> SessionCounts:

@@ -4,7 +4,7 @@ A rise in failures is a fall in delivery. Given mirrored rates, the same tests f
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ecp_tools.trends.regression import slope, slope_p_value
@@ -18,6 +18,7 @@ _SLOPE_WEIGHT, _STEP_WEIGHT = 2, 1
 _HINT = 0.2
 # Each dip costs a pass over the chain, so their number is bounded to keep the time linear.
 _MAX_DIPS = 10
+_MIN_FREEDOM_FOR_DISPERSION = 10
 
 
 class Dip(NamedTuple):
@@ -65,15 +66,37 @@ def rises_steeply(rates: Sequence[float], steep: float, min_rise: float) -> bool
     return rise > steep and rise_of_others > steep / 2 and rise * (len(rates) - 1) >= min_rise
 
 
-def trend_p_value(sizes: Sequence[int], rates: Sequence[float]) -> float:
+def trend_p_value(sizes: Sequence[int], rates: Sequence[float], dispersion: float = 1.0) -> float:
     """Test for a rising rate by Cochran-Armitage, which needs no scatter between sessions."""
+    return (
+        normal_tail(z / math.sqrt(dispersion)) if (z := _trend_z(sizes, rates)) is not None else 1.0
+    )
+
+
+def shared_dispersion(chains: Iterable[tuple[Sequence[int], Sequence[float]]]) -> float:
+    """Return how many times more short chains scatter around their trends than luck explains.
+
+    One short chain cannot show that, but a fleet of them can.
+    """
+    chi_square, freedom = 0.0, 0
+    for sizes, rates in chains:
+        if (z := _trend_z(sizes, rates)) is not None:
+            pooled = weighted_mean(sizes, rates)
+            scatter = sum(sizes) * weighted_mean(sizes, [(rate - pooled) ** 2 for rate in rates])
+            chi_square += scatter / (pooled * (1 - pooled)) - z * z
+            freedom += len(sizes) - 2
+    return max(1.0, chi_square / freedom) if freedom >= _MIN_FREEDOM_FOR_DISPERSION else 1.0
+
+
+def _trend_z(sizes: Sequence[int], rates: Sequence[float]) -> float | None:
+    """Return the Cochran-Armitage statistic, or None if all records are alike."""
     pooled, middle = weighted_mean(sizes, rates), weighted_mean(sizes, range(len(sizes)))
     moment = spread = 0.0
     for index, (size, rate) in enumerate(zip(sizes, rates, strict=True)):
         moment += size * (index - middle) * (rate - pooled)
         spread += size * (index - middle) ** 2
     variance = pooled * (1 - pooled) * spread
-    return normal_tail(moment / math.sqrt(variance)) if variance > 0 else 1.0
+    return moment / math.sqrt(variance) if variance > 0 else None
 
 
 def _test_slope_and_step(sample: Sample, min_rise: float) -> tuple[Step | None, float]:

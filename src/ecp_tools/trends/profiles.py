@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from math import fsum
 from typing import Self
 
 from ecp_tools.errors import InvalidValueError, require_count, require_number
-from ecp_tools.summaries.formats import read_overall
+from ecp_tools.summaries.days import read_summary
 from ecp_tools.summaries.lines import OwnSummary, SessionSummary
+from ecp_tools.summaries.provider_errors import TOLERABLE_RATE
+from ecp_tools.times import DAY_MS, duration_ms, to_milliseconds
 from ecp_tools.trends.regression import slope
 from ecp_tools.trends.verdicts import STEEP_DECLINE
 
@@ -30,12 +33,17 @@ class SessionBehavioralSnapshot:
     avg_latency_ms: float | None = None
     tool_call_count: int | None = None
     error_count: int = 0
+    # Not compared, so that a snapshot still equals one that was made without them.
+    call_count: int = field(default=0, compare=False)
+    """The calls that could have failed at a provider, if they are known."""
+    provider_error_count: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         # The bound is the year 5138 in seconds, and so catches a time in milliseconds.
         require_number("timestamp (in seconds)", self.timestamp, 0, 1e11)
         require_number("delivery_score", self.delivery_score, 0, 1)
-        require_count("error_count", self.error_count)
+        for name in ("error_count", "call_count", "provider_error_count"):
+            require_count(name, getattr(self, name))
         if self.calibration_delta is not None:
             require_number("calibration_delta", self.calibration_delta, 0, 1)
         if self.avg_latency_ms is not None:
@@ -46,7 +54,7 @@ class SessionBehavioralSnapshot:
     @classmethod
     def from_summary(cls, summary: SessionSummary) -> Self:
         """Return the snapshot of a summary, timed at the session's end."""
-        totals = read_overall(summary.to_dict()).totals
+        totals = read_summary(summary).totals()
         calibration_delta = avg_latency_ms = None
         if totals.timed_records:
             avg_latency_ms = totals.latency_us / totals.timed_records / 1000
@@ -61,6 +69,8 @@ class SessionBehavioralSnapshot:
             avg_latency_ms,
             totals.tool_calls if isinstance(summary, OwnSummary) else None,
             totals.flags.get("error", 0),
+            totals.calls,
+            totals.provider_errors,
         )
 
 
@@ -71,6 +81,7 @@ class AgentBehavioralProfile:
     agent_id: str
     snapshots: list[SessionBehavioralSnapshot] = field(default_factory=list)
     window_sessions: int = 10
+    is_retired: bool = False
 
     def __post_init__(self) -> None:
         require_count("window_sessions", self.window_sessions, 1)
@@ -113,6 +124,12 @@ class AgentBehavioralProfile:
         return fsum(scores) / len(scores) if scores else None
 
     @property
+    def provider_error_rate(self) -> float:
+        """Return the share of the sessions' calls that failed at the provider."""
+        errors = sum(snapshot.provider_error_count for snapshot in self.snapshots)
+        return errors / max(1, errors, sum(snapshot.call_count for snapshot in self.snapshots))
+
+    @property
     def is_degrading(self) -> bool:
         """Say whether delivery falls by more than 0.05 a session."""
         return (self.delivery_trend or 0.0) < -STEEP_DECLINE - _NOISE
@@ -121,14 +138,30 @@ class AgentBehavioralProfile:
 def get_reliable_agents(
     profiles: Iterable[AgentBehavioralProfile] | Mapping[str, AgentBehavioralProfile],
     min_delivery: float = 0.8,
+    max_age: timedelta | None = None,
 ) -> list[AgentBehavioralProfile]:
     """Return the profiles whose average delivery reaches the minimum, best first.
 
-    An agent with no history is not reliable.
+    An agent is not reliable if it has no history, is retired, has not been seen within `max_age`,
+    or had over a tenth of its calls fail at the provider.
     """
     require_number("min_delivery", min_delivery, 0, 1)
     candidates = profiles.values() if isinstance(profiles, Mapping) else profiles
-    return best_first(each for each in candidates if reaches(each.avg_delivery_score, min_delivery))
+    if max_age is not None:
+        now = to_milliseconds(datetime.now(UTC))
+        span = now - duration_ms("max_age", max_age), now + DAY_MS
+        candidates = [each for each in candidates if _was_seen_between(each, *span)]
+    return best_first(each for each in candidates if delivers(each, min_delivery))
+
+
+def delivers(profile: AgentBehavioralProfile, min_delivery: float) -> bool:
+    """Say whether an agent is reliable, but for its age."""
+    is_in_service = not profile.is_retired and profile.provider_error_rate <= TOLERABLE_RATE
+    return is_in_service and reaches(profile.avg_delivery_score, min_delivery)
+
+
+def _was_seen_between(profile: AgentBehavioralProfile, first_ts: int, last_ts: int) -> bool:
+    return any(first_ts <= 1000 * snapshot.timestamp <= last_ts for snapshot in profile.snapshots)
 
 
 def best_first(profiles: Iterable[AgentBehavioralProfile]) -> list[AgentBehavioralProfile]:

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from ecp_tools.trends.evidence import Evidence, find_lasting_rise, rises_steeply, trend_p_value
+from ecp_tools.trends.evidence import (
+    Evidence,
+    find_lasting_rise,
+    rises_steeply,
+    shared_dispersion,
+    trend_p_value,
+)
 from ecp_tools.trends.regression import slope
 from ecp_tools.trends.significance import holm
 from ecp_tools.trends.steps import Step, plain_step
@@ -16,7 +22,7 @@ STEEP_DECLINE = 0.05
 _RECENT_SESSIONS = 10
 _MIN_SESSIONS = 3
 _MIN_SESSIONS_TO_TEST = 8
-# A short chain must also be steep to be flagged, so its test can afford a looser level.
+# A short chain must also be steep to be flagged, so by itself it can afford a looser level.
 _SHORT_CHAIN_LENIENCY = 5
 
 
@@ -29,6 +35,7 @@ class Verdict(StrEnum):
     IMPROVING = "improving"
     STABLE = "stable"
     INSUFFICIENT_DATA = "insufficient_data"
+    RETIRED = "retired"
 
 
 class Series(NamedTuple):
@@ -71,35 +78,59 @@ def judge_fleet(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
     """Return a judgement for each series, in the same order."""
     if criteria.max_decline is not None:
         return [_judge_slope(series.scores, criteria.max_decline) for series in fleet]
-    testable = {
-        agent: series
-        for agent, series in enumerate(fleet)
-        if len(series.scores) >= _MIN_SESSIONS_TO_TEST
+    testable = {n: series for n, series in enumerate(fleet) if len(series.scores) >= _MIN_SESSIONS}
+    is_corrected = criteria.fleet_correction and len(testable) > 1
+    short = [series for series in testable.values() if _is_short(series)]
+    dispersion = shared_dispersion(short) if is_corrected else 1.0
+    cases = [
+        _test_short_chain(series, criteria, dispersion)
+        if _is_short(series)
+        else _test_long_chain(series, criteria)
+        for series in testable.values()
+    ]
+    falls = _confirmed([decline for decline, _ in cases], criteria.alpha, is_corrected)
+    rises = _confirmed([gain for _, gain in cases], criteria.alpha, is_corrected)
+    judgements = {
+        number: _judge_evidence(series.scores, decline, fall, rise)
+        for (number, series), (decline, _), fall, rise in zip(
+            testable.items(), cases, falls, rises, strict=True
+        )
     }
-    tested = dict(zip(testable, _judge_together(list(testable.values()), criteria), strict=True))
-    return [
-        tested[agent] if agent in tested else _judge_short_chain(series, criteria)
-        for agent, series in enumerate(fleet)
-    ]
+    return [judgements.get(number, _TOO_LITTLE_DATA) for number in range(len(fleet))]
 
 
-def _judge_together(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
-    alpha, min_drop = criteria.alpha, criteria.min_drop
-    samples = [weigh(series.sizes, _failure_rates(series.scores)) for series in fleet]
-    declines = [find_lasting_rise(sample, alpha, min_drop) for sample in samples]
-    gains = [find_lasting_rise(sample.mirrored(), alpha, min_drop) for sample in samples]
-    falls, rises = _confirmed(declines, criteria), _confirmed(gains, criteria)
-    return [
-        _judge_evidence(series.scores, decline, fall, rise)
-        for series, decline, fall, rise in zip(fleet, declines, falls, rises, strict=True)
-    ]
+def _is_short(series: Series) -> bool:
+    return len(series.scores) < _MIN_SESSIONS_TO_TEST
 
 
-def _confirmed(fleet: Sequence[Evidence], criteria: Criteria) -> list[Step | None]:
-    """Return each agent's step, if it is still significant after the fleet correction."""
-    if not criteria.fleet_correction:
+def _test_long_chain(series: Series, criteria: Criteria) -> tuple[Evidence, Evidence]:
+    """Return the evidence of a decline, and that of a gain."""
+    sample = weigh(series.sizes, _failure_rates(series.scores))
+    return (
+        find_lasting_rise(sample, criteria.alpha, criteria.min_drop),
+        find_lasting_rise(sample.mirrored(), criteria.alpha, criteria.min_drop),
+    )
+
+
+def _test_short_chain(
+    series: Series, criteria: Criteria, dispersion: float
+) -> tuple[Evidence, Evidence]:
+    """Return the evidence of a steep decline, and that of a steep gain."""
+
+    def test(rates: Sequence[float]) -> Evidence:
+        p_value = trend_p_value(series.sizes, rates, dispersion)
+        is_steep = rises_steeply(rates, STEEP_DECLINE, criteria.min_drop)
+        has_risen = is_steep and p_value < criteria.alpha * _SHORT_CHAIN_LENIENCY
+        return Evidence(p_value, plain_step(rates) if has_risen else None, None)
+
+    return test(_failure_rates(series.scores)), test(series.scores)
+
+
+def _confirmed(fleet: Sequence[Evidence], alpha: float, is_corrected: bool) -> list[Step | None]:
+    """Return each agent's step, if it is still significant after any fleet correction."""
+    if not is_corrected:
         return [evidence.step for evidence in fleet]
-    passed = holm([evidence.p_value for evidence in fleet], criteria.alpha)
+    passed = holm([evidence.p_value for evidence in fleet], alpha)
     return [evidence.step if kept else None for evidence, kept in zip(fleet, passed, strict=True)]
 
 
@@ -115,22 +146,6 @@ def _judge_evidence(
         return Judgement(Verdict.RECOVERED, p_value, _fall(decline.dip.start, decline.dip.until))
     if rise:
         return Judgement(Verdict.IMPROVING, p_value, Shift(*rise, until=count))
-    return Judgement(Verdict.STABLE, p_value, None)
-
-
-def _judge_short_chain(series: Series, criteria: Criteria) -> Judgement:
-    sizes, scores = series
-    count = len(scores)
-    if count < _MIN_SESSIONS:
-        return _TOO_LITTLE_DATA
-    failures, level = _failure_rates(scores), criteria.alpha * _SHORT_CHAIN_LENIENCY
-    p_value, p_gain = trend_p_value(sizes, failures), trend_p_value(sizes, scores)
-    if p_value < level and rises_steeply(failures, STEEP_DECLINE, criteria.min_drop):
-        return Judgement(Verdict.DEGRADING, p_value, _fall(plain_step(failures), count))
-    if suspicion := _steep_recent_fall(scores):
-        return Judgement(Verdict.WATCH, p_value, _fall(suspicion, count))
-    if p_gain < level and rises_steeply(scores, STEEP_DECLINE, criteria.min_drop):
-        return Judgement(Verdict.IMPROVING, p_value, Shift(*plain_step(scores), until=count))
     return Judgement(Verdict.STABLE, p_value, None)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
 
@@ -39,11 +39,11 @@ class ReliabilityMod(BaseMod):  # type: ignore[misc]  # the host has no types
         self._tracker: Tracker | None = None
 
     def get_reliable_agents(
-        self, min_delivery: float = _MIN_DELIVERY
+        self, min_delivery: float = _MIN_DELIVERY, max_age: timedelta | None = None
     ) -> list[AgentBehavioralProfile]:
         """Return the profiles of healthy agents whose delivery is high enough, best first."""
         healthy = [agent for agent, is_healthy in self._health().items() if is_healthy]
-        return get_reliable_agents(self._profiles(healthy), min_delivery)
+        return get_reliable_agents(self._profiles(healthy), min_delivery, max_age)
 
     def report_outcome(self, agent: str, outcome: Outcome) -> None:
         """Count a task that the network cannot follow. `agent` is a registry id or a remote URL."""

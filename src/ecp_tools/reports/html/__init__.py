@@ -1,5 +1,6 @@
 """Renders results as one HTML file that needs no network and runs no script."""
 
-from ecp_tools.reports.html.page import drift
+from ecp_tools.reports.html.drift_page import drift
+from ecp_tools.reports.html.monitor_page import monitor
 
-__all__ = ["drift"]
+__all__ = ["drift", "monitor"]

@@ -12,7 +12,7 @@ from ecp_tools.trends.verdicts import Verdict
 
 def verdict_counts(agents: Mapping[str, AgentDrift]) -> Markup:
     """List how many agents have each verdict, with a link to the first of them."""
-    counts = (_count(verdict, agents) for verdict in Verdict)
+    counts = (_count(verdict, agents) for verdict in Verdict if verdict is not Verdict.RETIRED)
     return element("ul", *counts, class_="counts", aria_label="Agents by verdict")
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ecp_tools.api.ranking import AgentsResult
-from ecp_tools.reports import phrases
+from ecp_tools.api.ranking import AgentsResult, RankedAgent
+from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.terminal import Line, Styled, table
 
 
@@ -17,12 +17,21 @@ def agents(result: AgentsResult) -> Iterator[Line]:
             Styled(phrases.slope(agent.delivery_trend, agent.sessions), "red" * agent.is_degrading),
             phrases.minute(agent.last_seen)[:10],
             Styled("yes" if agent.reliable else "no", "green" if agent.reliable else "red"),
-            Styled("degrading" * agent.is_degrading, "red"),
+            _remark(agent),
         ]
         for agent in result.agents
     )
     figures = ("SESSIONS", "DELIVERY", "TREND")
     yield from table(("AGENT", *figures, "LAST SEEN", "RELIABLE", ""), rows, right=figures)
+
+
+def _remark(agent: RankedAgent) -> Styled:
+    if agent.retired:
+        return Styled("retired", "dim")
+    remarks = ["degrading"] * agent.is_degrading
+    if agent.provider_error_rate >= prose.NOTABLE_PROVIDER_ERRORS:
+        remarks.append(f"{agent.provider_error_rate:.0%} provider errors")
+    return Styled(", ".join(remarks), "red")
 
 
 def agent_names(result: AgentsResult) -> Iterator[Line]:

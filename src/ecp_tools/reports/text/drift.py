@@ -16,6 +16,7 @@ _VERDICT_STYLES = {
     Verdict.IMPROVING: "green",
     Verdict.STABLE: "green",
     Verdict.INSUFFICIENT_DATA: "dim",
+    Verdict.RETIRED: "dim",
 }
 
 

@@ -6,19 +6,11 @@ from ecp_tools.api.drifting import DriftResult
 from ecp_tools.api.ranking import AgentsResult
 from ecp_tools.api.summarizing import SummaryResult
 from ecp_tools.ledger.conflicts import Conflict
-from ecp_tools.ledger.tally import MemoryState, RecordTally
-from ecp_tools.reports import phrases, prose
+from ecp_tools.ledger.tally import MemoryState
+from ecp_tools.reports import caveats, phrases
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 from ecp_tools.reports.text.findings import SEVERITY_STYLES
 from ecp_tools.rules import Severity
-from ecp_tools.summaries.summary import POOLED_NAME
-from ecp_tools.text import counted
-
-_MEMORY_FAULTS = {
-    MemoryState.MISSING: "is missing",
-    MemoryState.STALE: "does not match the ledger",
-    MemoryState.DAMAGED: "is damaged",
-}
 
 
 def summaries(result: SummaryResult) -> Iterator[Line]:
@@ -39,37 +31,16 @@ def summaries(result: SummaryResult) -> Iterator[Line]:
 
 def ledger_update(ledger: str, result: SummaryResult) -> Line:
     """Say what an update did with the sessions, and with the records that it did not count."""
-    rebuilt = f", {result.rebuilt:,} rebuilt" if result.rebuilt else ""
-    sessions = (
-        f"{counted(result.added, 'session')} added, {result.extended:,} extended{rebuilt}, "
-        f"{result.unchanged:,} left alone"
-    )
-    return ["; ".join([f"{ledger}: {sessions}", *_replaced(result.tally), *caveats(result)])]
-
-
-def caveats(result: SummaryResult) -> list[str]:
-    """Describe what the summaries leave out or have lost, a clause for each reason."""
-    clauses = prose.tally_caveats(result.tally)
-    if result.summaries_in_input:
-        given = counted(result.summaries_in_input, "summary")
-        clauses.append(f"{given} in the input not counted, since only records are")
-    if result.pooled:
-        pooled = counted(result.pooled, "session")
-        clauses.append(f'the rarest names of {pooled} pooled as "{POOLED_NAME}"')
-    if result.backup:
-        clauses.append(f"{_dropped(result.tally)}; the old ledger is in {result.backup}")
-    return clauses
+    clauses = [caveats.sessions_tally(result), *caveats.update_caveats(result)]
+    return [f"{ledger}: {'; '.join(clauses)}"]
 
 
 def memory_fault(state: MemoryState | None, ledger: str | None = None) -> Iterator[Line]:
     """Say in one line that a ledger's memory could not be used, if it could not."""
-    if state in _MEMORY_FAULTS:
-        name = f"{ledger}.memory" if ledger else "the .memory file beside the ledger"
-        yield [
-            Styled("note", SEVERITY_STYLES[Severity.NOTE]),
-            f": the memory of recent records, {name}, {_MEMORY_FAULTS[state]}. No "
-            "history is lost, but late records cannot join the sessions that it no longer covers.",
-        ]
+    if fault := caveats.memory_fault(
+        state, f"{ledger}.memory" if ledger else caveats.UNNAMED_MEMORY
+    ):
+        yield [Styled("note", SEVERITY_STYLES[Severity.NOTE]), f": {fault}"]
 
 
 def records_beside_ledger(result: DriftResult | AgentsResult) -> Iterator[Line]:
@@ -79,7 +50,7 @@ def records_beside_ledger(result: DriftResult | AgentsResult) -> Iterator[Line]:
     if result.memory is not MemoryState.MISSING or had_a_cost:
         yield from memory_fault(result.memory)
     yield from conflicts(result.conflicts, fatal=False)
-    if clauses := [*_replaced(result.tally), *prose.tally_caveats(result.tally)]:
+    if clauses := [*caveats.replaced_records(result.tally), *caveats.tally_caveats(result.tally)]:
         yield [f"{'; '.join(clauses)}."]
 
 
@@ -96,15 +67,3 @@ def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
             "ours, `--rebuild` needs all of its records, and those of any that follow at once."
         )
         yield from paragraph(f"hint: {hint}", "dim", indent="  ")
-
-
-def _replaced(tally: RecordTally) -> list[str]:
-    replaced = f"{counted(tally.replaced, 'record')} replaced by a later version"
-    return [replaced] if tally.replaced else []
-
-
-def _dropped(tally: RecordTally) -> str:
-    if not tally.dropped:
-        return "no record is known to have been dropped"
-    at_least = "at least " if tally.may_have_dropped_more else ""
-    return f"{at_least}{counted(tally.dropped, 'record')} dropped"

@@ -1,0 +1,1 @@
+"""How often `ecp monitor` raises a false alarm in a year, and how soon it raises a true one."""

@@ -1,0 +1,112 @@
+"""Gets the ledger that `ecp monitor` judges, after one pass that checks and counts any logs."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from ecp_tools.api.common import describe
+from ecp_tools.api.histories import COLLECT_ACTIONS, SessionRun, grouping_for
+from ecp_tools.api.ledgers import (
+    groupings_of,
+    opened_for_update,
+    read_ledger,
+    require_grouping,
+    require_ledger_path,
+    warn_of_missing_records,
+)
+from ecp_tools.api.summarizing import SummaryResult, require_distinct_ids, summary_result
+from ecp_tools.api.validating import ValidationResult, load_keys, report_links, validation_result
+from ecp_tools.errors import EcpError, InvalidValueError
+from ecp_tools.ledger.packing import unpack_actions
+from ecp_tools.ledger.update import UpdateOptions
+from ecp_tools.model import Action
+from ecp_tools.pipeline.memory import Memory, opened_memory
+from ecp_tools.pipeline.updating import update_histories
+from ecp_tools.protocol.signatures import Keyring
+from ecp_tools.reading.discovery import Source, StrPath, discover, excluding
+from ecp_tools.summaries.lines import Histories, checksum_of, lines_by_key
+
+
+class Intake(NamedTuple):
+    """A ledger's histories, and what the logs of this run showed and added, if there were any."""
+
+    histories: Histories
+    validation: ValidationResult | None = None
+    update: SummaryResult | None = None
+
+
+class IntakeOptions(NamedTuple):
+    """How logs are taken in."""
+
+    init: bool
+    keys: Iterable[StrPath]
+    settle_ms: int
+    agents: Collection[str]
+
+
+def read_only(ledger: StrPath, run: SessionRun, *, init: bool) -> Intake:
+    """Read a ledger, and write nothing."""
+    if init:
+        raise InvalidValueError("--init starts a ledger from logs, so name them, or - for a pipe")
+    _require_existence(ledger, init=False)
+    known = read_ledger(discover(Path(ledger)), run).histories
+    if run.chose_grouping:
+        require_grouping(run.grouping, groupings_of(known), f"the summaries in {ledger}")
+    return Intake(known)
+
+
+def take_in(
+    sources: list[Source], ledger: StrPath, run: SessionRun, options: IntakeOptions
+) -> Intake:
+    """Check the logs, and count all of their valid records in the ledger."""
+    trusted = load_keys(options.keys)
+    checks = COLLECT_ACTIONS._replace(
+        keyring=Keyring(trusted) if trusted else None, check_links=True
+    )
+    _require_existence(ledger, init=options.init)
+    with opened_for_update(ledger, run) as old:
+        _require_existence(ledger, init=options.init)  # another run may have held the lock
+        grouping = grouping_for(old.histories, run, f"the summaries in {ledger}")
+        how = UpdateOptions(grouping, run.latest_ts, old.memory.is_in_use, options.settle_ms)
+        with run.scan(excluding(sources, old.sources), checks) as scan:
+            lack = f"no action records in {describe(scan.sources)}"
+            run.require_some(scan.records or scan.left_out, lack)
+            report_links(scan, run)
+            update = update_histories(scan, old.histories, old.memory.sessions, how, options.agents)
+            warn_of_missing_records(update.lacking, old.entries, run)
+            require_distinct_ids(update.histories)
+            if update.histories or old.sources:  # an empty ledger would refuse the next --init
+                old.save(update)
+    validation = validation_result(scan, run, len(trusted))
+    return Intake(update.histories, validation, summary_result(update, scan, run, old))
+
+
+@contextmanager
+def opened_recent_records(ledger: StrPath, histories: Histories) -> Iterator[Memory]:
+    """Open the memory of a ledger that holds these histories."""
+    checksum = checksum_of(chain.from_iterable(histories.values()))
+    with opened_memory(ledger, checksum, lines_by_key(histories)) as memory:
+        yield memory
+
+
+def recent_actions(memory: Memory, agents: Collection[str]) -> Iterator[Action]:
+    """Yield the remembered actions of some agents."""
+    for key, session in memory.sessions.items():
+        if key.agent in agents:
+            yield from chain.from_iterable(map(unpack_actions, session.blocks))
+
+
+def _require_existence(ledger: StrPath, *, init: bool) -> None:
+    """Refuse a lost ledger, and an `init` that could one day replace a lost one unnoticed."""
+    exists = require_ledger_path(ledger)
+    if exists and init:
+        raise EcpError(
+            f"{ledger} exists already. --init is for the first run alone, so take it out"
+        )
+    if not (exists or init):
+        raise EcpError(
+            f"there is no ledger at {ledger}. If it was lost, restore it; if this is the first "
+            "run, add --init"
+        )

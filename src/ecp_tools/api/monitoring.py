@@ -1,0 +1,162 @@
+"""Offers `ecp monitor` as a function."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from typing import Unpack
+
+from ecp_tools.api.common import as_tuple
+from ecp_tools.api.histories import SessionOptions, SessionRun
+from ecp_tools.api.intake import (
+    IntakeOptions,
+    opened_recent_records,
+    read_only,
+    recent_actions,
+    take_in,
+)
+from ecp_tools.api.ledgers import hidden_provider_flags
+from ecp_tools.api.summarizing import SummaryResult
+from ecp_tools.api.validating import ValidationResult
+from ecp_tools.errors import require_number
+from ecp_tools.events import Event, GivenEvents, read_events
+from ecp_tools.findings import Finding
+from ecp_tools.metrics import FAIL_ON_BY_DEFAULT, Metric
+from ecp_tools.model import DEFAULT_SETTLE
+from ecp_tools.monitoring.assessment import Look, assess_agent, worst_agents_first
+from ecp_tools.monitoring.days import activity_of
+from ecp_tools.monitoring.failed_records import with_failed_records
+from ecp_tools.monitoring.results import MonitoredAgent
+from ecp_tools.reading.discovery import Paths, StrPath, as_paths, discover
+from ecp_tools.summaries.lines import Histories, last_seen
+from ecp_tools.timeline import Timeline
+from ecp_tools.times import DAY_MS, duration_ms, end_of_day
+from ecp_tools.trends.selection import renamed
+
+NEW_DAYS = 3
+STOPPED_AFTER = timedelta(days=7)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MonitorResult:
+    """Every agent's standing, worst first, and what became of the logs."""
+
+    ok: bool
+    agents: tuple[MonitoredAgent, ...]
+    last_seen: int | None
+    """The time of the newest record that was judged."""
+    has_stopped: bool
+    """Whether the run fails because the ledger has no record in the last 7 days."""
+    validation: ValidationResult | None
+    """What the checks found in the logs. None if none were given."""
+    update: SummaryResult | None = field(repr=False)
+    """What the logs did to the ledger, and which records were not counted."""
+    findings: tuple[Finding, ...]
+    failing_warnings: int
+    """How many warnings fail the run. Only a strict run has any."""
+    fail_on: tuple[str, ...]
+    min_delivery: float | None
+    max_age: timedelta | None
+    hidden_flags: tuple[str, ...]
+    """The flags of provider errors that the ledger leaves out, so that no alarm can see them."""
+    unknown_agents: tuple[str, ...]
+    """The names in events that match no agent."""
+    unknown_metrics: tuple[str, ...]
+    """The models and tools in `fail_on` and in events that no agent has."""
+
+
+def monitor(
+    paths: Paths = (),
+    *,
+    ledger: StrPath,
+    init: bool = False,
+    keys: Iterable[StrPath] = (),
+    settle: timedelta = DEFAULT_SETTLE,
+    until: date | datetime | timedelta | None = None,
+    min_delivery: float | None = None,
+    max_age: timedelta | None = None,
+    fail_on: Iterable[str] = FAIL_ON_BY_DEFAULT,
+    events: GivenEvents = (),
+    **options: Unpack[SessionOptions],
+) -> MonitorResult:
+    """Validate the logs, bring the ledger up to date with them, and replay it for alarms.
+
+    Invalid records are reported and left out. Without paths, it only judges and writes nothing.
+    """
+    run = SessionRun(options)
+    require_number("min_delivery", min_delivery or 0, 0, 1)
+    max_age_ms = duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
+    failing, known_events = list(map(Metric.parse, as_tuple(fail_on))), read_events(events)
+    latest_ts = run.latest_ts if until is None else min(run.latest_ts, end_of_day(until))
+    now, timeline = min(run.now, latest_ts), Timeline(known_events, latest_ts // DAY_MS)
+    how = IntakeOptions(init, keys, duration_ms("settle", settle), timeline.all_names(run.agents))
+    if paths := as_paths(paths):
+        intake = take_in(discover(paths), ledger, run, how)
+    else:
+        intake = read_only(ledger, run, init=init)
+
+    newest = max((last_seen(each, run.latest_ts) for each in intake.histories.values()), default=0)
+    hidden_flags = hidden_provider_flags(intake.histories)
+    look = Look(
+        last_day=min(newest, latest_ts) // DAY_MS,
+        new_since=(newest if until is None else now) // DAY_MS - NEW_DAYS + 1,
+        timeline=timeline,
+        fail_on=failing,
+        min_delivery=min_delivery,
+        seen_since=None if max_age is None else now - max_age_ms,
+        hides_provider_errors=bool(hidden_flags),
+    )
+    agents = _judge(ledger, intake.histories, look, latest_ts, run)
+    is_sound = not (run.errors or run.failing_warnings) and (not intake.update or intake.update.ok)
+    when = "" if until is None else " by the end of --until"
+    run.require_some(agents or not is_sound, f"{ledger} has nothing to judge{when}")
+    seen = max((agent.last_seen for agent in agents), default=None)
+    has_stopped = max_age is None and not init and (seen or 0) < now - max_age_ms
+    return MonitorResult(
+        ok=is_sound and not has_stopped and not any(agent.fails for agent in agents),
+        agents=tuple(worst_agents_first(agents)),
+        last_seen=seen,
+        has_stopped=has_stopped,
+        validation=intake.validation,
+        update=intake.update,
+        findings=run.log.findings(),
+        failing_warnings=run.failing_warnings,
+        fail_on=tuple(map(str, failing)),
+        min_delivery=min_delivery,
+        max_age=max_age,
+        hidden_flags=hidden_flags,
+        unknown_agents=tuple(timeline.unknown_agents(intake.histories)),
+        unknown_metrics=_unknown_metrics(failing, known_events, agents),
+    )
+
+
+def _judge(
+    ledger: StrPath, histories: Histories, look: Look, latest_ts: int, run: SessionRun
+) -> list[MonitoredAgent]:
+    by_name, wanted = renamed(histories, look.timeline), set(map(look.timeline.name_of, run.agents))
+    run.require_agents(sorted(wanted), by_name)
+    agents = [
+        assess_agent(agent, activity_of(history, latest_ts, run.latest_ts), look)
+        for agent, history in by_name.items()
+        if not wanted or agent in wanted
+        if any(summary.session_start <= latest_ts for summary in history)
+    ]
+    if not any(agent.stories for agent in agents):
+        return agents
+    with opened_recent_records(ledger, histories) as memory:
+        for position, agent in enumerate(agents):
+            if agent.stories:
+                actions = recent_actions(memory, look.timeline.all_names([agent.agent]))
+                judged = (action for action in actions if action.ts <= latest_ts)
+                agents[position] = with_failed_records(agent, judged)
+    return agents
+
+
+def _unknown_metrics(
+    failing: Sequence[Metric], events: Sequence[Event], agents: Collection[MonitoredAgent]
+) -> tuple[str, ...]:
+    judged = {agent.agent for agent in agents}
+    accepted = [name for event in events if event.agent in judged for name in event.metrics or ()]
+    named = {
+        str(each) for each in (*failing, *map(Metric.parse, accepted)) if each.name is not None
+    }
+    return tuple(sorted(named.difference(*(agent.metrics for agent in agents))))

@@ -1,0 +1,81 @@
+"""Defines `ecp monitor`."""
+
+from typing import Any
+
+import click
+
+from ecp_tools.api import monitoring as api
+from ecp_tools.cli import options, settings
+from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.metrics import FAIL_ON_BY_DEFAULT
+from ecp_tools.pipeline.memory import memory_path
+from ecp_tools.reports import monitor_tally, views
+from ecp_tools.reports.text import monitor as text
+from ecp_tools.reports.text.findings import findings
+from ecp_tools.reports.text.sessions import conflicts
+
+_FORMATS = ("text", "json", "github", "junit", "markdown", "prometheus", "html")
+
+
+@click.command(epilog="Example: ecp monitor logs/ --ledger ledger.jsonl --also html=report.html")
+@click.argument("paths", nargs=-1, type=options.FILE, metavar="[PATH]...")
+@click.option(
+    "--ledger", required=True, type=options.FILE, metavar="FILE", help="The history to judge."
+)
+@options.switch("init", "Start a new ledger. It is refused where one exists.")
+@options.keys
+@options.settle
+@click.option("--until", type=options.END, help="Judge as of the end of this day.")
+@click.option(
+    "--min-delivery",
+    type=options.FRACTION,
+    metavar="X",
+    help="Fail an agent whose latest days score less.",
+)
+@click.option("--max-age", type=options.DURATION, help="Fail an agent not seen for this long.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    type=options.METRIC,
+    default=FAIL_ON_BY_DEFAULT,
+    help="Fail only on alarms of this metric, such as delivery, cost or model:NAME. Repeat it "
+    "for more.  [default: all but steps, hedging and overconfidence]",
+)
+@options.switch("exit-zero", "Exit 0 even if the run fails.")
+@options.grouping
+@options.formats(_FORMATS)
+@options.also(_FORMATS)
+@options.common()
+def monitor(
+    paths: tuple[str, ...],
+    format_name: str,
+    also: tuple[tuple[str, str], ...],
+    exit_zero: bool,
+    **rest: Any,
+) -> int:
+    """Check the night's logs, add them to a ledger, and raise alarms on lasting changes.
+
+    An alarm stays open until the level returns, or an event in the settings accepts it. With no
+    PATH, the ledger is only judged. Exits 1 for an invalid record, a conflict or an open alarm.
+    """
+    console = Console.from_options(rest)
+    reports = [(format_name, console), *((name, console.writing_to(file)) for name, file in also)]
+    kept = [rest["ledger"], str(memory_path(rest["ledger"])), *options.key_files(rest["keys"])]
+    with console.reading(paths, rest, also=kept, needs_input=False) as inputs:
+        result = api.monitor(inputs, events=settings.events(), **rest)
+    for name, destination in reports:
+        if name == "text":
+            destination.show(text.monitor(result))
+        else:
+            destination.write(views.view("monitor", name)(result))
+    _remark(result, console, is_text_shown=format_name == "text" and not console.writes_to_file)
+    return 0 if result.ok or exit_zero else FAILED
+
+
+def _remark(result: api.MonitorResult, console: Console, *, is_text_shown: bool) -> None:
+    """Give a job's log what went wrong with the input, and how to mend a conflict."""
+    if not is_text_shown:
+        console.remark(findings(monitor_tally.notable_findings(result), hints=False))
+        console.remark(([note.text] for note in monitor_tally.notes(result)), always=True)
+    if result.update:
+        console.remark(conflicts(result.update.conflicts, fatal=True))

@@ -1,0 +1,1 @@
+"""Replays an agent's days, and raises and explains alarms. docs/monitor.md describes the method."""

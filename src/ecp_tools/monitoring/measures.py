@@ -1,0 +1,92 @@
+"""Says how each metric is measured on a day, and what it takes to raise an alarm on it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ecp_tools.metrics import NAMED_KINDS, Metric, MetricKind
+from ecp_tools.monitoring.days import Day
+from ecp_tools.monitoring.series import Observation, Scale
+from ecp_tools.summaries.totals import Totals
+
+Count: TypeAlias = tuple[int, float]
+"""A number of records, and what they add up to."""
+
+_A_QUARTER_MORE = math.log(1.25)
+# Each alpha is set by simulation, so that delivery gets most of the false alarms that are allowed.
+_DELIVERY = Scale(is_rate=True, min_rise=0.03, alpha=8e-6)
+_FAILURE_RATE = Scale(is_rate=True, min_rise=0.05, alpha=1e-6)
+_HEDGING = Scale(is_rate=True, min_rise=0.05, alpha=1e-7)
+_AMOUNT = Scale(is_rate=False, min_rise=_A_QUARTER_MORE, alpha=2e-7, record_deviation=0.8)
+_STEPS = Scale(is_rate=False, min_rise=_A_QUARTER_MORE, alpha=1e-7, record_deviation=0.5)
+_OVERCONFIDENCE = Scale(is_rate=False, min_rise=0.05, alpha=1e-10, record_deviation=0.3)
+
+
+class Measure(NamedTuple):
+    """How a metric is taken from totals. An amount is judged by its logarithm, as it multiplies."""
+
+    scale: Scale
+    read: Callable[[Totals], Count]
+    is_amount: bool = False
+
+
+def _failures(totals: Totals) -> Count:
+    return totals.records, totals.failures
+
+
+def _overconfidence(totals: Totals) -> Count:
+    return totals.confidence_records, totals.confidence_ppm / 1e6 - totals.confidence_delivered
+
+
+MEASURES = {
+    MetricKind.PROVIDER_ERRORS: Measure(_FAILURE_RATE, lambda t: (t.calls, t.provider_errors)),
+    MetricKind.DELIVERY: Measure(_DELIVERY, lambda t: (t.records, t.negative_flags)),
+    MetricKind.MODEL: Measure(_FAILURE_RATE, _failures),
+    MetricKind.TOOL: Measure(_FAILURE_RATE, _failures),
+    MetricKind.COST: Measure(_AMOUNT, lambda t: (t.priced_records, t.cost_nano_usd / 1e9), True),
+    MetricKind.TOKENS: Measure(
+        _AMOUNT, lambda t: (t.token_records, t.tokens_in + t.tokens_out), True
+    ),
+    MetricKind.LATENCY: Measure(_AMOUNT, lambda t: (t.timed_records, t.latency_us / 1e3), True),
+    MetricKind.STEPS: Measure(_STEPS, lambda t: (0, t.records), True),
+    MetricKind.HEDGING: Measure(_HEDGING, lambda t: (t.records, t.flags.get("hedged", 0))),
+    MetricKind.OVERCONFIDENCE: Measure(_OVERCONFIDENCE, _overconfidence),
+}
+_WHOLE_AGENT = [Metric(kind) for kind in MEASURES if kind not in NAMED_KINDS]
+
+
+def series_by_metric(days: Sequence[Day]) -> dict[Metric, list[Observation]]:
+    """Return the daily series of every metric that the days state."""
+    series = defaultdict(list)
+    for day in days:
+        # A history that began without a breakdown keeps its units, or the upgrade would be a step.
+        comparable = day if days[0].is_split else day._replace(totals=day.totals.per_call())
+        for metric, (records, total) in _counts(comparable):
+            measure = MEASURES[metric.kind]
+            if records and (total > 0 or not measure.is_amount):
+                value = math.log(total / records) if measure.is_amount else min(1, total / records)
+                series[metric].append(Observation(day.number, records, value))
+    return dict(series)
+
+
+def as_level(kind: MetricKind, value: float) -> float:
+    """Turn a series' value into the level that users know, such as a score or milliseconds."""
+    if kind is MetricKind.DELIVERY:
+        return 1 - value
+    return math.exp(value) if MEASURES[kind].is_amount else value
+
+
+def _counts(day: Day) -> Iterator[tuple[Metric, Count]]:
+    totals = day.totals
+    if totals.provider_errors - totals.failures > totals.calls / 2:
+        # Most calls were never served, and yet count as delivered. They would read as good news.
+        metric = Metric(MetricKind.PROVIDER_ERRORS)
+        yield metric, MEASURES[metric.kind].read(totals)
+        return
+    for metric in _WHOLE_AGENT:
+        records, total = MEASURES[metric.kind].read(totals)
+        yield metric, (day.sessions if metric.kind is MetricKind.STEPS else records, total)
+    for (kind, name), its_totals in day.components.items():
+        if kind != "version":
+            yield Metric(MetricKind(kind), name), _failures(its_totals)

@@ -1,0 +1,76 @@
+"""Decides whether the latest days have left their baseline, and where they began to."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from ecp_tools.monitoring.history import WINDOWS, History, Split
+from ecp_tools.monitoring.noise import Noise, Significance, significance
+from ecp_tools.monitoring.outages import USUAL_DAYS, without_worst_days
+from ecp_tools.monitoring.series import Observation, Scale, mean
+from ecp_tools.monitoring.shapes import Shape, likeliest_shape
+
+_WORTH_TESTING = 3.5
+"""A weaker split would hardly ever pass the full test, which takes a thousand times as long."""
+_WORTH_TESTING_AS_SLIDE = 0.05
+_SHARE_WITHOUT_WORST_DAYS = 0.5
+# A large rise in the first weeks needs less evidence, or a new agent could fail unseen.
+_YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.7, 70
+# A lucky spell that became the baseline would make its own end an alarm.
+_BETTER_LEVEL_STRICTNESS = 100
+_EVERY_WINDOW = range(WINDOWS[0], WINDOWS[-1] + 1)
+_strength = attrgetter("strength")
+
+
+class Onset(NamedTuple):
+    """A rise: the days before it, those since, and their noise."""
+
+    baseline: Sequence[Observation]
+    risen: Sequence[Observation]
+    noise: Noise
+
+
+def find_onset(history: History, splits: Sequence[Split], scale: Scale) -> Onset | None:
+    """Return the rise that the latest days show beyond doubt, if there is one."""
+    rises = (s for s in splits if s.strength >= _WORTH_TESTING and _lasts(history, s, scale))
+    if (split := max(rises, key=_strength, default=None)) is None:
+        return None
+    if (evidence := _test(history, split, scale)) is None:
+        return None
+    exact = max(history.splits(_EVERY_WINDOW), key=_strength)
+    days = history.days[exact.start :]
+    start = likeliest_shape(days, Shape(exact.at - exact.start)).start
+    return Onset(days[:start], days[start:], evidence.noise)
+
+
+def find_better_level(
+    history: History, splits: Sequence[Split], scale: Scale
+) -> Sequence[Observation]:
+    """Return the days of a clearly better level that has held for four weeks, or none."""
+    split = min(splits, key=_strength)
+    if split.strength > -_WORTH_TESTING or len(history.days) - split.at < USUAL_DAYS:
+        return ()
+    days = history.days[split.start :]
+    fall = [1 - share for share in Shape(split.at - split.start).over(len(days))]
+    is_better = significance(days, fall, scale).p_value < scale.alpha / _BETTER_LEVEL_STRICTNESS
+    return days[-USUAL_DAYS:] if is_better else ()
+
+
+def _test(history: History, split: Split, scale: Scale) -> Significance | None:
+    """Test a split as a step and then as a slide, and return the result if it is significant."""
+    days, window = history.days[split.start :], len(history.days) - split.at
+    # The best step through a slide lies about halfway along it.
+    for shape in (Shape(len(days) - window), Shape(len(days) - 2 * window, 2 * window)):
+        result = significance(days, shape.over(len(days)), scale)
+        is_urgent = len(days) <= _YOUNG_DAYS and result.rise >= _LARGE_IN_MIN_RISES * scale.min_rise
+        if result.p_value < scale.alpha * (_YOUNG_LENIENCY if is_urgent else 1):
+            return result
+        if result.p_value > _WORTH_TESTING_AS_SLIDE:
+            break
+    return None
+
+
+def _lasts(history: History, split: Split, scale: Scale) -> bool:
+    """Say whether much of a rise is left without the days that an outage could explain."""
+    rise_of_others = mean(without_worst_days(history.days[split.at :])) - split.before
+    return rise_of_others >= max(scale.min_rise, _SHARE_WITHOUT_WORST_DAYS * split.rise)

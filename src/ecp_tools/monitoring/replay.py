@@ -1,0 +1,63 @@
+"""Looks at a series after each of its days, as a nightly job would have.
+
+No decision uses a later day, so a replay that stops early raises the same alarms up to then.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ecp_tools.monitoring.history import MIN_BASELINE_DAYS, History
+from ecp_tools.monitoring.onsets import Onset, find_better_level, find_onset
+from ecp_tools.monitoring.outages import USUAL_DAYS, OutageFilter
+from ecp_tools.monitoring.recovery import recovered_days
+from ecp_tools.monitoring.series import Observation, Scale, mean
+
+
+class Rise(NamedTuple):
+    """A lasting rise, with the days on which its alarm was raised and cleared."""
+
+    baseline: Sequence[Observation]
+    risen: Sequence[Observation]
+    """The days from its start until its end, or until the end of the series."""
+    raised: int
+    cleared: int | None
+
+
+class Replay(NamedTuple):
+    """All that the nightly looks at a series found."""
+
+    rises: list[Rise]
+    outage_days: list[Observation]
+
+
+def replay(days: Sequence[Observation], scale: Scale) -> Replay:
+    """Return every rise and every outage of a series."""
+    history, outages, rises = History(scale), OutageFilter(scale), []
+    first_days, upcoming = days[:MIN_BASELINE_DAYS], iter(days)
+    for day in upcoming:
+        usual = history.days[-USUAL_DAYS:] if len(history.days) >= len(first_days) else first_days
+        history.extend(outages.admit(day, usual))
+        if not (splits := history.splits()):
+            continue
+        if onset := find_onset(history, splits, scale):
+            rise, recovered = _follow(onset, day.day, upcoming, scale)
+            rises.append(rise)
+            history = History(scale, [*onset.baseline, *recovered])
+        elif better := find_better_level(history, splits, scale):
+            history = History(scale, better)
+    return Replay(rises, outages.outage_days)
+
+
+def _follow(
+    onset: Onset, raised: int, upcoming: Iterator[Observation], scale: Scale
+) -> tuple[Rise, Sequence[Observation]]:
+    """Take days until the level is back, and return the rise and the good days after it.
+
+    The baseline stays frozen meanwhile, so that no alarm ages away.
+    """
+    before, risen = mean(onset.baseline), list(onset.risen)
+    for day in upcoming:
+        risen.append(day)
+        if good := recovered_days(risen, before, onset.noise, scale):
+            return Rise(onset.baseline, risen[:-good], raised, day.day), risen[-good:]
+    return Rise(onset.baseline, risen, raised, None), ()

@@ -1,0 +1,110 @@
+"""Finds the pauses that break an agent's own rhythm. One that a person drives has none."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+_MIN_SILENT_DAYS = 3
+"""Hosts upload late, so a shorter silence proves nothing."""
+_RHYTHM_GAPS = 60
+_MIN_GAPS, _MIN_SPAN_DAYS = 3, 9
+_REGULAR_GAPS, _GAP_TOLERANCE = 0.9, 0.15
+_WEEK, _MIN_WEEKS, _REPEATED_DAYS = 7, 2, 0.8
+
+
+class Silence(NamedTuple):
+    """A pause that raised an alarm. Lengths are in days."""
+
+    since: int
+    raised: int
+    cleared: int | None
+    longest_pause: int
+    """The longest that the agent's rhythm had shown before."""
+    length: int
+
+
+class _Pause(NamedTuple):
+    """The days without records that follow an active day."""
+
+    after_day: int
+    length: int
+    is_usual: bool
+    """False if it raised an alarm, or an outage explains it. It then says nothing of the rhythm."""
+
+
+class Rhythm(NamedTuple):
+    """The silences of an agent, and whether it now has a rhythm that a pause could break."""
+
+    silences: list[Silence]
+    is_regular: bool
+
+
+def find_silences(
+    active: Sequence[int], last_day: int, outages: Sequence[range], accepted: Sequence[int]
+) -> Rhythm:
+    """Judge each pause between the active days, and the one from the latest to `last_day`."""
+    silences: list[Silence] = []
+    pauses: list[_Pause] = []
+    for day, next_day in pairwise([*active, last_day + 1]):
+        pause = range(day + 1, next_day)
+        has_outage = any(_overlap(pause, outage) for outage in outages)
+        silence = None
+        if len(pause) >= _MIN_SILENT_DAYS:
+            silence = _judge(pause, pauses[-_RHYTHM_GAPS:], outages, accepted, last_day)
+        silences += [silence] if silence else []
+        is_accepted = any(each in pause for each in accepted)
+        pauses.append(_Pause(day, len(pause), is_accepted or not (silence or has_outage)))
+    return Rhythm(silences, _has_rhythm(pauses[-_RHYTHM_GAPS - 1 : -1]))
+
+
+def _judge(
+    pause: range,
+    earlier: Sequence[_Pause],
+    outages: Sequence[range],
+    accepted: Sequence[int],
+    last_day: int,
+) -> Silence | None:
+    if not _has_rhythm(earlier):
+        return None
+    longest = max(each.length for each in earlier if each.is_usual)
+    allowed = max(_MIN_SILENT_DAYS - 1, 2 * longest)
+    resumed = [pause.stop] if pause.stop <= last_day else []
+    cleared = min([*resumed, *(day for day in accepted if day >= pause.start)], default=None)
+    silent = range(pause.start, min(pause.stop, cleared or pause.stop))
+    raised = next(islice(_unexcused(silent, outages), allowed, None), None)
+    return None if raised is None else Silence(pause.start, raised, cleared, longest, len(silent))
+
+
+def _unexcused(days: range, outages: Sequence[range]) -> Iterator[int]:
+    return (day for day in days if not any(day in outage for outage in outages))
+
+
+def _has_rhythm(pauses: Sequence[_Pause]) -> bool:
+    """Say whether an agent runs at even intervals, or on the same days of each week."""
+    gaps = sorted(pause.length + 1 for pause in pauses if pause.is_usual)
+    if len(gaps) < _MIN_GAPS or sum(gaps) < _MIN_SPAN_DAYS:
+        return False
+    typical = gaps[len(gaps) // 2]
+    regular = sum(abs(gap - typical) <= _GAP_TOLERANCE * typical for gap in gaps)
+    return regular >= _REGULAR_GAPS * len(gaps) or _repeats_weekly(pauses)
+
+
+def _repeats_weekly(pauses: Sequence[_Pause]) -> bool:
+    first, last = pauses[0].after_day, pauses[-1].after_day + pauses[-1].length + 1
+    if last - first < _MIN_WEEKS * _WEEK:
+        return False
+    active = {last, *(pause.after_day for pause in pauses)}
+    unusual = [range(p.after_day + 1, p.after_day + 1 + p.length) for p in pauses if not p.is_usual]
+    # Each pair of days that lie a week apart, by its earlier day, if either day is active.
+    starts = {day - back for day in active for back in (0, _WEEK)}
+    pairs = [
+        (day in active, day + _WEEK in active)
+        for day in starts
+        if first <= day <= last - _WEEK
+        and not any(day in gap or day + _WEEK in gap for gap in unusual)
+    ]
+    return len(pairs) >= _MIN_GAPS and sum(map(all, pairs)) >= _REPEATED_DAYS * len(pairs)
+
+
+def _overlap(one: range, other: range) -> bool:
+    return max(one.start, other.start) < min(one.stop, other.stop)

@@ -1,0 +1,98 @@
+"""Words what became of the records that a run was given, and what its settings hide."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from ecp_tools.api.summarizing import SummaryResult
+from ecp_tools.ledger.tally import MemoryState, RecordTally
+from ecp_tools.summaries.summary import POOLED_NAME
+from ecp_tools.text import counted, printable
+
+UNNAMED_MEMORY = "the .memory file beside the ledger"
+_MEMORY_FAULTS = {
+    MemoryState.MISSING: "is missing",
+    MemoryState.STALE: "does not match the ledger",
+    MemoryState.DAMAGED: "is damaged",
+}
+
+
+class _Judged(Protocol):
+    """The result of any command that obeys events."""
+
+    @property
+    def hidden_flags(self) -> tuple[str, ...]: ...
+
+    @property
+    def unknown_agents(self) -> tuple[str, ...]: ...
+
+
+def settings_remarks(result: _Judged, name: Callable[[str], str] = printable) -> Iterator[str]:
+    """Yield a sentence for each setting that hides failures, or has no effect."""
+    if result.hidden_flags:
+        yield (
+            f"exclude-flag leaves out the records with {' or '.join(result.hidden_flags)}, so "
+            "those calls that failed at the provider are hidden from every figure here."
+        )
+    for agent in result.unknown_agents:
+        yield f"An event names the unknown agent {name(agent)}. Is it mistyped?"
+
+
+def tally_caveats(tally: RecordTally) -> list[str]:
+    """Describe the valid records that a run may not have counted once, a clause for each reason."""
+    clauses = []
+    if tally.unchecked:
+        unchecked = counted(tally.unchecked, "record")
+        clauses.append(f"{unchecked} in settled sessions could not be checked")
+    if tally.future:
+        clauses.append(f"{counted(tally.future, 'record')} dated in the future left out")
+    if tally.possible_repeats:
+        repeats = counted(tally.possible_repeats, "scanner record")
+        clauses.append(f"{repeats} may repeat the last turn of a settled session, and count twice")
+    return clauses
+
+
+def sessions_tally(result: SummaryResult) -> str:
+    """Say what an update did with a ledger's sessions."""
+    rebuilt = f", {result.rebuilt:,} rebuilt" if result.rebuilt else ""
+    sessions = (
+        f"{counted(result.added, 'session')} added, {result.extended:,} extended{rebuilt}, "
+        f"{result.unchanged:,} left alone"
+    )
+    return "; ".join([sessions, *replaced_records(result.tally)])
+
+
+def replaced_records(tally: RecordTally) -> list[str]:
+    """Return a clause on the records that gave way to a later version, if any did."""
+    replaced = f"{counted(tally.replaced, 'record')} replaced by a later version"
+    return [replaced] if tally.replaced else []
+
+
+def update_caveats(result: SummaryResult) -> list[str]:
+    """Describe what the summaries leave out or have lost, a clause for each reason."""
+    clauses = tally_caveats(result.tally)
+    if result.summaries_in_input:
+        given = counted(result.summaries_in_input, "summary")
+        clauses.append(f"{given} in the input not counted, since only records are")
+    if result.pooled:
+        pooled = counted(result.pooled, "session")
+        clauses.append(f'the rarest names of {pooled} pooled as "{POOLED_NAME}"')
+    if result.backup:
+        clauses.append(f"{_dropped(result.tally)}; the old ledger is in {result.backup}")
+    return clauses
+
+
+def memory_fault(state: MemoryState | None, name: str) -> str | None:
+    """Say that a ledger's memory, which has this name, could not be used, if it could not."""
+    if state not in _MEMORY_FAULTS:
+        return None
+    return (
+        f"the memory of recent records, {name}, {_MEMORY_FAULTS[state]}. No history is lost, but "
+        "late records cannot join the sessions that it no longer covers."
+    )
+
+
+def _dropped(tally: RecordTally) -> str:
+    if not tally.dropped:
+        return "no record is known to have been dropped"
+    at_least = "at least " if tally.may_have_dropped_more else ""
+    return f"{at_least}{counted(tally.dropped, 'record')} dropped"

@@ -1,0 +1,151 @@
+"""Words what every format says of a whole run of `ecp monitor`, and of what it did not check."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ecp_tools.api.monitoring import STOPPED_AFTER, MonitorResult
+from ecp_tools.findings import Finding
+from ecp_tools.monitoring.results import AgentStatus, Unjudged
+from ecp_tools.reports import caveats, phrases
+from ecp_tools.reports.stories import Name
+from ecp_tools.rules import SDK_DIALECT, Severity
+from ecp_tools.text import counted, printable
+from ecp_tools.times import MILLISECOND, format_duration
+
+_MOST_NAMES = 5
+_REASONS = {
+    Unjudged.LEARNING: "Too few days to judge",
+    Unjudged.NOT_STATED: "Not in the records, so not judged",
+    Unjudged.NO_RHYTHM: "No regular rhythm, so not judged",
+}
+
+
+class Note(NamedTuple):
+    """A sentence about the run as a whole."""
+
+    text: str
+    fails: bool = False
+
+
+def outcome(result: MonitorResult) -> str:
+    """Return "failed" or "passed", or "learning" if no agent could be judged yet."""
+    if not result.ok:
+        return "failed"
+    judged = (AgentStatus.OK, AgentStatus.ALARM)
+    if any(agent.status in judged for agent in result.agents):
+        return "passed"
+    is_learning = any(agent.status is AgentStatus.LEARNING for agent in result.agents)
+    return "learning" if is_learning else "nothing judged"
+
+
+def headline(result: MonitorResult) -> str:
+    """Return the outcome as the first word of a closing line."""
+    return outcome(result).replace("passed", "ok").upper()
+
+
+def tally(result: MonitorResult) -> str:
+    """Say how the agents stand, and what else fails the run."""
+    statuses = Counter(agent.status for agent in result.agents)
+    failing = sum(agent.fails for agent in result.agents)
+    counts = {
+        "failing": failing,
+        "with an alarm that does not fail": statuses[AgentStatus.ALARM] - failing,
+        "still learning": statuses[AgentStatus.LEARNING],
+        "ok": statuses[AgentStatus.OK],
+        "retired": statuses[AgentStatus.RETIRED],
+    }
+    listed = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    parts = [counted(len(result.agents), "agent") + (f" ({listed})" if listed else "")]
+    stories = [story for agent in result.agents for story in agent.stories]
+    if alarms := [alarm for story in stories for alarm in story.alarms]:
+        new = sum(alarm.is_new for alarm in alarms)
+        parts.append(f"{counted(len(alarms), 'open alarm')}, {new:,} new")
+    if result.validation and result.validation.errors:
+        parts.append(f"{counted(result.validation.errors, 'error')} in the logs")
+    if result.update and result.update.conflicts:
+        parts.append(counted(len(result.update.conflicts), "conflict"))
+    if result.failing_warnings:
+        parts.append(f"--strict fails on {counted(result.failing_warnings, 'warning')}")
+    if result.has_stopped:
+        parts.append(f"no record in the last {STOPPED_AFTER.days} days")
+    if result.last_seen:
+        parts.append(f"newest record {phrases.day(result.last_seen)}")
+    return "; ".join(parts)
+
+
+def notes(result: MonitorResult, name: Name = printable) -> Iterator[Note]:
+    """Yield what a reader must know before trusting the agents' statuses."""
+    if result.has_stopped:
+        yield Note(
+            f"The ledger has no record from the last {STOPPED_AFTER.days} days: the agents, or the "
+            "upload of their logs, have stopped. --max-age sets another limit, and --until judges "
+            "an earlier day.",
+            fails=True,
+        )
+    if result.failing_warnings:
+        yield Note(f"--strict fails on {counted(result.failing_warnings, 'warning')}.", fails=True)
+    yield from _input_notes(result, name)
+    for remark in caveats.settings_remarks(result, name):
+        yield Note(remark)
+    for metric in result.unknown_metrics:
+        yield Note(f"--fail-on or an event names {name(metric)}, which no agent has.")
+
+
+def coverage(result: MonitorResult, name: Name = printable) -> Iterator[str]:
+    """Yield sentences on what was read, which gates held, and which metrics were not judged."""
+    if result.validation and result.update:
+        yield f"Logs: {phrases.validation_tally(result.validation)}."
+        yield f"Ledger: {caveats.sessions_tally(result.update)}."
+    else:
+        yield "No logs were given, so the ledger was judged as it is."
+    gates = [f"alarms on {', '.join(map(name, result.fail_on))}"] if result.fail_on else []
+    if result.min_delivery is not None:
+        gates.append(f"--min-delivery {result.min_delivery:g}")
+    if result.max_age is not None:
+        gates.append(f"--max-age {format_duration(result.max_age // MILLISECOND)}")
+    yield f"Fails on: {'; '.join(gates) or 'no alarm'}."
+    yield from _unjudged(result, name)
+
+
+def notable_findings(result: MonitorResult) -> list[Finding]:
+    """Return the errors and warnings. A dialect is nothing to act on, unless it fails the run."""
+    return [
+        finding
+        for finding in result.findings
+        if finding.severity is not Severity.NOTE
+        and (result.failing_warnings or finding.rule != SDK_DIALECT.id)
+    ]
+
+
+def _input_notes(result: MonitorResult, name: Name) -> Iterator[Note]:
+    if not (result.validation and result.update):
+        return
+    errors, update = result.validation.errors, result.update
+    if errors or update.skipped:
+        left_out = f"{counted(update.skipped, 'invalid record')} left out"
+        yield Note(f"The logs have {counted(errors, 'error')}; {left_out}.", fails=errors > 0)
+    for conflict in update.conflicts[:_MOST_NAMES]:
+        session = f"session {name(conflict.id)} of {name(conflict.agent)}"
+        yield Note(f"Conflict in {session}: {conflict.reason}.", fails=True)
+    if (more := len(update.conflicts) - _MOST_NAMES) > 0:
+        yield Note(f"Not listed: {counted(more, 'more conflict')}.", fails=True)
+    if clauses := caveats.update_caveats(update):
+        yield Note(f"{'; '.join(clauses)}.")
+    if fault := caveats.memory_fault(update.memory, caveats.UNNAMED_MEMORY):
+        yield Note(fault[0].upper() + fault[1:])
+
+
+def _unjudged(result: MonitorResult, name: Name) -> Iterator[str]:
+    """Count, for each reason and metric, the agents whose status says nothing of it."""
+    counts: dict[Unjudged, Counter[str]] = defaultdict(Counter)
+    for agent in result.agents:
+        if agent.status in (AgentStatus.OK, AgentStatus.ALARM):
+            for metric, reason in agent.unjudged.items():
+                counts[reason][metric] += 1
+    for reason, words in _REASONS.items():
+        listed = [f"{name(m)} ({counted(n, 'agent')})" for m, n in counts[reason].most_common()]
+        if len(listed) > _MOST_NAMES + 1:
+            listed[_MOST_NAMES:] = [f"{len(listed) - _MOST_NAMES:,} more"]
+        if listed:
+            yield f"{words}: {', '.join(listed)}."
