@@ -8,12 +8,15 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.speed.generate_fleet import RECORDS_PER_SESSION
+from benchmarks.monitor.scenarios import DEGRADING, HEALTHY, YEAR, busy, sessions, sparse
+from benchmarks.monitor.summaries import ledger_lines
+from benchmarks.speed.generate_fleet import DAY_MS, RECORDS_PER_SESSION
 
 HERE = Path(__file__).parent
 PYTHON = sys.executable
@@ -164,6 +167,47 @@ def against(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
         report(f"ecp {name} (to the other's)", costs["this"], costs["other"])
 
 
+def nightly_job(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
+    """Take a week of logs, of which six days are in the ledger: in one command, and in three."""
+    week, logs = folder / "week.jsonl", folder / "week"
+    pause = f"--longest-pause-ms={2 * 7 * DAY_MS // count}"
+    run([PYTHON, HERE / "generate.py", str(count), week, pause])
+    logs.mkdir(exist_ok=True)
+    days = [logs / f"day-{day}.jsonl" for day in range(7)]
+    with week.open("rb") as lines:
+        for day in days:
+            day.write_bytes(b"".join(islice(lines, count // 7 + 1)))
+    ledger, ours, theirs = folder / "week-ledger.jsonl", [], []
+    for _ in range(rounds):
+        remove_ledger(ledger)
+        run([other_ecp, "summarize", *days[:-1], "--ledger", ledger, "--quiet"])
+        steps = [
+            run([other_ecp, "validate", logs]),
+            run([other_ecp, "summarize", logs, "--ledger", ledger, "--quiet"]),
+            run([other_ecp, "drift", ledger, "--exit-zero"]),
+        ]
+        theirs.append(
+            Cost(sum(each.seconds for each in steps), max(each.megabytes for each in steps))
+        )
+        remove_ledger(ledger)
+        run([*ECP, "summarize", *days[:-1], "--ledger", ledger, "--quiet"])
+        ours.append(run([*ECP, "monitor", logs, "--ledger", ledger, "--exit-zero"]))
+    report("the other's validate, summarize and drift", median_of(theirs))
+    report("ecp monitor (to the other's three)", median_of(ours), median_of(theirs))
+
+
+def agent_years(folder: Path) -> None:
+    """Judge ever more agents, of every kind with one session a day, with a year each."""
+    kinds = [each for each in (*HEALTHY, *DEGRADING) if each.sizes not in (busy, sparse)]
+    for agents in (10, 100, 1000):
+        with (ledger := folder / "years.jsonl").open("w", encoding="utf-8") as file:
+            for seed, kind in zip(range(agents), cycle(kinds)):
+                year = sessions(replace(kind, days=YEAR), seed)
+                file.writelines(ledger_lines(f"{kind.name}-{seed}", year))
+        cost = run([*ECP, "monitor", "--ledger", ledger, "--exit-zero"])
+        report(f"ecp monitor, {agents:,} agent-years", cost)
+
+
 def memory_of(ledger: Path) -> Path:
     return Path(f"{ledger}.memory")
 
@@ -179,6 +223,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scaling", action="store_true", help="also ten times as many records")
     parser.add_argument("--against", type=Path, metavar="ECP", help="also another release's `ecp`")
+    parser.add_argument("--only-monitor", action="store_true", help="time only `ecp monitor`")
     parser.add_argument(
         "--folder", type=Path, default=Path("build/benchmarks"), help="for the data"
     )
@@ -187,6 +232,11 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"{options.records:,} records; wall time, largest process, ratio to the peer")
+    if options.against:
+        nightly_job(options.against, folder, options.records, options.rounds)
+    agent_years(folder)
+    if options.only_monitor:
+        return
     start_up(folder)
     fleet(folder, options.rounds)
     throughput(folder, options.records, options.rounds)

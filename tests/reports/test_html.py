@@ -14,9 +14,9 @@ import ecp_tools
 from ecp_tools import Cause, Conflict, DriftResult
 from ecp_tools.reports import html, views
 from ecp_tools.summaries.formats import summary_from
+from ecp_tools.timeline import Timeline
 from ecp_tools.times import DAY_MS
 from ecp_tools.trends.assessment import Gates, Scope, assess
-from ecp_tools.timeline import Timeline
 from ecp_tools.trends.selection import Period
 from ecp_tools.trends.verdicts import Criteria
 from tests.support import record, write

@@ -44,14 +44,14 @@ class Run:
         self.latest_ts = self.now + DAY_MS
         """Any later time is in the future, whatever the writer's zone (ruling 20)."""
         self._allow_empty = options.get("allow_empty", False)
-        self._jobs, self._progress = jobs, options.get("progress")
+        self.jobs, self._progress = jobs, options.get("progress")
 
     def scan(
         self, sources: list[Source], options: ScanOptions, log: FindingLog | None = None
     ) -> AbstractContextManager[Scan]:
         """Read and check the sources, into this run's log unless another is given."""
         options = options._replace(latest_ts=self.latest_ts)
-        return scanned(sources, options, log or self.log, self._jobs, self._progress)
+        return scanned(sources, options, log or self.log, self.jobs, self._progress)
 
     @property
     def errors(self) -> int:

@@ -104,7 +104,9 @@ class _Folded(NamedTuple):
 def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
     """Put summaries in order, and fold any records onto them as an update of a ledger would."""
     sources, names = discover(paths), timeline.all_names(run.agents)
-    with run.scan(sources, COLLECT_ACTIONS._replace(tolerate_scores="all")) as scan:
+    # Any input may prove to be a ledger with a memory.
+    checks = COLLECT_ACTIONS._replace(tolerate_scores="all", keep_identities=True)
+    with run.scan(sources, checks) as scan:
         known = histories(scan.summaries, run.log)
         run.require_usable_input()
         _require_whole_chains(scan, run)

@@ -22,10 +22,10 @@ from ecp_tools.events import Event, GivenEvents, read_events
 from ecp_tools.findings import Finding
 from ecp_tools.metrics import FAIL_ON_BY_DEFAULT, Metric
 from ecp_tools.model import DEFAULT_SETTLE
-from ecp_tools.monitoring.assessment import Look, assess_agent, worst_agents_first
-from ecp_tools.monitoring.days import activity_of
+from ecp_tools.monitoring.assessment import Look, worst_agents_first
 from ecp_tools.monitoring.failed_records import with_failed_records
 from ecp_tools.monitoring.results import MonitoredAgent
+from ecp_tools.pipeline.judging import judge_agents
 from ecp_tools.reading.discovery import Paths, StrPath, as_paths, discover
 from ecp_tools.summaries.lines import Histories, last_seen
 from ecp_tools.timeline import Timeline
@@ -134,12 +134,13 @@ def _judge(
 ) -> list[MonitoredAgent]:
     by_name, wanted = renamed(histories, look.timeline), set(map(look.timeline.name_of, run.agents))
     run.require_agents(sorted(wanted), by_name)
-    agents = [
-        assess_agent(agent, activity_of(history, latest_ts, run.latest_ts), look)
+    selected = {
+        agent: history
         for agent, history in by_name.items()
         if not wanted or agent in wanted
         if any(summary.session_start <= latest_ts for summary in history)
-    ]
+    }
+    agents = judge_agents(selected, look, latest_ts, run.latest_ts, run.jobs)
     if not any(agent.stories for agent in agents):
         return agents
     with opened_recent_records(ledger, histories) as memory:

@@ -89,7 +89,8 @@ def summarize(
     sources = discover(paths)
     with opened_for_update(ledger, run) as old:
         require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {ledger}")
-        with run.scan(excluding(sources, old.sources), COLLECT_ACTIONS) as scan:
+        checks = COLLECT_ACTIONS._replace(keep_identities=bool(old.memory.sessions))
+        with run.scan(excluding(sources, old.sources), checks) as scan:
             known = Ledger(old.histories, old.entries)
             update = _checked_update(scan, known, old.memory, run, settle_ms, rebuild=rebuild)
             old.save(update)

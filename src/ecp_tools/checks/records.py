@@ -36,6 +36,8 @@ class ScanOptions(NamedTuple):
     check_links: bool = False
     collect_actions: bool = False
     """Keep what sessions need of each record, and leave out whatever has an error."""
+    keep_identities: bool = False
+    """Keep the actions' ids and fingerprints apart too. An update with a memory needs them."""
     allow_unfinished_last_line: bool = False
     latest_ts: float = math.inf
     """A time after this one earns a warning."""

@@ -5,8 +5,9 @@ actions with one are packed as JSON.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+from types import GenericAlias
 from typing import Any
 
 from ecp_tools.model import Action, ActionsByAgent
@@ -33,6 +34,15 @@ def unpack_actions(packed: bytes) -> list[Action]:
     return actions
 
 
+def unpack_identities(blocks: Iterable[bytes]) -> tuple[list[str], list[bytes]]:
+    """Return the ids and the fingerprints in lists of actions, and skip their other fields."""
+    decode = _decoder_of_identities()
+    rows: list[Any] = []
+    for packed in blocks:
+        rows += unpack_actions(packed) if packed.startswith(_JSON_STARTS) else decode(packed)
+    return [row.record_id for row in rows], [row.fingerprint for row in rows]
+
+
 def unpack_by_agent(packed: bytes) -> ActionsByAgent:
     """Unpack actions by agent."""
     if packed.startswith(_JSON_STARTS):
@@ -49,6 +59,15 @@ def _decoder(kind: Any) -> Callable[[bytes], Any]:
     from msgspec import msgpack
 
     return msgpack.Decoder(kind).decode
+
+
+@cache
+def _decoder_of_identities() -> Callable[[bytes], Any]:
+    from msgspec import defstruct
+
+    first_fields = [("ts", int), ("fingerprint", bytes), ("record_id", str)]
+    identity = defstruct("Identity", first_fields, array_like=True, gc=False)
+    return _decoder(GenericAlias(list, identity))
 
 
 def _from_json(rows: list[Any]) -> list[Action]:

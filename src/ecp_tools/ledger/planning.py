@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ecp_tools.ledger.recent import Remembered
 from ecp_tools.ledger.revisions import Decisions
@@ -17,13 +17,15 @@ def touched_histories(
     histories: Histories,
     remembered: Mapping[SessionKey, Remembered],
     decisions: Decisions,
+    copies: Collection[SessionKey],
     options: UpdateOptions,
 ) -> dict[str, AgentHistory]:
     """Return the past of each session id that gains a record, loses one, or has one to settle.
 
-    `newest_given` holds the time of the newest record of each session id in the input.
+    `newest_given` holds the time of the newest record of each session id in the input. That of
+    `copies` has exactly the records that are remembered of it.
     """
-    touched = {*newest_given, *decisions.forgotten}
+    touched = {*(newest_given.keys() - copies), *decisions.forgotten}
     settle_before: Mapping[str, float] = defaultdict(lambda: math.inf)
     if options.settle_ms is not None:
         newest = _newest_times(newest_given, histories, options.latest_ts)
@@ -33,6 +35,9 @@ def touched_histories(
             key for key, each in remembered.items() if each.first_ts < settle_before[key.agent]
         )
 
+    oldest_copies: dict[str, float] = defaultdict(lambda: math.inf)
+    for key in copies:
+        oldest_copies[key.agent] = min(oldest_copies[key.agent], remembered[key].first_ts)
     lines = lines_by_key(histories)
     sessions: dict[str, dict[str, SessionHistory]] = defaultdict(dict)
     for key in sorted(touched):
@@ -47,6 +52,7 @@ def touched_histories(
             its_sessions,
             [each for each in histories.get(agent, ()) if not isinstance(each, OwnSummary)],
             settle_before[agent],
+            oldest_copies[agent],
         )
         for agent, its_sessions in sessions.items()
     }

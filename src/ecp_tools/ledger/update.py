@@ -44,6 +44,8 @@ class AgentHistory(NamedTuple):
     """For each session id that the run touches."""
     external: Sequence[SessionSummary]
     settle_before: float
+    oldest_copy: float = math.inf
+    """The time of the oldest given record in the sessions that are passed over as copies."""
 
 
 class UpdatedAgent(NamedTuple):
@@ -102,7 +104,7 @@ class _AgentUpdate:
         self._context = AgentContext(
             options.grouping,
             ExternalSummaries(agent, history.external, options.grouping),
-            oldest_given,
+            min(oldest_given, history.oldest_copy),
             history.settle_before,
             options.has_memory,
         )

@@ -16,6 +16,7 @@ from ecp_tools.checks.table import Table
 from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.ledger.time_slices import SpilledActions
 from ecp_tools.model import SessionKey
+from ecp_tools.pipeline.spilling import IdentityLoader
 from ecp_tools.pipeline.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
 from ecp_tools.pipeline.workers import Workers
 from ecp_tools.reading.chunks import chunks_of
@@ -40,6 +41,8 @@ class Scan:
         self.unusable_summaries = 0
         self.spilled: dict[int, list[SpilledActions]] = defaultdict(list)
         """The actions of each partition."""
+        self.identities: dict[int, list[IdentityLoader]] = defaultdict(list)
+        """Their ids and fingerprints, in step with `spilled`, if the options ask for them."""
         self.newest_times: dict[SessionKey, int] = {}
         """The time of each session id's newest action that is not in the future."""
         self.dropped: set[bytes] = set()
@@ -82,6 +85,8 @@ class Scan:
         for result in results:
             for partition, actions in result.spilled.items():
                 self.spilled[partition].append(actions)
+            for partition, identities in result.identities.items():
+                self.identities[partition].append(identities)
             for key, ts in result.newest_times.items():
                 self.newest_times[key] = max(ts, self.newest_times.get(key, 0))
             yield from result.chunks

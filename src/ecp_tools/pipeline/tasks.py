@@ -9,7 +9,7 @@ from ecp_tools.findings import FindingLog
 from ecp_tools.ledger.time_slices import SpilledActions
 from ecp_tools.model import ActionsByAgent, SessionKey, time_of
 from ecp_tools.pipeline.scratch import Scratch
-from ecp_tools.pipeline.spilling import spill
+from ecp_tools.pipeline.spilling import IdentityLoader, spill, spill_identities
 from ecp_tools.reading.chunks import CHUNK_BYTES, Chunk
 from ecp_tools.reading.discovery import Source
 from ecp_tools.summaries.lines import SessionSummary
@@ -37,6 +37,7 @@ class CheckedTask(NamedTuple):
 
     chunks: list[CheckedChunk]
     spilled: dict[int, SpilledActions]
+    identities: dict[int, IdentityLoader]
     newest_times: dict[SessionKey, int]
 
 
@@ -80,8 +81,12 @@ def check_task(
         )
     for index, batch in zip(batches, scratch.put(batches.values()), strict=True):
         checked[index] = checked[index]._replace(batch=batch)
-    spilled = spill(actions, scratch) if actions else {}
-    return CheckedTask(checked, spilled, _newest_times(actions, options.latest_ts))
+    return CheckedTask(
+        checked,
+        spill(actions, scratch) if actions else {},
+        spill_identities(actions, scratch) if actions and options.keep_identities else {},
+        _newest_times(actions, options.latest_ts),
+    )
 
 
 def _newest_times(by_agent: ActionsByAgent, latest_ts: float) -> dict[SessionKey, int]:

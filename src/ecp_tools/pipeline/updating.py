@@ -16,7 +16,7 @@ from ecp_tools.ledger.session_update import SessionHistory, UpdatedSessions
 from ecp_tools.ledger.time_slices import SpilledActions, time_slices
 from ecp_tools.ledger.update import AgentHistory, UpdatedAgent, UpdateOptions, update_agents
 from ecp_tools.model import SessionKey
-from ecp_tools.pipeline.clashes import find_clashes
+from ecp_tools.pipeline.recognition import find_clashes, find_copies
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.scratch import Scratch
 from ecp_tools.pipeline.spilling import partition_of
@@ -42,18 +42,19 @@ def update_histories(
 
     The new memory can be read for as long as the scan and the old memory are open.
     """
-    clashes = find_clashes(scan, remembered, agents)
+    newest_given = _newest_given(scan, options.grouping, agents)
+    copies = find_copies(scan, remembered, options.grouping)
+    clashes = find_clashes(scan, remembered, copies, options.grouping, agents)
     present = (clash for clash in clashes if clash.given.ts <= options.latest_ts)
     decisions = decide(present, rebuild=options.rebuild)
-    newest_given = _newest_given(scan, options.grouping, agents)
-    touched = touched_histories(newest_given, histories, remembered, decisions, options)
+    touched = touched_histories(newest_given, histories, remembered, decisions, copies, options)
 
     scratch = scan.workers.scratch
     partitions: dict[int, _Partition] = {}
     for agent, history in touched.items():
-        number = partition_of(agent)
-        partition = partitions.setdefault(number, _Partition(scan.spilled.get(number, []), {}))
-        partition.histories[agent] = history._replace(
+        if (number := partition_of(agent)) not in partitions:
+            partitions[number] = _Partition(_needed(scan, number, touched, options.grouping), {})
+        partitions[number].histories[agent] = history._replace(
             sessions=_put_aside(history.sessions, scratch)
         )
     work = partial(_update_partition, options, decisions.refused | scan.dropped, scratch)
@@ -74,6 +75,24 @@ def _newest_given(scan: Scan, grouping: Grouping, agents: Collection[str]) -> di
             key = grouping.key_for(agent, session_id)
             newest[key] = max(ts, newest.get(key, 0))
     return newest
+
+
+def _needed(
+    scan: Scan, partition: int, touched: Mapping[str, AgentHistory], grouping: Grouping
+) -> list[SpilledActions]:
+    """Return a partition's actions, less those known to be of no session that is folded."""
+
+    def is_folded(key: SessionKey) -> bool:
+        return (
+            key.agent in touched
+            and grouping.key_for(*key).session_id in touched[key.agent].sessions
+        )
+
+    spilled = scan.spilled.get(partition, [])
+    if partition not in scan.identities:
+        return spilled
+    pairs = zip(spilled, scan.identities[partition], strict=True)
+    return [actions for actions, load_keys in pairs if any(map(is_folded, load_keys()))]
 
 
 def _update_partition(
