@@ -176,7 +176,8 @@ def nightly_job(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
     days = [logs / f"day-{day}.jsonl" for day in range(7)]
     with week.open("rb") as lines:
         for day in days:
-            day.write_bytes(b"".join(islice(lines, count // 7 + 1)))
+            with day.open("wb") as file:
+                file.writelines(islice(lines, count // 7 + 1))
     ledger, ours, theirs = folder / "week-ledger.jsonl", [], []
     for _ in range(rounds):
         remove_ledger(ledger)

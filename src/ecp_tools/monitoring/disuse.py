@@ -38,8 +38,8 @@ def cut_at_disuse(
         )
         if is_unused and day.day >= rise.raised:
             if raised is not None:
-                yield Rise(rise.baseline, spell, raised, active[deadline])
+                yield rise._replace(risen=spell, raised=raised, cleared=active[deadline])
             spell, raised = [], None
     if raised is not None:
         risen = [day for day in spell if day.day <= rise.risen[-1].day]
-        yield Rise(rise.baseline, risen or spell, raised, rise.cleared)
+        yield rise._replace(risen=risen or spell, raised=raised)

@@ -16,6 +16,11 @@ MIN_BASELINE_DAYS = 3
 _COLLAPSE_IN_MIN_RISES = 10
 
 
+def possible_starts(days: int) -> range:
+    """Return the positions at which a rise can begin among so many days."""
+    return range(MIN_BASELINE_DAYS, days - WINDOWS[0] + 1)
+
+
 class Split(NamedTuple):
     """A baseline of the days `start:at`, and a window of all those after it."""
 
@@ -47,11 +52,11 @@ class History:
             self._values.append(self._values[-1] + weight * day.value)
             self._squares.append(self._squares[-1] + weight * day.value**2)
 
-    def splits(self, windows: Iterable[int] = WINDOWS) -> list[Split]:
+    def splits(self) -> list[Split]:
         """Return the splits at which the level moves, either way, by enough to matter."""
         weights, values, end = self._weights, self._values, len(self.days)
         found = []
-        for window in windows:
+        for window in WINDOWS:
             if (at := end - window) < MIN_BASELINE_DAYS:
                 break
             start = max(0, at - MAX_BASELINE_DAYS)

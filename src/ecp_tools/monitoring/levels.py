@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ecp_tools.monitoring.history import WINDOWS, History
+from ecp_tools.monitoring.history import History, possible_starts
 from ecp_tools.monitoring.outages import USUAL_DAYS
 from ecp_tools.monitoring.replay import Rise
 from ecp_tools.monitoring.series import Observation, Scale, mean
-from ecp_tools.monitoring.shapes import Shape, likeliest_shape
+from ecp_tools.monitoring.shapes import likeliest_shape
 
 _SLIDING_DAYS = 7
 """The days that stand for the present while the level still slides."""
@@ -31,9 +31,7 @@ class Description(NamedTuple):
 def describe(rise: Rise, scale: Scale) -> Description:
     """Fit a shape to a rise, and find since when its level has held."""
     days = [*rise.baseline, *rise.risen[:_DAYS_FOR_SHAPE]]
-    splits = History(scale, days).splits(range(WINDOWS[0], len(days)))
-    best = max(splits, key=lambda split: split.strength, default=None)
-    shape = likeliest_shape(days, Shape(best.at if best else len(rise.baseline)))
+    shape = likeliest_shape(days, possible_starts(len(days)), rise.noise)
     present = rise.risen
     if shape.is_slide:
         days_after_slide = len(rise.baseline) + len(rise.risen) - shape.start - shape.length

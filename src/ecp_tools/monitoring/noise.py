@@ -41,6 +41,10 @@ class Noise(NamedTuple):
     typical_records: int
     unit_variance: float
 
+    def misfit(self, days: Sequence[Observation], shape: Sequence[float]) -> float:
+        """Return the squared residuals that a rise of some shape leaves, beside this noise."""
+        return _regress(days, shape, self.model, self.typical_records).squared_residuals
+
     def variance_of_mean(self, days: Sequence[Observation]) -> float:
         """Return the variance of the mean of some days in a row."""
         luck = math.fsum(

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from ecp_tools.monitoring.history import WINDOWS, History, Split
+from ecp_tools.monitoring.history import History, Split, possible_starts
 from ecp_tools.monitoring.noise import Noise, Significance, significance
 from ecp_tools.monitoring.outages import USUAL_DAYS, without_worst_days
 from ecp_tools.monitoring.series import Observation, Scale, mean
 from ecp_tools.monitoring.shapes import Shape, likeliest_shape
+from ecp_tools.trends.significance import t_quantile
 
-_WORTH_TESTING = 3.5
-"""A weaker split would hardly ever pass the full test, which takes a thousand times as long."""
+_SCREENING_MARGIN = 0.8
+"""A split that falls short by more deviations is spared the full test, which is far slower."""
 _WORTH_TESTING_AS_SLIDE = 0.05
 _SHARE_WITHOUT_WORST_DAYS = 0.5
 # A large rise in the first weeks needs less evidence, or a new agent could fail unseen.
 _YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.7, 70
 # A lucky spell that became the baseline would make its own end an alarm.
 _BETTER_LEVEL_STRICTNESS = 100
-_EVERY_WINDOW = range(WINDOWS[0], WINDOWS[-1] + 1)
 _strength = attrgetter("strength")
 
 
@@ -32,14 +32,14 @@ class Onset(NamedTuple):
 
 def find_onset(history: History, splits: Sequence[Split], scale: Scale) -> Onset | None:
     """Return the rise that the latest days show beyond doubt, if there is one."""
-    rises = (s for s in splits if s.strength >= _WORTH_TESTING and _lasts(history, s, scale))
+    least = _strength_worth_testing(scale)
+    rises = (s for s in splits if s.strength >= least and _lasts(history, s, scale))
     if (split := max(rises, key=_strength, default=None)) is None:
         return None
     if (evidence := _test(history, split, scale)) is None:
         return None
-    exact = max(history.splits(_EVERY_WINDOW), key=_strength)
-    days = history.days[exact.start :]
-    start = likeliest_shape(days, Shape(exact.at - exact.start)).start
+    days = history.days[split.start :]
+    start = likeliest_shape(days, possible_starts(len(days)), evidence.noise).start
     return Onset(days[:start], days[start:], evidence.noise)
 
 
@@ -48,12 +48,19 @@ def find_better_level(
 ) -> Sequence[Observation]:
     """Return the days of a clearly better level that has held for four weeks, or none."""
     split = min(splits, key=_strength)
-    if split.strength > -_WORTH_TESTING or len(history.days) - split.at < USUAL_DAYS:
+    if (
+        -split.strength < _strength_worth_testing(scale)
+        or len(history.days) - split.at < USUAL_DAYS
+    ):
         return ()
     days = history.days[split.start :]
     fall = [1 - share for share in Shape(split.at - split.start).over(len(days))]
     is_better = significance(days, fall, scale).p_value < scale.alpha / _BETTER_LEVEL_STRICTNESS
     return days[-USUAL_DAYS:] if is_better else ()
+
+
+def _strength_worth_testing(scale: Scale) -> float:
+    return t_quantile(scale.alpha, freedom=1000) - _SCREENING_MARGIN
 
 
 def _test(history: History, split: Split, scale: Scale) -> Significance | None:

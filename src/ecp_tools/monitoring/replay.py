@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ecp_tools.monitoring.history import MIN_BASELINE_DAYS, History
+from ecp_tools.monitoring.noise import Noise
 from ecp_tools.monitoring.onsets import Onset, find_better_level, find_onset
 from ecp_tools.monitoring.outages import USUAL_DAYS, OutageFilter
 from ecp_tools.monitoring.recovery import recovered_days
@@ -21,6 +22,7 @@ class Rise(NamedTuple):
     """The days from its start until its end, or until the end of the series."""
     raised: int
     cleared: int | None
+    noise: Noise
 
 
 class Replay(NamedTuple):
@@ -59,5 +61,5 @@ def _follow(
     for day in upcoming:
         risen.append(day)
         if good := recovered_days(risen, before, onset.noise, scale):
-            return Rise(onset.baseline, risen[:-good], raised, day.day), risen[-good:]
-    return Rise(onset.baseline, risen, raised, None), ()
+            return Rise(onset.baseline, risen[:-good], raised, day.day, onset.noise), risen[-good:]
+    return Rise(onset.baseline, risen, raised, None, onset.noise), ()

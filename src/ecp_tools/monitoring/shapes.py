@@ -1,14 +1,17 @@
 """Describes how a level rose, as a step or a slide, and fits those shapes to days."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
+from ecp_tools.monitoring.noise import Noise
 from ecp_tools.monitoring.series import Observation, typical_records
-from ecp_tools.trends.weighting import weighted_mean
 
-_SLIDE_DAYS = (7, 10, 14, 20, 28, 40, 56, 80, 120, 170, 240)
-_SLIDE_MARGIN = 5
+_SLIDE_DAYS = (10, 14, 20, 28, 40, 56, 80, 120, 170, 240)
+_SHARES_BEFORE_STEP = (0.1, 0.3, 0.5)
+_SLIDE_MARGIN = 3
 """By how many times the variance of a day a slide must fit better than a step."""
+_DAYS_AROUND_STEP = 2
 
 
 class Shape(NamedTuple):
@@ -27,34 +30,32 @@ class Shape(NamedTuple):
         return [min(1.0, max(0.0, (day - self.start + 1) / self.length)) for day in range(days)]
 
 
-def likeliest_shape(days: Sequence[Observation], step: Shape) -> Shape:
-    """Return a slide through the step, if one fits clearly better, or else the step."""
-    slides = {
-        Shape(max(1, step.start - round(length * share_before)), length)
+def likeliest_shape(days: Sequence[Observation], starts: range, noise: Noise) -> Shape:
+    """Return the best step with one of these starts, or a clearly better slide through it."""
+    rough = _likeliest_step(days, starts)
+    steps = [Shape(start) for start in starts if abs(start - rough) <= _DAYS_AROUND_STEP]
+    slides = [
+        Shape(max(1, rough - round(length * share)), length)
         for length in _SLIDE_DAYS
         if length <= 2 * len(days)
-        for share_before in (0.0, 0.15, 0.3, 0.45, 0.6)
-    }
-    misfits = {slide: _misfit(days, slide) for slide in sorted(slides)}
-    slide = min(misfits, key=misfits.__getitem__, default=None)
-    if slide is None:
-        return step
-    gain = _misfit(days, step) - misfits[slide]
-    return slide if gain > _SLIDE_MARGIN * misfits[slide] / len(days) + 1e-12 else step
+        for share in _SHARES_BEFORE_STEP
+    ]
+    misfits = {shape: noise.misfit(days, shape.over(len(days))) for shape in (*steps, *slides)}
+    step = min(steps, key=misfits.__getitem__)
+    slide = min(slides, key=misfits.__getitem__, default=step)
+    day_variance = max(misfits[slide] / len(days), noise.unit_variance)
+    return slide if misfits[step] - misfits[slide] > _SLIDE_MARGIN * day_variance else step
 
 
-def _misfit(days: Sequence[Observation], shape: Shape) -> float:
-    """Return the weighted mean of the squared residuals of the best rise of this shape."""
+def _likeliest_step(days: Sequence[Observation], starts: range) -> int:
+    """Return the start of the step that fits best by plain weighted least squares."""
     typical = typical_records(days)
-    weights = [min(day.records, typical) for day in days]
-    xs = _centred(shape.over(len(days)), weights)
-    ys = _centred([day.value for day in days], weights)
-    pairs = list(zip(xs, ys, strict=True))
-    covariance = weighted_mean(weights, [x * y for x, y in pairs])
-    rise = covariance / weighted_mean(weights, [x * x for x in xs])
-    return weighted_mean(weights, [(y - rise * x) ** 2 for x, y in pairs])
+    weights = list(accumulate((min(day.records, typical) for day in days), initial=0))
+    totals = list(accumulate((min(day.records, typical) * day.value for day in days), initial=0.0))
 
+    def strength(start: int) -> float:
+        before, after = weights[start], weights[-1] - weights[start]
+        rise = (totals[-1] - totals[start]) / after - totals[start] / before
+        return rise * abs(rise) * before * after
 
-def _centred(values: Sequence[float], weights: Sequence[float]) -> list[float]:
-    middle = weighted_mean(weights, values)
-    return [value - middle for value in values]
+    return max(starts, key=strength)
