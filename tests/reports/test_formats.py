@@ -28,6 +28,7 @@ FORMATS = {
     "validate": ["text", "json", "github", "sarif", "junit"],
     "summarize": ["jsonl", "json", "text"],
     "drift": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
+    "monitor": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
     "agents": ["text", "json", "names"],
     "audit": ["text", "json", "markdown"],
 }
@@ -55,6 +56,7 @@ def arguments(tmp_path_factory):
     faulty = [record(n, action=name) | {name: 1} for n, name in enumerate(NAMES)]
     return {
         "validate": [write(folder / "faulty", faulty)],
+        "monitor": [log, folder / "faulty", "--ledger", ledger],
         "audit": [ledger, write(folder / "cut", records[::2]), "--since=2026-01-01"],
     } | {command: [log] for command in ("summarize", "drift", "agents")}
 
@@ -81,7 +83,7 @@ def test_markup_stays_text_in_colour(arguments):
     assert re.sub(r"\x1b\[[0-9;]+m", "", colored) == report(arguments, "drift", "text") != colored
 
 
-@pytest.mark.parametrize("command", ["validate", "drift", "audit", "agents"])
+@pytest.mark.parametrize("command", ["validate", "monitor", "drift", "audit", "agents"])
 def test_json_fits_its_published_schema_and_no_key_is_undescribed(command, arguments):
     text = json.dumps(ecp_tools.schema(f"{command}-report"))
     closed = text.replace('"required"', '"additionalProperties": false, "required"')
@@ -89,7 +91,7 @@ def test_json_fits_its_published_schema_and_no_key_is_undescribed(command, argum
 
 
 def test_json_keeps_names_exactly(arguments):
-    for command, key in (("drift", "agents"), ("audit", "sessions")):
+    for command, key in (("drift", "agents"), ("monitor", "agents"), ("audit", "sessions")):
         assert {
             each["agent"] for each in json.loads(report(arguments, command, "json"))[key]
         } == set(NAMES)
@@ -185,6 +187,19 @@ def test_prometheus_series_are_distinct_and_have_no_timestamps(arguments):
     assert NAMES[2] in {each.labels.get("agent") for each in found}
 
 
+def test_the_monitors_prometheus_series_are_distinct(arguments):
+    found = samples(report(arguments, "monitor", "prometheus"))
+    assert len({(each.name, *each.labels.values()) for each in found}) == len(found)
+    alarms = [s.labels["metric"] for s in found if s.name == "ecp_monitor_alarm_open" and s.value]
+    assert alarms == ["delivery"] * 8
+
+
+def test_the_monitors_junit_has_a_failing_test_for_each_alarm(arguments):
+    (suite,) = JUnitXml.fromstring(report(arguments, "monitor", "junit").encode())
+    assert len({case.name for case in suite}) == suite.tests
+    assert sum(not case.is_passed and ": delivery" in case.name for case in suite) == 8
+
+
 def test_prometheus_agrees_with_json():
     values = {
         (s.name, s.labels.get("agent")): s.value
@@ -195,7 +210,9 @@ def test_prometheus_agrees_with_json():
         assert values["ecp_agent_delivery_slope", agent["agent"]] == agent["slope"]
 
 
-@pytest.mark.parametrize(("command", "columns", "rows"), [("drift", 7, 8), ("audit", 5, 96)])
+@pytest.mark.parametrize(
+    ("command", "columns", "rows"), [("drift", 7, 8), ("monitor", 5, 8), ("audit", 5, 96)]
+)
 def test_markdown_holds_names_only_in_code_spans(command, columns, rows, arguments):
     tokens = MarkdownIt().enable("table").parse(report(arguments, command, "markdown"))
     inline = [child for token in tokens for child in token.children or ()]

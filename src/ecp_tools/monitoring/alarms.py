@@ -10,7 +10,6 @@ from ecp_tools.monitoring.measures import MEASURES, as_level
 from ecp_tools.monitoring.outages import USUAL_DAYS
 from ecp_tools.monitoring.replay import Rise
 from ecp_tools.monitoring.results import Alarm
-from ecp_tools.monitoring.series import mean
 from ecp_tools.monitoring.silence import Silence
 from ecp_tools.times import DAY_MS
 
@@ -18,7 +17,7 @@ from ecp_tools.times import DAY_MS
 def alarm_of_rise(metric: Metric, rise: Rise, days: Sequence[Day]) -> Alarm:
     """Describe and explain a rise. Only days up to its alarm count as causes, and no later fix."""
     description = describe(rise, MEASURES[metric.kind].scale)
-    usual = {day.day for day in rise.baseline[-USUAL_DAYS:]}
+    usual = {day.day for day in rise.baseline.days[-USUAL_DAYS:]}
     before = [day for day in days if day.number in usual]
     after = [day for day in days if rise.risen[0].day <= day.number <= rise.raised]
     return Alarm(
@@ -26,7 +25,7 @@ def alarm_of_rise(metric: Metric, rise: Rise, days: Sequence[Day]) -> Alarm:
         since=rise.risen[0].day * DAY_MS,
         raised=rise.raised * DAY_MS,
         cleared=None if rise.cleared is None else rise.cleared * DAY_MS,
-        before=as_level(metric.kind, mean(rise.baseline)),
+        before=as_level(metric.kind, rise.baseline.level),
         after=as_level(metric.kind, description.level),
         shape="slide" if description.is_slide else "step",
         causes=tuple(find_causes(metric, before, after)),

@@ -104,7 +104,9 @@ def _alarms_of_rises(
 ) -> Iterator[Alarm]:
     for metric, found in watches.items():
         for rise in found.rises:
-            compared = [day for day in days if rise.baseline[0].day <= day.number <= rise.raised]
+            compared = [
+                day for day in days if rise.baseline.days[0].day <= day.number <= rise.raised
+            ]
             if not _only_repeats_delivery(metric, compared, look):
                 yield alarm_of_rise(metric, rise, days)
 

@@ -16,7 +16,7 @@ def cut_at_disuse(
     rise: Rise, series: Sequence[Observation], active: Sequence[int]
 ) -> Iterator[Rise]:
     """Yield the spells of a rise. `active` holds the days on which the agent had any records."""
-    before = mean(rise.baseline)
+    before = rise.baseline.level
     up_to_alarm = [day for day in series if day.day <= rise.raised]
     still_bad = (before + mean([day for day in up_to_alarm if day.day >= rise.risen[0].day])) / 2
     positions = [bisect_left(active, day.day) for day in up_to_alarm[-USUAL_DAYS:]]

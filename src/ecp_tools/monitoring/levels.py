@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ecp_tools.monitoring.history import History, possible_starts
+from ecp_tools.monitoring.history import possible_starts
+from ecp_tools.monitoring.onsets import Baseline
 from ecp_tools.monitoring.outages import USUAL_DAYS
+from ecp_tools.monitoring.recovery import is_clearly_worse
 from ecp_tools.monitoring.replay import Rise
 from ecp_tools.monitoring.series import Observation, Scale, mean
-from ecp_tools.monitoring.shapes import likeliest_shape
+from ecp_tools.monitoring.shapes import likeliest_shape, likeliest_step
 
 _SLIDING_DAYS = 7
 """The days that stand for the present while the level still slides."""
 _DAYS_FOR_SHAPE = 90
-_CLEARLY_OTHER = 4.5
 
 
 class Description(NamedTuple):
@@ -30,20 +31,23 @@ class Description(NamedTuple):
 
 def describe(rise: Rise, scale: Scale) -> Description:
     """Fit a shape to a rise, and find since when its level has held."""
-    days = [*rise.baseline, *rise.risen[:_DAYS_FOR_SHAPE]]
-    shape = likeliest_shape(days, possible_starts(len(days)), rise.noise)
+    baseline = rise.baseline
+    days = [*baseline.days, *rise.risen[:_DAYS_FOR_SHAPE]]
+    shape = likeliest_shape(days, possible_starts(len(days)), baseline.noise)
     present = rise.risen
     if shape.is_slide:
-        days_after_slide = len(rise.baseline) + len(rise.risen) - shape.start - shape.length
+        days_after_slide = len(baseline.days) + len(present) - shape.start - shape.length
         present = present[-max(_SLIDING_DAYS, days_after_slide) :]
-    return Description(shape.is_slide, _latest_stretch(present, scale))
+    while start := _further_step(present, baseline, scale):
+        present = present[start:]
+    return Description(shape.is_slide, present)
 
 
-def _latest_stretch(days: Sequence[Observation], scale: Scale) -> Sequence[Observation]:
-    """Drop the days before any further change of level."""
-    while splits := History(scale, days).splits():
-        split = max(splits, key=lambda each: abs(each.strength))
-        if abs(split.strength) < _CLEARLY_OTHER:
-            break
-        days = days[split.at :]
-    return days
+def _further_step(days: Sequence[Observation], baseline: Baseline, scale: Scale) -> int | None:
+    """Return the position at which the level of some days clearly moves again, either way."""
+    if not (starts := possible_starts(len(days))):
+        return None
+    up, down = likeliest_step(days, starts, direction=1), likeliest_step(days, starts, direction=-1)
+    if is_clearly_worse(days[up:], days[:up], baseline, scale):
+        return up
+    return down if is_clearly_worse(days[:down], days[down:], baseline, scale) else None

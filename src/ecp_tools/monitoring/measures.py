@@ -15,7 +15,7 @@ Count: TypeAlias = tuple[int, float]
 
 _A_QUARTER_MORE = math.log(1.25)
 # Each alpha is set by simulation, so that delivery gets most of the false alarms that are allowed.
-_DELIVERY = Scale(is_rate=True, min_rise=0.03, alpha=8e-6)
+_DELIVERY = Scale(is_rate=True, min_rise=0.03, alpha=1e-5)
 _FAILURE_RATE = Scale(is_rate=True, min_rise=0.05, alpha=1e-6)
 _HEDGING = Scale(is_rate=True, min_rise=0.05, alpha=1e-7)
 _AMOUNT = Scale(is_rate=False, min_rise=_A_QUARTER_MORE, alpha=2e-7, record_deviation=0.8)

@@ -8,7 +8,7 @@ from ecp_tools.monitoring.history import History, Split, possible_starts
 from ecp_tools.monitoring.noise import Noise, Significance, significance
 from ecp_tools.monitoring.outages import USUAL_DAYS, without_worst_days
 from ecp_tools.monitoring.series import Observation, Scale, mean
-from ecp_tools.monitoring.shapes import Shape, likeliest_shape
+from ecp_tools.monitoring.shapes import Shape, likeliest_shape, likeliest_step
 from ecp_tools.trends.significance import t_quantile
 
 _SCREENING_MARGIN = 0.8
@@ -16,18 +16,25 @@ _SCREENING_MARGIN = 0.8
 _WORTH_TESTING_AS_SLIDE = 0.05
 _SHARE_WITHOUT_WORST_DAYS = 0.5
 # A large rise in the first weeks needs less evidence, or a new agent could fail unseen.
-_YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.7, 70
+_YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.7, 55
 # A lucky spell that became the baseline would make its own end an alarm.
 _BETTER_LEVEL_STRICTNESS = 100
 _strength = attrgetter("strength")
 
 
-class Onset(NamedTuple):
-    """A rise: the days before it, those since, and their noise."""
+class Baseline(NamedTuple):
+    """The days before a rise. They stay frozen while its alarm is open, so that none ages away."""
 
-    baseline: Sequence[Observation]
-    risen: Sequence[Observation]
+    days: Sequence[Observation]
+    level: float
     noise: Noise
+
+
+class Onset(NamedTuple):
+    """A rise: its baseline, and the days since."""
+
+    baseline: Baseline
+    risen: Sequence[Observation]
 
 
 def find_onset(history: History, splits: Sequence[Split], scale: Scale) -> Onset | None:
@@ -40,7 +47,7 @@ def find_onset(history: History, splits: Sequence[Split], scale: Scale) -> Onset
         return None
     days = history.days[split.start :]
     start = likeliest_shape(days, possible_starts(len(days)), evidence.noise).start
-    return Onset(days[:start], days[start:], evidence.noise)
+    return Onset(Baseline(days[:start], mean(days[:start]), evidence.noise), days[start:])
 
 
 def find_better_level(
@@ -54,7 +61,10 @@ def find_better_level(
     ):
         return ()
     days = history.days[split.start :]
-    fall = [1 - share for share in Shape(split.at - split.start).over(len(days))]
+    start = likeliest_step(days, possible_starts(len(days)), direction=-1)
+    if len(days) - start < USUAL_DAYS:
+        return ()
+    fall = [1 - share for share in Shape(start).over(len(days))]
     is_better = significance(days, fall, scale).p_value < scale.alpha / _BETTER_LEVEL_STRICTNESS
     return days[-USUAL_DAYS:] if is_better else ()
 

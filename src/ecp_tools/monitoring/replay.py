@@ -7,22 +7,20 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ecp_tools.monitoring.history import MIN_BASELINE_DAYS, History
-from ecp_tools.monitoring.noise import Noise
-from ecp_tools.monitoring.onsets import Onset, find_better_level, find_onset
+from ecp_tools.monitoring.onsets import Baseline, Onset, find_better_level, find_onset
 from ecp_tools.monitoring.outages import USUAL_DAYS, OutageFilter
 from ecp_tools.monitoring.recovery import recovered_days
-from ecp_tools.monitoring.series import Observation, Scale, mean
+from ecp_tools.monitoring.series import Observation, Scale
 
 
 class Rise(NamedTuple):
     """A lasting rise, with the days on which its alarm was raised and cleared."""
 
-    baseline: Sequence[Observation]
+    baseline: Baseline
     risen: Sequence[Observation]
     """The days from its start until its end, or until the end of the series."""
     raised: int
     cleared: int | None
-    noise: Noise
 
 
 class Replay(NamedTuple):
@@ -44,7 +42,7 @@ def replay(days: Sequence[Observation], scale: Scale) -> Replay:
         if onset := find_onset(history, splits, scale):
             rise, recovered = _follow(onset, day.day, upcoming, scale)
             rises.append(rise)
-            history = History(scale, [*onset.baseline, *recovered])
+            history = History(scale, [*onset.baseline.days, *recovered])
         elif better := find_better_level(history, splits, scale):
             history = History(scale, better)
     return Replay(rises, outages.outage_days)
@@ -53,13 +51,10 @@ def replay(days: Sequence[Observation], scale: Scale) -> Replay:
 def _follow(
     onset: Onset, raised: int, upcoming: Iterator[Observation], scale: Scale
 ) -> tuple[Rise, Sequence[Observation]]:
-    """Take days until the level is back, and return the rise and the good days after it.
-
-    The baseline stays frozen meanwhile, so that no alarm ages away.
-    """
-    before, risen = mean(onset.baseline), list(onset.risen)
+    """Take days until the level is back, and return the rise and the good days after it."""
+    risen = list(onset.risen)
     for day in upcoming:
         risen.append(day)
-        if good := recovered_days(risen, before, onset.noise, scale):
-            return Rise(onset.baseline, risen[:-good], raised, day.day, onset.noise), risen[-good:]
-    return Rise(onset.baseline, risen, raised, None, onset.noise), ()
+        if good := recovered_days(risen, onset.baseline, scale):
+            return Rise(onset.baseline, risen[:-good], raised, day.day), risen[-good:]
+    return Rise(onset.baseline, risen, raised, None), ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ecp_tools.monitoring.noise import Noise
 from ecp_tools.monitoring.series import Observation, typical_records
@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
 def likeliest_shape(days: Sequence[Observation], starts: range, noise: Noise) -> Shape:
     """Return the best step with one of these starts, or a clearly better slide through it."""
-    rough = _likeliest_step(days, starts)
+    rough = likeliest_step(days, starts, direction=1)
     steps = [Shape(start) for start in starts if abs(start - rough) <= _DAYS_AROUND_STEP]
     slides = [
         Shape(max(1, rough - round(length * share)), length)
@@ -47,8 +47,8 @@ def likeliest_shape(days: Sequence[Observation], starts: range, noise: Noise) ->
     return slide if misfits[step] - misfits[slide] > _SLIDE_MARGIN * day_variance else step
 
 
-def _likeliest_step(days: Sequence[Observation], starts: range) -> int:
-    """Return the start of the step that fits best by plain weighted least squares."""
+def likeliest_step(days: Sequence[Observation], starts: range, direction: Literal[1, -1]) -> int:
+    """Return the start of the step up (1) or down (-1) that fits best by least squares."""
     typical = typical_records(days)
     weights = list(accumulate((min(day.records, typical) for day in days), initial=0))
     totals = list(accumulate((min(day.records, typical) * day.value for day in days), initial=0.0))
@@ -56,6 +56,6 @@ def _likeliest_step(days: Sequence[Observation], starts: range) -> int:
     def strength(start: int) -> float:
         before, after = weights[start], weights[-1] - weights[start]
         rise = (totals[-1] - totals[start]) / after - totals[start] / before
-        return rise * abs(rise) * before * after
+        return direction * rise * abs(rise) * before * after
 
     return max(starts, key=strength)

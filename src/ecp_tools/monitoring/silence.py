@@ -8,8 +8,8 @@ _MIN_SILENT_DAYS = 3
 """Hosts upload late, so a shorter silence proves nothing."""
 _RHYTHM_GAPS = 60
 _MIN_GAPS, _MIN_SPAN_DAYS = 3, 9
-_REGULAR_GAPS, _GAP_TOLERANCE = 0.9, 0.15
-_WEEK, _MIN_WEEKS, _REPEATED_DAYS = 7, 2, 0.8
+_GAPS_PER_EXCEPTION, _GAP_TOLERANCE = 14, 0.15
+_WEEK, _MIN_WEEKS, _REPEATED_DAYS = 7, 3, 0.8
 
 
 class Silence(NamedTuple):
@@ -85,8 +85,8 @@ def _has_rhythm(pauses: Sequence[_Pause]) -> bool:
     if len(gaps) < _MIN_GAPS or sum(gaps) < _MIN_SPAN_DAYS:
         return False
     typical = gaps[len(gaps) // 2]
-    regular = sum(abs(gap - typical) <= _GAP_TOLERANCE * typical for gap in gaps)
-    return regular >= _REGULAR_GAPS * len(gaps) or _repeats_weekly(pauses)
+    exceptions = sum(abs(gap - typical) > _GAP_TOLERANCE * typical for gap in gaps)
+    return exceptions <= len(gaps) // _GAPS_PER_EXCEPTION or _repeats_weekly(pauses)
 
 
 def _repeats_weekly(pauses: Sequence[_Pause]) -> bool:
