@@ -55,6 +55,13 @@ def test_the_example_settings_apply(tmp_path):
     assert all("age" in agent["failed_gates"] for agent in agents)
 
 
+def test_the_example_events_apply(tmp_path):
+    (events,) = blocks(ROOT / "docs" / "monitor.md", "toml")
+    (path := tmp_path / "pyproject.toml").write_text(events)
+    report = ecp_json("monitor", FLEET, "--init", "--ledger", tmp_path / "ledger", "--config", path)
+    assert (report["ok"], {agent["days"] for agent in report["agents"]}) == (True, {27})
+
+
 @pytest.mark.parametrize(
     "example", blocks(ROOT / "ECP-SPEC.md", "json"), ids=lambda text: text[19:48]
 )

@@ -1,12 +1,12 @@
 """Answers what the events say of an agent. Days are counted from 1 January 1970."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ecp_tools.errors import InvalidValueError
 from ecp_tools.events import Event
 from ecp_tools.metrics import Metric
-from ecp_tools.times import day_of_date
+from ecp_tools.times import DAY_MS, day_of_date
 
 
 class Timeline:
@@ -17,7 +17,7 @@ class Timeline:
         self._new_names = _final_names(events)
         self._accepted: dict[str | None, list[tuple[int, list[Metric]]]] = defaultdict(list)
         self._outages: dict[str | None, list[range]] = defaultdict(list)
-        self._retired: set[str | None] = set()
+        self._retired: dict[str | None, int] = {}
         for event in events:
             day = day_of_date(event.date) if event.date else today
             agent = None if event.agent is None else self.name_of(event.agent)
@@ -30,7 +30,7 @@ class Timeline:
                 self._outages[agent].append(range(day, last + 1))
             elif event.kind == "retired":
                 # Retiring an old name must not turn off the gates of the agent that it became.
-                self._retired.add(event.agent)
+                self._retired[event.agent] = day
 
     def name_of(self, agent: str) -> str:
         """Return the name under which an agent's history continues."""
@@ -41,10 +41,15 @@ class Timeline:
         names = set(map(self.name_of, agents))
         return names | {old for old, new in self._new_names.items() if new in names}
 
-    def accepted_days(self, agent: str, metric: Metric) -> list[int]:
-        """Return, in order, the days from which a metric's level is a new normal."""
+    def accepted_days(self, agent: str, metric: Metric, *, by_name: bool = False) -> list[int]:
+        """Return, in order, the days from which a metric's level is a new normal.
+
+        With `by_name`, an event that accepts every metric without naming any does not count.
+        """
         accepted = self._accepted.get(agent, ())
-        return sorted({day for day, chosen in accepted if not chosen or metric.is_among(chosen)})
+        return sorted(
+            {day for day, chosen in accepted if metric.is_among(chosen) or not (chosen or by_name)}
+        )
 
     def outages(self, agent: str) -> list[range]:
         """Return the days that are left out for an agent."""
@@ -53,6 +58,16 @@ class Timeline:
     def is_retired(self, agent: str) -> bool:
         """Say whether an agent has been retired."""
         return agent in self._retired
+
+    def muted_agents(self, last_seen: Mapping[str, int]) -> tuple[str, ...]:
+        """Return the agents that were last seen in an outage, or after the day they retired."""
+        days = {agent: ts // DAY_MS for agent, ts in sorted(last_seen.items())}
+        return tuple(
+            agent
+            for agent, day in days.items()
+            if day > self._retired.get(agent, day)
+            or any(day in each for each in self.outages(agent))
+        )
 
     def unknown_agents(self, known: Collection[str]) -> list[str]:
         """Return the names in events that match no agent, and so are likely to be mistyped."""

@@ -230,3 +230,63 @@ def test_a_summary_that_spans_days_unsplit_is_no_silence(job):
     long = summary(START + 20 * DAY, session_end=START + 29 * DAY, prev_session=sessions[-1]["id"])
     write(job.ledger, [*sessions, long])
     assert job.alarms() == []
+
+
+@pytest.mark.parametrize(("cycle", "raised", "cleared"), [(2, 32, 61), (3, 29, 62)])
+def test_outages_that_keep_coming_are_an_alarm(job, cycle, raised, cleared):
+    good = {day for day in range(60) if day < 20 or (day - 20) % cycle == cycle - 1}
+    records = calls(good) + calls({*range(60)} - good, failing=0.9)
+    assert job.alarms(records) == [("delivery", 20, raised, None)]
+    assert job.alarms(calls(range(60, 66))) == [("delivery", 20, raised, cleared)]
+
+
+def test_a_second_fall_is_new_dated_and_explained(job):
+    records = falling(until=60, size=100, model="a")
+    records += calls(range(60, 70), size=100, failing=0.9, failure=["incomplete"], model="b")
+    job.run(records)
+    alarms = [job.open_alarms(None, f"--until={date(day)}")["delivery"] for day in (59, 62, 69)]
+    assert [(day_of(each["worsened"]), each["is_new"]) for each in alarms] == [
+        (None, False),
+        (60, True),
+        (60, False),
+    ]
+    assert causes(alarms[1]) == [("model", "b"), ("flag", "incomplete"), ("flag", "error")]
+    assert "and again on 30 April 2026" in job.text()
+
+
+def test_a_free_model_that_gives_way_to_a_paid_one_alarms(job):
+    alarm = job.open_alarms(calls(range(20), cost_usd=0) + calls(range(20, 24), cost_usd=0.5))[
+        "cost"
+    ]
+    assert (alarm["before"], alarm["after"]) == (0, pytest.approx(0.5))
+    assert "from $0 to $0.500" in job.text()
+
+
+def test_the_end_of_refused_calls_is_no_rise_in_the_amounts(job):
+    refused = calls(range(35), size=30, failing=1, failure=UNAUTHORIZED, latency_ms=20, tokens_in=0)
+    assert job.alarms(refused + calls(range(50), latency_ms=1000, tokens_in=900)) == []
+
+
+def test_quick_calls_that_ended_explain_a_higher_mean(job):
+    quick = calls(range(20), action="tool_call", tool="cache", latency_ms=20)
+    alarm = job.open_alarms(quick + calls(range(25), latency_ms=1000))["latency"]
+    assert (causes(alarm), alarm["causes"][0]["share_after"]) == ([("tool", "cache")], 0)
+
+
+def test_days_of_refused_calls_do_not_reach_the_minimum_delivery(job):
+    records = calls(range(20)) + calls(range(20, 30), failing=1, failure=UNAUTHORIZED)
+    agent = job.agents(records, "--min-delivery=0.5")["bot"]
+    assert (agent["delivery"], agent["failed_gates"]) == (0, ["delivery"])
+    assert agent["unjudged"]["delivery"] == "unserved"
+
+
+@pytest.mark.parametrize(
+    "heavy", [{5, 6}, {0, 1}, {3}, {1, 3, 5}, {0, 1, 2, 3, 4}, {2, 3, 4, 5, 6}, {4, 5, 6}]
+)
+def test_weekdays_that_always_differ_are_the_routine(job, heavy):
+    days = [
+        calls([day], size=20, tokens_in=3000 if day % 7 in heavy else 1000) for day in range(90)
+    ]
+    agent = job.agents([each for day in days for each in day])["bot"]
+    assert agent["alarms"] == []
+    assert all(day_of(outage["first_day"]) < 21 for outage in agent["outages"])

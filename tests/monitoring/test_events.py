@@ -180,3 +180,21 @@ def test_the_retired_agent_of_the_faults_stops_failing_once_it_is_retired(job):
     job.add_event(kind="retired", agent="helpdesk-v1")
     assert [ecp(*command, "--strict").exit_code for command in (drift, monitor)] == [0, 0]
     assert ecp(*drift, "--max-age=7d", "--until=2026-03-20").exit_code == 1
+
+
+def test_provider_errors_that_begin_just_after_an_acceptance_alarm(job):
+    job.add_event(kind="accepted", agent="bot", date=date(20))
+    refused = calls(range(21, 30), failing=1, failure=["provider_error"])
+    assert job.alarms(calls(range(21)) + refused) == [("provider_errors", 21, 23, None)]
+    job.add_settings(advised_settings(job))
+    assert job.report()["ok"]
+
+
+@pytest.mark.parametrize("command", ["monitor", "drift", "agents"])
+@pytest.mark.parametrize("event", [{"kind": "outage", "until": "2062-01-01"}, {"kind": "retired"}])
+def test_an_event_that_hides_the_present_is_remarked_on(job, command, event):
+    job.run(falling())
+    job.add_event(agent="bot", date=date(20), **event)
+    ledger = ["--ledger"] * (command == "monitor") + [job.ledger]
+    output = ecp(command, *ledger, "--config", job.settings).output
+    assert "newest records of bot are not judged" in output

@@ -86,6 +86,7 @@ def test_nothing_to_judge_is_no_pass(job):
     assert job.run([], ANY_AGE, "--allow-empty").exit_code == 0
     assert job.run(None, ANY_AGE, "--agent=typo").exit_code == 2
     job.ledger.write_text("")
+    job.ledger.with_name("ledger.jsonl.memory").unlink()
     assert job.run(None, ANY_AGE).exit_code == 2
 
 
@@ -155,8 +156,8 @@ def test_it_says_when_an_excluded_flag_hides_the_providers_errors(job):
 
 def test_it_says_what_it_could_not_judge(job):
     text = job.text(calls(range(12), cost_usd=1) + calls(range(12, 20), model="fresh"))
-    assert "Too few days to judge: model:fresh (1 agent)" in text
-    assert "not judged: cost (1 agent), tokens (1 agent)" in text
+    assert "Too few days to judge: model:fresh of bot" in text
+    assert "not judged: cost, tokens, latency, overconfidence of bot" in text
 
 
 def test_a_ledger_of_the_first_format_is_judged_and_updated(job):
@@ -254,3 +255,19 @@ def test_workers_judge_a_large_ledger_alike(job):
 def test_the_api_refuses_a_bad_argument(job, options):
     with pytest.raises(ecp_tools.InvalidValueError):
         ecp_tools.monitor(FLEET, ledger=job.ledger, init=True, **options)
+
+
+def test_an_emptied_ledger_does_not_start_a_new_history(job):
+    job.run(falling())
+    job.ledger.write_text("")
+    run = job.run(calls([30]))
+    assert (run.exit_code, "is empty" in run.stderr, job.ledger.read_text()) == (2, True, "")
+
+
+def test_a_ledger_that_was_cut_fails_unless_the_logs_make_it_whole(job):
+    records = falling()
+    job.run(records)
+    job.ledger.write_text("".join(job.ledger.read_text().splitlines(keepends=True)[:20]))
+    assert (job.report()["ok"], job.report()["lost_sessions"]) == (False, 10)
+    assert "lost 10 recent sessions" in job.text()
+    assert job.report(records[-7 * 40 :], "--fail-on=cost")["lost_sessions"] == 3

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.monitor import scenarios
-from ecp_tools.monitoring.silence import find_silences
+from ecp_tools.monitoring.silence import Excuses, find_silences
 from tests.monitoring.fleet import calls, date
 
 WEEKDAYS = [day for day in range(84) if day % 7 < 5]
@@ -16,10 +16,11 @@ def with_clock(days, last_day):
     ("days", "raised_after"),
     [
         pytest.param(range(10), 3, id="daily"),
-        pytest.param(WEEKDAYS, 5, id="weekdays"),
-        pytest.param(range(0, 28, 7), 13, id="weekly"),
-        pytest.param([day for day in range(42) if day % 7 in (0, 3)], 7, id="twice a week"),
-        pytest.param([0, 31, 59, 90, 120], 61, id="monthly"),
+        pytest.param(WEEKDAYS, 6, id="weekdays"),
+        pytest.param(range(0, 28, 7), 14, id="weekly"),
+        pytest.param([day for day in range(42) if day % 7 in (0, 3)], 8, id="twice a week"),
+        pytest.param([0, 31, 59, 90, 120], 62, id="monthly"),
+        pytest.param([hour // 24 for hour in range(0, 1200, 36)], 4, id="every 36 hours"),
     ],
 )
 def test_silence_is_judged_by_the_agents_own_rhythm(job, days, raised_after):
@@ -46,14 +47,14 @@ def test_an_agent_that_a_person_drives_has_no_rhythm_and_the_run_says_so(job):
     days = [0, 1, 3, 4, 5, 8, 10, 11, 15, 16, 17, 19, 23, 24, 26]
     agent = job.agents(with_clock(days, 60))["bot"]
     assert (agent["alarms"], agent["unjudged"]["silence"]) == ([], "no_rhythm")
-    assert "No regular rhythm, so not judged: silence (1 agent)" in job.text()
+    assert "No regular rhythm, so not judged: silence of bot" in job.text()
 
 
 def test_the_holidays_of_simulated_people_raise_nothing():
     def is_silent(seed):
         sessions = scenarios.sessions(scenarios.PERSON, seed)
         days = sorted({session.start // scenarios.DAY for session in sessions})
-        return bool(find_silences(days, days[-1], (), ()).silences)
+        return bool(find_silences(days, days[-1], Excuses()).silences)
 
     assert sum(map(is_silent, range(50))) <= 1
 
@@ -67,3 +68,10 @@ def test_the_days_of_an_outage_are_not_silent(job):
 def test_a_slower_schedule_can_be_accepted(job):
     job.add_event(kind="accepted", agent="bot", date=date(20), metrics=["silence"])
     assert job.alarms(with_clock([*range(20), *range(26, 120, 7)], 120)) == []
+
+
+def test_accepting_a_deployment_does_not_accept_the_death_that_follows_it(job):
+    job.add_event(kind="accepted", agent="bot", date=date(20))
+    assert job.alarms(with_clock(range(20), 40)) == [("silence", 20, 22, None)]
+    job.add_event(kind="accepted", agent="bot", date=date(30))
+    assert job.alarms() == [("silence", 20, 22, 30)]

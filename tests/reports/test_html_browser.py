@@ -13,6 +13,8 @@ import pytest
 
 import ecp_tools
 from ecp_tools.reports import html
+from tests.monitoring.fleet import calls
+from tests.support import write
 
 FLEET = Path(__file__).parents[2] / "fixtures" / "fleet"
 HOSTILE_NAME = '"><img src=x></svg><script>document.body.remove()</script>' + "W" * 300
@@ -90,4 +92,16 @@ def test_the_report_fits_a_phone_whatever_the_names(chromium, tmp_path):
     assert min(seen["labelHeights"]) >= 12
     assert seen["strayLabels"] == []
     assert seen["injected"] == 0
+    assert seen["firstName"] == HOSTILE_NAME
+
+
+def test_the_monitors_page_fits_a_phone_whatever_the_names(chromium, tmp_path):
+    records = calls(range(20), HOSTILE_NAME, cost_usd=0.002, model="m")
+    records += calls(range(20, 25), HOSTILE_NAME, failing=0.5, cost_usd=0.01, model=HOSTILE_NAME)
+    result = ecp_tools.monitor(write(tmp_path / "log", records), ledger=tmp_path / "new", init=True)
+
+    seen = measure_on_a_phone(html.monitor(result), chromium, tmp_path)
+
+    assert (seen["overflow"], seen["strayLabels"], seen["injected"]) == (0, [], 0)
+    assert [width > 200 for width, _ in seen["plots"]] == [True] * 2
     assert seen["firstName"] == HOSTILE_NAME

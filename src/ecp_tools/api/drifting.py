@@ -38,6 +38,8 @@ class DriftResult:
     """The flags of provider errors whose records were left out."""
     unknown_agents: tuple[str, ...] = ()
     """The names in events that match no agent."""
+    muted_agents: tuple[str, ...] = ()
+    """Those whose newest records an outage or a retirement keeps from being judged."""
 
 
 def drift(
@@ -98,6 +100,7 @@ def drift(
         memory=loaded.memory,
         hidden_flags=loaded.hidden_flags,
         unknown_agents=loaded.unknown_agents,
+        muted_agents=timeline.muted_agents({each.agent: each.last_seen for each in agents}),
     )
 
 

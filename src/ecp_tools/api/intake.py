@@ -26,7 +26,7 @@ from ecp_tools.pipeline.memory import Memory, opened_memory
 from ecp_tools.pipeline.updating import update_histories
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Source, StrPath, discover, excluding
-from ecp_tools.summaries.lines import Histories, checksum_of, lines_by_key
+from ecp_tools.summaries.lines import Histories, checksum_of, lines_by_key, lines_from
 
 
 class Intake(NamedTuple):
@@ -35,6 +35,13 @@ class Intake(NamedTuple):
     histories: Histories
     validation: ValidationResult | None = None
     update: SummaryResult | None = None
+    lost_sessions: int = 0
+    """How many recent sessions the memory knew, and the ledger no longer holds."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Say whether the ledger has lost no session, and no record contradicts it."""
+        return not self.lost_sessions and (self.update is None or self.update.ok)
 
 
 class IntakeOptions(NamedTuple):
@@ -54,7 +61,8 @@ def read_only(ledger: StrPath, run: SessionRun, *, init: bool) -> Intake:
     known = read_ledger(discover(Path(ledger)), run).histories
     if run.chose_grouping:
         require_grouping(run.grouping, groupings_of(known), f"the summaries in {ledger}")
-    return Intake(known)
+    with opened_recent_records(ledger, known) as memory:
+        return Intake(known, lost_sessions=len(memory.lost))
 
 
 def take_in(
@@ -68,6 +76,10 @@ def take_in(
     _require_existence(ledger, init=options.init)
     with opened_for_update(ledger, run) as old:
         _require_existence(ledger, init=options.init)  # another run may have held the lock
+        if old.sources:
+            run.require_some(
+                old.entries, f"{ledger} is empty. Restore it, or remove it and use --init"
+            )
         grouping = grouping_for(old.histories, run, f"the summaries in {ledger}")
         how = UpdateOptions(grouping, run.latest_ts, old.memory.is_in_use, options.settle_ms)
         checks = checks._replace(keep_identities=bool(old.memory.sessions))
@@ -81,7 +93,9 @@ def take_in(
             if update.histories or old.sources:  # an empty ledger would refuse the next --init
                 old.save(update)
     validation = validation_result(scan, run, len(trusted))
-    return Intake(update.histories, validation, summary_result(update, scan, run, old))
+    lines = lines_by_key(update.histories) if old.memory.lost else {}
+    lost = sum(not lines_from(lines.get(key, ()), ts) for key, ts in old.memory.lost)
+    return Intake(update.histories, validation, summary_result(update, scan, run, old), lost)
 
 
 @contextmanager

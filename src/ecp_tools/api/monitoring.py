@@ -46,6 +46,8 @@ class MonitorResult:
     """The time of the newest record that was judged."""
     has_stopped: bool
     """Whether the run fails because the ledger has no record in the last 7 days."""
+    lost_sessions: int
+    """How many recent sessions have gone from the ledger, as its memory shows. Any fail the run."""
     validation: ValidationResult | None
     """What the checks found in the logs. None if none were given."""
     update: SummaryResult | None = field(repr=False)
@@ -60,6 +62,8 @@ class MonitorResult:
     """The flags of provider errors that the ledger leaves out, so that no alarm can see them."""
     unknown_agents: tuple[str, ...]
     """The names in events that match no agent."""
+    muted_agents: tuple[str, ...]
+    """Those whose newest records an outage or a retirement keeps from being judged."""
     unknown_metrics: tuple[str, ...]
     """The models and tools in `fail_on` and in events that no agent has."""
 
@@ -106,16 +110,18 @@ def monitor(
         hides_provider_errors=bool(hidden_flags),
     )
     agents = _judge(ledger, intake.histories, look, latest_ts, run)
-    is_sound = not (run.errors or run.failing_warnings) and (not intake.update or intake.update.ok)
+    is_sound = not (run.errors or run.failing_warnings) and intake.is_whole
     when = "" if until is None else " by the end of --until"
     run.require_some(agents or not is_sound, f"{ledger} has nothing to judge{when}")
-    seen = max((agent.last_seen for agent in agents), default=None)
+    seen_by_agent = {agent.agent: agent.last_seen for agent in agents}
+    seen = max(seen_by_agent.values(), default=None)
     has_stopped = max_age is None and not init and (seen or 0) < now - max_age_ms
     return MonitorResult(
         ok=is_sound and not has_stopped and not any(agent.fails for agent in agents),
         agents=tuple(worst_agents_first(agents)),
         last_seen=seen,
         has_stopped=has_stopped,
+        lost_sessions=intake.lost_sessions,
         validation=intake.validation,
         update=intake.update,
         findings=run.log.findings(),
@@ -125,6 +131,7 @@ def monitor(
         max_age=max_age,
         hidden_flags=hidden_flags,
         unknown_agents=tuple(timeline.unknown_agents(intake.histories)),
+        muted_agents=timeline.muted_agents(seen_by_agent),
         unknown_metrics=_unknown_metrics(failing, known_events, agents),
     )
 

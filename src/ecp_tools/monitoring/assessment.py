@@ -11,7 +11,7 @@ from ecp_tools.monitoring.days import Activity, Day
 from ecp_tools.monitoring.measures import MEASURES, as_level, series_by_metric
 from ecp_tools.monitoring.results import AgentStatus, Alarm, MonitoredAgent, Outage, Unjudged
 from ecp_tools.monitoring.series import Observation
-from ecp_tools.monitoring.silence import find_silences
+from ecp_tools.monitoring.silence import Excuses, find_silences
 from ecp_tools.monitoring.stories import tell_stories, worst_first
 from ecp_tools.monitoring.watching import Watch, watch
 from ecp_tools.summaries.totals import Totals
@@ -52,8 +52,12 @@ def assess_agent(agent: str, activity: Activity, look: Look) -> MonitoredAgent:
         for metric, its_days in series.items()
         if not _only_repeats_delivery(metric, days, look)
     }
-    accepted_pauses = timeline.accepted_days(agent, _SILENCE)
-    rhythm = find_silences(activity.alive, look.last_day, left_out, accepted_pauses)
+    excuses = Excuses(
+        left_out,
+        timeline.accepted_days(agent, _SILENCE),
+        timeline.accepted_days(agent, _SILENCE, by_name=True),
+    )
+    rhythm = find_silences(activity.alive, look.last_day, excuses)
     raised = [*_alarms_of_rises(watches, days, look), *map(alarm_of_silence, rhythm.silences)]
     alarms = [_marked(alarm, look, is_retired=is_retired) for alarm in raised]
     stories = [] if is_retired else tell_stories(agent, alarms, series)
@@ -71,7 +75,7 @@ def assess_agent(agent: str, activity: Activity, look: Look) -> MonitoredAgent:
         stories=tuple(stories),
         outages=tuple(_outages(watches)),
         metrics=(str(_SILENCE), *map(str, series)),
-        unjudged=dict(_unjudged(watches, series, active, look, has_rhythm=rhythm.is_regular)),
+        unjudged=dict(_unjudged(watches, series, days, look, has_rhythm=rhythm.is_regular)),
         daily_levels={str(m): _daily_levels(m, series[m]) for m in series if m in charted},
     )
 
@@ -108,14 +112,14 @@ def _alarms_of_rises(
                 day for day in days if rise.baseline.days[0].day <= day.number <= rise.raised
             ]
             if not _only_repeats_delivery(metric, compared, look):
-                yield alarm_of_rise(metric, rise, days)
+                yield alarm_of_rise(metric, rise, days, look.new_since)
 
 
 def _marked(alarm: Alarm, look: Look, *, is_retired: bool) -> Alarm:
     is_open = alarm.cleared is None and not is_retired
     return replace(
         alarm,
-        is_new=alarm.raised >= look.new_since * DAY_MS,
+        is_new=alarm.is_new or alarm.raised >= look.new_since * DAY_MS,
         fails=is_open and Metric.parse(alarm.metric).is_among(look.fail_on),
     )
 
@@ -126,7 +130,9 @@ def _present_delivery(days: Sequence[Day]) -> float | None:
         totals = Totals.sum([day.totals for day in days[-count:]])
         if totals.records >= _PRESENT_RECORDS:
             break
-    return totals.delivery_score if days else None
+    # On a day when the provider served hardly anything, its errors cannot pass for delivered.
+    unserved = sum(day.unserved_calls for day in days[-count:] if day.is_mostly_unserved)
+    return max(0.0, totals.delivery_score - unserved / totals.records) if days else None
 
 
 def _failed_gates(delivery: float | None, seen: int, look: Look) -> Iterator[str]:
@@ -155,13 +161,14 @@ def _outages(watches: Mapping[Metric, Watch]) -> Iterator[Outage]:
 def _unjudged(
     watches: Mapping[Metric, Watch],
     series: Mapping[Metric, Sequence[Observation]],
-    active: Sequence[int],
+    days: Sequence[Day],
     look: Look,
     *,
     has_rhythm: bool,
 ) -> Iterator[tuple[str, Unjudged]]:
-    recent = active[-_PRESENT_DAYS[-1] :]
-    stated = [metric for metric, days in series.items() if days[-1].day >= recent[0]]
+    recent = days[-_PRESENT_DAYS[-1] :]
+    stated = [metric for metric, each in series.items() if each[-1].day >= recent[0].number]
+    is_unserved = bool(recent) and all(day.is_mostly_unserved for day in recent)
     if not has_rhythm:
         yield str(_SILENCE), Unjudged.NO_RHYTHM
     for metric in stated:
@@ -169,7 +176,7 @@ def _unjudged(
             yield str(metric), Unjudged.LEARNING
     for kind in MEASURES:
         if kind not in NAMED_KINDS and Metric(kind) not in stated:
-            yield kind.value, Unjudged.NOT_STATED
+            yield kind.value, Unjudged.UNSERVED if is_unserved else Unjudged.NOT_STATED
     if look.hides_provider_errors:
         yield str(_PROVIDER_ERRORS), Unjudged.EXCLUDED
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from ecp_tools.metrics import NAMED_KINDS, Metric, MetricKind
 from ecp_tools.model import NEGATIVE_FLAGS
 from ecp_tools.monitoring.days import Component, Day
-from ecp_tools.monitoring.measures import MEASURES, Count
+from ecp_tools.monitoring.measures import MEASURES, Count, Measure
 from ecp_tools.monitoring.results import AlarmCause
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
 from ecp_tools.summaries.totals import Totals
@@ -83,7 +83,7 @@ def find_causes(metric: Metric, before: Sequence[Day], after: Sequence[Day]) -> 
         own = Component("model" if metric.kind is MetricKind.MODEL else "tool", metric.name or "")
         flags = _flag_causes(metric.kind, old.of_component(own), new.of_component(own))
         return [*_new_versions(old, new), *flags]
-    components = _component_causes(metric.kind, old, new)
+    components = [*_component_causes(metric.kind, old, new)] or [*_dwindled(metric.kind, old, new)]
     return [*components, *_flag_causes(metric.kind, old.totals, new.totals)]
 
 
@@ -101,8 +101,7 @@ def _new_versions(old: _Period, new: _Period) -> Iterator[AlarmCause]:
 
 
 def _component_causes(kind: MetricKind, old: _Period, new: _Period) -> Iterator[AlarmCause]:
-    # A record can have several negative flags, but a component is known only by its failures.
-    measure = MEASURES[MetricKind.MODEL if kind is MetricKind.DELIVERY else kind]
+    measure = _measure_of_components(kind)
     for component in sorted(new.components):
         shares = old.share(component), new.share(component)
         own_before, own_after = (
@@ -115,6 +114,26 @@ def _component_causes(kind: MetricKind, old: _Period, new: _Period) -> Iterator[
         elif _explains(measure.read, measure.is_amount, old, new, component, has_taken_over):
             level_before = own_before.mean if own_before.records >= _RECORDS_FOR_LEVEL else None
             yield _cause(component, shares, level_before, own_after.mean)
+
+
+def _dwindled(kind: MetricKind, old: _Period, new: _Period) -> Iterator[AlarmCause]:
+    """Yield the components that used to hold the mean down, and have become rare."""
+    read = _measure_of_components(kind).read
+    before, after = _Level(*read(old.totals)), _Level(*read(new.totals))
+    for component, totals in (
+        sorted(old.components.items()) if before.records and after.records else ()
+    ):
+        own, now = _Level(*read(totals)), _Level(*read(new.of_component(component)))
+        lost_share = own.records / before.records - now.records / after.records
+        if lost_share >= _SWITCH and own.records < before.records:
+            effect = lost_share * (before.without(own).mean - own.mean)
+            if effect >= (after.mean - before.mean) / 2 > 0:
+                yield _cause(component, (old.share(component), new.share(component)), own.mean)
+
+
+def _measure_of_components(kind: MetricKind) -> Measure:
+    """A record can have several negative flags, but a component is known only by its failures."""
+    return MEASURES[MetricKind.MODEL if kind is MetricKind.DELIVERY else kind]
 
 
 def _explains(

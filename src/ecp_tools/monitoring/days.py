@@ -30,6 +30,16 @@ class Day(NamedTuple):
     is_split: bool
     """False if some totals come from a summary with no breakdown, and so are estimates."""
 
+    @property
+    def unserved_calls(self) -> int:
+        """Count the calls, at least, that failed at the provider and yet count as delivered."""
+        return max(0, self.totals.provider_errors - self.totals.failures)
+
+    @property
+    def is_mostly_unserved(self) -> bool:
+        """Say whether so many calls were not served that every other metric reads as good news."""
+        return self.unserved_calls > self.totals.calls / 2
+
 
 class Activity(NamedTuple):
     """What an agent did, up to the time as of which it is judged."""

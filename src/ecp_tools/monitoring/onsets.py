@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from ecp_tools.monitoring.history import History, Split, possible_starts
+from ecp_tools.monitoring.history import (
+    MAX_BASELINE_DAYS,
+    MIN_BASELINE_DAYS,
+    History,
+    Split,
+    possible_starts,
+)
 from ecp_tools.monitoring.noise import Noise, Significance, significance
 from ecp_tools.monitoring.outages import USUAL_DAYS, without_worst_days
 from ecp_tools.monitoring.series import Observation, Scale, mean
@@ -48,6 +54,19 @@ def find_onset(history: History, splits: Sequence[Split], scale: Scale) -> Onset
     days = history.days[split.start :]
     start = likeliest_shape(days, possible_starts(len(days)), evidence.noise).start
     return Onset(Baseline(days[:start], mean(days[:start]), evidence.noise), days[start:])
+
+
+def onset_of_outages(
+    history: History, outage_days: Sequence[Observation], scale: Scale
+) -> Onset | None:
+    """Return the rise that frequent outages amount to, unless there is no baseline before them."""
+    before = [day for day in history.days[-MAX_BASELINE_DAYS:] if day < outage_days[0]]
+    if len(before) < MIN_BASELINE_DAYS:
+        return None
+    risen = sorted([*outage_days, *(day for day in history.days if day > outage_days[0])])
+    # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
+    noise = significance(before, Shape(len(before) - 1).over(len(before)), scale).noise
+    return Onset(Baseline(before, mean(before), noise), risen)
 
 
 def find_better_level(

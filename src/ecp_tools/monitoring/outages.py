@@ -7,6 +7,7 @@ from operator import attrgetter
 from ecp_tools.monitoring.series import BAD_DAYS_FOR_ALARM, Observation, Scale, typical_records
 
 USUAL_DAYS = 28
+RECENT_DAYS, _TOO_MANY_OUTAGE_DAYS = 14, 7
 _BAD_DEVIATIONS = 2.0
 _OUTAGE_DEVIATIONS = 4.5
 # An outage beside a day of mere bad luck is still an outage.
@@ -23,6 +24,7 @@ class OutageFilter:
         self._outage_days: list[Observation] = []
         self._held: list[Observation] = []
         self._bad_streak: list[float] = []
+        self._values: dict[int, float] = {}
 
     @property
     def outage_days(self) -> list[Observation]:
@@ -30,18 +32,37 @@ class OutageFilter:
         return self._outage_days + self._held
 
     def admit(self, day: Observation, usual: Sequence[Observation]) -> list[Observation]:
-        """Return the days that now count: none, this one, or also those that were held."""
+        """Return the days that now count: none, this one, or also those that were held.
+
+        A weekday that is bad for the third week running is part of the routine, and counts.
+        """
+        self._values[day.day] = day.value
         deviations = _deviations(day, usual, self._scale)
         if deviations < _BAD_DEVIATIONS:
             self._outage_days += self._held
             self._held, self._bad_streak = [], []
             return [day]
         self._bad_streak.append(deviations)
-        if self._has_lasted() or (deviations < _OUTAGE_DEVIATIONS and not self._held):
+        halfway = (day.value + _median(usual)) / 2
+        is_weekly = all(self._values.get(day.day - ago, -math.inf) >= halfway for ago in (7, 14))
+        is_outage = self._held or (deviations >= _OUTAGE_DEVIATIONS and not is_weekly)
+        if self._has_lasted() or not is_outage:
             admitted, self._held = [*self._held, day], []
             return admitted
         self._held.append(day)
         return []
+
+    def take_back_frequent(self, first_day: int) -> list[Observation]:
+        """Give up the outage days from `first_day` on, if they are too many to be bad luck."""
+        recent = [day for day in self.outage_days[-RECENT_DAYS:] if day.day >= first_day]
+        if len(recent) < _TOO_MANY_OUTAGE_DAYS:
+            return []
+        self._outage_days, self._held = self.outage_days[: -len(recent)], []
+        return recent
+
+    def forget_streak(self) -> None:
+        """Start afresh after an alarm, whose days did not pass through here."""
+        self._outage_days, self._held, self._bad_streak = self.outage_days, [], []
 
     def _has_lasted(self) -> bool:
         latest = self._bad_streak[-BAD_DAYS_FOR_ALARM:]
@@ -54,14 +75,17 @@ def without_worst_days(days: Sequence[Observation]) -> list[Observation]:
     return sorted(days, key=attrgetter("value"))[: 1 - BAD_DAYS_FOR_ALARM]
 
 
+def _median(days: Sequence[Observation]) -> float:
+    return sorted([day.value for day in days])[len(days) // 2]
+
+
 def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) -> float:
     """Say by how many standard deviations a day is worse than the usual ones, or 0 if by little."""
-    values = sorted([each.value for each in usual])
-    median = values[len(values) // 2]
+    median = _median(usual)
     if day.value - median <= scale.min_rise:
         return 0.0
-    distances = sorted([abs(value - median) for value in values])
-    deviation = distances[int((len(values) - 1) * _MOST_VALUES)] / _THEIR_DEVIATIONS
+    distances = sorted([abs(each.value - median) for each in usual])
+    deviation = distances[int((len(usual) - 1) * _MOST_VALUES)] / _THEIR_DEVIATIONS
     deviation *= math.sqrt(max(1, typical_records(usual) / day.records))
     if scale.is_rate:
         level = max(median, scale.min_rise)

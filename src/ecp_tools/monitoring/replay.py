@@ -3,12 +3,19 @@
 No decision uses a later day, so a replay that stops early raises the same alarms up to then.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ecp_tools.monitoring.history import MIN_BASELINE_DAYS, History
-from ecp_tools.monitoring.onsets import Baseline, Onset, find_better_level, find_onset
-from ecp_tools.monitoring.outages import USUAL_DAYS, OutageFilter
+from ecp_tools.monitoring.onsets import (
+    Baseline,
+    Onset,
+    find_better_level,
+    find_onset,
+    onset_of_outages,
+)
+from ecp_tools.monitoring.outages import RECENT_DAYS, USUAL_DAYS, OutageFilter
 from ecp_tools.monitoring.recovery import recovered_days
 from ecp_tools.monitoring.series import Observation, Scale
 
@@ -34,16 +41,25 @@ def replay(days: Sequence[Observation], scale: Scale) -> Replay:
     """Return every rise and every outage of a series."""
     history, outages, rises = History(scale), OutageFilter(scale), []
     first_days, upcoming = days[:MIN_BASELINE_DAYS], iter(days)
+    recent: deque[Observation] = deque(maxlen=RECENT_DAYS)
     for day in upcoming:
+        recent.append(day)
         usual = history.days[-USUAL_DAYS:] if len(history.days) >= len(first_days) else first_days
         history.extend(outages.admit(day, usual))
-        if not (splits := history.splits()):
-            continue
-        if onset := find_onset(history, splits, scale):
+        splits = history.splits()
+        if frequent := outages.take_back_frequent(recent[0].day):
+            onset = onset_of_outages(history, frequent, scale)
+            if onset is None:  # it has been like this from the start, so this is its normal
+                history = History(scale, sorted([*history.days, *frequent]))
+                continue
+        else:
+            onset = find_onset(history, splits, scale) if splits else None
+        if onset:
             rise, recovered = _follow(onset, day.day, upcoming, scale)
             rises.append(rise)
             history = History(scale, [*onset.baseline.days, *recovered])
-        elif better := find_better_level(history, splits, scale):
+            outages.forget_streak()
+        elif splits and (better := find_better_level(history, splits, scale)):
             history = History(scale, better)
     return Replay(rises, outages.outage_days)
 

@@ -24,6 +24,7 @@ class Unjudged(StrEnum):
 
     LEARNING = "learning"
     NOT_STATED = "not_stated"
+    UNSERVED = "unserved"
     NO_RHYTHM = "no_rhythm"
     EXCLUDED = "excluded"
 
@@ -54,11 +55,13 @@ class Alarm:
     after: float
     """The level now, or just before the alarm cleared."""
     shape: Literal["step", "slide"] = "step"
+    worsened: int | None = None
+    """The day of the latest further step for the worse, if there was one."""
     causes: tuple[AlarmCause, ...] = ()
     failed_records: tuple[str, ...] = ()
     """The ids of a few records that failed, if the ledger's memory still has some."""
     is_new: bool = False
-    """Whether it was raised in the last three days."""
+    """Whether it was raised, or was found to have worsened, in the last three days."""
     fails: bool = False
     """Whether it fails the run."""
 

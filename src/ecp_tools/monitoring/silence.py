@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _MIN_SILENT_DAYS = 3
 """Hosts upload late, so a shorter silence proves nothing."""
-_RHYTHM_GAPS = 60
+_RHYTHM_GAPS, _MANY_GAPS = 60, 30
 _MIN_GAPS, _MIN_SPAN_DAYS = 3, 9
 _GAPS_PER_EXCEPTION, _GAP_TOLERANCE = 14, 0.15
 _WEEK, _MIN_WEEKS, _REPEATED_DAYS = 7, 3, 0.8
@@ -21,6 +21,15 @@ class Silence(NamedTuple):
     longest_pause: int
     """The longest that the agent's rhythm had shown before."""
     length: int
+
+
+class Excuses(NamedTuple):
+    """What events say of an agent's pauses."""
+
+    outages: Sequence[range] = ()
+    accepted: Sequence[int] = ()
+    """The days on which all metrics were accepted. That closes a silence, but foresees none."""
+    accepted_by_name: Sequence[int] = ()
 
 
 class _Pause(NamedTuple):
@@ -39,20 +48,18 @@ class Rhythm(NamedTuple):
     is_regular: bool
 
 
-def find_silences(
-    active: Sequence[int], last_day: int, outages: Sequence[range], accepted: Sequence[int]
-) -> Rhythm:
+def find_silences(active: Sequence[int], last_day: int, excuses: Excuses) -> Rhythm:
     """Judge each pause between the active days, and the one from the latest to `last_day`."""
     silences: list[Silence] = []
     pauses: list[_Pause] = []
     for day, next_day in pairwise([*active, last_day + 1]):
         pause = range(day + 1, next_day)
-        has_outage = any(_overlap(pause, outage) for outage in outages)
+        has_outage = any(_overlap(pause, outage) for outage in excuses.outages)
         silence = None
         if len(pause) >= _MIN_SILENT_DAYS:
-            silence = _judge(pause, pauses[-_RHYTHM_GAPS:], outages, accepted, last_day)
+            silence = _judge(pause, pauses[-_RHYTHM_GAPS:], excuses, last_day)
         silences += [silence] if silence else []
-        is_accepted = any(each in pause for each in accepted)
+        is_accepted = any(each in pause for each in excuses.accepted)
         pauses.append(_Pause(day, len(pause), is_accepted or not (silence or has_outage)))
     return Rhythm(silences, _has_rhythm(pauses[-_RHYTHM_GAPS - 1 : -1]))
 
@@ -60,19 +67,20 @@ def find_silences(
 def _judge(
     pause: range,
     earlier: Sequence[_Pause],
-    outages: Sequence[range],
-    accepted: Sequence[int],
+    excuses: Excuses,
     last_day: int,
 ) -> Silence | None:
     if not _has_rhythm(earlier):
         return None
     longest = max(each.length for each in earlier if each.is_usual)
-    allowed = max(_MIN_SILENT_DAYS - 1, 2 * longest)
+    allowed = max(_MIN_SILENT_DAYS - 1, 2 * longest + 1)
+    raised = next(islice(_unexcused(pause, excuses.outages), allowed, None), None)
+    if raised is None or any(pause.start <= day <= raised for day in excuses.accepted_by_name):
+        return None
     resumed = [pause.stop] if pause.stop <= last_day else []
-    cleared = min([*resumed, *(day for day in accepted if day >= pause.start)], default=None)
-    silent = range(pause.start, min(pause.stop, cleared or pause.stop))
-    raised = next(islice(_unexcused(silent, outages), allowed, None), None)
-    return None if raised is None else Silence(pause.start, raised, cleared, longest, len(silent))
+    cleared = min([*resumed, *(day for day in excuses.accepted if day >= raised)], default=None)
+    length = min(pause.stop, cleared or pause.stop) - pause.start
+    return Silence(pause.start, raised, cleared, longest, length)
 
 
 def _unexcused(days: range, outages: Sequence[range]) -> Iterator[int]:
@@ -80,13 +88,15 @@ def _unexcused(days: range, outages: Sequence[range]) -> Iterator[int]:
 
 
 def _has_rhythm(pauses: Sequence[_Pause]) -> bool:
-    """Say whether an agent runs at even intervals, or on the same days of each week."""
+    """Say whether an agent runs at about even intervals, or on the same days of each week."""
     gaps = sorted(pause.length + 1 for pause in pauses if pause.is_usual)
     if len(gaps) < _MIN_GAPS or sum(gaps) < _MIN_SPAN_DAYS:
         return False
     typical = gaps[len(gaps) // 2]
     exceptions = sum(abs(gap - typical) > _GAP_TOLERANCE * typical for gap in gaps)
-    return exceptions <= len(gaps) // _GAPS_PER_EXCEPTION or _repeats_weekly(pauses)
+    is_even = exceptions <= len(gaps) // _GAPS_PER_EXCEPTION
+    never_misses_two = len(gaps) >= _MANY_GAPS and gaps[-1] <= 2 * gaps[0]
+    return is_even or never_misses_two or _repeats_weekly(pauses)
 
 
 def _repeats_weekly(pauses: Sequence[_Pause]) -> bool:

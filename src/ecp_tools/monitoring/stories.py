@@ -20,6 +20,7 @@ _SPENDING = {MetricKind.COST, MetricKind.TOKENS}
 _TOGETHER_MS, _RELATED_MS = 3 * DAY_MS, 28 * DAY_MS
 # Rough rates of exchange with a loss of delivery. They decide only the order of a report.
 _SILENCE_AS_LOSS, _DOUBLING_AS_LOSS, _OTHER_RATE_AS_LOSS = 0.5, 0.07, 0.25
+_RATIO_TO_FREE = 10
 
 
 def tell_stories(
@@ -41,7 +42,8 @@ def worst_first(alarm: Alarm) -> tuple[bool, float, str]:
     if kind is MetricKind.SILENCE:
         loss = _SILENCE_AS_LOSS
     elif MEASURES[kind].is_amount:
-        loss = _DOUBLING_AS_LOSS * math.log2(alarm.after / alarm.before)
+        ratio = alarm.after / alarm.before if alarm.before and alarm.after else _RATIO_TO_FREE
+        loss = _DOUBLING_AS_LOSS * math.log2(ratio)
     elif kind in (MetricKind.DELIVERY, MetricKind.PROVIDER_ERRORS):
         loss = abs(alarm.after - alarm.before)
     else:
@@ -59,7 +61,7 @@ def _are_related(one: Alarm, other: Alarm) -> bool:
 def _closing_event(
     agent: str, alarms: Sequence[Alarm], series: Mapping[Metric, Sequence[Observation]]
 ) -> Event:
-    day = max(alarm.since for alarm in alarms) // DAY_MS
+    day = max(alarm.worsened or alarm.since for alarm in alarms) // DAY_MS
     if alarms[0].metric == MetricKind.SILENCE:
         return Event(kind="retired", agent=agent, date=date_of_day(day))
     metrics = [Metric.parse(alarm.metric) for alarm in alarms]
@@ -75,4 +77,4 @@ def _still_rising(metric: Metric, series: Sequence[Observation], first_day: int)
     scale = MEASURES[metric.kind].scale
     for rise in replay([day for day in series if day.day >= first_day], scale).rises:
         if rise.cleared is None:
-            yield describe(rise, scale).present[0].day
+            yield describe(rise.baseline, rise.risen, scale).present[0].day

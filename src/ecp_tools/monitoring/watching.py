@@ -13,6 +13,7 @@ from ecp_tools.monitoring.replay import Rise, replay
 from ecp_tools.monitoring.series import BAD_DAYS_FOR_ALARM, Observation
 
 DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
+_MOST_CALLS = 0.5
 
 
 class Watch(NamedTuple):
@@ -33,7 +34,8 @@ def watch(
         span = -inf if first is None else first, inf if end is None else end
         days = [day for day in series if span[0] <= day.day < span[1]]
         is_learning = len(days) < DAYS_TO_LEARN
-        if kind is MetricKind.PROVIDER_ERRORS and first is None:
+        is_start_accepted = first is not None and bool(days) and days[0].value > _MOST_CALLS
+        if kind is MetricKind.PROVIDER_ERRORS and not is_start_accepted:
             days = _with_assumed_baseline(days)
         found = replay(days, MEASURES[kind].scale)
         outage_days += found.outage_days
@@ -48,7 +50,7 @@ def watch(
 def _with_assumed_baseline(days: list[Observation]) -> list[Observation]:
     """Assume good days before a start at which most calls fail, lest that become the normal."""
     for first in range(min(MIN_BASELINE_DAYS, len(days) - BAD_DAYS_FOR_ALARM + 1)):
-        if all(day.value > 0.5 for day in days[first : first + BAD_DAYS_FOR_ALARM]):
+        if all(day.value > _MOST_CALLS for day in days[first : first + BAD_DAYS_FOR_ALARM]):
             start, records, _ = days[first]
             ages = range(FULL_BASELINE_DAYS, 0, -1)
             return [Observation(start - age, records, 0.0) for age in ages] + days[first:]

@@ -47,6 +47,8 @@ class Memory(NamedTuple):
 
     state: MemoryState
     sessions: dict[SessionKey, Remembered]
+    lost: tuple[tuple[SessionKey, int], ...] = ()
+    """The session ids whose recent lines have left the ledger, each with the time they began."""
 
     @property
     def is_in_use(self) -> bool:
@@ -142,11 +144,14 @@ def _ledger_checksum(database: sqlite3.Connection) -> int:
 def _read(database: sqlite3.Connection, checksum: int, lines: LinesByKey) -> Memory:
     is_same_ledger = _ledger_checksum(database) == checksum
     is_stale, is_damaged, sessions = not is_same_ledger, False, {}
+    lost = []
     for row in database.execute("SELECT * FROM sessions"):
         agent, session_id, first_ts, part, first, count, lines_checksum, own_checksum = row
         key = SessionKey(_decode(agent), _decode(session_id))
         blocks = _StoredBlocks(database, first, count)
         unsettled = lines_from(lines.get(key, ()), first_ts)
+        if lines_checksum and not unsettled:
+            lost.append((key, first_ts))
         if not unsettled and not (is_same_ledger and lines):
             continue  # its records were all excluded, and no line ties them to this ledger
         if lines_checksum != checksum_of(unsettled):
@@ -155,9 +160,8 @@ def _read(database: sqlite3.Connection, checksum: int, lines: LinesByKey) -> Mem
             is_damaged = True
         else:
             sessions[key] = Remembered(first_ts, part and read_line(part), blocks)
-    if is_damaged:
-        return Memory(MemoryState.DAMAGED, sessions)
-    return Memory(MemoryState.STALE if is_stale else MemoryState.CURRENT, sessions)
+    state = MemoryState.STALE if is_stale else MemoryState.CURRENT
+    return Memory(MemoryState.DAMAGED if is_damaged else state, sessions, tuple(lost))
 
 
 def _write_sessions(

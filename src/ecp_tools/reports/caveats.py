@@ -1,6 +1,6 @@
 """Words what became of the records that a run was given, and what its settings hide."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from ecp_tools.api.summarizing import SummaryResult
@@ -25,6 +25,9 @@ class _Judged(Protocol):
     @property
     def unknown_agents(self) -> tuple[str, ...]: ...
 
+    @property
+    def muted_agents(self) -> tuple[str, ...]: ...
+
 
 def settings_remarks(result: _Judged, name: Callable[[str], str] = printable) -> Iterator[str]:
     """Yield a sentence for each setting that hides failures, or has no effect."""
@@ -35,6 +38,17 @@ def settings_remarks(result: _Judged, name: Callable[[str], str] = printable) ->
         )
     for agent in result.unknown_agents:
         yield f"An event names the unknown agent {name(agent)}. Is it mistyped?"
+    if result.muted_agents:
+        yield (
+            f"The newest records of {some_names(result.muted_agents, name)} are not judged: an "
+            "event declares an outage, or a retirement before them."
+        )
+
+
+def some_names(names: Sequence[str], name: Callable[[str], str], most: int = 3) -> str:
+    """List a few names, and count the rest."""
+    more = len(names) - most
+    return ", ".join(map(name, names[:most])) + f" and {more:,} more" * (more > 0)
 
 
 def tally_caveats(tally: RecordTally) -> list[str]:

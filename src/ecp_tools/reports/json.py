@@ -34,14 +34,14 @@ def drift(result: DriftResult) -> str:
     """Render each agent's trend."""
     period = result.period and {"start": result.period[0], "end": result.period[1]}
     agents = [_agent_drift(agent) for agent in result.agents]
-    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents")
+    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents", "muted_agents")
     return dumps({"ok": result.ok, "period": period, **remarks, "agents": agents})
 
 
 def monitor(result: MonitorResult) -> str:
     """Render each agent's standing with all of its alarms, and what became of the logs."""
-    fields = ("ok", "last_seen", "has_stopped", "fail_on", "hidden_flags", "unknown_agents")
-    document = _pick(result, *fields, "unknown_metrics") | {
+    fields = ("ok", "last_seen", "has_stopped", "lost_sessions", "fail_on", "hidden_flags")
+    document = _pick(result, *fields, "unknown_agents", "muted_agents", "unknown_metrics") | {
         "logs": result.validation and result.update and _logs(result.validation, result.update),
         "findings": _findings(result.findings),
         "agents": [_monitored_agent(agent) for agent in result.agents],
@@ -58,7 +58,7 @@ def audit(result: AuditResult) -> str:
 
 def agents(result: AgentsResult) -> str:
     """Render the ranking of agents."""
-    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents")
+    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents", "muted_agents")
     return dumps({"agents": [asdict(agent) for agent in result.agents], **remarks})
 
 

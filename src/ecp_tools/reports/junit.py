@@ -70,9 +70,12 @@ def monitor(result: MonitorResult) -> str:
 
 def _monitor_cases(agent: MonitoredAgent, result: MonitorResult) -> Iterator[_Case]:
     sentences = [*stories.standing(agent, result), *stories.recent_history(agent, result, str)]
-    new = " NEW." * any(story.is_new for story in agent.stories)
+    alarms = (alarm for story in agent.stories for alarm in story.alarms)
+    metrics = ", ".join(alarm.metric + " (NEW)" * alarm.is_new for alarm in alarms)
     outcome: _Outcome = "skipped" if agent.status in _NOT_JUDGED else "passed"
-    message = " ".join([f"{agent.status}.{new}", *sentences])
+    message = " ".join(
+        [f"{agent.status}: {metrics}." if metrics else f"{agent.status}.", *sentences]
+    )
     yield _Case(agent.agent, "failure" if agent.fails else outcome, message)
     for story in agent.stories:
         remedy = (stories.invitation(story), *settings_lines(story.event))

@@ -13,10 +13,11 @@ from ecp_tools.rules import SDK_DIALECT, Severity
 from ecp_tools.text import counted, printable
 from ecp_tools.times import MILLISECOND, format_duration
 
-_MOST_NAMES = 5
+_MOST_NAMES, _MOST_METRICS = 5, 8
 _REASONS = {
     Unjudged.LEARNING: "Too few days to judge",
     Unjudged.NOT_STATED: "Not in the records, so not judged",
+    Unjudged.UNSERVED: "Most calls failed at the provider, so not judged",
     Unjudged.NO_RHYTHM: "No regular rhythm, so not judged",
 }
 
@@ -67,6 +68,8 @@ def tally(result: MonitorResult) -> str:
         parts.append(counted(len(result.update.conflicts), "conflict"))
     if result.failing_warnings:
         parts.append(f"--strict fails on {counted(result.failing_warnings, 'warning')}")
+    if result.lost_sessions:
+        parts.append(f"{counted(result.lost_sessions, 'session')} lost")
     if result.has_stopped:
         parts.append(f"no record in the last {STOPPED_AFTER.days} days")
     if result.last_seen:
@@ -81,6 +84,13 @@ def notes(result: MonitorResult, name: Name = printable) -> Iterator[Note]:
             f"The ledger has no record from the last {STOPPED_AFTER.days} days: the agents, or the "
             "upload of their logs, have stopped. --max-age sets another limit, and --until judges "
             "an earlier day.",
+            fails=True,
+        )
+    if result.lost_sessions:
+        yield Note(
+            f"The ledger has lost {counted(result.lost_sessions, 'recent session')} that its "
+            "memory knew: it was cut, edited, or put back from an older copy. Restore it, or give "
+            "the logs of those days again.",
             fails=True,
         )
     if result.failing_warnings:
@@ -132,20 +142,30 @@ def _input_notes(result: MonitorResult, name: Name) -> Iterator[Note]:
         yield Note(f"Not listed: {counted(more, 'more conflict')}.", fails=True)
     if clauses := caveats.update_caveats(update):
         yield Note(f"{'; '.join(clauses)}.")
-    if fault := caveats.memory_fault(update.memory, caveats.UNNAMED_MEMORY):
+    fault = caveats.memory_fault(update.memory, caveats.UNNAMED_MEMORY)
+    if fault and not result.lost_sessions:
         yield Note(fault[0].upper() + fault[1:])
 
 
 def _unjudged(result: MonitorResult, name: Name) -> Iterator[str]:
-    """Count, for each reason and metric, the agents whose status says nothing of it."""
-    counts: dict[Unjudged, Counter[str]] = defaultdict(Counter)
+    """Name, for each reason, the metrics of which some agents' statuses say nothing."""
+    agents: dict[Unjudged, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for agent in result.agents:
         if agent.status in (AgentStatus.OK, AgentStatus.ALARM):
             for metric, reason in agent.unjudged.items():
-                counts[reason][metric] += 1
+                agents[reason][metric].append(agent.agent)
     for reason, words in _REASONS.items():
-        listed = [f"{name(m)} ({counted(n, 'agent')})" for m, n in counts[reason].most_common()]
-        if len(listed) > _MOST_NAMES + 1:
-            listed[_MOST_NAMES:] = [f"{len(listed) - _MOST_NAMES:,} more"]
+        metrics_by_agents: dict[str, list[str]] = defaultdict(list)
+        for metric, names in agents[reason].items():
+            is_all = len(names) == len(result.agents) > 1
+            metrics_by_agents["every agent" if is_all else caveats.some_names(names, name)].append(
+                metric
+            )
+        listed = [
+            f"{caveats.some_names(metrics, name, _MOST_METRICS)} of {whose}"
+            for whose, metrics in metrics_by_agents.items()
+        ]
+        if len(listed) > _MOST_NAMES:
+            listed[_MOST_NAMES:] = ["and more, which --format json lists"]
         if listed:
-            yield f"{words}: {', '.join(listed)}."
+            yield f"{words}: {'; '.join(listed)}."

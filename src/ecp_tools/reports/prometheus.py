@@ -59,6 +59,7 @@ def monitor(result: MonitorResult) -> Iterator[str]:
     update = result.update
     yield from _gauge("ok", "1 if the run does not fail.", {"": int(result.ok)})
     yield from _gauge("stopped", "1 if the whole ledger is stale.", {"": int(result.has_stopped)})
+    yield from _gauge("lost_sessions", "Gone from the ledger.", {"": result.lost_sessions})
     hidden = {"": len(result.hidden_flags)}
     yield from _gauge("hidden_flags", "Flags of provider errors that are excluded.", hidden)
     if update and result.validation:

@@ -128,7 +128,7 @@ def level(metric: str, value: float) -> str:
 
 def _amount(value: float) -> str:
     """Give about three digits, and never an exponent."""
-    decimals = next((places for places in range(12) if value >= 10 ** (2 - places)), 12)
+    decimals = next((places for places in range(12) if value >= 10 ** (2 - places)), 0)
     return f"{value:,.{decimals}f}"
 
 
@@ -143,7 +143,8 @@ def _what_moved(alarm: Alarm, name: Name) -> str:
     verb = "fell" if alarm.metric == MetricKind.DELIVERY else "rose"
     levels = f"from {level(alarm.metric, alarm.before)} to {level(alarm.metric, alarm.after)}"
     shape = "in a slide since about" if alarm.shape == "slide" else "in a step on"
-    return f"{words[0].upper()}{words[1:]} {verb} {levels}, {shape} {day(alarm.since)}."
+    again = f" and again on {day(alarm.worsened)}" if alarm.worsened else ""
+    return f"{words[0].upper()}{words[1:]} {verb} {levels}, {shape} {day(alarm.since)}{again}."
 
 
 def _causes(alarm: Alarm, causes: list[AlarmCause], name: Name) -> Iterator[str]:

@@ -153,7 +153,8 @@ def _describe(selection: _Selection, judgement: Judgement, gates: Gates) -> Agen
     average = _average(window) if window else None
     lowest = None if average is None else min(average, _average(latest))
     unserved = provider_error_rate(window)
-    if unserved > TOLERABLE_RATE and judgement.verdict in (Verdict.IMPROVING, Verdict.RECOVERED):
+    is_good_news = judgement.verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
+    if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_RATE:
         judgement = judgement._replace(verdict=Verdict.WATCH, shift=None)
     failures = {
         "drift": judgement.verdict is Verdict.DEGRADING,
