@@ -285,7 +285,8 @@ def test_days_of_refused_calls_do_not_reach_the_minimum_delivery(job):
 )
 def test_weekdays_that_always_differ_are_the_routine(job, heavy):
     days = [
-        calls([day], size=20, tokens_in=3000 if day % 7 in heavy else 1000) for day in range(90)
+        calls([day], size=20, failing=0, tokens_in=3000 if day % 7 in heavy else 1000)
+        for day in range(90)
     ]
     agent = job.agents([each for day in days for each in day])["bot"]
     assert agent["alarms"] == []

@@ -15,31 +15,47 @@ _TIMES_LONGEST_PAUSE = 3
 def cut_at_disuse(
     rise: Rise, series: Sequence[Observation], active: Sequence[int]
 ) -> Iterator[Rise]:
-    """Yield the spells of a rise. `active` holds the days on which the agent had any records."""
-    before = rise.baseline.level
-    up_to_alarm = [day for day in series if day.day <= rise.raised]
-    still_bad = (before + mean([day for day in up_to_alarm if day.day >= rise.risen[0].day])) / 2
-    positions = [bisect_left(active, day.day) for day in up_to_alarm[-USUAL_DAYS:]]
-    longest_pause = max(later - earlier - 1 for earlier, later in pairwise(positions))
-    unused_days = max(_MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE * longest_pause)
+    """Yield a rise for each spell of use. `active` holds the days on which the agent ran."""
+    when_raised = mean([day for day in series if rise.risen[0].day <= day.day <= rise.raised])
+    still_bad = (rise.baseline.level + when_raised) / 2
+    for spell, unused_from in _spells(rise, series, active):
+        is_first = spell[0].day <= rise.raised
+        raised = rise.raised if is_first else _day_when_bad_again(spell, still_bad)
+        if raised is not None and raised != rise.cleared:
+            risen = [day for day in spell if day.day <= rise.risen[-1].day] or spell
+            yield Rise(rise.baseline, risen, raised, unused_from or rise.cleared)
 
-    last = active[-1] if rise.cleared is None else rise.cleared
-    days = [day for day in series if rise.risen[0].day <= day.day <= last]
-    spell: list[Observation] = []
-    raised: int | None = rise.raised
-    for day, following in zip(days, [*days[1:], None], strict=True):
+
+def _spells(
+    rise: Rise, series: Sequence[Observation], active: Sequence[int]
+) -> Iterator[tuple[list[Observation], int | None]]:
+    """Yield a rise's spells of use, each with the day on which it proved to be over, if it did."""
+    patience = _patience([day for day in series if day.day <= rise.raised], active)
+    last_day = active[-1] if rise.cleared is None else rise.cleared
+    days = [day for day in series if rise.risen[0].day <= day.day <= last_day]
+    next_uses = [*(day.day for day in days[1:]), last_day + 1]
+    spell = []
+    for day, next_use in zip(days, next_uses, strict=True):
         spell.append(day)
-        is_back = len(spell) >= BAD_DAYS_FOR_ALARM and mean(spell) >= still_bad
-        if raised is None and is_back and day.day != rise.cleared:
-            raised = day.day
-        deadline = bisect_left(active, day.day) + unused_days
-        is_unused = deadline < len(active) and active[deadline] < (
-            following.day if following else last + 1
-        )
-        if is_unused and day.day >= rise.raised:
-            if raised is not None:
-                yield rise._replace(risen=spell, raised=raised, cleared=active[deadline])
-            spell, raised = [], None
-    if raised is not None:
-        risen = [day for day in spell if day.day <= rise.risen[-1].day]
-        yield rise._replace(risen=risen or spell, raised=raised)
+        deadline = bisect_left(active, day.day) + patience
+        if day.day >= rise.raised and deadline < len(active) and active[deadline] < next_use:
+            yield spell, active[deadline]
+            spell = []
+    if spell:
+        yield spell, None
+
+
+def _patience(uses: Sequence[Observation], active: Sequence[int]) -> int:
+    """Return how many of the agent's days without a use show that it has stopped."""
+    positions = [bisect_left(active, day.day) for day in uses[-USUAL_DAYS:]]
+    longest_pause = max(later - earlier - 1 for earlier, later in pairwise(positions))
+    return max(_MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE * longest_pause)
+
+
+def _day_when_bad_again(spell: Sequence[Observation], still_bad: float) -> int | None:
+    records, total = 0, 0.0
+    for count, day in enumerate(spell, start=1):
+        records, total = records + day.records, total + day.records * day.value
+        if count >= BAD_DAYS_FOR_ALARM and total / records >= still_bad:
+            return day.day
+    return None
