@@ -13,8 +13,8 @@ from benchmarks.monitor import real, scenarios
 from benchmarks.monitor.detectors import DETECTORS, Spell
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, SCENARIOS, Change, Scenario
 
-# The method's constants were chosen on seeds below 1,000. Try changes there too.
-FIRST_HELD_OUT_SEED = 100_000
+# The method's constants were chosen on lower seeds. Try changes there too.
+FIRST_HELD_OUT_SEED = 200_000
 DAYS_TO_CLEAR = 5
 YOUNG_DEADLINES = {"young_step_30": 4, "young_provider": 4, "section_9": 29.5}
 

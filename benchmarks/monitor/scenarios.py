@@ -199,7 +199,7 @@ MENDED = (
 # A healthy coding agent that a person drives. Its amounts swing as those of real users do.
 PERSON = Scenario("person", sizes=irregular, correlation=0.1, amount_wander=1.0, memory=0.46)
 
-# Healthy, but beyond what the method assumes or on another schedule. They are not in the mean.
+# Healthy agents with other schedules and other noise. They are not in the mean.
 OTHER_HEALTHY = (
     PERSON,
     Scenario("once_a_week", sizes=mondays),

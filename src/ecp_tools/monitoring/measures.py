@@ -17,12 +17,12 @@ _FREE = math.log(1e-12)
 """Stands for a cost of 0, which has no logarithm."""
 _A_QUARTER_MORE = math.log(1.25)
 # Each alpha is set by simulation, so that delivery gets most of the false alarms that are allowed.
-_DELIVERY = Scale(is_rate=True, min_rise=0.03, alpha=1e-5)
-_FAILURE_RATE = Scale(is_rate=True, min_rise=0.05, alpha=1e-6)
-_HEDGING = Scale(is_rate=True, min_rise=0.05, alpha=1e-7)
-_AMOUNT = Scale(is_rate=False, min_rise=_A_QUARTER_MORE, alpha=2e-7, record_deviation=0.8)
-_STEPS = Scale(is_rate=False, min_rise=_A_QUARTER_MORE, alpha=1e-7, record_deviation=0.5)
-_OVERCONFIDENCE = Scale(is_rate=False, min_rise=0.05, alpha=1e-10, record_deviation=0.3)
+_DELIVERY = Scale(min_rise=0.03, alpha=1e-5)
+_FAILURE_RATE = Scale(min_rise=0.05, alpha=1e-6)
+_HEDGING = Scale(min_rise=0.05, alpha=1e-7)
+_AMOUNT = Scale(min_rise=_A_QUARTER_MORE, alpha=2e-7, record_deviation=0.8, is_guess=True)
+_STEPS = Scale(min_rise=_A_QUARTER_MORE, alpha=1e-7, record_deviation=0.5, is_guess=True)
+_OVERCONFIDENCE = Scale(min_rise=0.05, alpha=1e-9, record_deviation=0.35)
 
 
 class Measure(NamedTuple):

@@ -14,9 +14,17 @@ from ecp_tools.monitoring.series import Observation, Scale, mean, records_in, ty
 from ecp_tools.trends.significance import quick_t_tail
 from ecp_tools.trends.weighting import weighted_mean
 
-_SWING_MEMORY = 0.8
-"""The share of a swing that is left on the next day."""
-_SWING_PRIORS = {0.0: 0.72, 0.1: 0.12, 0.3: 0.1, 0.8: 0.054, 2.5: 0.005, 10.0: 0.001}
+_USUAL_MEMORY, _LONG_MEMORY = 0.8, 0.95
+# For each size and memory of a swing, its prior probability.
+_SWING_PRIORS = {
+    (0.0, _USUAL_MEMORY): 0.72,
+    (0.1, _USUAL_MEMORY): 0.12,
+    (0.3, _USUAL_MEMORY): 0.1,
+    (0.8, _USUAL_MEMORY): 0.05,
+    (2.5, _USUAL_MEMORY): 0.005,
+    (10.0, _USUAL_MEMORY): 0.001,
+    (0.5, _LONG_MEMORY): 0.004,
+}
 _SHARED_LUCK_PRIORS = {0.1: 0.6, 0.8: 0.4}
 # Failures that come in bursts have a far longer tail than independent ones.
 _TAIL_OF_BURSTS = 4
@@ -28,6 +36,8 @@ class NoiseModel(NamedTuple):
     shared_luck: float
     """The part of a typical day's luck that more records would not average out."""
     swing: float
+    memory: float = _USUAL_MEMORY
+    """The share of a swing that is left on the next day."""
 
     def luck(self, records: int, typical: int) -> float:
         """Return the variance of the luck of a day with so many records."""
@@ -50,7 +60,7 @@ class Noise(NamedTuple):
         luck = math.fsum(
             [day.records**2 * self.model.luck(day.records, self.typical_records) for day in days]
         )
-        swing = self.model.swing * swing_inflation(len(days)) / len(days)
+        swing = self.model.swing * swing_inflation(len(days), self.model.memory) / len(days)
         return self.unit_variance * (luck / records_in(days) ** 2 + swing)
 
 
@@ -71,8 +81,8 @@ class _Fit(NamedTuple):
     log_determinant: float
 
 
-class _RateAllowance(NamedTuple):
-    """What is known of a rate without a look at its scatter."""
+class _Allowance(NamedTuple):
+    """What is known of a count of failures without a look at its scatter."""
 
     skew: float = 1.0
     """How much more a record varies on the way up than at the overall level."""
@@ -85,7 +95,7 @@ def significance(days: Sequence[Observation], shape: Sequence[float], scale: Sca
     # No real agent is steadier from day to day than a fraction of the rise that matters.
     expected_variance = scale.record_variance(mean(days)) / typical + (scale.min_rise / 3) ** 2
     freedom = len(days) - 2 + scale.trust_in_variance
-    allowance = _allow_for_rate(days, shape, scale) if scale.is_rate else _RateAllowance()
+    allowance = _Allowance() if scale.is_guess else _allow_for_counting(days, shape, scale)
     results, log_weights = [], []
     # More traffic averages luck out, but does not calm a swing.
     for model, prior in _models(swing_unit=max(1.0, scale.min_rise**2 / expected_variance)):
@@ -105,22 +115,22 @@ def significance(days: Sequence[Observation], shape: Sequence[float], scale: Sca
 
 
 @cache
-def swing_inflation(days: int) -> float:
+def swing_inflation(days: int, memory: float = _USUAL_MEMORY) -> float:
     """Return how much more the mean of some days in a row varies by a swing than by equal luck."""
-    fading = (1 - _SWING_MEMORY**days) / (days * (1 - _SWING_MEMORY))
-    return 1 + 2 * _SWING_MEMORY / (1 - _SWING_MEMORY) * (1 - fading)
+    fading = (1 - memory**days) / (days * (1 - memory))
+    return 1 + 2 * memory / (1 - memory) * (1 - fading)
 
 
 def _models(swing_unit: float) -> Iterator[tuple[NoiseModel, float]]:
     """Yield each model with its prior probability."""
     for shared_luck, luck_prior in _SHARED_LUCK_PRIORS.items():
-        for swing, swing_prior in _SWING_PRIORS.items():
-            yield NoiseModel(shared_luck, swing * swing_unit), luck_prior * swing_prior
+        for (swing, memory), swing_prior in _SWING_PRIORS.items():
+            yield NoiseModel(shared_luck, swing * swing_unit, memory), luck_prior * swing_prior
 
 
-def _allow_for_rate(
+def _allow_for_counting(
     days: Sequence[Observation], shape: Sequence[float], scale: Scale
-) -> _RateAllowance:
+) -> _Allowance:
     level = mean(days)
     changed = [day.records * share for day, share in zip(days, shape, strict=True)]
     changed_level = weighted_mean(changed, [day.value for day in days])
@@ -128,7 +138,7 @@ def _allow_for_rate(
     on_the_way = scale.record_variance(level + (changed_level - level) / 3)
     spread = sum(changed) * (weighted_mean(changed, shape) - sum(changed) / records_in(days))
     variance = scale.record_variance(level)
-    return _RateAllowance(max(1.0, on_the_way / variance), variance / spread)
+    return _Allowance(max(1.0, on_the_way / variance), variance / spread)
 
 
 def _regress(
@@ -140,8 +150,8 @@ def _regress(
     of two letters are the sums of their products.
     """
     swing_c = swing_x = swing_y = cc = cx = cy = xx = xy = yy = log_determinant = 0.0
-    uncertainty, origin = model.swing, days[0].value
-    fresh_swing = model.swing * (1 - _SWING_MEMORY**2)
+    uncertainty, memory, origin = model.swing, model.memory, days[0].value
+    fresh_swing = model.swing * (1 - memory**2)
     for day, share in zip(days, shape, strict=True):
         variance = uncertainty + model.luck(day.records, typical)
         c, x, y = 1 - swing_c, share - swing_x, day.value - origin - swing_y
@@ -153,9 +163,9 @@ def _regress(
         yy += y * y / variance
         log_determinant += math.log(variance)
         gain = uncertainty / variance
-        swing_c = _SWING_MEMORY * (swing_c + gain * c)
-        swing_x = _SWING_MEMORY * (swing_x + gain * x)
-        swing_y = _SWING_MEMORY * (swing_y + gain * y)
-        uncertainty = _SWING_MEMORY**2 * uncertainty * (1 - gain) + fresh_swing
+        swing_c = memory * (swing_c + gain * c)
+        swing_x = memory * (swing_x + gain * x)
+        swing_y = memory * (swing_y + gain * y)
+        uncertainty = memory**2 * uncertainty * (1 - gain) + fresh_swing
     xx, xy, yy = xx - cx * cx / cc, xy - cx * cy / cc, yy - cy * cy / cc
     return _Fit(xy / xx, 1 / xx, max(0.0, yy - xy * xy / xx), log_determinant + math.log(cc * xx))

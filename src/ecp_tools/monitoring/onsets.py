@@ -22,7 +22,7 @@ _SCREENING_MARGIN = 0.8
 _WORTH_TESTING_AS_SLIDE = 0.05
 _SHARE_WITHOUT_WORST_DAYS = 0.5
 # A large rise in the first weeks needs less evidence, or a new agent could fail unseen.
-_YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.7, 55
+_YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.5, 80
 # A lucky spell that became the baseline would make its own end an alarm.
 _BETTER_LEVEL_STRICTNESS = 100
 _strength = attrgetter("strength")

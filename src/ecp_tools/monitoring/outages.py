@@ -87,7 +87,7 @@ def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) ->
     distances = sorted([abs(each.value - median) for each in usual])
     deviation = distances[int((len(usual) - 1) * _MOST_VALUES)] / _THEIR_DEVIATIONS
     deviation *= math.sqrt(max(1, typical_records(usual) / day.records))
-    if scale.is_rate:
+    if not scale.is_guess:
         level = max(median, scale.min_rise)
         deviation = max(deviation, math.sqrt(scale.record_variance(level) / day.records))
     return (day.value - median) / max(deviation, scale.min_rise / 2)

@@ -19,22 +19,28 @@ class Observation(NamedTuple):
 class Scale(NamedTuple):
     """How a metric scatters, and what it takes to raise an alarm on it."""
 
-    is_rate: bool
     min_rise: float
     """The smallest rise that matters."""
     alpha: float
     """The p-value that raises an alarm on an agent with a long history."""
-    record_deviation: float = 0.0
-    """A first guess at the standard deviation of one record. A rate's follows from its level."""
+    record_deviation: float | None = None
+    """The standard deviation of one record, or None for a rate, whose level gives it."""
+    is_guess: bool = False
+    """Whether that is only a first guess. Otherwise no days are taken to scatter less."""
+
+    @property
+    def is_rate(self) -> bool:
+        """Say whether the values are shares of records."""
+        return self.record_deviation is None
 
     @property
     def trust_in_variance(self) -> int:
         """Return how many days of evidence `record_variance` is worth."""
-        return 6 if self.is_rate else 2
+        return 2 if self.is_guess else 6
 
     def record_variance(self, level: float) -> float:
-        """Return the variance of one record at a level: exact for a rate, and otherwise a guess."""
-        if not self.is_rate:
+        """Return the variance of one record at a level."""
+        if self.record_deviation is not None:
             return self.record_deviation**2
         # A rate that has always been 0 or 1 need not stay so.
         rate = min(max(level, self.min_rise / 3), 1 - self.min_rise / 3)
