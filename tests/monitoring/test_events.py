@@ -8,7 +8,7 @@ import pytest
 
 import ecp_tools
 from tests.monitoring.fleet import ANY_AGE, calls, date, falling
-from tests.support import FIXTURES, ecp, ecp_json
+from tests.support import FIXTURES, FLEET, ecp, ecp_json
 
 
 def one_look(job, command, *options):
@@ -198,3 +198,15 @@ def test_an_event_that_hides_the_present_is_remarked_on(job, command, event):
     ledger = ["--ledger"] * (command == "monitor") + [job.ledger]
     output = ecp(command, *ledger, "--config", job.settings).output
     assert "newest records of bot are not judged" in output
+
+
+def test_the_sample_of_a_settings_file_keeps_its_meaning(job):
+    settings = FIXTURES / "settings" / "events.toml"
+    report = ecp_json("monitor", FLEET, "--init", "--ledger", job.ledger, "--config", settings)
+    assert {each["agent"]: (each["status"], each["days"]) for each in report["agents"]} == {
+        "helpdesk": ("ok", 27),
+        "code-reviewer": ("ok", 27),
+        "researcher": ("retired", 27),
+    }
+    assert (report["ok"], report["fail_on"]) == (True, ["delivery", "silence", "model:small"])
+    assert report["unknown_agents"] == ["helpdesk"]  # it has no records under that name yet
