@@ -271,3 +271,21 @@ def test_a_ledger_that_was_cut_fails_unless_the_logs_make_it_whole(job):
     assert (job.report()["ok"], job.report()["lost_sessions"]) == (False, 10)
     assert "lost 10 recent sessions" in job.text()
     assert job.report(records[-7 * 40 :], "--fail-on=cost")["lost_sessions"] == 3
+
+
+def test_archiving_an_agent_that_is_long_gone_loses_nothing(job):
+    job.run(calls(range(5), "gone") + calls(range(60)))
+    kept = [line for line in job.ledger.read_text().splitlines(keepends=True) if "gone" not in line]
+    job.ledger.write_text("".join(kept))
+    assert job.report(calls([60]))["ok"]
+
+
+def test_workers_check_the_links_of_a_large_log_alike(tmp_path, monkeypatch):
+    monkeypatch.setattr("ecp_tools.pipeline.scan._TASKS_WITHOUT_WORKERS", 0)
+    records = chained(falling())
+    log = write(tmp_path / "log", records[:50] + records[51:])
+    one, two = (
+        ecp_tools.monitor(log, ledger=tmp_path / f"ledger-{jobs}", init=True, jobs=jobs)
+        for jobs in (1, 2)
+    )
+    assert (one == two, [each.rule for each in two.findings]) == (True, ["chain-gap"])

@@ -1,7 +1,8 @@
 """Gets the ledger that `ecp monitor` judges, after one pass that checks and counts any logs."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from ecp_tools.api.common import describe
 from ecp_tools.api.histories import COLLECT_ACTIONS, SessionRun, grouping_for
 from ecp_tools.api.ledgers import (
+    OpenLedger,
     groupings_of,
     opened_for_update,
     read_ledger,
@@ -17,26 +19,37 @@ from ecp_tools.api.ledgers import (
     warn_of_missing_records,
 )
 from ecp_tools.api.summarizing import SummaryResult, require_distinct_ids, summary_result
-from ecp_tools.api.validating import ValidationResult, load_keys, report_links, validation_result
+from ecp_tools.api.validating import (
+    ValidationResult,
+    load_keys,
+    reporting_links_meanwhile,
+    validation_result,
+)
 from ecp_tools.errors import EcpError, InvalidValueError
+from ecp_tools.ledger.outcome import Update
 from ecp_tools.ledger.packing import unpack_actions
 from ecp_tools.ledger.update import UpdateOptions
-from ecp_tools.model import Action
+from ecp_tools.model import DEFAULT_SETTLE, Action
 from ecp_tools.pipeline.memory import Memory, opened_memory
 from ecp_tools.pipeline.updating import update_histories
+from ecp_tools.pipeline.workers import Workers
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Source, StrPath, discover, excluding
-from ecp_tools.summaries.lines import Histories, checksum_of, lines_by_key, lines_from
+from ecp_tools.summaries.lines import Histories, checksum_of, last_seen, lines_by_key, lines_from
+from ecp_tools.times import MILLISECOND
 
 
 class Intake(NamedTuple):
     """A ledger's histories, and what the logs of this run showed and added, if there were any."""
 
     histories: Histories
+    workers: Workers
+    lost_sessions: int
+    """How many recent sessions the memory knew, and the ledger no longer holds."""
+    save: Callable[[], None] = lambda: None
+    """Stores the update. It is a step of its own, so that workers can judge meanwhile."""
     validation: ValidationResult | None = None
     update: SummaryResult | None = None
-    lost_sessions: int = 0
-    """How many recent sessions the memory knew, and the ledger no longer holds."""
 
     @property
     def is_whole(self) -> bool:
@@ -53,7 +66,8 @@ class IntakeOptions(NamedTuple):
     agents: Collection[str]
 
 
-def read_only(ledger: StrPath, run: SessionRun, *, init: bool) -> Intake:
+@contextmanager
+def read_only(ledger: StrPath, run: SessionRun, *, init: bool) -> Iterator[Intake]:
     """Read a ledger, and write nothing."""
     if init:
         raise InvalidValueError("--init starts a ledger from logs, so name them, or - for a pipe")
@@ -62,13 +76,16 @@ def read_only(ledger: StrPath, run: SessionRun, *, init: bool) -> Intake:
     if run.chose_grouping:
         require_grouping(run.grouping, groupings_of(known), f"the summaries in {ledger}")
     with opened_recent_records(ledger, known) as memory:
-        return Intake(known, lost_sessions=len(memory.lost))
+        lost = _count_lost(memory, known, run)
+    with Workers(run.jobs) as workers:
+        yield Intake(known, workers, lost)
 
 
-def take_in(
+@contextmanager
+def taking_in(
     sources: list[Source], ledger: StrPath, run: SessionRun, options: IntakeOptions
-) -> Intake:
-    """Check the logs, and count all of their valid records in the ledger."""
+) -> Iterator[Intake]:
+    """Check the logs, and count all of their valid records, with the ledger locked."""
     trusted = load_keys(options.keys)
     checks = COLLECT_ACTIONS._replace(
         keyring=Keyring(trusted) if trusted else None, check_links=True
@@ -86,16 +103,19 @@ def take_in(
         with run.scan(excluding(sources, old.sources), checks) as scan:
             lack = f"no action records in {describe(scan.sources)}"
             run.require_some(scan.records or scan.left_out, lack)
-            report_links(scan, run)
-            update = update_histories(scan, old.histories, old.memory.sessions, how, options.agents)
+            with reporting_links_meanwhile(scan, run):
+                remembered = old.memory.sessions
+                update = update_histories(scan, old.histories, remembered, how, options.agents)
             warn_of_missing_records(update.lacking, old.entries, run)
             require_distinct_ids(update.histories)
-            if update.histories or old.sources:  # an empty ledger would refuse the next --init
-                old.save(update)
-    validation = validation_result(scan, run, len(trusted))
-    lines = lines_by_key(update.histories) if old.memory.lost else {}
-    lost = sum(not lines_from(lines.get(key, ()), ts) for key, ts in old.memory.lost)
-    return Intake(update.histories, validation, summary_result(update, scan, run, old), lost)
+            yield Intake(
+                update.histories,
+                scan.workers,
+                _count_lost(old.memory, update.histories, run),
+                partial(_save, old, update),
+                validation_result(scan, run, len(trusted)),
+                summary_result(update, scan, run, old),
+            )
 
 
 @contextmanager
@@ -111,6 +131,21 @@ def recent_actions(memory: Memory, agents: Collection[str]) -> Iterator[Action]:
     for key, session in memory.sessions.items():
         if key.agent in agents:
             yield from chain.from_iterable(map(unpack_actions, session.blocks))
+
+
+def _save(ledger: OpenLedger, update: Update) -> None:
+    if update.histories or ledger.sources:  # an empty ledger would refuse the next --init
+        ledger.save(update)
+
+
+def _count_lost(memory: Memory, histories: Histories, run: SessionRun) -> int:
+    """Count the lost sessions. Old ones are not lost but archived, as those of a retired agent."""
+    if not memory.lost:
+        return 0
+    lines = lines_by_key(histories)
+    newest = max((last_seen(each, run.latest_ts) for each in histories.values()), default=0)
+    recent = [(key, ts) for key, ts in memory.lost if ts >= newest - DEFAULT_SETTLE // MILLISECOND]
+    return sum(not lines_from(lines.get(key, ()), ts) for key, ts in recent)
 
 
 def _require_existence(ledger: StrPath, *, init: bool) -> None:

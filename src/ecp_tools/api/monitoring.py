@@ -8,11 +8,12 @@ from typing import Unpack
 from ecp_tools.api.common import as_tuple
 from ecp_tools.api.histories import SessionOptions, SessionRun
 from ecp_tools.api.intake import (
+    Intake,
     IntakeOptions,
     opened_recent_records,
     read_only,
     recent_actions,
-    take_in,
+    taking_in,
 )
 from ecp_tools.api.ledgers import hidden_provider_flags
 from ecp_tools.api.summarizing import SummaryResult
@@ -25,7 +26,7 @@ from ecp_tools.model import DEFAULT_SETTLE
 from ecp_tools.monitoring.assessment import Look, worst_agents_first
 from ecp_tools.monitoring.failed_records import with_failed_records
 from ecp_tools.monitoring.results import MonitoredAgent
-from ecp_tools.pipeline.judging import judge_agents
+from ecp_tools.pipeline.judging import start_judging
 from ecp_tools.reading.discovery import Paths, StrPath, as_paths, discover
 from ecp_tools.summaries.lines import Histories, last_seen
 from ecp_tools.timeline import Timeline
@@ -93,23 +94,26 @@ def monitor(
     latest_ts = run.latest_ts if until is None else min(run.latest_ts, end_of_day(until))
     now, timeline = min(run.now, latest_ts), Timeline(known_events, latest_ts // DAY_MS)
     how = IntakeOptions(init, keys, duration_ms("settle", settle), timeline.all_names(run.agents))
-    if paths := as_paths(paths):
-        intake = take_in(discover(paths), ledger, run, how)
-    else:
-        intake = read_only(ledger, run, init=init)
-
-    newest = max((last_seen(each, run.latest_ts) for each in intake.histories.values()), default=0)
-    hidden_flags = hidden_provider_flags(intake.histories)
-    look = Look(
-        last_day=min(newest, latest_ts) // DAY_MS,
-        new_since=(newest if until is None else now) // DAY_MS - NEW_DAYS + 1,
-        timeline=timeline,
-        fail_on=failing,
-        min_delivery=min_delivery,
-        seen_since=None if max_age is None else now - max_age_ms,
-        hides_provider_errors=bool(hidden_flags),
-    )
-    agents = _judge(ledger, intake.histories, look, latest_ts, run)
+    sources = discover(paths) if (paths := as_paths(paths)) else None
+    with (
+        read_only(ledger, run, init=init)
+        if sources is None
+        else taking_in(sources, ledger, run, how)
+    ) as intake:
+        histories = intake.histories
+        newest = max((last_seen(each, run.latest_ts) for each in histories.values()), default=0)
+        hidden_flags = hidden_provider_flags(histories)
+        look = Look(
+            last_day=min(newest, latest_ts) // DAY_MS,
+            new_since=(newest if until is None else now) // DAY_MS - NEW_DAYS + 1,
+            timeline=timeline,
+            fail_on=failing,
+            min_delivery=min_delivery,
+            seen_since=None if max_age is None else now - max_age_ms,
+            hides_provider_errors=bool(hidden_flags),
+        )
+        agents = _save_and_judge(intake, look, latest_ts, run)
+    agents = _with_failed_records(agents, ledger, histories, timeline, latest_ts)
     is_sound = not (run.errors or run.failing_warnings) and intake.is_whole
     when = "" if until is None else " by the end of --until"
     run.require_some(agents or not is_sound, f"{ledger} has nothing to judge{when}")
@@ -130,16 +134,17 @@ def monitor(
         min_delivery=min_delivery,
         max_age=max_age,
         hidden_flags=hidden_flags,
-        unknown_agents=tuple(timeline.unknown_agents(intake.histories)),
+        unknown_agents=tuple(timeline.unknown_agents(histories)),
         muted_agents=timeline.muted_agents(seen_by_agent),
         unknown_metrics=_unknown_metrics(failing, known_events, agents),
     )
 
 
-def _judge(
-    ledger: StrPath, histories: Histories, look: Look, latest_ts: int, run: SessionRun
+def _save_and_judge(
+    intake: Intake, look: Look, latest_ts: int, run: SessionRun
 ) -> list[MonitoredAgent]:
-    by_name, wanted = renamed(histories, look.timeline), set(map(look.timeline.name_of, run.agents))
+    by_name = renamed(intake.histories, look.timeline)
+    wanted = set(map(look.timeline.name_of, run.agents))
     run.require_agents(sorted(wanted), by_name)
     selected = {
         agent: history
@@ -147,16 +152,27 @@ def _judge(
         if not wanted or agent in wanted
         if any(summary.session_start <= latest_ts for summary in history)
     }
-    agents = judge_agents(selected, look, latest_ts, run.latest_ts, run.jobs)
+    judgements = start_judging(selected, look, latest_ts, run.latest_ts, intake.workers)
+    intake.save()
+    return [wait() for wait in judgements]
+
+
+def _with_failed_records(
+    agents: list[MonitoredAgent],
+    ledger: StrPath,
+    histories: Histories,
+    timeline: Timeline,
+    latest_ts: int,
+) -> list[MonitoredAgent]:
     if not any(agent.stories for agent in agents):
         return agents
     with opened_recent_records(ledger, histories) as memory:
-        for position, agent in enumerate(agents):
-            if agent.stories:
-                actions = recent_actions(memory, look.timeline.all_names([agent.agent]))
-                judged = (action for action in actions if action.ts <= latest_ts)
-                agents[position] = with_failed_records(agent, judged)
-    return agents
+
+        def illustrated(agent: MonitoredAgent) -> MonitoredAgent:
+            actions = recent_actions(memory, timeline.all_names([agent.agent]))
+            return with_failed_records(agent, (each for each in actions if each.ts <= latest_ts))
+
+        return [illustrated(agent) if agent.stories else agent for agent in agents]
 
 
 def _unknown_metrics(

@@ -1,16 +1,19 @@
 """Offers `ecp validate` as a function."""
 
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Unpack
 
 from ecp_tools.api.common import Options, Run, describe
 from ecp_tools.checks.chains import chain_problems
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import histories
-from ecp_tools.checks.table import STATUSES
-from ecp_tools.findings import Finding
+from ecp_tools.checks.table import STATUSES, Table
+from ecp_tools.findings import Finding, FindingLog
 from ecp_tools.model import PublicKey
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.protocol.signatures import Keyring
@@ -67,9 +70,24 @@ def load_keys(keys: Iterable[StrPath]) -> list[PublicKey]:
 
 def report_links(scan: Scan, run: Run) -> None:
     """Log what is wrong with the links between a scan's records, and between its summaries."""
-    for problem, place in chain_problems(scan.table, scan.repeats):
-        run.log.add(problem, place)
+    _log_chain_problems(run.log, (scan.table, scan.repeats))
     histories(scan.summaries, run.log)
+
+
+@contextmanager
+def reporting_links_meanwhile(scan: Scan, run: Run) -> Iterator[None]:
+    """Do the same in a worker, while the block keeps this process busy."""
+    work = partial(_log_chain_problems, run.log.empty_copy())
+    wait = scan.workers.start(work, (scan.table, scan.repeats))
+    yield
+    run.log.merge(wait())
+    histories(scan.summaries, run.log)
+
+
+def _log_chain_problems(log: FindingLog, rows: tuple[Table, "array[int]"]) -> FindingLog:
+    for problem, place in chain_problems(*rows):
+        log.add(problem, place)
+    return log
 
 
 def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:

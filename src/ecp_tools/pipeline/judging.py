@@ -1,6 +1,6 @@
 """Replays the agents of a ledger, in parallel if it is large."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ecp_tools.monitoring.assessment import Look, assess_agent
@@ -12,15 +12,14 @@ from ecp_tools.summaries.lines import Histories, SessionSummary
 _SUMMARIES_WITHOUT_WORKERS = 3000
 
 
-def judge_agents(
-    histories: Histories, look: Look, until: int, future_ts: int, jobs: int
-) -> list[MonitoredAgent]:
-    """Judge each agent as of a time. One after `future_ts` comes from a wrong clock."""
-    with Workers(jobs) as workers:
-        is_large = sum(map(len, histories.values())) > _SUMMARIES_WITHOUT_WORKERS
-        if is_large and jobs > 1 and len(histories) > 1:
-            workers.scale_up()
-        return list(workers.map(partial(_judge, look, until, future_ts), histories.items()))
+def start_judging(
+    histories: Histories, look: Look, until: int, future_ts: int, workers: Workers
+) -> list[Callable[[], MonitoredAgent]]:
+    """Start to judge each agent as of a time. One after `future_ts` comes from a wrong clock."""
+    if len(histories) > 1 and sum(map(len, histories.values())) > _SUMMARIES_WITHOUT_WORKERS:
+        workers.scale_up()
+    work = partial(_judge, look, until, future_ts)
+    return [workers.start(work, history) for history in histories.items()]
 
 
 def _judge(

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ecp_tools.errors import EcpError, explaining_os_errors
@@ -37,6 +38,8 @@ class Workers(ExitStack):
 
     def scale_up(self) -> None:
         """Switch to scratch files, and to worker processes if more than one job is allowed."""
+        if self.scratch.folder:
+            return
         # Importing these takes longer than checking a small log.
         from concurrent.futures import ProcessPoolExecutor
         from tempfile import TemporaryDirectory
@@ -54,22 +57,41 @@ class Workers(ExitStack):
         if self._pool is None:
             yield from (_run(work, task) for task in tasks)
             return
-        from concurrent.futures import BrokenExecutor
+        running: deque[Callable[[], Result]] = deque()
+        for task in tasks:
+            running.append(self.start(work, task))
+            if len(running) > 2 * self._jobs:
+                yield running.popleft()()
+        while running:
+            yield running.popleft()()
 
-        running: deque[Future[Callable[[], Result]]] = deque()
-        try:
-            for task in tasks:
-                with explaining_os_errors("start worker processes (--jobs 1 needs none)"):
-                    running.append(self._pool.submit(_run_in_worker, work, task, self.scratch))
-                if len(running) > 2 * self._jobs:
-                    yield running.popleft().result()()
-            while running:
-                yield running.popleft().result()()
-        except BrokenExecutor as error:
-            raise EcpError(
-                "a worker process died, so the input was not fully checked. If memory ran out, "
-                "use fewer --jobs"
-            ) from error
+    def start(self, work: Callable[[Task], Result], task: Task) -> Callable[[], Result]:
+        """Return a function that waits for a task's result. Without a pool, it does the work."""
+        if self._pool is None:
+            return partial(_run, work, task)
+        with (
+            _explaining_death(),
+            explaining_os_errors("start worker processes (--jobs 1 needs none)"),
+        ):
+            return partial(_wait, self._pool.submit(_run_in_worker, work, task, self.scratch))
+
+
+def _wait(future: "Future[Callable[[], Result]]") -> Result:
+    with _explaining_death():
+        return future.result()()
+
+
+@contextmanager
+def _explaining_death() -> Iterator[None]:
+    from concurrent.futures import BrokenExecutor
+
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise EcpError(
+            "a worker process died, so the input was not fully checked. If memory ran out, "
+            "use fewer --jobs"
+        ) from error
 
 
 @contextmanager
