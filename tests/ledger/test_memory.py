@@ -223,3 +223,14 @@ def test_a_record_that_joined_a_settled_millisecond_may_come_again(ledger):
     tied = record(9, ts=FIRST[-1]["ts"], session_id="first")
     update(ledger, [tied])
     assert (update(ledger, [FIRST[1], tied]).exit_code, counts(ledger)) == (0, [5])
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize("tail", ["\n", "\nrec_0000000000000009"])
+@pytest.mark.parametrize("model", ["m", "half \ud83d"])
+def test_an_id_with_a_line_break_is_never_held_against_the_memory(tail, model, tmp_path):
+    ledger, broken = tmp_path / "ledger", record(1, model=model)
+    ecp_tools.summarize(write(tmp_path / "log", [record(0)]), ledger=ledger)
+    log = write(tmp_path / "log", [record(0), broken | {"id": broken["id"] + tail}, record(2)])
+    result = ecp_tools.summarize(log, ledger=ledger, ignore=["schema-violation"])
+    assert (result.skipped, result.summaries[0].record_count) == (1, 2)

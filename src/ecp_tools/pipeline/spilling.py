@@ -1,6 +1,5 @@
 """Puts a task's actions aside by partition, until the whole input has been checked."""
 
-import pickle
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -20,14 +19,14 @@ _PARTITIONS = 32
 class Identities(NamedTuple):
     """The ids and fingerprints of some actions, which are far cheaper to load than they are."""
 
-    pickled_ids: bytes
-    """Those of a copy are never looked at, so they stay packed."""
+    ids: str
+    """One a line. No valid id holds a line break."""
     fingerprints: bytes
 
     def pairs(self) -> Iterator[tuple[str, bytes]]:
         """Yield each id with its fingerprint."""
         fingerprints = (each for (each,) in iter_unpack("32s", self.fingerprints))
-        return zip(pickle.loads(self.pickled_ids), fingerprints, strict=True)
+        return zip(self.ids.split("\n"), fingerprints, strict=True)
 
 
 IdentityLoader: TypeAlias = Callable[[], dict[SessionKey, Identities]]
@@ -68,7 +67,7 @@ def _partitioned(by_agent: ActionsByAgent) -> dict[int, ActionsByAgent]:
 def _identities(by_agent: ActionsByAgent) -> dict[SessionKey, Identities]:
     return {
         SessionKey(agent, session_id): Identities(
-            pickle.dumps([action.record_id for action in actions]),
+            "\n".join([action.record_id for action in actions]),
             b"".join([action.fingerprint for action in actions]),
         )
         for agent, by_session in by_agent.items()
