@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import ecp_tools
 from tests.ledger.steps import (
     FIRST,
     LATER,
