@@ -12,7 +12,8 @@ from ecp_tools.version import __version__
 if TYPE_CHECKING:
     from ecp_tools.api.auditing import AuditResult, audit
     from ecp_tools.api.drifting import DriftResult, drift
-    from ecp_tools.api.monitoring import MonitorResult, monitor
+    from ecp_tools.api.monitor_result import MonitorResult
+    from ecp_tools.api.monitoring import monitor
     from ecp_tools.api.ranking import AgentsResult, RankedAgent, agents, load_profiles
     from ecp_tools.api.reference import explain, schema
     from ecp_tools.api.summarizing import SummaryResult, summarize
@@ -93,7 +94,8 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "api.auditing": ("AuditResult", "audit"),
     "api.drifting": ("DriftResult", "drift"),
-    "api.monitoring": ("MonitorResult", "monitor"),
+    "api.monitor_result": ("MonitorResult",),
+    "api.monitoring": ("monitor",),
     "api.ranking": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
     "api.reference": ("explain", "schema"),
     "api.summarizing": ("SummaryResult", "summarize"),

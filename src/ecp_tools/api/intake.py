@@ -35,7 +35,13 @@ from ecp_tools.pipeline.updating import update_histories
 from ecp_tools.pipeline.workers import Workers
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Source, StrPath, discover, excluding
-from ecp_tools.summaries.lines import Histories, checksum_of, last_seen, lines_by_key, lines_from
+from ecp_tools.summaries.lines import (
+    Histories,
+    checksum_of,
+    lines_by_key,
+    lines_from,
+    newest_record,
+)
 from ecp_tools.times import MILLISECOND
 
 
@@ -143,7 +149,7 @@ def _count_lost(memory: Memory, histories: Histories, run: SessionRun) -> int:
     if not memory.lost:
         return 0
     lines = lines_by_key(histories)
-    newest = max((last_seen(each, run.latest_ts) for each in histories.values()), default=0)
+    newest = newest_record(histories, run.latest_ts)
     recent = [(key, ts) for key, ts in memory.lost if ts >= newest - DEFAULT_SETTLE // MILLISECOND]
     return sum(not lines_from(lines.get(key, ()), ts) for key, ts in recent)
 

@@ -1,7 +1,6 @@
 """Offers `ecp monitor` as a function."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import Unpack
 
@@ -16,11 +15,9 @@ from ecp_tools.api.intake import (
     taking_in,
 )
 from ecp_tools.api.ledgers import hidden_provider_flags
-from ecp_tools.api.summarizing import SummaryResult
-from ecp_tools.api.validating import ValidationResult
+from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
 from ecp_tools.errors import require_number
 from ecp_tools.events import Event, GivenEvents, read_events
-from ecp_tools.findings import Finding
 from ecp_tools.metrics import FAIL_ON_BY_DEFAULT, Metric
 from ecp_tools.model import DEFAULT_SETTLE
 from ecp_tools.monitoring.assessment import Look, worst_agents_first
@@ -28,45 +25,12 @@ from ecp_tools.monitoring.failed_records import with_failed_records
 from ecp_tools.monitoring.results import MonitoredAgent
 from ecp_tools.pipeline.judging import start_judging
 from ecp_tools.reading.discovery import Paths, StrPath, as_paths, discover
-from ecp_tools.summaries.lines import Histories, last_seen
+from ecp_tools.summaries.lines import Histories, newest_record
 from ecp_tools.timeline import Timeline
 from ecp_tools.times import DAY_MS, duration_ms, end_of_day
 from ecp_tools.trends.selection import renamed
 
 NEW_DAYS = 3
-STOPPED_AFTER = timedelta(days=7)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class MonitorResult:
-    """Every agent's standing, worst first, and what became of the logs."""
-
-    ok: bool
-    agents: tuple[MonitoredAgent, ...]
-    last_seen: int | None
-    """The time of the newest record that was judged."""
-    has_stopped: bool
-    """Whether the run fails because the ledger has no record in the last 7 days."""
-    lost_sessions: int
-    """How many recent sessions have gone from the ledger, as its memory shows. Any fail the run."""
-    validation: ValidationResult | None
-    """What the checks found in the logs. None if none were given."""
-    update: SummaryResult | None = field(repr=False)
-    """What the logs did to the ledger, and which records were not counted."""
-    findings: tuple[Finding, ...]
-    failing_warnings: int
-    """How many warnings fail the run. Only a strict run has any."""
-    fail_on: tuple[str, ...]
-    min_delivery: float | None
-    max_age: timedelta | None
-    hidden_flags: tuple[str, ...]
-    """The flags of provider errors that the ledger leaves out, so that no alarm can see them."""
-    unknown_agents: tuple[str, ...]
-    """The names in events that match no agent."""
-    muted_agents: tuple[str, ...]
-    """Those whose newest records an outage or a retirement keeps from being judged."""
-    unknown_metrics: tuple[str, ...]
-    """The models and tools in `fail_on` and in events that no agent has."""
 
 
 def monitor(
@@ -101,7 +65,7 @@ def monitor(
         else taking_in(sources, ledger, run, how)
     ) as intake:
         histories = intake.histories
-        newest = max((last_seen(each, run.latest_ts) for each in histories.values()), default=0)
+        newest = newest_record(histories, run.latest_ts)
         hidden_flags = hidden_provider_flags(histories)
         look = Look(
             last_day=min(newest, latest_ts) // DAY_MS,

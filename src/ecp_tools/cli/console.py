@@ -15,10 +15,11 @@ from ecp_tools.findings import Finding
 from ecp_tools.pipeline.storage import write_atomically
 from ecp_tools.pipeline.workers import available_cores
 from ecp_tools.reading.discovery import STDIN, discover, identify_file
+from ecp_tools.reports.phrases import notable
 from ecp_tools.reports.progress import ProgressBar
 from ecp_tools.reports.terminal import Line, Styled, render
 from ecp_tools.reports.text import findings as text
-from ecp_tools.rules import DAMAGED_FILE, SDK_DIALECT, UNKNOWN_FLAG, Severity
+from ecp_tools.rules import DAMAGED_FILE, UNKNOWN_FLAG, Severity
 from ecp_tools.text import counted
 
 FAILED = 1
@@ -103,15 +104,8 @@ class Console:
 
     def remark_on_input(self, findings: Sequence[Finding], skipped: int) -> None:
         """Mention what the checks found on the way. Mention skipped records even when quiet."""
-        # A dialect is nothing to act on, unless it fails the run.
         is_strict = click.get_current_context().params["strict"]
-        notable = (
-            finding
-            for finding in findings
-            if finding.severity is not Severity.NOTE
-            and (is_strict or finding.rule != SDK_DIALECT.id)
-        )
-        self.remark(text.findings(notable, hints=False))
+        self.remark(text.findings(notable(findings, do_warnings_fail=is_strict), hints=False))
         if skipped:
             is_cut = any(finding.rule == DAMAGED_FILE.id for finding in findings)
             rest = ", and all that follows the damage in a file" * is_cut

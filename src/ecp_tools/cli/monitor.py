@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ecp_tools.api import monitoring as api
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.metrics import FAIL_ON_BY_DEFAULT
@@ -72,7 +73,7 @@ def monitor(
     return 0 if result.ok or exit_zero else FAILED
 
 
-def _remark(result: api.MonitorResult, console: Console, *, is_text_shown: bool) -> None:
+def _remark(result: MonitorResult, console: Console, *, is_text_shown: bool) -> None:
     """Give a job's log what went wrong with the input, and how to mend a conflict."""
     if not is_text_shown:
         console.remark(findings(monitor_tally.notable_findings(result), hints=False))

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from ecp_tools.monitoring.noise import swing_inflation
 from ecp_tools.monitoring.outages import USUAL_DAYS
-from ecp_tools.monitoring.series import Observation, Scale, typical_records
+from ecp_tools.monitoring.series import FULL_BASELINE_DAYS, Observation, Scale, typical_records
 
 WINDOWS = (3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 120)
 MAX_BASELINE_DAYS = 180
-FULL_BASELINE_DAYS = 7
-"""A shorter baseline lacks some weekdays, so it is good only for finding a collapse."""
 MIN_BASELINE_DAYS = 3
 _COLLAPSE_IN_MIN_RISES = 10
 

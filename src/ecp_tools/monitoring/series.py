@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 BAD_DAYS_FOR_ALARM = 3
 """Fewer bad days in a row are an outage."""
+FULL_BASELINE_DAYS = 7
+"""A shorter baseline lacks some weekdays, so it is good only for finding a collapse."""
+DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
 
 
 class Observation(NamedTuple):

@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from ecp_tools.metrics import NAMED_KINDS, MetricKind
 from ecp_tools.monitoring.disuse import cut_at_disuse
-from ecp_tools.monitoring.history import FULL_BASELINE_DAYS, MIN_BASELINE_DAYS
+from ecp_tools.monitoring.history import MIN_BASELINE_DAYS
 from ecp_tools.monitoring.measures import MEASURES
 from ecp_tools.monitoring.replay import Rise, replay
-from ecp_tools.monitoring.series import BAD_DAYS_FOR_ALARM, Observation
+from ecp_tools.monitoring.series import (
+    BAD_DAYS_FOR_ALARM,
+    DAYS_TO_LEARN,
+    FULL_BASELINE_DAYS,
+    Observation,
+)
 
-DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
 _MOST_CALLS = 0.5
 
 

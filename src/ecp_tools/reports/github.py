@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
 from ecp_tools.reports import monitor_tally, phrases, prose, stories

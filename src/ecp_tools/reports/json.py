@@ -7,7 +7,7 @@ from typing import Any
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.api.ranking import AgentsResult
 from ecp_tools.api.summarizing import SummaryResult
 from ecp_tools.api.validating import ValidationResult

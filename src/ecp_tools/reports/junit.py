@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
 from ecp_tools.monitoring.results import AgentStatus, MonitoredAgent

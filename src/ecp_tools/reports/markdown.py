@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.ledger.audit import AuditStatus
 from ecp_tools.monitoring.results import MonitoredAgent
 from ecp_tools.reports import monitor_tally, phrases, prose, stories

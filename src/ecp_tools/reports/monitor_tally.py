@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ecp_tools.api.monitoring import STOPPED_AFTER, MonitorResult
+from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
 from ecp_tools.findings import Finding
 from ecp_tools.monitoring.results import AgentStatus, Unjudged
 from ecp_tools.reports import caveats, phrases
 from ecp_tools.reports.stories import Name
-from ecp_tools.rules import SDK_DIALECT, Severity
 from ecp_tools.text import counted, printable
 from ecp_tools.times import MILLISECOND, format_duration
 
@@ -119,13 +118,8 @@ def coverage(result: MonitorResult, name: Name = printable) -> Iterator[str]:
 
 
 def notable_findings(result: MonitorResult) -> list[Finding]:
-    """Return the errors and warnings. A dialect is nothing to act on, unless it fails the run."""
-    return [
-        finding
-        for finding in result.findings
-        if finding.severity is not Severity.NOTE
-        and (result.failing_warnings or finding.rule != SDK_DIALECT.id)
-    ]
+    """Return the findings that a report of the run lists."""
+    return phrases.notable(result.findings, do_warnings_fail=bool(result.failing_warnings))
 
 
 def _input_notes(result: MonitorResult, name: Name) -> Iterator[Note]:

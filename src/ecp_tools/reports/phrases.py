@@ -1,8 +1,10 @@
 """Puts dates, numbers and findings into words, for all formats."""
 
+from collections.abc import Iterable
+
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
-from ecp_tools.rules import RULES, Severity
+from ecp_tools.rules import RULES, SDK_DIALECT, Severity
 from ecp_tools.text import counted
 from ecp_tools.times import to_datetime
 
@@ -26,6 +28,16 @@ def number(value: float | None, spec: str) -> str:
 def slope(value: float | None, sessions: int) -> str:
     """Format a slope, with more decimals for more sessions, over which a smaller one matters."""
     return number(value, f"+z.{max(4, len(str(sessions)) + 2)}f")
+
+
+def notable(findings: Iterable[Finding], *, do_warnings_fail: bool) -> list[Finding]:
+    """Return the errors and warnings. A dialect is nothing to act on, unless it fails the run."""
+    return [
+        finding
+        for finding in findings
+        if finding.severity is not Severity.NOTE
+        and (do_warnings_fail or finding.rule != SDK_DIALECT.id)
+    ]
 
 
 def what_is_wrong(finding: Finding) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.monitoring.results import AgentStatus, Alarm, MonitoredAgent
 from ecp_tools.reports.names import unique_names
 from ecp_tools.trends.assessment import AgentDrift

@@ -6,10 +6,10 @@ A `name` argument marks up users' text for the format at hand.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.metrics import Metric, MetricKind
 from ecp_tools.monitoring.results import AgentStatus, Alarm, AlarmCause, MonitoredAgent, Story
-from ecp_tools.monitoring.watching import DAYS_TO_LEARN
+from ecp_tools.monitoring.series import DAYS_TO_LEARN
 from ecp_tools.reports.phrases import day
 from ecp_tools.text import counted, printable
 from ecp_tools.times import DAY_MS, MILLISECOND, format_duration

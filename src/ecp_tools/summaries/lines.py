@@ -96,6 +96,11 @@ def last_seen(history: Iterable[SessionSummary], latest_ts: float) -> int:
     return max((ts for ts in times if ts <= latest_ts), default=0)
 
 
+def newest_record(histories: Histories, latest_ts: float) -> int:
+    """Return the time at which any agent was last seen."""
+    return last_seen(chain.from_iterable(histories.values()), latest_ts)
+
+
 def checksum_of(summaries: Iterable[SessionSummary]) -> int:
     """Return a number that changes when a line changes, but not when the lines are reordered."""
     return sum(zlib.crc32(summary._line) for summary in summaries)

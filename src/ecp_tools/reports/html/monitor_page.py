@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.monitoring.results import MonitoredAgent, Story
 from ecp_tools.reports import monitor_tally, phrases, stories
 from ecp_tools.reports.event_settings import settings_lines

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ecp_tools.api.monitoring import MonitorResult
+from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.monitoring.results import AgentStatus, MonitoredAgent
 from ecp_tools.reports import monitor_tally, phrases, prose, stories
 from ecp_tools.reports.event_settings import settings_lines
