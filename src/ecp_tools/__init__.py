@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ecp_tools.api.importing import ImportResult, import_records
     from ecp_tools.api.monitor_result import MonitorResult
     from ecp_tools.api.monitoring import monitor
+    from ecp_tools.api.omissions import Omissions
     from ecp_tools.api.ranking import AgentsResult, RankedAgent, agents, load_profiles
     from ecp_tools.api.reference import explain, schema
     from ecp_tools.api.reporting import ReportResult, report
@@ -80,6 +81,7 @@ __all__ = [
     "MemoryState",
     "MonitorResult",
     "MonitoredAgent",
+    "Omissions",
     "Outage",
     "RankedAgent",
     "RecordTally",
@@ -120,6 +122,7 @@ _NAMES_BY_MODULE = {
     "api.importing": ("ImportResult", "import_records"),
     "api.monitor_result": ("MonitorResult",),
     "api.monitoring": ("monitor",),
+    "api.omissions": ("Omissions",),
     "api.ranking": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
     "api.reference": ("explain", "schema"),
     "api.reporting": ("ReportResult", "report"),

@@ -19,6 +19,7 @@ class Checked(StrEnum):
 class NotChecked(StrEnum):
     """What a passing run has not shown."""
 
+    OTHER_FILES = "other_files"
     SUMMARY_SIGNATURES = "summary_signatures"
     PACKAGE_KEYS = "package_keys"
     PACKAGE_SELECTION = "package_selection"

@@ -24,6 +24,10 @@ class Problem(NamedTuple):
     severity: Severity | None = None
     """Set where a command takes the rule more lightly than the catalogue does."""
 
+    def as_warning(self) -> "Problem":
+        """Return the same problem as a warning, whatever its rule's severity."""
+        return self._replace(severity=Severity.WARNING)
+
 
 class Place(NamedTuple):
     """Where a record is in the input."""
@@ -112,6 +116,10 @@ class FindingLog:
         if not (is_error and last_shown and place[:2] > last_shown):
             self._keep(_Entry(place, problem, occurrences))
         return is_error
+
+    def is_ignored(self, rule: Rule) -> bool:
+        """Say whether the user has dropped a rule."""
+        return rule.id in self._ignore
 
     def merge(self, other: "FindingLog", line_offset: int = 0) -> None:
         """Take in another log, whose lines were counted from `line_offset`."""

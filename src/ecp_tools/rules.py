@@ -46,8 +46,9 @@ TRUNCATED_LINE = _declare(
 DAMAGED_FILE = _declare(
     "damaged-file",
     Severity.ERROR,
-    "A gzip file is cut off or corrupt. The records before the damage were read.",
-    "Restore the file from its source or a backup.",
+    "A compressed file is cut off or corrupt, or is in a format other than gzip, zstd, xz and "
+    "bzip2. The records before any damage were read.",
+    "Restore the file from its source or a backup, or unpack it as the finding says.",
 )
 NOT_ECP = _declare(
     "not-ecp",
@@ -55,6 +56,13 @@ NOT_ECP = _declare(
     "A file or a line holds something other than action records and session summaries.",
     "If these are OpenTelemetry traces or the logs of a coding agent, make records of them with "
     "`ecp import`. Otherwise name only the logs, or move other files out of the folder.",
+)
+WRAPPED_RECORD = _declare(
+    "wrapped-record",
+    Severity.ERROR,
+    "A log shipper, such as Docker or Vector, has put each record into a field of its own JSON.",
+    "Run the finding's `jq` command on the file, and give its output to ecp, as a new file or "
+    "through a pipe.",
 )
 DAMAGED_TRACE = _declare(
     "damaged-trace",
@@ -247,6 +255,13 @@ UNKNOWN_FIELD = _declare(
     Severity.WARNING,
     "A top-level field is not in the specification.",
     "Check the spelling. Fields of your own belong in meta.",
+)
+SIMILAR_AGENT = _declare(
+    "similar-agent",
+    Severity.WARNING,
+    "Two agents' names differ only in letter case, outer spaces or Unicode form. Each has a "
+    "history of its own, so a change between the two would not show.",
+    'Give the agent one name. An event with kind = "renamed" joins the two histories.',
 )
 DUPLICATE_RECORD = _declare(
     "duplicate-record",

@@ -31,7 +31,8 @@ def outcome(texts, **options):
         sorted(log.findings(), key=repr),
         log.by_rule,
         checker.rows.pack() if checker.rows else None,
-        checker.left_out,
+        checker.rejects.left_out,
+        checker.agents,
         actions,
     )
 

@@ -154,8 +154,9 @@ def test_logs_in_protobuf_are_no_damage():
     ("content", "cause"),
     [
         (gzip.compress(JSON)[:-20], "the gzip data is cut off"),
-        (lzma.compress(JSON), "compressed with xz"),
-        (as_the_collector_writes([b"\x28\xb5\x2f\xfd" + bytes(9)]), "compressed with zstd"),
+        (lzma.compress(JSON)[:-20], "the xz data is cut off"),
+        (b"PK\x03\x04" + bytes(30), "compressed with zip, which `unzip` unpacks"),
+        (as_the_collector_writes([b"\x28\xb5\x2f\xfd" + bytes(9)]), "the zstd data is"),
         (PROTOBUF + b"\n\xff\xff\xff\xff\x07", "over 128 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -349,7 +349,7 @@ def test_a_fleet_in_which_nothing_was_judged_has_not_passed(tmp_path):
 def test_skipped_records_and_conflicts_are_noted(fleet):
     conflicts = tuple(Conflict(f"sess_{n}", "bot", "a late record", True) for n in range(22))
     skipped, contradicted = styled(render(replace(fleet, skipped=3, conflicts=conflicts)), "note")
-    assert text(skipped) == "Skipped 3 invalid records."
+    assert text(skipped) == "Skipped 3 invalid records, none known to be a failure."
     assert "22 summaries" in text(contradicted[0])
     *listed, rest = texts(contradicted[1])
     assert listed == [f"Session sess_{n} of bot: a late record" for n in range(20)]

@@ -1,10 +1,11 @@
 """Defines what a result that adds up histories says of the input that it did not count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 from ecp_tools.api.histories import Loaded, SessionRun
 from ecp_tools.api.ledgers import groupings_of
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.findings import Finding
 from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.ledger.tally import MemoryState, RecordTally
@@ -28,6 +29,7 @@ class InputAccount:
     """The names in events that match no agent."""
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
+    omissions: Omissions = field(default_factory=Omissions)
 
 
 class _Fields(TypedDict):
@@ -39,6 +41,7 @@ class _Fields(TypedDict):
     excluded_flags: tuple[str, ...]
     unknown_agents: tuple[str, ...]
     ignored: tuple[str, ...]
+    omissions: Omissions
 
 
 def account_for(loaded: Loaded, run: SessionRun) -> _Fields:
@@ -51,6 +54,7 @@ def account_for(loaded: Loaded, run: SessionRun) -> _Fields:
     return _Fields(
         conflicts=loaded.conflicts,
         skipped=loaded.skipped,
+        omissions=loaded.omissions,
         findings=run.log.findings(),
         tally=loaded.tally,
         memory=loaded.memory,

@@ -2,34 +2,29 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple, Unpack
 
+from ecp_tools import rules
 from ecp_tools.api.common import Options, Run, describe
 from ecp_tools.api.histories import COLLECT_ACTIONS
 from ecp_tools.api.ledgers import read_ledger
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.api.sealing import open_seal
 from ecp_tools.api.validating import load_keys
 from ecp_tools.errors import InvalidValueError
 from ecp_tools.findings import Finding
-from ecp_tools.ledger.audit import AuditedSession, AuditStatus
+from ecp_tools.ledger.audit import PROVEN, AgentAudit, AuditedSession, AuditStatus, better_of
 from ecp_tools.ledger.seal_audit import SealAudit, SealChange, audit_seal
 from ecp_tools.ledger.seals import Seal
 from ecp_tools.pipeline.auditing import audit_all
-from ecp_tools.reading.discovery import (
-    Paths,
-    Source,
-    StrPath,
-    discover,
-    each_of,
-    each_path,
-    excluding,
-)
+from ecp_tools.pipeline.scan import Scan
+from ecp_tools.reading.discovery import Paths, discover, each_of, find_logs
+from ecp_tools.reading.paths import StrPath, each_path
+from ecp_tools.reading.sources import Source, excluding
 from ecp_tools.summaries.lines import Histories
 from ecp_tools.times import to_milliseconds
-
-_PROVEN = {AuditStatus.VERIFIED, AuditStatus.COUNTS_ONLY}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,6 +72,7 @@ class AuditResult:
     failing_warnings: int = 0
     """How many warnings fail the audit. Only a strict one has any."""
     ignored: tuple[str, ...] = ()
+    omissions: Omissions = field(default_factory=Omissions)
 
 
 class _LogsAudit(NamedTuple):
@@ -85,10 +81,11 @@ class _LogsAudit(NamedTuple):
     uncovered: int = 0
     uncovered_early: int = 0
     skipped: int = 0
+    omissions: Omissions = Omissions()
 
     @property
     def holds(self) -> bool:
-        proved_some = any(session.status in _PROVEN for session in self.sessions)
+        proved_some = any(session.status in PROVEN for session in self.sessions)
         return proved_some and not (self.failed or self.uncovered_early)
 
 
@@ -117,7 +114,7 @@ def audit(
     audited_seals = tuple(_audited_seal(path, opened[path], by_seal[path]) for path in opened)
     logs, logs_audited = _LogsAudit(), bool(given or not opened) and not known.is_damaged
     if logs_audited:
-        sources = excluding(discover(given), [*stored, *discover(list(opened))])
+        sources = excluding(run.take(find_logs(given)), [*stored, *discover(list(opened))])
         logs = _audit_logs(sources, known.histories, since, run, skip_invalid=skip_invalid)
     checked = {session.id for session in logs.sessions if session.status is not AuditStatus.ROTATED}
     for each in filter(None, by_seal.values()):
@@ -168,12 +165,16 @@ def _audit_logs(
     *,
     skip_invalid: bool,
 ) -> _LogsAudit:
-    with run.scan(logs, COLLECT_ACTIONS) as scan:
+    with run.scan(logs, COLLECT_ACTIONS._replace(invalid_details="count and warn")) as scan:
         if not skip_invalid:
             run.require_no_errors()
         run.require_some(scan.records, f"no action records in {describe(logs)}")
-        audits = audit_all(scan, known, 0 if since is None else to_milliseconds(since))
-    passing = {AuditStatus.VERIFIED} if run.strict else set(_PROVEN)
+        since_ms = 0 if since is None else to_milliseconds(since)
+        by_agent = audit_all(scan, known, since_ms)
+        if scan.partly_counted and (skip_invalid or run.log.is_ignored(rules.SCHEMA_VIOLATION)):
+            _allow_for_skipped_records(by_agent, scan, known, since_ms)
+    audits = [by_agent[agent] for agent in sorted(by_agent)]
+    passing = {AuditStatus.VERIFIED} if run.strict else set(PROVEN)
     if not run.strict and since is None:
         passing.add(AuditStatus.ROTATED)
     sessions = tuple(session for each in audits for session in each.sessions)
@@ -183,4 +184,17 @@ def _audit_logs(
         sum(each.uncovered for each in audits),
         sum(each.uncovered_early for each in audits),
         scan.left_out,
+        run.omissions(scan),
     )
+
+
+def _allow_for_skipped_records(
+    audits: dict[str, AgentAudit], scan: Scan, known: Histories, since: int
+) -> None:
+    """Accept sessions that lack the records with an invalid detail, as --skip-invalid made them."""
+    without = audit_all(scan, known, since, dropping=scan.partly_counted)
+    best = {agent: better_of(audits[agent], each) for agent, each in without.items()}
+    helped = {agent for agent, each in audits.items() if best.get(agent) != each}
+    audits.update(best)
+    partly_counted = scan.actions_with(scan.partly_counted)
+    scan.leave_out({action.fingerprint for agent, action in partly_counted if agent in helped})

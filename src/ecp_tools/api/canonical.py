@@ -9,8 +9,9 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import hashed_form
 from ecp_tools.protocol.variants import value_at
 from ecp_tools.reading.chunks import chunks_of
-from ecp_tools.reading.discovery import Paths, Source, discover
+from ecp_tools.reading.discovery import Paths, discover
 from ecp_tools.reading.parsing import Parsed, Unreadable, parse
+from ecp_tools.reading.sources import Source
 
 
 def canonical_records(paths: Paths) -> Iterator[bytes]:

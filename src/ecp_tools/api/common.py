@@ -1,18 +1,21 @@
 """Holds the options and the refusals that all commands share."""
 
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TypedDict
 
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.api.reference import explain
+from ecp_tools.checks.agent_names import AgentNames
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.errors import InvalidInputError, require_count
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
 from ecp_tools.pipeline.scan import Scan, scanned
-from ecp_tools.reading.discovery import Source
+from ecp_tools.reading.discovery import Found
+from ecp_tools.reading.sources import Source
 from ecp_tools.rules import Severity
-from ecp_tools.text import counted
+from ecp_tools.text import counted, some_names
 from ecp_tools.times import DAY_MS, to_milliseconds
 
 
@@ -45,13 +48,35 @@ class Run:
         """Any later time is in the future, whatever the writer's zone (ruling 20)."""
         self._allow_empty = options.get("allow_empty", False)
         self.jobs, self._progress = jobs, options.get("progress")
+        self.other_files: tuple[str, ...] = ()
+        """The files in the input's folders that are not read."""
+        self.present_name: Callable[[str], str] = str
+        """Follows the events that rename agents, in a command that has any."""
+        self._agent_names = AgentNames()
 
+    def take(self, found: Found) -> list[Source]:
+        """Return the files to read, and remember the others for the report."""
+        self.other_files += tuple(found.passed_over)
+        return found.sources
+
+    @contextmanager
     def scan(
         self, sources: list[Source], options: ScanOptions, log: FindingLog | None = None
-    ) -> AbstractContextManager[Scan]:
+    ) -> Iterator[Scan]:
         """Read and check the sources, into this run's log unless another is given."""
         options = options._replace(latest_ts=self.latest_ts)
-        return scanned(sources, options, log or self.log, self.jobs, self._progress)
+        with scanned(sources, options, log or self.log, self.jobs, self._progress) as scan:
+            for problem, place in self._agent_names.problems(scan.agents, self.present_name):
+                scan.log.add(problem, place)
+            yield scan
+
+    def omissions(self, scan: Scan) -> Omissions:
+        """Return what a scan of the input left out."""
+        return Omissions(
+            skipped_failures=scan.left_out_failures,
+            partly_counted=len(scan.partly_counted - scan.dropped),
+            other_files=self.other_files,
+        )
 
     @property
     def errors(self) -> int:
@@ -84,7 +109,10 @@ class Run:
     def require_some(self, found: object, lack: str) -> None:
         """Refuse an input that lacks what was sought, unless `allow_empty` is set."""
         if not found and not self._allow_empty:
-            raise self.refusal(f"{lack}; --allow-empty accepts that")
+            unread = f" (not named like logs, so not read: {some_names(self.other_files)})"
+            raise self.refusal(
+                f"{lack}{unread * bool(self.other_files)}; --allow-empty accepts that"
+            )
 
     def require_agents(self, wanted: Iterable[str], found: Collection[str]) -> None:
         """Refuse a name that matches no agent, which is more likely a typo than good news."""

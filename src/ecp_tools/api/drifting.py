@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Unpack
 
 from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.errors import InvalidValueError, require_count, require_number
 from ecp_tools.events import GivenEvents, read_events
 from ecp_tools.findings import Finding
@@ -44,6 +45,7 @@ class DriftResult:
     max_age: timedelta | None = None
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
+    omissions: Omissions = field(default_factory=Omissions)
 
 
 def drift(
@@ -99,6 +101,7 @@ def drift(
         ),
         conflicts=loaded.conflicts,
         skipped=loaded.skipped,
+        omissions=loaded.omissions,
         findings=run.log.findings(),
         tally=loaded.tally,
         memory=loaded.memory,

@@ -16,6 +16,7 @@ from ecp_tools.api.ledgers import (
     require_grouping,
     warn_of_missing_records,
 )
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.errors import InvalidValueError
@@ -25,7 +26,7 @@ from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.pipeline.memory import Memory, opened_memory
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.updating import update_histories
-from ecp_tools.reading.discovery import Paths, discover
+from ecp_tools.reading.discovery import Paths, find_logs
 from ecp_tools.summaries.days import daily_summaries
 from ecp_tools.summaries.formats import require_known_format
 from ecp_tools.summaries.grouping import DEFAULT_IDLE_GAP_MS, By, Grouping
@@ -88,6 +89,7 @@ class Loaded(NamedTuple):
     at_worst: Histories
     """The same, with the failures that conflicts hold back."""
     skipped: int
+    omissions: Omissions
     conflicts: tuple[Conflict, ...]
     tally: RecordTally
     memory: MemoryState | None
@@ -106,7 +108,8 @@ def load_histories(
     paths: Paths, run: SessionRun, timeline: Timeline, *, may_pool_days: bool = True
 ) -> Loaded:
     """Put summaries in order, and fold any records onto them as an update of a ledger would."""
-    sources, names = discover(paths), timeline.all_names(run.agents)
+    run.present_name = timeline.name_of
+    sources, names = run.take(find_logs(paths)), timeline.all_names(run.agents)
     # Any input may prove to be a ledger with a memory.
     checks = COLLECT_ACTIONS._replace(tolerate_scores="all", keep_identities=True)
     with run.scan(sources, checks) as scan:
@@ -130,6 +133,7 @@ def load_histories(
         selected,
         at_worst,
         scan.left_out,
+        run.omissions(scan),
         *folded[1:],
         hidden_provider_flags(stored),
         tuple(timeline.unknown_agents(present)),

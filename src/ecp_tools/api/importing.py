@@ -20,8 +20,8 @@ from ecp_tools.pipeline.importing import Import
 from ecp_tools.pipeline.spool import Spool
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.reading.discovery import StrPath, each_path
-from ecp_tools.reading.trace_files import discover_traces
+from ecp_tools.reading.paths import StrPath, each_path
+from ecp_tools.reading.trace_files import find_traces
 from ecp_tools.text import printable_json, some_names
 
 _LAST_WORDS_OF_CONTENT = frozenset(
@@ -82,7 +82,7 @@ def import_records(
     _require_one_name(agent_name, agent_from)
     if estimate_cost:
         require_prices()
-    sources, unopened = discover_traces(paths)
+    sources, unopened = find_traces(paths)
     stages = Import(sources, agent_from, run.log)
     recorder = Recorder(agent_name, agent_from, estimate_cost)
     records = map(recorder.record, stages.calls(run.jobs, options.get("progress")))

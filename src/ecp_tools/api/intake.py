@@ -34,7 +34,9 @@ from ecp_tools.pipeline.memory import Memory, opened_memory
 from ecp_tools.pipeline.updating import update_histories
 from ecp_tools.pipeline.workers import Workers
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.discovery import Source, StrPath, discover, excluding
+from ecp_tools.reading.discovery import discover
+from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.sources import Source, excluding
 from ecp_tools.summaries.lines import (
     Histories,
     checksum_of,
@@ -94,7 +96,7 @@ def taking_in(
     """Check the logs, and count all of their valid records, with the ledger locked."""
     trusted = load_keys(options.keys)
     checks = COLLECT_ACTIONS._replace(
-        keyring=Keyring(trusted) if trusted else None, check_links=True
+        keyring=Keyring(trusted) if trusted else None, check_links=True, invalid_details="count"
     )
     _require_existence(ledger, init=options.init)
     with opened_for_update(ledger, run) as old:

@@ -18,7 +18,9 @@ from ecp_tools.pipeline.memory import Memory, adopt_next_memory, opened_memory
 from ecp_tools.pipeline.saving import back_up, save_update
 from ecp_tools.pipeline.storage import locked
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
-from ecp_tools.reading.discovery import Source, StrPath, discover
+from ecp_tools.reading.discovery import discover
+from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.sources import Source
 from ecp_tools.rules import Severity
 from ecp_tools.summaries.formats import require_known_format
 from ecp_tools.summaries.grouping import Grouping

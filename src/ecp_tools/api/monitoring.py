@@ -25,7 +25,8 @@ from ecp_tools.monitoring.assessment import Look, worst_agents_first
 from ecp_tools.monitoring.failed_records import with_failed_records
 from ecp_tools.monitoring.results import MonitoredAgent
 from ecp_tools.pipeline.judging import start_judging
-from ecp_tools.reading.discovery import Paths, StrPath, each_of, find_logs_and_batches
+from ecp_tools.reading.discovery import Paths, each_of, find_logs_and_batches
+from ecp_tools.reading.paths import StrPath
 from ecp_tools.summaries.lines import Histories, newest_record
 from ecp_tools.timeline import Timeline
 from ecp_tools.times import DAY_MS, duration_ms, end_of_day
@@ -59,7 +60,8 @@ def monitor(
     latest_ts = run.latest_ts if until is None else min(run.latest_ts, end_of_day(until))
     now, timeline = min(run.now, latest_ts), Timeline(known_events, latest_ts // DAY_MS)
     how = IntakeOptions(init, keys, duration_ms("settle", settle), timeline.all_names(run.agents))
-    sources = find_logs_and_batches(given) if (given := list(each_of(paths))) else None
+    run.present_name = timeline.name_of
+    sources = run.take(find_logs_and_batches(given)) if (given := list(each_of(paths))) else None
     with (
         read_only(ledger, run, init=init)
         if sources is None

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Unpack
 
 from ecp_tools.api.histories import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.errors import require_count, require_number
 from ecp_tools.events import GivenEvents, read_events
 from ecp_tools.findings import Finding
@@ -59,6 +60,7 @@ class AgentsResult:
     """Those whose newest records an outage or a retirement keeps from being judged."""
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
+    omissions: Omissions = field(default_factory=Omissions)
 
 
 def load_profiles(
@@ -128,6 +130,7 @@ def agents(
         agents=tuple(agent for agent in ranked if agent.reliable or not reliable),
         conflicts=loaded.conflicts,
         skipped=loaded.skipped,
+        omissions=loaded.omissions,
         findings=run.log.findings(),
         tally=loaded.tally,
         memory=loaded.memory,

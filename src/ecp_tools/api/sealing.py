@@ -14,8 +14,9 @@ from ecp_tools.findings import Finding, quote
 from ecp_tools.ledger import seals
 from ecp_tools.model import DEFAULT_SETTLE, PublicKey
 from ecp_tools.protocol.dsse import read_envelope, write_envelope
-from ecp_tools.reading.discovery import StrPath, discover
+from ecp_tools.reading.discovery import discover
 from ecp_tools.reading.keys import load_signing_key
+from ecp_tools.reading.paths import StrPath
 from ecp_tools.reading.streams import read_text
 from ecp_tools.text import counted
 from ecp_tools.times import days_between, duration_ms, format_duration

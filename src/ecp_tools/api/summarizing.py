@@ -18,6 +18,7 @@ from ecp_tools.api.ledgers import (
     require_ledger_path,
     warn_of_missing_records,
 )
+from ecp_tools.api.omissions import Omissions
 from ecp_tools.errors import EcpError, InvalidValueError
 from ecp_tools.findings import Finding
 from ecp_tools.ledger.conflicts import Conflict
@@ -28,7 +29,9 @@ from ecp_tools.model import DEFAULT_SETTLE
 from ecp_tools.pipeline.memory import Memory
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.updating import update_histories
-from ecp_tools.reading.discovery import Paths, StrPath, discover, excluding
+from ecp_tools.reading.discovery import Paths, find_logs
+from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.sources import excluding
 from ecp_tools.summaries.lines import Histories, SessionSummary
 from ecp_tools.times import duration_ms
 
@@ -57,6 +60,9 @@ class SummaryResult:
     """The copy of the old ledger, if a rebuild dropped records or may have."""
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
+    omissions: Omissions = field(default_factory=Omissions)
+    is_new_ledger: bool = False
+    """Whether the ledger had no history before this run."""
 
     @property
     def ok(self) -> bool:
@@ -84,11 +90,11 @@ def summarize(
             raise InvalidValueError(
                 "--rebuild recomputes a ledger's sessions, so it needs --ledger"
             )
-        with run.scan(discover(paths), COLLECT_ACTIONS) as scan:
+        with run.scan(run.take(find_logs(paths)), COLLECT_ACTIONS) as scan:
             no_memory = Memory(MemoryState.MISSING, {})
             return summary_result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
     require_ledger_path(ledger)
-    sources = discover(paths)
+    sources = run.take(find_logs(paths))
     with opened_for_update(ledger, run) as old:
         require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {ledger}")
         checks = COLLECT_ACTIONS._replace(keep_identities=bool(old.memory.sessions))
@@ -138,6 +144,8 @@ def summary_result(
         unchanged=len(summaries) - update.added - update.extended - update.rebuilt,
         conflicts=update.conflicts,
         skipped=scan.left_out,
+        omissions=run.omissions(scan),
+        is_new_ledger=ledger is not None and not ledger.entries,
         findings=run.log.findings(),
         tally=update.tally,
         pooled=update.pooled,

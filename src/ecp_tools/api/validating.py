@@ -15,14 +15,23 @@ from ecp_tools.checks.summary_links import histories
 from ecp_tools.checks.table import STATUSES, Table
 from ecp_tools.coverage import Checked, NotChecked
 from ecp_tools.findings import Finding, FindingLog
-from ecp_tools.model import PublicKey
+from ecp_tools.model import HashStatus, PublicKey
 from ecp_tools.pipeline.batches import report_batches
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.vaults import count_unopened_vaults, report_vaults
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.discovery import Paths, StrPath, each_path, find_logs_and_batches
+from ecp_tools.reading.discovery import Paths, find_logs_and_batches
 from ecp_tools.reading.keys import load_key
+from ecp_tools.reading.paths import StrPath, each_path
 from ecp_tools.rules import Severity
+
+_STRONGEST_FIRST = (
+    HashStatus.VERIFIED,
+    HashStatus.PARTIAL,
+    HashStatus.UNVERIFIABLE,
+    HashStatus.ABSENT,
+    HashStatus.FAILED,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,6 +59,8 @@ class ValidationResult:
     """The `packages`, `batches`, `receipts`, `listed_records` and `contents` that were checked."""
     not_checked: Mapping[str, int] = field(default_factory=dict)
     """How much of each kind the run could not check, whether or not it is `ok`."""
+    other_files: tuple[str, ...] = ()
+    """The files that lie in a folder of the input, but were not read: their names are no log's."""
 
 
 def validate(
@@ -61,7 +72,7 @@ def validate(
     `EcpError` if the input cannot be read, or holds nothing at all.
     """
     run = Run(options)
-    trusted, sources = load_keys(keys), find_logs_and_batches(paths)
+    trusted, sources = load_keys(keys), run.take(find_logs_and_batches(paths))
     keyring = Keyring(trusted) if trusted else None
     with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
         _log_chain_problems(run.log, (scan.logs, scan.repeats_in_logs))
@@ -102,10 +113,10 @@ def _log_chain_problems(log: FindingLog, rows: tuple[Table, "array[int]"]) -> Fi
 
 def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
     """Tally a scan, and all that the run has found."""
-    log, statuses = run.log, scan.table.statuses
-    repeated = Counter(statuses[row] for row in scan.repeats[::2])
+    log = run.log
     summaries = len(scan.summaries) + scan.unusable_summaries
     coverage = log.coverage + Counter({NotChecked.SUMMARY_SIGNATURES: summaries if keys else 0})
+    coverage[NotChecked.OTHER_FILES] = len(run.other_files)
     return ValidationResult(
         ok=not (run.errors or run.failing_warnings),
         strict=run.strict,
@@ -113,7 +124,7 @@ def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
         files=len(scan.sources),
         records=scan.records,
         summaries=summaries,
-        hashes={s.value: statuses.count(code) - repeated[code] for code, s in enumerate(STATUSES)},
+        hashes=_hash_tally(scan),
         keys=keys,
         errors=run.errors,
         warnings=log.by_severity[Severity.WARNING],
@@ -121,4 +132,19 @@ def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
         findings=log.findings(),
         checked={kind.value: coverage[kind] for kind in Checked},
         not_checked={kind.value: coverage[kind] for kind in NotChecked if coverage[kind]},
+        other_files=run.other_files,
     )
+
+
+def _hash_tally(scan: Scan) -> dict[str, int]:
+    """Count each id once, by the weakest hash among its records, whatever their order."""
+    codes, repeats = scan.table.statuses, scan.repeats
+    tally = {status: codes.count(code) for code, status in enumerate(STATUSES)}
+    weakest: dict[int, HashStatus] = {}
+    for later, first in zip(repeats[::2], repeats[1::2], strict=True):
+        pair = (weakest.get(first, STATUSES[codes[first]]), STATUSES[codes[later]])
+        stronger, weaker = sorted(pair, key=_STRONGEST_FIRST.index)
+        tally[stronger] -= 1
+        if stronger is not weaker:
+            weakest[first] = weaker
+    return {status.value: number for status, number in tally.items()}

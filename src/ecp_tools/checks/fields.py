@@ -7,6 +7,7 @@ from typing import Any
 from ecp_tools import rules
 from ecp_tools.findings import Problem, quote
 from ecp_tools.model import JsonObject
+from ecp_tools.protocol.actions import PROVIDER_ERROR, flags_of, is_imported
 from ecp_tools.protocol.dialects import SDK_FLAGS
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.variants import CompiledSchema, SchemaVariant, Violation
@@ -16,6 +17,7 @@ _TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
 _NUMBER_TYPES = ("integer", "number")
 _TIME_UNITS = ((10**17, "nanoseconds"), (10**14, "microseconds"), (0, "seconds"))
 _ACTION_FIELDS = ("action", "step.type")
+_MOST_SUGGESTIONS = 100  # for one record, since each takes a search
 
 
 def schema_problems(
@@ -39,10 +41,22 @@ def schema_problems(
     return sorted(by_field.values(), key=lambda problem: problem.field or "")
 
 
+def remarks(record: JsonObject, variant: SchemaVariant) -> Iterator[Problem]:
+    """Yield the warnings on a record's unknown fields, its SDK's quirks and its flags."""
+    yield from unknown_fields(record, variant)
+    yield from quirks(variant)
+    flags = flags_of(record, variant.flags_field)
+    if PROVIDER_ERROR in flags and is_imported(record, variant.dialect):
+        flags = [flag for flag in flags if flag != PROVIDER_ERROR]
+    yield from unknown_flags(flags, variant.flags_field)
+
+
 def unknown_fields(document: JsonObject, schema: CompiledSchema) -> Iterator[Problem]:
     """Yield a warning for each top-level field that the schema does not name."""
     if not schema.fields.issuperset(document):
-        yield from (_unknown_field(name, schema) for name in document if name not in schema.fields)
+        unknown = [name for name in document if name not in schema.fields]
+        may_suggest = len(unknown) <= _MOST_SUGGESTIONS
+        yield from (_unknown_field(name, schema, may_suggest) for name in unknown)
 
 
 def quirks(variant: SchemaVariant) -> Iterator[Problem]:
@@ -55,13 +69,14 @@ def quirks(variant: SchemaVariant) -> Iterator[Problem]:
 
 def unknown_flags(flags: Iterable[str], field: str) -> Iterator[Problem]:
     """Yield a warning for each flag outside section 3."""
-    for flag in dict.fromkeys(flags):
+    for number, flag in enumerate(dict.fromkeys(flags)):
         if flag in SDK_FLAGS:
             message = f"{quote(flag)} is an SDK's flag, outside section 3"
             yield Problem(rules.SDK_DIALECT, field, message)
         elif flag not in standard_flags():
             known = (*standard_flags(), *sorted(SDK_FLAGS))
-            message = f"{quote(flag)} is not a known flag{_suggestion(flag, known)}"
+            suggestion = _suggestion(flag, known) if number < _MOST_SUGGESTIONS else ""
+            message = f"{quote(flag)} is not a known flag{suggestion}"
             yield Problem(rules.UNKNOWN_FLAG, field, message)
 
 
@@ -83,11 +98,11 @@ def future_time(field: str, ts: int) -> Problem:
 
 
 @lru_cache(maxsize=1024)
-def _unknown_field(name: str, schema: CompiledSchema) -> Problem:
+def _unknown_field(name: str, schema: CompiledSchema, may_suggest: bool) -> Problem:
     for home, rule in schema.schema["properties"].items():
         if home in ("meta", "step") and name in rule.get("properties", ()):
             return Problem(rules.UNKNOWN_FIELD, name, f"is not read here; it belongs in {home}")
-    suggestion = _suggestion(name, tuple(schema.schema["properties"]))
+    suggestion = _suggestion(name, tuple(schema.schema["properties"])) if may_suggest else ""
     return Problem(rules.UNKNOWN_FIELD, name[:80], f"is not a known field{suggestion}")
 
 

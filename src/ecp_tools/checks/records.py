@@ -1,9 +1,9 @@
 """Applies every check that needs only one record or summary."""
 
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from ecp_tools import rules
@@ -11,33 +11,30 @@ from ecp_tools.checks import fields
 from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
 from ecp_tools.checks.fields import as_name
 from ecp_tools.checks.integrity import hash_problems, signature_problems
+from ecp_tools.checks.rejects import Rejects
 from ecp_tools.checks.summaries import has_readable_rows, summary_problems, without_nulls
 from ecp_tools.checks.table import Rows
 from ecp_tools.coverage import NotChecked
 from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.model import MAX_RECORD_BYTES, Action, ActionsByAgent, JsonObject
 from ecp_tools.protocol.actions import (
-    PROVIDER_ERROR,
     action_of,
     can_be_read,
     content_hashes_of,
     flags_of,
-    is_imported,
+    is_dispensable,
     revision_of,
 )
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.protocol.hashing import fingerprint, verify_hash
+from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.variants import summary_schema, variant_of
-from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse, too_long
-from ecp_tools.rules import Severity
+from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, mentions_ecp, parse, too_long
 from ecp_tools.summaries.formats import has_own_format, read_overall, summary_from
 from ecp_tools.summaries.lines import SessionSummary
 
-_mentions_ecp = re.compile(
-    rb"""["'](?:ecp|ecp_proof|merkle_root|in_hash|out_hash|prev)["']\s*:|"id"\s*:\s*"(?:recT?|sess)_"""
-).search
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
+_JUNK_LINES = 200  # in one block, after which more of the same is counted and not parsed
 
 
 class ScanOptions(NamedTuple):
@@ -54,6 +51,8 @@ class ScanOptions(NamedTuple):
     """A time after this one earns a warning."""
     tolerate_scores: Literal["none", "external", "all"] = "none"
     """Whose summaries' score mismatches are only warnings."""
+    invalid_details: Literal["leave out", "count", "count and warn"] = "leave out"
+    """What becomes of a record whose only errors are in optional details, such as its cost."""
     use_fast_path: bool = False
     """Try the fast path first. It changes no result, and does not check signatures."""
 
@@ -70,23 +69,37 @@ class Checker:
         self.evidence = EvidenceChecker(path, options.keyring, log)
         self.summaries: list[tuple[int, SessionSummary]] = []
         self.summaries_met = 0
-        self.left_out = 0
-        self.not_ecp = 0
-        """Texts that held no record, and so suggest that the file is something else."""
+        self.rejects = Rejects(
+            path, log, allow_unfinished_last_line=options.allow_unfinished_last_line
+        )
+        self.partly_counted: set[bytes] = set()
+        """The fingerprints of the actions that were collected without an invalid detail."""
+        self.agents: dict[str, int] = {}
+        """The first line of each agent."""
         self.recognised = False
         self._path, self._options, self.log, self._actions = path, options, log, actions
 
     def check(self, texts: RawRecords) -> None:
         """Check every text of the chunk."""
         for line, problem in texts.faults:
-            self._reject(line, problem)
-        use_fast_path = self._options.use_fast_path and not self._options.keyring
-        everything = range(len(texts.lines))
+            self.rejects.add_unreadable(line, Unreadable(problem))
+        everything, follows_junk = range(len(texts.lines)), False
         for start in everything[::_BLOCK_LINES]:
-            block = everything[start : start + _BLOCK_LINES]
-            for position in self._take_fast(texts, block) if use_fast_path else block:
-                self._check_text(texts.lines[position], texts.texts[position], texts.limit)
-                self.rows.came_from(position)
+            part = slice(start, start + _BLOCK_LINES)
+            is_junk = not any(map(mentions_ecp, texts.texts[part]))
+            if is_junk and follows_junk:
+                self.rejects.add_junk(texts.lines[part], texts.texts[part])
+            else:
+                rejected_before = self.rejects.not_ecp
+                self._check_block(texts, everything[part])
+                follows_junk = is_junk and self.rejects.not_ecp - rejected_before > _JUNK_LINES
+        self.rejects.report_wrapped()
+
+    def _check_block(self, texts: RawRecords, block: range) -> None:
+        use_fast_path = self._options.use_fast_path and not self._options.keyring
+        for position in self._take_fast(texts, block) if use_fast_path else block:
+            self._check_text(texts.lines[position], texts.texts[position], texts.limit)
+            self.rows.came_from(position)
 
     def _take_fast(self, texts: RawRecords, block: range) -> list[int]:
         """Take what the fast path accepts, and give the positions of the rest."""
@@ -103,6 +116,7 @@ class Checker:
                 place = Place(self._path, lines[first], each.values["id"][first])
                 self.log.add(problem, place, times)
             self.rows.revisions.update(each.revisions())
+            self._note_agents(each.values["agent"], lines)
             if self._options.collect_actions:
                 self._collect(each.actions())
         return left
@@ -110,15 +124,14 @@ class Checker:
     def _check_text(self, line: int, text: bytes, limit: int) -> None:
         for result in parse(text, limit):
             if isinstance(result, Unreadable):
-                self._reject(line + result.lines_in, result.problem, text)
+                self.rejects.add_unreadable(line, result, text)
             elif kind := evidence_kind(result.value):
                 self.recognised = True
                 self._check_evidence(kind, line, result)
             elif len(result.text) > MAX_RECORD_BYTES:
-                self._reject(line, too_long(MAX_RECORD_BYTES), text)
+                self.rejects.add_unreadable(line, Unreadable(too_long(MAX_RECORD_BYTES)), text)
             elif not _looks_like_ecp(result.value):
-                message = "this is JSON, but neither an action record nor a session summary"
-                self._reject(line, Problem(rules.NOT_ECP, None, message))
+                self.rejects.add_other_json(line, result.value, text)
             elif result.value.get("type") == "session_summary":
                 self.recognised = True
                 self._check_summary(line, result)
@@ -128,7 +141,7 @@ class Checker:
 
     def _check_evidence(self, kind: str, line: int, parsed: Parsed) -> None:
         if not self.evidence.is_readable(kind, line, parsed):
-            self.left_out += 1
+            self.rejects.leave_out()
         elif kind == PACKAGE:
             for at, record in self.evidence.check_package(line, parsed):
                 alone = Parsed(record, b"", surrogates=parsed.surrogates)
@@ -144,33 +157,32 @@ class Checker:
         outcome = verify_hash(record, digest, variant.dialect)
         invalid = fields.schema_problems(record, variant, surrogates=parsed.surrogates)
         future = self._future_time(record, "ts", invalid)
-        flags = flags_of(record, variant.flags_field)
-        is_exempt = PROVIDER_ERROR in flags and is_imported(record, variant.dialect)
-        remarkable = [flag for flag in flags if flag != PROVIDER_ERROR] if is_exempt else flags
+        broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
+        dispensable = [field for field in broken if is_dispensable(field, record, variant.dialect)]
+        record_id, chain = as_name(record.get("id")), record.get("chain")
         problems = [
             *fields.repeated_keys(parsed.repeated_keys),
             *invalid,
             *future,
-            *fields.unknown_fields(record, variant),
-            *fields.quirks(variant),
-            *fields.unknown_flags(remarkable, variant.flags_field),
+            *fields.remarks(record, variant),
             *hash_problems(record, digest, outcome),
             *signature_problems(record, outcome.status, self._options.keyring),
         ]
-        record_id, chain = as_name(record.get("id")), record.get("chain")
-        has_error = self._report(problems, line, record_id)
+        has_error = self._report_record(problems, dispensable, line, record_id)
         if "anchor" in record:
             self.log.coverage[NotChecked.ANCHORS] += 1
-        broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
-        is_readable = not broken or can_be_read(broken)
+        self._note_agents([record.get("agent")], [line])
+        is_readable = not broken or can_be_read(set(broken).difference(dispensable))
+        readable = reduce(without, dispensable, record)
         if self._options.collect_actions and (has_error or not is_readable):
-            self.left_out += 1
+            self.rejects.leave_out(parsed.text or canonical_json(record))
             if not self._options.check_links:
                 return
             rows.left_out.add((line, record_id))
         elif self._options.collect_actions:
-            self._collect([action_of(record, variant.dialect, digest)])
-        if is_readable and (revision := revision_of(record, variant.dialect)):
+            self._collect([action_of(readable, variant.dialect, digest)])
+            self.partly_counted.update([digest] if dispensable else ())
+        if is_readable and (revision := revision_of(readable, variant.dialect)):
             # A version that is left out until its time has come must not replace another.
             rows.revisions[digest] = () if future else revision
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
@@ -178,9 +190,21 @@ class Checker:
         stated, prev = as_name(links.get("hash")), as_name(links.get("prev"))
         ts, agent = 0 if "ts" in broken else int(record["ts"]), str(record.get("agent"))
         hashes = map(as_name, content_hashes_of(record, variant.dialect))
+        flags = tuple(flags_of(record, variant.flags_field))
         rows.append(
-            line, record_id, digest, outcome.status, stated, prev, ts, agent, tuple(flags), *hashes
+            line, record_id, digest, outcome.status, stated, prev, ts, agent, flags, *hashes
         )
+
+    def _report_record(
+        self, problems: list[Problem], dispensable: list[str], line: int, record_id: str
+    ) -> bool:
+        """Log a record's problems, and say whether they keep it from being counted."""
+        if not dispensable or self._options.invalid_details == "leave out":
+            return self._report(problems, line, record_id)
+        minor = [p for p in problems if p.rule is rules.SCHEMA_VIOLATION and p.field in dispensable]
+        is_warning = self._options.invalid_details == "count and warn"
+        self._report(map(Problem.as_warning, minor) if is_warning else minor, line, record_id)
+        return self._report((each for each in problems if each not in minor), line, record_id)
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
         document, nulls = without_nulls(parsed.value)
@@ -202,7 +226,7 @@ class Checker:
             self._with_tolerated_scores(problems, document), line, as_name(document.get("id"))
         )
         if not is_readable or (has_error and self._options.collect_actions):
-            self.left_out += 1
+            self.rejects.leave_out()
             return
         text = parsed.text.lstrip()
         if nulls or ord("\n") in text or ord("\r") in text:
@@ -213,6 +237,7 @@ class Checker:
             counted = read_overall(document).totals.delivery_score
             summary = replace(summary, delivery_score=min(summary.delivery_score, counted))
         self.summaries.append((line, summary))
+        self._note_agents([summary.agent], [line])
 
     def _future_time(self, document: JsonObject, field: str, known: list[Problem]) -> list[Problem]:
         """Warn of a time in the future, unless the field is already known to be at fault."""
@@ -226,7 +251,7 @@ class Checker:
         whose = self._options.tolerate_scores
         if whose == "none" or (whose == "external" and has_own_format(summary)):
             return problems
-        return [_as_warning(p) if p.rule is rules.SCORE_MISMATCH else p for p in problems]
+        return [p.as_warning() if p.rule is rules.SCORE_MISMATCH else p for p in problems]
 
     def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
         by_agent = self._actions
@@ -240,20 +265,11 @@ class Checker:
         place = Place(self._path, line, record_id or None)
         return sum([self.log.add(problem, place) for problem in problems]) > 0
 
-    def _reject(self, line: int, problem: Problem, text: bytes = b"") -> None:
-        """Report text that holds no record. `text` is given if it could not be parsed."""
-        is_unfinished = problem.rule is rules.TRUNCATED_LINE and text and not text.endswith(b"\n")
-        if is_unfinished and self._options.allow_unfinished_last_line:
-            message = "the last line is unfinished, and was skipped; its writer may be at work"
-            problem = _as_warning(problem._replace(message=message))
-        else:
-            self.left_out += 1
-        self.log.add(problem, Place(self._path, line))
-        # Text that was never looked at, or is just cut short, does not show what the file is.
-        was_read = problem.rule not in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE)
-        is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
-        self.not_ecp += was_read and not is_cut_short
-        self.recognised = self.recognised or bool(_mentions_ecp(text))
+    def _note_agents(self, names: Sequence[object], lines: Sequence[int]) -> None:
+        for name in names if len(names) == 1 else dict.fromkeys(names):
+            if isinstance(name, str):
+                line = lines[names.index(name)]
+                self.agents[name] = min(line, self.agents.get(name, line))
 
 
 def _looks_like_ecp(value: Any) -> bool:
@@ -266,7 +282,3 @@ def _looks_like_ecp(value: Any) -> bool:
 
 def _is_wrong_score(problem: Problem) -> bool:
     return problem.rule is rules.SCORE_MISMATCH and problem.field == "delivery_score"
-
-
-def _as_warning(problem: Problem) -> Problem:
-    return problem._replace(severity=Severity.WARNING)

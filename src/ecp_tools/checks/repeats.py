@@ -4,7 +4,7 @@ The search costs eight bytes a record. The decision does not depend on the order
 """
 
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import compress, count
 from typing import NamedTuple
@@ -40,24 +40,36 @@ class Repeats(NamedTuple):
 
 def resolve_repeats(pairs: Iterable[tuple[Occurrence, Occurrence]], log: FindingLog) -> Repeats:
     """Report each later occurrence of an id, and decide between records that differ."""
-    rows, is_error = array("i"), False
-    versions: dict[str | None, dict[bytes, Revision | None]] = defaultdict(dict)
+    rows = array("i")
+    versions: dict[str | None, dict[bytes, Occurrence]] = {}
     for first, later in pairs:
         rows.extend((later.row, first.row))
-        is_error |= log.add(_record_problem(first, later), later.place)
+        original = first
         if first.fingerprint != later.fingerprint:
-            for each in (first, later):
-                versions[each.place.record_id][each.fingerprint] = each.revision
-    replaced: set[bytes] = set()
-    disputed: set[bytes] = set()
-    for revisions in versions.values():
-        known = [(revision, each) for each, revision in revisions.items() if revision is not None]
-        if len(known) == len(revisions):
-            replaced.update(fingerprint for _, fingerprint in sorted(known)[:-1])
-        else:
-            # None has the better claim. If the rule is ignored, one counts, whatever the order.
-            disputed.update(sorted(revisions)[0 if is_error else 1 :])
-    return Repeats(rows, replaced, disputed)
+            known = versions.setdefault(first.place.record_id, {first.fingerprint: first})
+            original = known.setdefault(later.fingerprint, later)
+        if original is not later:
+            log.add(repeat_problem(original.place, same_content=True), later.place)
+    repeats = Repeats(rows, set(), set())
+    for known in versions.values():
+        _decide_between(list(known.values()), repeats, log)
+    return repeats
+
+
+def _decide_between(versions: list[Occurrence], repeats: Repeats, log: FindingLog) -> None:
+    first, *others = versions
+    revised = [(each.revision, each.fingerprint) for each in versions if each.revision is not None]
+    if len(revised) == len(versions):
+        message = f"is also the id of another version at {first.place}; the later version counts"
+        problem = Problem(rules.REPLACED_RECORD, "id", message, topic="")
+        repeats.replaced.update(fingerprint for _, fingerprint in sorted(revised)[:-1])
+    else:
+        problem = repeat_problem(first.place, same_content=False)
+        # None has the better claim. If the rule is ignored, one counts, whatever the order.
+        counted = 1 if log.is_ignored(problem.rule) else 0
+        repeats.disputed.update(sorted(each.fingerprint for each in versions)[counted:])
+    for other in others:
+        log.add(problem, other.place)
 
 
 def repeat_problem(first: Place, *, same_content: bool) -> Problem:
@@ -90,14 +102,6 @@ class RepeatFinder:
         step = max(_IDS_PER_PASS, len(suspects) // _MAX_PASSES + 1)
         for start in range(0, len(suspects), step):
             yield from _compare(table, set(suspects[start : start + step]))
-
-
-def _record_problem(first: Occurrence, later: Occurrence) -> Problem:
-    same_content = first.fingerprint == later.fingerprint
-    if same_content or first.revision is None or later.revision is None:
-        return repeat_problem(first.place, same_content=same_content)
-    message = f"is also the id of another version at {first.place}; the later version counts"
-    return Problem(rules.REPLACED_RECORD, "id", message, topic="")
 
 
 def _compare(table: Table, keys: set[int]) -> Iterator[tuple[Occurrence, Occurrence]]:

@@ -48,7 +48,7 @@ def agents(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
         result = api.agents(inputs, events=settings.events(), **rest)
-    console.remark_on_input(result.findings, result.skipped)
+    console.remark_on_input(result)
     console.remark(records_beside_ledger(result), always=True)
     console.remark([remark] for remark in settings_remarks(result))
     if format_name == "json":

@@ -54,7 +54,7 @@ def audit(ledger: str, paths: tuple[str, ...], format_name: str, **rest: Any) ->
     needs_input = not (rest["seals"] or rest["seal_keys"])
     with console.reading(paths, rest, also=kept, needs_input=needs_input) as inputs:
         result = api.audit(ledger, inputs, **rest)
-    console.remark_on_input(result.findings, result.skipped)
+    console.remark_on_input(result)
     if format_name == "text":
         console.show(text.audit(result))
     else:

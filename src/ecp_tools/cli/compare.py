@@ -57,7 +57,7 @@ def compare(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: A
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
         result = api.compare(inputs, events=settings.events(), **rest)
-    console.remark_on_input(result.findings, result.skipped)
+    console.remark_on_input(result)
     console.remark(records_beside_ledger(result), always=True)
     if format_name == "text":
         console.show(text.compare(result))

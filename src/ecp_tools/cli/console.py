@@ -15,13 +15,14 @@ from ecp_tools.errors import EcpError, InvalidInputError, explaining_os_errors
 from ecp_tools.findings import Finding
 from ecp_tools.pipeline.storage import write_atomically
 from ecp_tools.pipeline.workers import available_cores
-from ecp_tools.reading.discovery import STDIN, Source, discover, identify_file
+from ecp_tools.reading.discovery import Found, find_logs
+from ecp_tools.reading.sources import STDIN, identify_file
+from ecp_tools.reports.omissions import Read, omission_sentences
 from ecp_tools.reports.phrases import notable
 from ecp_tools.reports.progress import ProgressBar
 from ecp_tools.reports.terminal import Line, Styled, render
 from ecp_tools.reports.text import findings as text
-from ecp_tools.rules import DAMAGED_FILE, UNKNOWN_FLAG, Severity
-from ecp_tools.text import counted
+from ecp_tools.rules import UNKNOWN_FLAG, Severity
 
 FAILED = 1
 NOT_DONE = 2
@@ -63,7 +64,7 @@ class Console:
         also: Iterable[str | None] = (),
         *,
         needs_input: bool = True,
-        find: Callable[[Sequence[str]], list[Source]] = discover,
+        find: Callable[[Sequence[str]], Found] = find_logs,
     ) -> Iterator[Sequence[str]]:
         """Yield the paths to read, under a progress bar. No path means standard input, if needed.
 
@@ -104,14 +105,15 @@ class Console:
         if always or not self._quiet:
             _send([render(lines, color=self._is_colored(sys.stderr))], sys.stderr, "standard error")
 
-    def remark_on_input(self, findings: Sequence[Finding], skipped: int) -> None:
-        """Mention what the checks found on the way. Mention skipped records even when quiet."""
+    def remark_on_findings(self, findings: Sequence[Finding]) -> None:
+        """Mention what the checks found on the way."""
         is_strict = click.get_current_context().params["strict"]
         self.remark(text.findings(notable(findings, do_warnings_fail=is_strict), hints=False))
-        if skipped:
-            is_cut = any(finding.rule == DAMAGED_FILE.id for finding in findings)
-            rest = ", and all that follows the damage in a file" * is_cut
-            self.remark([[f"Skipped {counted(skipped, 'invalid record')}{rest}."]], always=True)
+
+    def remark_on_input(self, result: Read) -> None:
+        """Mention the findings, and even when quiet, what was left out."""
+        self.remark_on_findings(result.findings)
+        self.remark(([sentence] for sentence in omission_sentences(result)), always=True)
 
     def report_error(self, error: EcpError) -> None:
         """Say why the job could not be done."""
@@ -130,7 +132,7 @@ class Console:
         is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         return is_terminal(stream) and not is_plain
 
-    def _protect(self, inputs: Callable[[], list[Source]], also: list[str]) -> None:
+    def _protect(self, inputs: Callable[[], Found], also: list[str]) -> None:
         if self._output is None:
             return
         output = Path(self._output)
@@ -141,7 +143,7 @@ class Console:
             if output.is_file():
                 identities = [
                     identify_file("-", os.fstat(0)) if source == STDIN else source.identity
-                    for source in inputs()
+                    for source in inputs().sources
                 ]
                 is_input |= identify_file(output, output.stat()) in identities
         if is_input:

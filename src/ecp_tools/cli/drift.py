@@ -60,7 +60,7 @@ def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
         result = api.drift(inputs, events=settings.events(), **rest)
-    console.remark_on_input(result.findings, result.skipped)
+    console.remark_on_input(result)
     console.remark(records_beside_ledger(result), always=True)
     console.remark([remark] for remark in settings_remarks(result))
     if format_name == "text":

@@ -11,8 +11,9 @@ from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.protocol.actions import IMPORT_REVISION
 from ecp_tools.reading.batches import first_document
-from ecp_tools.reading.discovery import Source, discover, excluding
-from ecp_tools.reading.trace_files import discover_traces
+from ecp_tools.reading.discovery import Found, discover
+from ecp_tools.reading.sources import excluding
+from ecp_tools.reading.trace_files import find_traces
 from ecp_tools.reports.text.findings import findings
 
 
@@ -53,13 +54,14 @@ def import_(paths: tuple[str, ...], **rest: Any) -> int:
     return 0 if result.ok else FAILED
 
 
-def _sources_to_protect(output: str, paths: Sequence[str]) -> list[Source]:
+def _sources_to_protect(output: str, paths: Sequence[str]) -> Found:
     """Return the inputs, but for the output of an earlier import, which may lie among them."""
     existing = discover(output)
     earlier = [
         each for each in existing if f'"{IMPORT_REVISION}":'.encode() in first_document(each)
     ]
-    return excluding(discover_traces(paths).sources, earlier)
+    found = find_traces(paths)
+    return found._replace(sources=excluding(found.sources, earlier))
 
 
 def _let_a_flag_override_the_settings(rest: dict[str, Any]) -> None:

@@ -36,7 +36,7 @@ def report(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
         result = api.report(inputs, events=settings.events(), **rest)
-    console.remark_on_input(result.findings, result.skipped)
+    console.remark_on_input(result)
     console.remark(records_beside_ledger(result), always=True)
     if format_name == "text":
         console.show(text.report(result))

@@ -37,7 +37,7 @@ def seal(ledger: str, **rest: Any) -> int:
     console = Console.from_options(rest)
     with console.reading([ledger], rest, also=[rest["signing_key"]]):
         result = api.seal(ledger, **rest)
-    console.remark_on_input(result.findings, 0)
+    console.remark_on_findings(result.findings)
     console.write(result.envelope)
     console.remark([[seals.what_was_sealed(result)]], always=result.unsettled > 0)
     return 0

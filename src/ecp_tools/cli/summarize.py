@@ -37,7 +37,7 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     console = Console.from_options(rest)
     with console.reading(paths, rest, also=[ledger]) as inputs:
         result = api.summarize(inputs, **rest)
-    console.remark_on_input(result.findings, result.skipped)
+    console.remark_on_input(result)
     if format_name == "text":
         console.show(text.summaries(result))
     elif is_wanted:

@@ -29,6 +29,9 @@ class AuditStatus(StrEnum):
     MISMATCH = "mismatch"
 
 
+PROVEN = frozenset({AuditStatus.VERIFIED, AuditStatus.COUNTS_ONLY})
+
+
 @dataclass(frozen=True, slots=True)
 class AuditedSession:
     """One summary's status, and for anything but `verified` the reason."""
@@ -76,6 +79,16 @@ def audit_agents(
                 auditors[agent] = _Auditor(agent, AuditedHistory(), since)
             auditors[agent].feed(by_session)
     return {agent: auditor.finish(oldest_in_input) for agent, auditor in auditors.items()}
+
+
+def better_of(first: AgentAudit, second: AgentAudit) -> AgentAudit:
+    """Combine two audits of one agent, taking from the second what only it proves."""
+    proven = {each.id: each for each in second.sessions if each.status in PROVEN}
+    return AgentAudit(
+        [each if each.status in PROVEN else proven.get(each.id, each) for each in first.sessions],
+        min(first.uncovered, second.uncovered),
+        min(first.uncovered_early, second.uncovered_early),
+    )
 
 
 class _Auditor:

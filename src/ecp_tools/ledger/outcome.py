@@ -44,7 +44,7 @@ def combine(
     new_memory: dict[SessionKey, Remembered | None] = dict(remembered)
     contradictions: list[Contradictions] = []
     rebuilds: list[Contradictions] = []
-    added = extended = rebuilt = pooled = future_records = 0
+    added = extended = rebuilt = pooled = future_records = future_failures = 0
     # Linking copies every new line, so one agent's update is let go before the next is taken.
     for agent, update in updated:
         new_histories[agent] = _new_history(agent, histories, update)
@@ -61,6 +61,7 @@ def combine(
         contradictions.append(update.contradictions)
         rebuilds += update.rebuilt.values()
         future_records += update.future_records
+        future_failures += update.future_failures
 
     conflicts = [conflict for each in contradictions for conflict in each.conflicts]
     if decisions.disputed:
@@ -78,6 +79,7 @@ def combine(
         tally=RecordTally(
             unchecked=sum(each.unchecked for each in contradictions),
             future=future_records,
+            future_failures=future_failures,
             possible_repeats=sum(each.may_count_a_turn_twice for each in contradictions),
             replaced=decisions.replaced,
             dropped=len(decisions.overruled) + sum(each.would_drop for each in rebuilds),

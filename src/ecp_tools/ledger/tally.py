@@ -21,6 +21,8 @@ class RecordTally:
     """They lie within a settled session, which may or may not hold them."""
     future: int = 0
     """They are dated more than a day ahead."""
+    future_failures: int = 0
+    """Those of them that have a flag of failure."""
     possible_repeats: int = 0
     """They were counted, but each may be the scanner's new version of a settled record."""
     replaced: int = 0

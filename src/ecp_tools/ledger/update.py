@@ -17,6 +17,7 @@ from ecp_tools.ledger.external import ExternalSummaries
 from ecp_tools.ledger.session_update import SessionHistory, SessionUpdate, UpdatedSessions
 from ecp_tools.ledger.time_slices import first_ts
 from ecp_tools.model import Action, ActionsByAgent, ActionsBySession, SessionKey, time_of
+from ecp_tools.protocol.actions import FAILURE_FLAGS
 from ecp_tools.protocol.hashing import summary_id
 from ecp_tools.summaries.grouping import Grouping
 from ecp_tools.summaries.lines import SessionSummary, line_at, start_of
@@ -57,6 +58,7 @@ class UpdatedAgent(NamedTuple):
     contradictions: Contradictions
     """Those that concern none of our own summaries."""
     future_records: int
+    future_failures: int
 
 
 def update_agents(
@@ -110,7 +112,7 @@ class _AgentUpdate:
         )
         self._updates: dict[str, SessionUpdate] = {}
         self._options = options
-        self._with_long_names = self._future_records = 0
+        self._with_long_names = self._future_records = self._future_failures = 0
 
     def feed(self, by_session: ActionsBySession) -> None:
         """Take the next time slice."""
@@ -132,7 +134,7 @@ class _AgentUpdate:
         if self._with_long_names:
             conflicts.append(self._long_names_conflict())
         others = Contradictions(conflicts, unchecked=unchecked)
-        return UpdatedAgent(sessions, {}, others, self._future_records)
+        return UpdatedAgent(sessions, {}, others, self._future_records, self._future_failures)
 
     def _without_future(self, session_id: str, actions: list[Action]) -> list[Action]:
         """Leave out future actions. Until a rebuild, those that format 1 counted are checked."""
@@ -141,7 +143,9 @@ class _AgentUpdate:
             return actions
         lines = () if self._options.rebuild else self._histories[session_id].lines
         counted_before = [each for each in actions[first_future:] if line_at(lines, each.ts)]
-        self._future_records += len(actions) - first_future - len(counted_before)
+        left_out = [each for each in actions[first_future:] if not line_at(lines, each.ts)]
+        self._future_records += len(left_out)
+        self._future_failures += sum(not FAILURE_FLAGS.isdisjoint(each.flags) for each in left_out)
         return actions[:first_future] + counted_before
 
     def _start(self, session_id: str) -> SessionUpdate:

@@ -1,7 +1,7 @@
 """Audits a scanned input against summaries, with the partitions of agents in parallel."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +18,10 @@ class _Partition(NamedTuple):
     histories: dict[str, AuditedHistory]
 
 
-def audit_all(scan: Scan, histories: Histories, since: int) -> list[AgentAudit]:
-    """Return the audit of each agent, in order of name."""
+def audit_all(
+    scan: Scan, histories: Histories, since: int, dropping: Iterable[bytes] = ()
+) -> dict[str, AgentAudit]:
+    """Return the audit of each agent, without the actions whose fingerprints are in `dropping`."""
     shares: dict[int, dict[str, AuditedHistory]] = defaultdict(dict)
     for agent, history in histories.items():
         shares[partition_of(agent)][agent] = _put_aside(history, scan.workers.scratch)
@@ -28,8 +30,8 @@ def audit_all(scan: Scan, histories: Histories, since: int) -> list[AgentAudit]:
         for number in sorted({*scan.spilled, *shares})
     ]
     oldest = min((each.first_ts for part in partitions for each in part.spilled), default=None)
-    results = scan.workers.map(partial(_audit, frozenset(scan.dropped), oldest, since), partitions)
-    return [audit for _, audit in sorted(item for result in results for item in result.items())]
+    work = partial(_audit, frozenset(scan.dropped.union(dropping)), oldest, since)
+    return dict(item for result in scan.workers.map(work, partitions) for item in result.items())
 
 
 def _put_aside(history: Sequence[SessionSummary], scratch: Scratch) -> AuditedHistory:

@@ -19,7 +19,7 @@ from ecp_tools.pipeline.sorting import CallRow, EntryRow, Sorter, sorter
 from ecp_tools.pipeline.workers import Workers, gathered
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.reading.batches import BATCH_BYTES, Batch, batches_of
-from ecp_tools.reading.discovery import Source, total_size
+from ecp_tools.reading.sources import Source, total_size
 
 T = TypeVar("T")
 Result = TypeVar("Result")

@@ -22,7 +22,7 @@ from ecp_tools.ledger.recent import Remembered
 from ecp_tools.ledger.tally import MemoryState
 from ecp_tools.model import SessionKey
 from ecp_tools.pipeline.storage import replace_file, temporary_beside
-from ecp_tools.reading.discovery import StrPath
+from ecp_tools.reading.paths import StrPath
 from ecp_tools.summaries.formats import read_line
 from ecp_tools.summaries.lines import LinesByKey, checksum_of, lines_from
 

@@ -62,11 +62,8 @@ def find_clashes(
         return []
     actions = {
         action.record_id: action
-        for spilled in chain.from_iterable(scan.spilled.values())
-        for agent, by_session in spilled.load().items()
+        for agent, action in scan.actions_with(changed)
         if not agents or agent in agents
-        for action in chain.from_iterable(by_session.values())
-        if action.fingerprint in changed
     }
     return [
         Clash(key, action, actions[action.record_id])

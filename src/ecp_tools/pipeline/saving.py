@@ -10,7 +10,7 @@ from ecp_tools.errors import explaining_os_errors
 from ecp_tools.ledger.outcome import Update
 from ecp_tools.pipeline.memory import write_next_memory
 from ecp_tools.pipeline.storage import replace_file, staged, temporary_beside
-from ecp_tools.reading.discovery import StrPath
+from ecp_tools.reading.paths import StrPath
 from ecp_tools.summaries.lines import checksum_of, lines_by_key
 
 

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, groupby, islice
@@ -17,12 +17,13 @@ from ecp_tools.checks.summary_links import Located, distinct
 from ecp_tools.checks.table import StoredRows, Table
 from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.ledger.time_slices import SpilledActions
-from ecp_tools.model import SessionKey
+from ecp_tools.model import Action, SessionKey
 from ecp_tools.pipeline.spilling import IdentityLoader
 from ecp_tools.pipeline.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
 from ecp_tools.pipeline.workers import Workers
-from ecp_tools.reading.chunks import chunks_of
-from ecp_tools.reading.discovery import Source, total_size
+from ecp_tools.protocol.actions import FAILURE_FLAGS
+from ecp_tools.reading.chunks import GAVE_UP, chunks_of
+from ecp_tools.reading.sources import Source, total_size
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
@@ -57,8 +58,13 @@ class Scan:
         self.replaced = 0
         """How many of those gave way to a later version."""
         self.left_out = 0
+        self.left_out_failures = 0
         self.left_out_among_summaries = 0
         """Those in files of summaries, each of which can leave a gap in a chain."""
+        self.partly_counted: set[bytes] = set()
+        """The fingerprints of the actions that lack an optional detail, since it was invalid."""
+        self.agents: dict[str, Place] = {}
+        """Where each agent first appears."""
         self._finder = RepeatFinder()
         self._packages: list[tuple[str, int, StoredRows]] = []
         self._listed: dict[ListedRecord, ListedRecord] = {}
@@ -75,6 +81,25 @@ class Scan:
             return self.repeats
         pairs = zip(self.repeats[::2], self.repeats[1::2], strict=True)
         return array("i", chain.from_iterable(pair for pair in pairs if pair[0] < len(self.logs)))
+
+    def leave_out(self, fingerprints: set[bytes]) -> None:
+        """Drop some records after all, and count them among those that were left out."""
+        failed = {
+            action.fingerprint
+            for _, action in self.actions_with(fingerprints)
+            if not FAILURE_FLAGS.isdisjoint(action.flags)
+        }
+        self.dropped |= fingerprints
+        self.left_out += len(fingerprints)
+        self.left_out_failures += len(failed)
+
+    def actions_with(self, fingerprints: Collection[bytes]) -> Iterator[tuple[str, Action]]:
+        """Yield each collected action that has one of these fingerprints, after its agent."""
+        for spilled in chain.from_iterable(self.spilled.values()) if fingerprints else ():
+            for agent, by_session in spilled.load().items():
+                for action in chain.from_iterable(by_session.values()):
+                    if action.fingerprint in fingerprints:
+                        yield agent, action
 
     def run(self, options: ScanOptions, progress: Progress | None) -> None:
         """Read and check everything."""
@@ -114,7 +139,7 @@ class Scan:
     def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
         log = self.log.empty_copy()
         offset = not_ecp = left_out = 0
-        recognised, summaries_before = False, len(self.summaries)
+        recognised, was_given_up, summaries_before = False, False, len(self.summaries)
         for chunk in chunks:
             log.merge(chunk.log, offset)
             if chunk.rows:
@@ -125,12 +150,17 @@ class Scan:
                 for line, summary in chunk.summaries
             ]
             self.unusable_summaries += chunk.unusable_summaries
+            self.left_out_failures += chunk.left_out_failures
+            self.partly_counted |= chunk.partly_counted
+            for agent, line in sorted(chunk.agents.items(), key=lambda item: item[1]):
+                self.agents.setdefault(agent, Place(path, offset + line))
             offset += chunk.lines
             not_ecp += chunk.not_ecp
             left_out += chunk.left_out
             recognised |= chunk.recognised
+            was_given_up |= chunk.was_given_up
         if not_ecp and not recognised:
-            self.log.add(_NOT_ECP, Place(path, 1))
+            self.log.add(GAVE_UP if was_given_up else _NOT_ECP, Place(path, 1))
             self.left_out += 1
         else:
             self.log.merge(log)
@@ -156,9 +186,8 @@ class Scan:
     def _resolve_repeats(self) -> None:
         repeats = resolve_repeats(self._finder.repeats(self.table), self.log)
         self.repeats = repeats.rows
-        self.dropped = repeats.replaced | repeats.disputed
-        self.replaced = len(repeats.replaced)
-        self.left_out += len(repeats.disputed)
+        self.dropped, self.replaced = set(repeats.replaced), len(repeats.replaced)
+        self.leave_out(repeats.disputed)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ecp_tools.errors import EcpError, explaining_os_errors
-from ecp_tools.reading.discovery import StrPath
+from ecp_tools.reading.paths import StrPath
 
 LOCK_WAIT_SECONDS = 600
 

@@ -14,7 +14,7 @@ from ecp_tools.pipeline.scratch import Scratch
 from ecp_tools.pipeline.spilling import IdentityLoader, spill, spill_identities
 from ecp_tools.pipeline.workers import gathered
 from ecp_tools.reading.chunks import CHUNK_BYTES, Chunk
-from ecp_tools.reading.discovery import Source
+from ecp_tools.reading.sources import Source
 from ecp_tools.summaries.lines import SessionSummary
 
 _FILE_OVERHEAD = 1000
@@ -30,8 +30,12 @@ class CheckedChunk(NamedTuple):
     summaries: list[tuple[int, SessionSummary]]
     unusable_summaries: int
     left_out: int
+    left_out_failures: int
+    partly_counted: set[bytes]
+    agents: dict[str, int]
     not_ecp: int
     recognised: bool
+    was_given_up: bool
     batches: list[tuple[int, Batch]]
     receipts: list[tuple[int, Receipt]]
     rows: StoredRows | None
@@ -69,19 +73,23 @@ def check_task(
     )
     checked = [
         CheckedChunk(
-            chunk.source,
-            checker.log,
-            lines,
-            chunk.progress,
-            checker.summaries,
-            checker.summaries_met - len(checker.summaries),
-            checker.left_out,
-            checker.not_ecp,
-            checker.recognised,
-            checker.evidence.batches,
-            checker.evidence.receipts,
-            stored.get(checker.rows),
-            stored.get(checker.package_rows),
+            source=chunk.source,
+            log=checker.log,
+            lines=lines,
+            progress=chunk.progress,
+            summaries=checker.summaries,
+            unusable_summaries=checker.summaries_met - len(checker.summaries),
+            left_out=checker.rejects.left_out,
+            left_out_failures=checker.rejects.failures,
+            partly_counted=checker.partly_counted,
+            agents=checker.agents,
+            not_ecp=checker.rejects.not_ecp,
+            recognised=checker.recognised or checker.rejects.mention_ecp,
+            was_given_up=chunk.is_given_up,
+            batches=checker.evidence.batches,
+            receipts=checker.evidence.receipts,
+            rows=stored.get(checker.rows),
+            package_rows=stored.get(checker.package_rows),
         )
         for chunk, checker, lines in zip(task, checkers, lines_added, strict=True)
     ]

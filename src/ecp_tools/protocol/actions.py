@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable
 
-from ecp_tools.model import Action, JsonObject, Revision
-from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect
+from ecp_tools.model import NEGATIVE_FLAGS, Action, JsonObject, Revision
+from ecp_tools.protocol.dialects import FLAT, PROVIDER_FAILURE_FLAGS, SCANNER, Dialect
 from ecp_tools.protocol.variants import value_at
 
 MODEL_CALL = "llm_call"
 TOOL_CALL = "tool_call"
 IMPORT_REVISION = "import_revision"
 PROVIDER_ERROR = "provider_error"
+FAILURE_FLAGS = frozenset({*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS})
 
-_READ_FIELDS = frozenset(
-    {
-        *("id", "ts", "agent", "meta", "step", "session_id", "model", "flags", "confidence"),
-        *("latency_ms", "duration_ms", "tokens_in", "tokens_out", "cost_usd"),
-    }
+_OPTIONAL_DETAILS = (
+    *("session_id", "model", "confidence", "latency_ms", "duration_ms"),
+    *("tokens_in", "tokens_out", "cost_usd"),
 )
+_READ_FIELDS = frozenset({"id", "ts", "agent", "meta", "step", "flags", *_OPTIONAL_DETAILS})
 
 
 def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple[str, str, Action]:
@@ -62,6 +62,13 @@ def can_be_read(invalid_fields: Iterable[str]) -> bool:
     """Say whether `action_of` can still read a record in which these fields break the schema."""
     names = (field.partition("[")[0].rpartition(".")[2] for field in invalid_fields)
     return _READ_FIELDS.isdisjoint(names)
+
+
+def is_dispensable(field: str, record: JsonObject, dialect: Dialect) -> bool:
+    """Say whether a record can be counted, with all of its flags, without one of its fields."""
+    if field in (dialect.detail_field("flags"), "meta"):
+        return dialect.details == "meta" and value_at(record, field) is None
+    return field in map(dialect.detail_field, _OPTIONAL_DETAILS)
 
 
 def flags_of(record: JsonObject, field: str) -> list[str]:

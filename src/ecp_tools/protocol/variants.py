@@ -4,8 +4,10 @@ A record that fits a variant is valid, and earns exactly that variant's warnings
 variants, so SDK output is checked as quickly as the specification's.
 """
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jsonschema_rs
@@ -13,6 +15,8 @@ import jsonschema_rs
 from ecp_tools.model import JsonObject
 from ecp_tools.protocol.dialects import Dialect, Quirk, identify
 from ecp_tools.protocol.schemas import inlined_schema
+
+_MOST_INVALID_ITEMS = 100
 
 
 class Violation(NamedTuple):
@@ -36,13 +40,15 @@ class CompiledSchema:
         """Takes only objects without lone surrogates."""
 
     def violations(self, document: JsonObject, *, surrogates: bool) -> Iterator[Violation]:
-        """Yield all that is wrong with an object. Set `surrogates` if it may hold lone ones."""
+        """Yield what is wrong with an object. Set `surrogates` if it may hold lone ones."""
         if surrogates:
-            for error in self._reference_validator.iter_errors(document):
+            for error in islice(
+                self._reference_validator.iter_errors(document), _MOST_INVALID_ITEMS
+            ):
                 yield Violation([*error.path], error.instance, error.validator, error.schema)
             return
         # An object that lacks several fields breaks `required` once.
-        errors = self._validator.iter_errors(document)
+        errors = self._validator.iter_errors(_shortened(document, self.schema))
         places = dict.fromkeys((tuple(e.instance_path), tuple(e.schema_path)) for e in errors)
         for path, (*steps, keyword) in places:
             yield Violation(
@@ -101,6 +107,29 @@ def _follow(value: Any, steps: Sequence[str | int]) -> Any:
     for step in steps:
         value = value[step]
     return value
+
+
+def _shortened(value: Any, rule: JsonObject) -> Any:
+    """Cut long arrays and maps after their first invalid items. The engine keeps every error."""
+    if not isinstance(value, list | dict):
+        return value
+    named = rule.get("properties", {})
+    item_rule = rule.get("items" if isinstance(value, list) else "additionalProperties")
+    item_rule = item_rule if isinstance(item_rule, dict) else {}
+    keys = range(len(value)) if isinstance(value, list) else [k for k in value if k not in named]
+    if item_rule and len(keys) > _MOST_INVALID_ITEMS:
+        accepts = _validator_of(json.dumps(item_rule)).is_valid
+        invalid = (at for at, key in enumerate(keys) if not accepts(value[key]))
+        keys = keys[: next(islice(invalid, _MOST_INVALID_ITEMS, None), None)]
+    if isinstance(value, list):
+        return [_shortened(item, item_rule) for item in value[: len(keys)]] if item_rule else value
+    rules = dict.fromkeys(keys, item_rule) | named
+    return {key: _shortened(item, rules[key]) for key, item in value.items() if key in rules}
+
+
+@cache
+def _validator_of(schema_text: str) -> jsonschema_rs.Draft202012Validator:
+    return compile_schema(json.loads(schema_text))
 
 
 def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:

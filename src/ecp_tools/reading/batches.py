@@ -6,21 +6,14 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
-from ecp_tools.errors import explaining_os_errors
-from ecp_tools.reading.chunks import open_source
-from ecp_tools.reading.discovery import Source
-from ecp_tools.reading.frames import BrokenFrame, frames, is_protobuf
+from ecp_tools.reading.frames import BrokenFrame, frames, has_compressed_messages, is_protobuf
+from ecp_tools.reading.sources import Source, opened
 from ecp_tools.reading.streams import BLOCK_BYTES, Blocks, Decoder, as_utf8, peek
 
 BATCH_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 128 << 20
 
 _OVER_THE_LIMIT = f"the line is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB"
-# The Collector puts a length before each message that it compresses.
-_COMPRESSED = re.compile(
-    rb"(?:....)??(?P<zstd>\x28\xb5\x2f\xfd)|(?P<xz>\xfd7zXZ)|(?P<bzip2>BZh\d1AY)|(?P<zip>PK\x03\x04)",
-    re.DOTALL,
-)
 _DOCUMENT = re.compile(
     rb"""
     # An indented object or array: its opening, its lines, and its end unless that was cut off
@@ -83,7 +76,7 @@ class Batch(NamedTuple):
 
 def batches_of(source: Source) -> Iterator[tuple[Batch, int]]:
     """Yield a file's batches, each with the bytes of the file that have been read so far."""
-    with explaining_os_errors(f"read {source.name}"), open_source(source) as file:
+    with opened(source) as file:
         done = 0
         for batch in _batches(source.name, iter(partial(file.read, BLOCK_BYTES), b"")):
             done = file.tell() if source.size else done + batch.size
@@ -98,14 +91,27 @@ def first_document(source: Source) -> bytes:
 def _batches(path: str, stored: Blocks) -> Iterator[Batch]:
     decoder = Decoder()
     head, blocks = peek(decoder.decompress(stored))
-    if compressed := _COMPRESSED.match(head):
-        fault = f"the file is compressed with {compressed.lastgroup}; only gzip can be read"
-        yield Batch(path, 1, Form.TEXT, [], fault)
-        return
+    broken: list[BrokenFrame] = []
+    if has_compressed_messages(head):
+        head, blocks = peek(_unpacked_messages(blocks, decoder, broken))
     batches = _messages(path, blocks) if is_protobuf(head) else _lines(path, as_utf8(blocks))
     last_line = yield from batches
     if decoder.damage:
         yield Batch(path, last_line, Form.TEXT, [], f"{decoder.damage}; the rest is lost")
+    yield from (Batch(path, last_line, Form.TEXT, [], *frame) for frame in broken)
+
+
+def _unpacked_messages(blocks: Blocks, decoder: Decoder, broken: list[BrokenFrame]) -> Blocks:
+    """Yield protobuf requests end to end, or JSON ones each on its line, and note a broken one."""
+    for frame in frames(blocks, MAX_DOCUMENT_BYTES):
+        if isinstance(frame, BrokenFrame):
+            broken.append(frame)
+            return
+        head, message = peek(decoder.decompress(iter([frame])))
+        yield from message
+        if decoder.damage:
+            return
+        yield b"\n" * head.startswith(b"{")
 
 
 def _messages(path: str, blocks: Blocks) -> Generator[Batch, None, int]:

@@ -5,19 +5,15 @@ Where the cuts fall depends on the content alone, so results do not depend on th
 
 import io
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from ecp_tools import rules
-from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.findings import Problem
-from ecp_tools.model import MAX_RECORD_BYTES
-from ecp_tools.reading.discovery import STDIN, Source, identify_file
-from ecp_tools.reading.parsing import RawRecords
+from ecp_tools.reading.lines import LONGEST_LINE, runs_of_lines
+from ecp_tools.reading.parsing import RawRecords, mentions_ecp
+from ecp_tools.reading.sources import Source, opened
 from ecp_tools.reading.splitter import JsonSplitter, limit_for, needs_splitting
 from ecp_tools.reading.streams import (
     BLOCK_BYTES,
@@ -29,10 +25,14 @@ from ecp_tools.reading.streams import (
 )
 
 CHUNK_BYTES = 4 << 20
-# A longer line is cut here: what is left is still over the limit, and is reported as such.
-_LONGEST_LINE = MAX_RECORD_BYTES + len(b"\r\n") + 1
+MAX_JUNK_LINES = 1_000_000
 _RAW_RECORD_OVERHEAD = 200
-
+GAVE_UP = Problem(
+    rules.LIMIT_EXCEEDED,
+    None,
+    f"gave up on this file: over {MAX_JUNK_LINES:,} lines in a row hold no record, so the rest "
+    "was not read",
+)
 
 _Content: TypeAlias = range | bytes | RawRecords
 
@@ -47,51 +47,46 @@ class Chunk(NamedTuple):
     progress: int
     """How many bytes of the source, as stored, it accounts for."""
 
+    @property
+    def is_given_up(self) -> bool:
+        """Say whether it stands for the unread rest of a file of junk."""
+        return isinstance(self.content, RawRecords) and (1, GAVE_UP) in self.content.faults
+
     def read(self) -> RawRecords:
         """Return the chunk's content, cut into texts."""
         content = self.content
         if isinstance(content, RawRecords):
             return content
-        texts = io.BytesIO(
-            self._load(content) if isinstance(content, range) else content
-        ).readlines()
-        return RawRecords(range(1, len(texts) + 1), texts, lines_added=len(texts))
-
-    def _load(self, span: range) -> bytes:
-        name = self.source.name
-        with explaining_os_errors(f"read {name}"), Path(name).open("rb") as file:
-            file.seek(span.start)
-            data = file.read(len(span))
-            identity = identify_file(name, os.fstat(file.fileno()))
-        if len(data) < len(span) or identity != self.source.identity:
-            raise EcpError(f"{name} was replaced or cut short while it was being read; run again")
-        return data
+        if isinstance(content, range):
+            with opened(self.source) as file:
+                file.seek(content.start)
+                content = file.read(len(content))
+        return _cut_into_lines(content)
 
 
 def chunks_of(source: Source) -> Iterator[Chunk]:
     """Yield every chunk of a source, in order."""
-    with explaining_os_errors(f"read {source.name}"), open_source(source) as file:
+    with opened(source) as file:
         source = source._replace(content=None)  # every chunk takes it to a worker
+        blocks, done = iter(partial(file.read, BLOCK_BYTES), b""), 0
         # Only a file of several chunks is worth leaving to the workers to read.
         if source.size and source.size > CHUNK_BYTES and _is_plain_lines(file):
-            yield from (Chunk(source, span, len(span), len(span)) for span in _spans(file))
-            return
-        done = 0
-        for content, size in _decoded(iter(partial(file.read, BLOCK_BYTES), b"")):
+            for span in _spans(file):
+                yield Chunk(source, span, len(span), len(span))
+                done = span.stop
+            file.seek(done)
+            contents = _lines(blocks) if done < source.size else iter(())
+        else:
+            contents = _decoded(blocks)
+        for content, size in contents:
             position = file.tell() if source.size else done + size
             yield Chunk(source, content, size, position - done)
             done = position
 
 
-def open_source(source: Source) -> AbstractContextManager[BinaryIO]:
-    """Open a file, or lend standard input."""
-    if source.content is not None:
-        return io.BytesIO(source.content)
-    if source != STDIN:
-        return Path(source.name).open("rb")
-    if sys.stdin is None:
-        raise EcpError("cannot read standard input: it is closed")
-    return nullcontext(sys.stdin.buffer)
+def _cut_into_lines(text: bytes) -> RawRecords:
+    texts = io.BytesIO(text).readlines()
+    return RawRecords(range(1, len(texts) + 1), texts, lines_added=len(texts))
 
 
 def _is_plain_lines(file: BinaryIO) -> bool:
@@ -101,14 +96,14 @@ def _is_plain_lines(file: BinaryIO) -> bool:
 
 
 def _spans(file: BinaryIO) -> Iterator[range]:
+    """Yield ranges of whole lines, until the file ends or a line is too long to step over."""
     size = file.seek(0, os.SEEK_END)
     start = 0
     while start < size:
         file.seek(min(start + CHUNK_BYTES, size - 1))
-        rest = file.readline(_LONGEST_LINE)
+        if len(file.readline(LONGEST_LINE)) == LONGEST_LINE:
+            return
         yield range(start, file.tell())
-        while len(rest) == _LONGEST_LINE and not rest.endswith(b"\n"):
-            rest = file.readline(_LONGEST_LINE)
         start = max(file.tell(), start + 1)
 
 
@@ -120,27 +115,27 @@ def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
         yield from _gathered(splitter)
         last_line = splitter.line
     else:
-        yield from ((lines, len(lines)) for lines in _whole_lines(blocks))
+        yield from _lines(blocks)
         last_line = 0 if head else 1  # counted from the chunks before
     if decoder.damage:
-        message = f"{decoder.damage}; nothing after this line could be read"
+        rest = "; nothing after this line could be read" if head else ""
+        message = decoder.damage + rest
         yield RawRecords([], [], [(last_line, Problem(rules.DAMAGED_FILE, None, message))]), 0
 
 
-def _whole_lines(blocks: Blocks) -> Iterator[bytes]:
-    pending = bytearray()
-    for block in blocks:
-        pending += block
-        if len(pending) < CHUNK_BYTES:
-            continue
-        end = pending.rfind(b"\n") + 1
-        if len(pending) - end < _LONGEST_LINE:
-            yield bytes(pending[:end])
-            del pending[:end]
+def _lines(blocks: Blocks) -> Iterator[tuple[_Content, int]]:
+    junk_lines = 0
+    for text, goes_on in runs_of_lines(blocks, CHUNK_BYTES):
+        if mentions_ecp(text):
+            junk_lines = 0
+        elif not text.isspace() and (junk_lines := junk_lines + text.count(b"\n")) > MAX_JUNK_LINES:
+            yield RawRecords([], [], [(1, GAVE_UP)]), 0
+            return
+        if goes_on:
+            lines = _cut_into_lines(text + b"\n")
+            yield lines._replace(lines_added=lines.lines_added - 1), len(text)
         else:
-            yield bytes(pending[: end + _LONGEST_LINE])
-            pending[:] = next((b.partition(b"\n")[2] for b in blocks if b"\n" in b), b"")
-    yield bytes(pending)
+            yield text, len(text)
 
 
 def _gathered(splitter: JsonSplitter) -> Iterator[tuple[RawRecords, int]]:

@@ -7,6 +7,7 @@ from ecp_tools.reading.streams import Blocks
 
 _FIRST_FIELD = 0x0A  # the tag of `resource_spans`, with which every request begins
 _SECOND_FIELD = 0x12  # no text has this byte, and every request does
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _PREFIX_BYTES = 4
 _LONGEST_HEADER = 6
 
@@ -25,6 +26,11 @@ def is_protobuf(head: bytes) -> bool:
     return first_tag == b"\n" and not is_text and _SECOND_FIELD in head
 
 
+def has_compressed_messages(head: bytes) -> bool:
+    """Know the Collector's `compression: zstd`, which packs each message after its length."""
+    return head[_PREFIX_BYTES:].startswith(_ZSTD_MAGIC)
+
+
 def frames(blocks: Blocks, limit: int) -> Iterator[bytes | BrokenFrame]:
     """Yield each message. Requests end to end give one for each resource."""
     pending = bytearray()
@@ -32,7 +38,7 @@ def frames(blocks: Blocks, limit: int) -> Iterator[bytes | BrokenFrame]:
         pending += block
         while len(pending) >= _LONGEST_HEADER:
             start, end = _bounds(pending)
-            if end > start and pending[start] != _FIRST_FIELD:
+            if end > start and pending[start] not in (_FIRST_FIELD, _ZSTD_MAGIC[0]):
                 yield BrokenFrame("no protobuf message begins here; the rest is lost")
                 return
             if end > limit:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ecp_tools.errors import EcpError
 from ecp_tools.model import DER_PREFIX, MAX_RECORD_BYTES, PublicKey
-from ecp_tools.reading.discovery import StrPath
+from ecp_tools.reading.paths import StrPath
 from ecp_tools.reading.streams import read_text
 
 # In order of precedence: a migrated Python identity signs with the first (ruling 10).

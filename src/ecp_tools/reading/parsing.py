@@ -17,6 +17,8 @@ import orjson
 from ecp_tools import rules
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES, JsonObject
+from ecp_tools.reading.envelopes import describe_prefix
+from ecp_tools.reading.lines import RECORD_END, without_hole
 
 TOO_DEEP = Problem(rules.LIMIT_EXCEEDED, None, f"the record is over {MAX_DEPTH} levels deep")
 DISGUISED_QUOTE = rb"\u0022"
@@ -27,6 +29,10 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKET = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 RECORD_START = re.compile(rb'\{\s*"(?:ecp|id|action|agent)"\s*:')
+mentions_ecp = re.compile(
+    rb"""["'](?:ecp|ecp_proof|merkle_root|in_hash|out_hash|prev)\\?["']\s*:"""
+    rb'|"id"\s*:\s*"(?:recT?|sess)_'
+).search
 _STRAY_TEXT = (
     (("```", "~~~"), "a code fence is not JSON"),
     (("//", "/*", "#"), "JSON has no comments"),
@@ -34,7 +40,7 @@ _STRAY_TEXT = (
     (("'", "“", "”", "\u2018"), "JSON needs straight double quotes"),
     (("True", "False", "None"), "JSON spells these words true, false and null"),
     (("<<<<<<<", "=======", ">>>>>>>"), "a merge conflict marker is not JSON"),
-    (("\0",), "NUL bytes, as a crash or a wide encoding leaves them, are not JSON"),
+    (("\0",), "NUL bytes, as a crash or the truncation of a live log leaves them, are not JSON"),
     (("\xa0",), "a no-break space is not JSON white space"),
     ((",",), "a trailing or stray comma is not allowed"),
 )
@@ -68,6 +74,14 @@ class Unreadable(NamedTuple):
     problem: Problem
     lines_in: int = 0
     """How far into a record of several lines the fault lies."""
+    is_loss: bool = True
+    """False where the fault is only in how whole records were joined, and they are all read."""
+
+
+_NO_LINE_BREAK = Unreadable(
+    Problem(rules.INVALID_JSON, None, "the line holds several records; a line break is missing"),
+    is_loss=False,
+)
 
 
 def too_long(limit: int) -> Problem:
@@ -78,8 +92,8 @@ def too_long(limit: int) -> Problem:
 
 def parse(text: bytes, limit: int = MAX_RECORD_BYTES) -> Iterator[Parsed | Unreadable]:
     """Yield a text's value or fault: none if it is blank, several if records ran together."""
-    if len(text) > limit + text.endswith(b"\n") + text.endswith(b"\r\n"):
-        yield Unreadable(too_long(limit))
+    if _is_too_long(text, limit):
+        yield from _parse_long_line(text, limit)
         return
     # Files that were joined with `cat` have a byte order mark in the middle too.
     text = text.removeprefix(codecs.BOM_UTF8).rstrip(b" \t\r\n")
@@ -98,6 +112,23 @@ def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JS
     if not start.startswith(_STRAY_MARKS):
         return otherwise
     return next(message for marks, message in _STRAY_TEXT if start.startswith(marks))
+
+
+def _is_too_long(text: bytes, limit: int) -> bool:
+    return len(text) > limit + text.endswith(b"\n") + text.endswith(b"\r\n")
+
+
+def _parse_long_line(text: bytes, limit: int) -> Iterator[Parsed | Unreadable]:
+    """Save the records from a line that is long only for its NUL bytes, or for holding many."""
+    text = without_hole(text)
+    ends = [match.end() for match in RECORD_END.finditer(text)]
+    if ends:
+        yield _NO_LINE_BREAK
+    for start, end in zip([0, *ends], [*ends, None], strict=True):
+        part = text[start:end]
+        yield from (
+            [Unreadable(too_long(limit))] if _is_too_long(part, limit) else parse(part, limit)
+        )
 
 
 def _parse_one(text: bytes) -> Parsed | Unreadable:
@@ -201,7 +232,8 @@ def _separate(text: bytes) -> list[Parsed | Unreadable]:
     parts = [_parse_one(text[a:b]) for a, b in zip([0, *starts], [*starts, None], strict=True)]
     if isinstance(parts[-1], Unreadable) and isinstance(parts[0], Unreadable):
         return []
+    if prefix := describe_prefix(text[: starts[0]]):
+        parts[0] = Unreadable(Problem(rules.INVALID_JSON, None, prefix), is_loss=False)
     if any(isinstance(part, Unreadable) for part in parts):
         return parts
-    message = "the line holds several records; a line break is missing"
-    return [Unreadable(Problem(rules.INVALID_JSON, None, message)), *parts]
+    return [_NO_LINE_BREAK, *parts]

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from ecp_tools.reading.file_kinds import is_left_alone, mentions_json_lines
+
 UPLOAD_QUEUE = "upload_queue.jsonl"
 _LOG_FOLDERS = ("records", "agents")
 _PLAINTEXT_FOLDERS = ("vault", "local")
@@ -16,6 +18,14 @@ def is_store(folder: Path) -> bool:
 def log_folders(store: Path) -> list[Path]:
     """Return the folders of a store that hold records."""
     return [store / name for name in _LOG_FOLDERS if (store / name).is_dir()]
+
+
+def stray_logs(store: Path) -> list[Path]:
+    """Return the files of JSON Lines that lie in a store, but outside its folders of records."""
+    known = (*_LOG_FOLDERS, *_PLAINTEXT_FOLDERS, UPLOAD_QUEUE)
+    others = [entry for entry in sorted(store.iterdir()) if entry.name not in known]
+    files = [each for entry in others for each in (entry, *sorted(entry.glob("*")))]
+    return [each for each in files if mentions_json_lines(each.name) and not is_left_alone(each)]
 
 
 def holds_plaintext(folder: Path) -> bool:

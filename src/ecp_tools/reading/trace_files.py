@@ -6,7 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ecp_tools.reading.discovery import Source, StrPath, discover, each_path
+from ecp_tools.reading.discovery import Entries, Found, find
+from ecp_tools.reading.file_kinds import is_left_alone
+from ecp_tools.reading.paths import StrPath
 
 
 class _Home(NamedTuple):
@@ -33,28 +35,20 @@ _HOMES = (
 _is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fullmatch
 
 
-class TraceFiles(NamedTuple):
-    """The files to read, and the other entries of their folders."""
-
-    sources: list[Source]
-    unopened: list[str]
-
-
-def discover_traces(paths: StrPath | Iterable[StrPath]) -> TraceFiles:
+def find_traces(paths: StrPath | Iterable[StrPath]) -> Found:
     """Find each file once. Hidden files, and those beside an agent's logs, are left unopened."""
-    paths = each_path(paths)
-    unopened: list[Path] = []
     logs_in = cache(_logs_in)  # each folder asks about all of its ancestors
 
-    def children(folder: Path) -> list[Path]:
-        entries, is_wanted = sorted(folder.iterdir()), _filter_for(folder.resolve(), logs_in)
-        wanted = {entry: is_wanted(entry) for entry in entries}
-        unopened.extend(entry for entry in entries if not wanted[entry])
-        return [entry for entry in entries if wanted[entry]]
+    def choose(folder: Path) -> Entries:
+        entries, is_wanted = Entries([], []), _filter_for(folder.resolve(), logs_in)
+        for entry in sorted(folder.iterdir()):
+            if not is_wanted(entry):
+                entries.passed_over.append(entry)
+            elif not is_left_alone(entry):
+                entries.wanted.append(entry)
+        return entries
 
-    sources = discover(paths, children)
-    named = {Path(path) for path in paths}
-    return TraceFiles(sources, [str(path) for path in unopened if path not in named])
+    return find(paths, choose)
 
 
 def _logs_in(folder: Path) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.ledger.audit import AuditStatus
+from ecp_tools.reports.omissions import omission_clauses
 from ecp_tools.reports.phrases import ignored_rules
 from ecp_tools.text import counted
 
@@ -39,8 +40,7 @@ def _of_logs(result: AuditResult) -> Iterator[str]:
     statuses = Counter(session.status for session in result.sessions)
     counts = (f"{statuses[s]:,} {s}" for s in AuditStatus if statuses[s] or s == "verified")
     yield f"{counted(len(result.sessions), 'session')}: {', '.join(counts)}"
-    if result.skipped:
-        yield f"{counted(result.skipped, 'invalid record')} left out"
+    yield from omission_clauses(result)
     if result.uncovered:
         yield f"{counted(result.uncovered, 'record')} in no summary"
     if result.uncovered_early:

@@ -7,6 +7,7 @@ from ecp_tools.api.accounts import InputAccount
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.api.summarizing import SummaryResult
 from ecp_tools.ledger.tally import MemoryState, RecordTally
+from ecp_tools.reports.omissions import failures_among, omission_clauses
 from ecp_tools.reports.phrases import ignored_rules
 from ecp_tools.summaries.summary import POOLED_NAME
 from ecp_tools.text import Name, counted, printable, some_names
@@ -60,8 +61,7 @@ def uncounted_input(result: InputAccount | DriftResult) -> list[str]:
     clauses = []
     if result.conflicts:
         clauses.append(f"the records contradict {counted(len(result.conflicts), 'summary')}")
-    if result.skipped:
-        clauses.append(f"{counted(result.skipped, 'invalid record')} left out")
+    clauses += omission_clauses(result)
     return clauses + tally_caveats(result.tally) + ignored_rules(result.ignored)
 
 
@@ -72,7 +72,8 @@ def tally_caveats(tally: RecordTally) -> list[str]:
         unchecked = counted(tally.unchecked, "record")
         clauses.append(f"{unchecked} in settled sessions could not be checked")
     if tally.future:
-        clauses.append(f"{counted(tally.future, 'record')} dated in the future left out")
+        future, failures = counted(tally.future, "record"), failures_among(tally.future_failures)
+        clauses.append(f"{future} dated in the future left out, {failures}")
     if tally.possible_repeats:
         repeats = counted(tally.possible_repeats, "scanner record")
         clauses.append(f"{repeats} may repeat the last turn of a settled session, and count twice")

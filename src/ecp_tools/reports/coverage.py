@@ -1,11 +1,11 @@
 """Words what a validation did not check, for all formats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.coverage import NotChecked
-from ecp_tools.text import counted
+from ecp_tools.text import Name, counted, printable, some_names
 
 # For each kind: what is counted, and a sentence with a place for the count.
 _WORDS = {
@@ -61,8 +61,19 @@ class Gap(NamedTuple):
     sentence: str
 
 
-def not_checked(result: ValidationResult) -> Iterator[Gap]:
+def not_checked(result: ValidationResult, name: Name = printable) -> Iterator[Gap]:
     """Yield a sentence for each kind of thing that the run has not shown."""
     for kind, number in result.not_checked.items():
-        noun, words = _WORDS[NotChecked(kind)]
-        yield Gap(kind, number, "Not checked: " + words.format(counted(number, noun)))
+        if kind == NotChecked.OTHER_FILES:
+            yield Gap(kind, number, other_files(result.other_files, name))
+        else:
+            noun, words = _WORDS[NotChecked(kind)]
+            yield Gap(kind, number, "Not checked: " + words.format(counted(number, noun)))
+
+
+def other_files(paths: Sequence[str], name: Name = printable) -> str:
+    """Say which files of the input's folders were not read, and how to have one read."""
+    return (
+        f"Not read: {counted(len(paths), 'file')} not named like a log "
+        f"({some_names(paths, name)}). To read such a file, give its path."
+    )

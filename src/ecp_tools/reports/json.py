@@ -66,6 +66,7 @@ def audit(result: AuditResult) -> str:
     counts = _pick(
         result, "uncovered", "uncovered_early", "skipped", "ledger_sessions", "unchecked"
     )
+    counts |= asdict(result.omissions)
     scope = _pick(result, "logs_audited", "is_ledger_damaged", "ignored")
     seals = [
         {"ok": each.ok, **asdict(each), "period": _period(each.period)} for each in result.seals
@@ -115,13 +116,14 @@ def _account(result: InputAccount) -> JsonObject:
 
 def _caveats(result: DriftResult | AgentsResult | SummaryResult | InputAccount) -> JsonObject:
     conflicts = [conflict.id for conflict in result.conflicts]
-    tally = _pick(result.tally, "unchecked", "future", "possible_repeats")
-    return {"skipped": result.skipped, "conflicts": conflicts, **tally, "ignored": result.ignored}
+    tally = _pick(result.tally, "unchecked", "future", "future_failures", "possible_repeats")
+    left_out = {"skipped": result.skipped, **asdict(result.omissions)}
+    return {**left_out, "conflicts": conflicts, **tally, "ignored": result.ignored}
 
 
 def _coverage(result: ValidationResult) -> JsonObject:
     gaps = [{"kind": kind, "count": n, "message": text} for kind, n, text in not_checked(result)]
-    return {"checked": result.checked, "not_checked": gaps}
+    return {"checked": result.checked, "not_checked": gaps, "other_files": result.other_files}
 
 
 def _findings(findings: Iterable[Finding]) -> list[JsonObject]:

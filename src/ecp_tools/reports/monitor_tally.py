@@ -9,6 +9,7 @@ from ecp_tools.findings import Finding
 from ecp_tools.monitoring.results import AgentStatus, Unjudged
 from ecp_tools.reports import caveats, phrases
 from ecp_tools.reports.coverage import not_checked
+from ecp_tools.reports.omissions import left_out_records, partly_counted
 from ecp_tools.text import Name, counted, printable, some_names
 from ecp_tools.times import MILLISECOND, format_duration
 
@@ -100,7 +101,7 @@ def coverage(result: MonitorResult, name: Name = printable) -> Iterator[str]:
     """Yield sentences on what was read, which gates held, and which metrics were not judged."""
     if result.validation and result.update:
         yield f"Logs: {phrases.validation_tally(result.validation)}."
-        yield from (gap.sentence for gap in not_checked(result.validation))
+        yield from (gap.sentence for gap in not_checked(result.validation, name))
         yield f"Ledger: {caveats.sessions_tally(result.update)}."
     else:
         yield "No logs were given, so the ledger was judged as it is."
@@ -126,8 +127,10 @@ def _input_notes(result: MonitorResult, name: Name) -> Iterator[Note]:
         return
     errors, update = result.validation.errors, result.update
     if errors or update.skipped:
-        left_out = f"{counted(update.skipped, 'invalid record')} left out"
+        left_out = left_out_records(update)
         yield Note(f"The logs have {counted(errors, 'error')}; {left_out}.", fails=errors > 0)
+    if update.omissions.partly_counted:
+        yield Note(f"{partly_counted(update.omissions)}.")
     for conflict in update.conflicts[:_MOST_NAMES]:
         session = f"session {name(conflict.id)} of {name(conflict.agent)}"
         yield Note(f"Conflict in {session}: {conflict.reason}.", fails=True)

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any, Self
 
 from ecp_tools.errors import InvalidValueError, require_count
-from ecp_tools.reading.discovery import StrPath
+from ecp_tools.reading.paths import StrPath
 from ecp_tools.times import MILLISECOND, parse_duration
 
 

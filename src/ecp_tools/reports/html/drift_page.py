@@ -12,6 +12,7 @@ from ecp_tools.reports.html.evidence import Annotations, Evidence, evidence_of, 
 from ecp_tools.reports.html.marks import Guide, Mark, event_marks
 from ecp_tools.reports.html.page import Page, render
 from ecp_tools.reports.monitor_tally import Note
+from ecp_tools.reports.omissions import omission_sentences
 from ecp_tools.summaries.provider_errors import TOLERABLE_RATE
 from ecp_tools.text import counted
 from ecp_tools.trends.assessment import AgentDrift
@@ -62,8 +63,7 @@ def drift(result: DriftResult) -> str:
 
 
 def _notes(result: DriftResult) -> Iterator[str]:
-    if result.skipped:
-        yield f"Skipped {counted(result.skipped, 'invalid record')}."
+    yield from omission_sentences(result, str)
     if clauses := caveats.tally_caveats(result.tally):
         yield f"{'; '.join(clauses)}."
     yield from caveats.settings_remarks(result, str)
