@@ -11,7 +11,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/ecp drift build/demo/ledger.jsonl --exit-zero
 
 test: .venv/ready
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses=auto
 
 lint: .venv/ready
 	.venv/bin/ruff check

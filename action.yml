@@ -6,19 +6,27 @@ branding:
 
 inputs:
   paths:
-    description: The files or directories of logs, one a line.
+    description: The logs, as files, folders or patterns, one a line.
     required: true
+  monitor:
+    description: >-
+      Set to true to run `ecp monitor`, which keeps alarms open from night to night and needs a
+      ledger. Otherwise the action runs `ecp validate`, `ecp summarize` and `ecp drift`.
+    default: "false"
+  init:
+    description: With `monitor`, set to true on the first run only, to start the ledger.
+    default: "false"
   ledger:
-    description: A file of summaries to bring up to date and to judge. Keep it between runs.
+    description: The history to update and to judge, unless the settings name it. Keep it between runs.
     default: ""
   keys:
-    description: Public keys that must have signed the records, one a line, as --key takes them.
+    description: Public keys that must have signed the records, each on a line or as a block of PEM.
     default: ""
   config:
     description: A settings file for all other options. By default, pyproject.toml is used.
     default: ""
   html-report:
-    description: Where to write the HTML report of drift, if one is wanted.
+    description: Where to write the HTML report, if one is wanted.
     default: ""
   python-version:
     description: The Python that runs the tool, 3.11 or later. The job's own is left as it is.
@@ -28,7 +36,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: ${{ inputs.python-version }}
         update-environment: false
@@ -39,11 +47,13 @@ runs:
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/ecp-tools"
         "$RUNNER_TEMP/ecp-tools/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
-    - name: Validate, summarize and judge drift
+    - name: Check the logs and judge the agents
       shell: bash
       # Inputs reach the shell only as variables, so none can be taken for code.
       env:
         ECP_PATHS: ${{ inputs.paths }}
+        ECP_MONITOR: ${{ inputs.monitor }}
+        ECP_INIT: ${{ inputs.init }}
         ECP_LEDGER: ${{ inputs.ledger }}
         ECP_KEYS: ${{ inputs.keys }}
         ECP_CONFIG: ${{ inputs.config }}

@@ -1,45 +1,57 @@
-# A nightly check that keeps its ledger between runs. In your own repository, replace `uses: ./`
-# with the place of ecp-tools (OWNER/ecp-tools@REF), and fetch your logs before that step.
+# A nightly job that keeps its ledger on a branch of its own. Start it once by hand, with `init`.
+# In your repository, replace `uses: ./` with the place of ecp-tools (OWNER/ecp-tools@REF), and
+# put your logs into logs/ before that step.
 name: Agent health
 
 on:
   schedule:
     - cron: "17 5 * * *"
   workflow_dispatch:
+    inputs:
+      init:
+        description: Start a new ledger
+        type: boolean
 
 permissions:
-  contents: read
+  contents: write
 
 # Two runs at once would each extend their own copy of the ledger.
 concurrency: agent-health
 
 jobs:
-  drift:
+  monitor:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/cache/restore@v4
-        with:
-          path: |
-            ledger.jsonl
-            ledger.jsonl.memory
-          key: ecp-ledger-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ecp-ledger-
+      - uses: actions/checkout@v6
+      - name: Fetch the ledger, and fail if it is gone
+        id: fetch
+        env:
+          INIT: ${{ inputs.init }}
+        run: |
+          git worktree add --quiet --detach state
+          if [ "$INIT" = true ]; then
+            git -C state switch --quiet --orphan ecp-ledger
+          else
+            git fetch --quiet --depth=1 origin ecp-ledger:ecp-ledger
+            git -C state switch --quiet ecp-ledger
+            ls state/ledger.jsonl state/ledger.jsonl.memory
+          fi
       - uses: ./
         with:
-          paths: fixtures/fleet
-          ledger: ledger.jsonl
+          monitor: true
+          init: ${{ inputs.init }}
+          paths: logs/
+          ledger: state/ledger.jsonl
           html-report: report.html
-      # A failed gate must not lose the ledger or the report.
+      - name: Save the ledger, even if a gate failed
+        if: ${{ !cancelled() && steps.fetch.outcome == 'success' }}
+        working-directory: state
+        run: |
+          git add ledger.jsonl ledger.jsonl.memory
+          git -c user.name=ecp -c user.email= commit --quiet --allow-empty -m "Update the ledger"
+          git push --quiet origin ecp-ledger
       - if: ${{ !cancelled() }}
-        uses: actions/cache/save@v4
+        uses: actions/upload-artifact@v6
         with:
-          path: |
-            ledger.jsonl
-            ledger.jsonl.memory
-          key: ecp-ledger-${{ github.run_id }}-${{ github.run_attempt }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
-        with:
-          name: drift-report
+          name: agent-report
           path: report.html

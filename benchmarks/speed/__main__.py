@@ -51,7 +51,7 @@ def start_up(folder: Path) -> None:
 def throughput(folder: Path, count: int, rounds: int) -> None:
     ajv, output = install_ajv(folder), folder / "summaries.jsonl"
     commands: dict[str, Command] = {}
-    peers = {"ecp validate, nested (to spec)": "ecp validate, spec"}
+    peers = {}
     for dialect in ("spec", "sdk"):
         log = records(folder, count, dialect)
         commands |= {
@@ -62,11 +62,10 @@ def throughput(folder: Path, count: int, rounds: int) -> None:
         }
         peers[f"ecp validate, {dialect}"] = f"ajv, {dialect}"
         peers[f"ecp summarize, {dialect}"] = f"DuckDB, {dialect}"
-    commands["ecp validate, nested (to spec)"] = [
-        *ECP,
-        "validate",
-        records(folder, count, "nested"),
-    ]
+    for dialect in ("nested", "anchored", "go", "typescript"):
+        name = f"ecp validate, {dialect} (to spec)"
+        commands[name] = [*ECP, "validate", records(folder, count, dialect)]
+        peers[name] = "ecp validate, spec"
     costs = compare(commands, rounds)
     for name, cost in costs.items():
         report(name, cost, costs.get(peers.get(name, "")))

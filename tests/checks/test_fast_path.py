@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.speed.generate import DIALECTS, records
 from ecp_tools.checks.fast import check_fast
 from ecp_tools.checks.records import Checker, ScanOptions
 from ecp_tools.findings import FindingLog
+from ecp_tools.protocol.serialisations import GO_JSON, TYPESCRIPT_JSON
 from ecp_tools.protocol.variants import variant_of
 from ecp_tools.reading.parsing import RawRecords
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
-from tests.support import START, record, sealed, sound_chain
+from tests.support import START, canonical, hashed, record, sealed, sound_chain
 
 
 def outcome(texts, **options):
@@ -30,6 +32,7 @@ def outcome(texts, **options):
     return (
         sorted(log.findings(), key=repr),
         log.by_rule,
+        log.coverage,
         checker.rows.pack() if checker.rows else None,
         checker.rejects.left_out,
         checker.agents,
@@ -111,8 +114,8 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
 @pytest.mark.parametrize("value", ["search", 2, 2.5, True, None, [], 2**70])
 def test_fields_that_may_hold_anything_are_read_alike(field, value):
     usual = {"tool": "search", "version": "1.0", "import_revision": 1}
-    records = [record(0, **usual), record(1, **usual | {field: value})]
-    assert_same_outcome(encoded([*records, *map(sealed, records)]))
+    documents = [record(0, **usual), record(1, **usual | {field: value})]
+    assert_same_outcome(encoded([*documents, *map(sealed, documents)]))
 
 
 @pytest.mark.parametrize("field", ["tokens_in", "cost_usd", "free"])
@@ -128,11 +131,49 @@ def test_it_declines_deep_nesting():
 
 def test_it_takes_the_usual_output_of_every_sdk():
     texts = encoded(REAL_DOCUMENTS)
-    by_section_5 = {
+    verified = {
         line
-        for line, each in enumerate(REAL_DOCUMENTS, 1)
-        if "type" not in each and ("chain" not in each or sealed(each) == each)
+        for line, text in enumerate(texts, 1)
+        if b"session_summary" not in text
+        and not outcome([text])[1].keys() & {"hash-partial", "hash-unverifiable", "hash-mismatch"}
     }
     taken = {line for line, text in enumerate(texts, 1) if check_fast([line], [text], math.inf)[0]}
-    assert taken == by_section_5
+    assert taken == verified
     assert len(taken) > 40
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_it_takes_every_dialect_of_the_benchmark(dialect):
+    texts = encoded(records(60, dialect))
+    assert check_fast(range(60), texts, math.inf)[1] == []
+    assert_same_outcome(texts)
+
+
+@pytest.mark.parametrize("is_hashed", [False, True])
+@pytest.mark.parametrize(
+    "anchor",
+    [{}, {"tx": "<0x1>"}, {"batch_id": "b", "tx_hash": None}, {"ts": 5}, {"other": 1}, None, []],
+)
+def test_anchors_are_read_alike(anchor, is_hashed):
+    def anchored(number, value):
+        if is_hashed:
+            return sealed(record(number) | {"anchor": value})
+        return sealed(record(number)) | {"anchor": value}
+
+    for first in ({"tx": "0x1"}, {"batch_id": "a"}):
+        assert_same_outcome(encoded([anchored(0, first), anchored(1, anchor), sealed(record(2))]))
+
+
+@seeded(200)
+@given(json_values, st.floats(0, 1e-3), st.sampled_from([GO_JSON, TYPESCRIPT_JSON]))
+def test_respelling_gives_what_the_sdk_hashes_or_nothing(value, cost, serialisation):
+    for document in (record(0, cost_usd=cost, free=value), record(0) | {"meta": {}}):
+        text = canonical(document).encode("utf-8", "backslashreplace")
+        assert serialisation.of_canonical(text) in (None, serialisation.of_record(document))
+
+
+def test_a_number_within_a_string_is_not_respelt():
+    blank = record(0, model='x":1e-05,') | {"chain": {"prev": "genesis", "hash": ""}, "sig": ""}
+    forged = hashed(canonical(blank).replace("1e-05", "0.00001"))
+    text = encoded([record(0, model='x":1e-05,') | {"chain": {"prev": "genesis", "hash": forged}}])
+    assert outcome(text, use_fast_path=True)[1] == {"hash-mismatch": 1}

@@ -50,11 +50,17 @@ def test_a_missing_path_is_named(command):
 def test_invalid_input_stops_other_commands_unless_skipped(command, tmp_path):
     log = SOUND + jsonl([record(9, action="deploy")])
     run = ecp(command, "-o", tmp_path / "out", stdin=log)
-    assert (run.exit_code, list(tmp_path.iterdir())) == (2, [])
+    assert (run.exit_code, (tmp_path / "out").exists()) == (2, command != "summarize")
     assert run.stderr.startswith("<stdin>:4: error[unknown-action] action: ")
     run = ecp(command, "--skip-invalid", "--quiet", stdin=log)
-    assert (run.exit_code, run.stderr) == (0, "Skipped 1 invalid record, none known to be a failure.\n")
-    assert run.stdout.replace("; 1 invalid record left out", "") == ecp(command, stdin=SOUND).stdout
+    assert (run.exit_code, run.stderr) == (
+        0,
+        "Skipped 1 invalid record, none known to be a failure.\n",
+    )
+    assert (
+        run.stdout.replace("; 1 invalid record left out, none known to be a failure", "")
+        == ecp(command, stdin=SOUND).stdout
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +82,10 @@ def test_an_unfinished_last_line_is_skipped_but_a_finished_torn_one_is_not():
 def test_an_ignored_fault_that_makes_a_record_unreadable_is_reported_as_skipped():
     log = jsonl([record(0) | {"in_hash": "short"}, record(1, flags="error")])
     run = ecp("summarize", "--ignore=schema-violation", stdin=log)
-    assert (loads(run.stdout)[0]["record_count"], run.stderr) == (1, "Skipped 1 invalid record, 1 of them a failure.\n")
+    assert (loads(run.stdout)[0]["record_count"], run.stderr) == (
+        1,
+        "Skipped 1 invalid record, 1 of them a failure.\n",
+    )
 
 
 @pytest.mark.parametrize(

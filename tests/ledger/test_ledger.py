@@ -10,7 +10,7 @@ from tests.support import DAY, HOUR, START, ecp, history, jsonl, loads, record, 
 def test_it_says_what_it_did(ledger):
     runs = [update(ledger, records) for records in (FIRST[:2], FIRST + SECOND, FIRST + SECOND)]
     assert [run.stderr.removeprefix(f"{ledger}: ") for run in runs] == [
-        "1 session added, 0 extended, 0 left alone\n",
+        "1 session added, 0 extended, 0 left alone; started a new ledger\n",
         "1 session added, 1 extended, 0 left alone\n",
         "0 sessions added, 0 extended, 2 left alone\n",
     ]

@@ -60,7 +60,9 @@ def test_a_future_record_waits_until_its_time_has_come(ledger, monkeypatch):
     run = update(ledger, records)
     assert (run.exit_code, counts(ledger)) == (0, [4, 1])
     assert "warning[future-timestamp]" in run.stderr
-    assert run.stderr.endswith("; 1 record dated in the future left out, none known to be a failure\n")
+    assert run.stderr.endswith(
+        "1 record dated in the future left out, none known to be a failure; started a new ledger\n"
+    )
     monkeypatch.setattr(common, "to_milliseconds", lambda _: now + 2 * DAY)
     assert (update(ledger, records, "--strict").exit_code, counts(ledger)) == (0, [4, 1, 1])
 

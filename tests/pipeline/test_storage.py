@@ -24,17 +24,18 @@ from tests.support import (
 
 # Stops for good once part of the new ledger is on disk.
 STALL_IN_THE_WRITE = """
-import sys
+import time
 from ecp_tools.cli.main import main
-from ecp_tools.pipeline import storage
+from ecp_tools.pipeline import saving
 
-def write_half(file, blocks, **_):
-    file.write(next(iter(blocks)))
-    file.flush()
+def stall_halfway(lines):
+    yield next(iter(lines))
     print("writing", flush=True)
-    sys.stdin.read()
+    while True:  # one long wait would miss a signal that comes just before it
+        time.sleep(0.01)
 
-storage._write = write_half
+staged = saving.staged
+saving.staged = lambda path, lines: staged(path, stall_halfway(lines))
 main()
 """
 

@@ -12,7 +12,18 @@ from prometheus_client.parser import text_string_to_metric_families
 from sarif_pydantic import Sarif
 
 import ecp_tools
-from tests.support import DAY, FLEET, START, ecp, ecp_json, jsonl, posix_only, record, write
+from tests.support import (
+    DAY,
+    FLEET,
+    START,
+    ecp,
+    ecp_json,
+    history,
+    jsonl,
+    posix_only,
+    record,
+    write,
+)
 
 NAMES = [
     "\x1b[31mred\x1b]0;title\x07\x9b2J",
@@ -108,7 +119,7 @@ def test_json_keeps_names_exactly(arguments):
 
 def annotations(text):
     """As the runner reads them: properties end at the first "::", and are split at commas."""
-    for line in text.splitlines()[:-1]:
+    for line in re.findall(r"^::.*", text, re.MULTILINE):
         level, properties, message = re.fullmatch(r"::(\w+) (.*?)::(.*)", line).groups()
         pairs = (pair.split("=", 1) for pair in properties.split(","))
         yield level, {key: unquote(value) for key, value in pairs}, unquote(message)
@@ -234,3 +245,31 @@ def test_markdown_holds_names_only_in_code_spans(command, columns, rows, argumen
     )
     assert {*NAMES[1:3]} <= {each.content for each in inline if each.type == "code_inline"}
     assert sum(token.type == "td_open" for token in tokens) == columns * rows
+
+
+@pytest.mark.parametrize("name_length", [10, 3000])
+@pytest.mark.parametrize("command", ["drift", "monitor --max-age=9999w --ledger"])
+def test_markdown_fits_into_a_comment_and_says_what_it_left_out(command, name_length, tmp_path):
+    names = [
+        f"{number}".ljust(name_length, "x") for number in range(300 if name_length < 99 else 30)
+    ]
+    falls = [each for name in names for each in history([2] * 16 + [40] * 6, name)]
+    text = ecp(*command.split(), write(tmp_path / "ledger", falls), "--format=markdown").stdout
+    assert len(text) <= 65_536
+    assert re.search("Not told|Not listed", text)
+
+
+def test_the_tenth_annotation_counts_those_that_github_does_not_show():
+    log = jsonl(record(number, action="x") for number in range(25))
+    errors = list(annotations(ecp("validate", "--format=github", stdin=log).stdout))
+    assert (len(errors), errors[9][2]) == (26, "The log of this step has 16 more errors.")
+
+
+def test_githubs_fingerprints_differ_and_survive_rotation():
+    def fingerprints(records):
+        results = sarif_run(records)["results"]
+        return [each["partialFingerprints"]["primaryLocationLineHash"] for each in results]
+
+    faulty = [record(number, action="x") for number in (1, 2)]
+    assert fingerprints([record(0), *faulty]) == fingerprints(faulty)
+    assert len(set(fingerprints(faulty))) == 2

@@ -12,6 +12,7 @@ from ecp_tools.checks.records import ScanOptions
 from ecp_tools.errors import InvalidInputError, require_count
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
 from ecp_tools.pipeline.scan import Scan, scanned
+from ecp_tools.pipeline.workers import require_main_guard
 from ecp_tools.reading.discovery import Found
 from ecp_tools.reading.sources import Source
 from ecp_tools.rules import Severity
@@ -41,6 +42,8 @@ class Run:
         ignore = frozenset(explain(rule).id for rule in as_tuple(options.get("ignore", ())))
         require_count("max_findings", limit := options.get("max_findings", DEFAULT_MAX_FINDINGS))
         require_count("jobs", jobs := options.get("jobs", 1), 1)
+        if jobs > 1:
+            require_main_guard()
         self.ignored, self.log = tuple(sorted(ignore)), FindingLog(ignore, limit)
         self.strict = options.get("strict", False)
         self.now = to_milliseconds(datetime.now(UTC))

@@ -68,6 +68,8 @@ class ComparisonResult(InputAccount):
     """Those that were left out, since their summaries do not tell which arm they belong to."""
     outage_records: int
     """Those of either arm that were left out, since an event declares an outage."""
+    settings_file: str | None = None
+    """The file from which the command line took its settings."""
 
     @property
     def ok(self) -> bool:

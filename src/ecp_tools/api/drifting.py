@@ -46,6 +46,12 @@ class DriftResult:
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
     omissions: Omissions = field(default_factory=Omissions)
+    min_drop: float = 0.03
+    alpha: float = 0.01
+    max_decline: float | None = None
+    strict: bool = False
+    settings_file: str | None = None
+    """The file from which the command line took its settings."""
 
 
 def drift(
@@ -110,6 +116,10 @@ def drift(
         muted_agents=timeline.muted_agents({each.agent: each.last_seen for each in agents}),
         min_delivery=min_delivery,
         max_age=max_age,
+        min_drop=min_drop,
+        alpha=alpha,
+        max_decline=max_decline,
+        strict=run.strict,
         ignored=run.ignored,
     )
 

@@ -19,7 +19,7 @@ from ecp_tools.pipeline.saving import back_up, save_update
 from ecp_tools.pipeline.storage import locked
 from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
 from ecp_tools.reading.discovery import discover
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.paths import StrPath, descriptor_named_by
 from ecp_tools.reading.sources import Source
 from ecp_tools.rules import Severity
 from ecp_tools.summaries.formats import require_known_format
@@ -62,10 +62,19 @@ EMPTY_LEDGER = Ledger({}, ())
 def require_ledger_path(path: StrPath) -> bool:
     """Refuse a path that cannot be a ledger's, and say whether there is a file at it."""
     with explaining_os_errors(f"read {os.fspath(path)}"):
-        exists = Path(path).exists()
-    if Path(path) == Path("-") or (exists and not Path(path).is_file()):
+        exists, is_stream = _exists(path), descriptor_named_by(path) is not None
+    if Path(path) == Path("-") or is_stream or (exists and not Path(path).is_file()):
         raise InvalidValueError(f"a ledger is a file, which {os.fspath(path)!r} is not")
     return exists
+
+
+def _exists(path: StrPath) -> bool:
+    """Raise for a path that cannot be looked at, which `Path.exists` may take for a missing one."""
+    try:
+        Path(path).stat()
+    except FileNotFoundError:
+        return False
+    return True
 
 
 @contextmanager

@@ -43,3 +43,6 @@ class MonitorResult:
     """The models and tools in `fail_on` and in events that no agent has."""
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
+    strict: bool = False
+    settings_file: str | None = None
+    """The file from which the command line took its settings."""

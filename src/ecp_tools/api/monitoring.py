@@ -26,7 +26,7 @@ from ecp_tools.monitoring.failed_records import with_failed_records
 from ecp_tools.monitoring.results import MonitoredAgent
 from ecp_tools.pipeline.judging import start_judging
 from ecp_tools.reading.discovery import Paths, each_of, find_logs_and_batches
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.paths import StrPath, user_path
 from ecp_tools.summaries.lines import Histories, newest_record
 from ecp_tools.timeline import Timeline
 from ecp_tools.times import DAY_MS, duration_ms, end_of_day
@@ -53,7 +53,7 @@ def monitor(
 
     Invalid records are reported and left out. Without paths, it only judges and writes nothing.
     """
-    run = SessionRun(options)
+    run, ledger = SessionRun(options), user_path(ledger)
     require_number("min_delivery", min_delivery or 0, 0, 1)
     max_age_ms = duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
     failing, known_events = list(map(Metric.parse, as_tuple(fail_on))), read_events(events)
@@ -100,6 +100,7 @@ def monitor(
         fail_on=tuple(map(str, failing)),
         min_delivery=min_delivery,
         max_age=max_age,
+        strict=run.strict,
         hidden_flags=hidden_flags,
         unknown_agents=tuple(timeline.unknown_agents(histories)),
         muted_agents=timeline.muted_agents(seen_by_agent),

@@ -1,6 +1,5 @@
 """Offers `ecp seal` as a function, and opens seals for an audit."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -16,7 +15,7 @@ from ecp_tools.model import DEFAULT_SETTLE, PublicKey
 from ecp_tools.protocol.dsse import read_envelope, write_envelope
 from ecp_tools.reading.discovery import discover
 from ecp_tools.reading.keys import load_signing_key
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.paths import StrPath, user_path
 from ecp_tools.reading.streams import read_text
 from ecp_tools.text import counted
 from ecp_tools.times import days_between, duration_ms, format_duration
@@ -81,7 +80,7 @@ def seal(
 
 def open_seal(path: StrPath, keys: Sequence[PublicKey]) -> seals.Seal | None:
     """Read a seal, or return None if none of the keys has signed it."""
-    name = os.fspath(path)
+    name = user_path(path)
     if len(text := read_text(name, seals.MAX_SEAL_BYTES)) > seals.MAX_SEAL_BYTES:
         raise EcpError(f"{name} is over the limit of 1 GiB for a seal")
     try:

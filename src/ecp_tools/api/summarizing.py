@@ -1,5 +1,6 @@
 """Provides `ecp summarize` as a function."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
@@ -19,6 +20,7 @@ from ecp_tools.api.ledgers import (
     warn_of_missing_records,
 )
 from ecp_tools.api.omissions import Omissions
+from ecp_tools.api.validating import load_keys
 from ecp_tools.errors import EcpError, InvalidValueError
 from ecp_tools.findings import Finding
 from ecp_tools.ledger.conflicts import Conflict
@@ -29,8 +31,9 @@ from ecp_tools.model import DEFAULT_SETTLE
 from ecp_tools.pipeline.memory import Memory
 from ecp_tools.pipeline.scan import Scan
 from ecp_tools.pipeline.updating import update_histories
+from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Paths, find_logs
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.paths import StrPath, user_path
 from ecp_tools.reading.sources import excluding
 from ecp_tools.summaries.lines import Histories, SessionSummary
 from ecp_tools.times import duration_ms
@@ -76,28 +79,32 @@ def summarize(
     ledger: StrPath | None = None,
     rebuild: bool = False,
     settle: timedelta = DEFAULT_SETTLE,
+    keys: Iterable[StrPath] = (),
     **options: Unpack[SessionOptions],
 ) -> SummaryResult:
     """Fold action records into linked summaries, and bring `ledger` up to date if given.
 
-    The ledger remembers each agent's records for `settle` before its newest one. Raises
-    `InvalidInputError`, and writes nothing, if the input or the ledger has errors.
+    The ledger remembers each agent's records for `settle` before its newest one. With `keys`, a
+    record that none of them signed is an error. Raises `InvalidInputError`, and writes nothing,
+    if the input or the ledger has errors.
     """
     run = SessionRun(options)
     settle_ms = duration_ms("settle", settle)
+    trusted = load_keys(keys)
+    checks = COLLECT_ACTIONS._replace(keyring=Keyring(trusted) if trusted else None)
     if ledger is None:
         if rebuild:
             raise InvalidValueError(
                 "--rebuild recomputes a ledger's sessions, so it needs --ledger"
             )
-        with run.scan(run.take(find_logs(paths)), COLLECT_ACTIONS) as scan:
+        with run.scan(run.take(find_logs(paths)), checks) as scan:
             no_memory = Memory(MemoryState.MISSING, {})
             return summary_result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
-    require_ledger_path(ledger)
+    require_ledger_path(ledger := user_path(ledger))
     sources = run.take(find_logs(paths))
     with opened_for_update(ledger, run) as old:
         require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {ledger}")
-        checks = COLLECT_ACTIONS._replace(keep_identities=bool(old.memory.sessions))
+        checks = checks._replace(keep_identities=bool(old.memory.sessions))
         with run.scan(excluding(sources, old.sources), checks) as scan:
             known = Ledger(old.histories, old.entries)
             update = _checked_update(scan, known, old.memory, run, settle_ms, rebuild=rebuild)

@@ -18,8 +18,7 @@ def hash_problems(record: JsonObject, digest: bytes, outcome: HashOutcome) -> It
     """
     status, detail = outcome
     if status is HashStatus.VERIFIED and detail:
-        message = f"verified over the {detail} SDK's JSON, which differs from section 5's"
-        yield Problem(rules.SDK_DIALECT, "chain.hash", message)
+        yield other_spelling(detail)
     elif status is HashStatus.PARTIAL:
         yield Problem(rules.HASH_PARTIAL, detail, "is not covered by the record's hash")
     elif status is HashStatus.UNVERIFIABLE:
@@ -30,6 +29,12 @@ def hash_problems(record: JsonObject, digest: bytes, outcome: HashOutcome) -> It
         if mistake := mistake_behind(record, stated):
             message += f"; it is the hash of the record's JSON {mistake}"
         yield Problem(rules.HASH_MISMATCH, "chain.hash", message)
+
+
+def other_spelling(language: str) -> Problem:
+    """Warn of a hash that is right for the JSON of one language's SDK."""
+    message = f"verified over the {language} SDK's JSON, which differs from section 5's"
+    return Problem(rules.SDK_DIALECT, "chain.hash", message)
 
 
 def signature_problems(

@@ -11,7 +11,7 @@ from ecp_tools.checks import fields
 from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
 from ecp_tools.checks.fields import as_name
 from ecp_tools.checks.integrity import hash_problems, signature_problems
-from ecp_tools.checks.rejects import Rejects
+from ecp_tools.checks.rejects import Rejects, may_be_record
 from ecp_tools.checks.summaries import has_readable_rows, summary_problems, without_nulls
 from ecp_tools.checks.table import Rows
 from ecp_tools.coverage import NotChecked
@@ -29,7 +29,8 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.variants import summary_schema, variant_of
-from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, mentions_ecp, parse, too_long
+from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse, too_long
+from ecp_tools.rules import Severity
 from ecp_tools.summaries.formats import has_own_format, read_overall, summary_from
 from ecp_tools.summaries.lines import SessionSummary
 
@@ -86,14 +87,17 @@ class Checker:
         everything, follows_junk = range(len(texts.lines)), False
         for start in everything[::_BLOCK_LINES]:
             part = slice(start, start + _BLOCK_LINES)
-            is_junk = not any(map(mentions_ecp, texts.texts[part]))
+            is_junk = not any(map(may_be_record, texts.texts[part]))
             if is_junk and follows_junk:
                 self.rejects.add_junk(texts.lines[part], texts.texts[part])
             else:
-                rejected_before = self.rejects.not_ecp
+                faults_before = self._count_faults()
                 self._check_block(texts, everything[part])
-                follows_junk = is_junk and self.rejects.not_ecp - rejected_before > _JUNK_LINES
+                follows_junk = is_junk and self._count_faults() - faults_before > _JUNK_LINES
         self.rejects.report_wrapped()
+
+    def _count_faults(self) -> int:
+        return self.rejects.not_ecp + self.log.by_severity[Severity.ERROR]
 
     def _check_block(self, texts: RawRecords, block: range) -> None:
         use_fast_path = self._options.use_fast_path and not self._options.keyring
@@ -116,6 +120,8 @@ class Checker:
                 place = Place(self._path, lines[first], each.values["id"][first])
                 self.log.add(problem, place, times)
             self.rows.revisions.update(each.revisions())
+            if each.decoder.is_anchored:
+                self.log.coverage[NotChecked.ANCHORS] += len(lines)
             self._note_agents(each.values["agent"], lines)
             if self._options.collect_actions:
                 self._collect(each.actions())

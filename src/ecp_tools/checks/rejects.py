@@ -15,10 +15,16 @@ _NOT_ECP = Problem(
     rules.NOT_ECP, None, "this is JSON, but neither an action record nor a session summary"
 )
 _UNFINISHED = "the last line is unfinished, and was skipped; its writer may be at work"
+_SHORTEST_RECORD = 100  # bytes; its two hashes alone have more
 _MORE_JUNK = "holds no record, like the hundreds of lines before it"
 _mentions_failure = re.compile(
     rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
 ).search
+
+
+def may_be_record(text: bytes) -> bool:
+    """Say at a glance whether a text deserves to be parsed."""
+    return len(text) >= _SHORTEST_RECORD and bool(mentions_ecp(text))
 
 
 class Rejects:
@@ -33,7 +39,7 @@ class Rejects:
         self.mention_ecp = False
         self._path, self._log = path, log
         self._allow_unfinished_last_line = allow_unfinished_last_line
-        self._last_rule = rules.INVALID_JSON
+        self._last_rule = rules.NOT_ECP
         self._wrapped: Counter[str] = Counter()
         self._first_wrapped: dict[str, int] = {}
 

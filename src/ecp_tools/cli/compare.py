@@ -1,5 +1,6 @@
 """Defines `ecp compare`."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -57,6 +58,7 @@ def compare(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: A
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
         result = api.compare(inputs, events=settings.events(), **rest)
+    result = replace(result, settings_file=settings.file_name())
     console.remark_on_input(result)
     console.remark(records_beside_ledger(result), always=True)
     if format_name == "text":

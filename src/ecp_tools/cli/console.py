@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import click
 
 from ecp_tools.checks.fields import unknown_flags
+from ecp_tools.cli import settings
 from ecp_tools.errors import EcpError, InvalidInputError, explaining_os_errors
 from ecp_tools.findings import Finding
 from ecp_tools.pipeline.storage import write_atomically
@@ -41,6 +42,8 @@ class Console:
         """Take the options that concern display, and leave those for the command's function."""
         console = cls(options.pop("color"), options.pop("output"), options.pop("quiet"))
         click.get_current_context().ensure_object(dict)["console"] = console
+        for remark in settings.loaded().remarks:
+            console.remark([[Styled("warning", "yellow"), f": {remark}"]], always=True)
         return console
 
     @property
@@ -74,7 +77,7 @@ class Console:
             if sys.stdin is None or sys.stdin.isatty():
                 raise click.UsageError("name a file or a directory, or pipe records in")
             paths = ["-"]
-        kept = [path for path in also if path]
+        kept = [path for path in (*also, settings.loaded().path) if path]
         for console in (self, *self._further):
             console._protect(partial(find, paths), kept)
         for problem in unknown_flags(options.get("exclude_flags", ()), "--exclude-flag"):
@@ -155,6 +158,12 @@ def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
 
+def discard_further_output(stream: TextIO | None) -> None:
+    """Keep the interpreter from trying a failed write again at exit, and complaining."""
+    if stream is not None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _send(parts: Iterable[str], stream: TextIO | None, name: str) -> None:
     if stream is None:
         return
@@ -166,7 +175,6 @@ def _send(parts: Iterable[str], stream: TextIO | None, name: str) -> None:
                     rest = rest[stream.buffer.write(rest) :]
             stream.buffer.flush()
         except OSError as error:
-            # Otherwise the interpreter tries the same write again at exit, and complains.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            discard_further_output(stream)
             if not isinstance(error, BrokenPipeError):  # a reader like `head` has had enough
                 raise

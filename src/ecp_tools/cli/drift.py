@@ -1,5 +1,6 @@
 """Defines `ecp drift`."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -60,6 +61,7 @@ def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:
         result = api.drift(inputs, events=settings.events(), **rest)
+    result = replace(result, settings_file=settings.file_name())
     console.remark_on_input(result)
     console.remark(records_beside_ledger(result), always=True)
     console.remark([remark] for remark in settings_remarks(result))

@@ -1,8 +1,5 @@
 """Defines the `ecp` command, and turns each way of ending into an exit code."""
 
-import gc
-import signal
-import sys
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -10,10 +7,10 @@ import click
 
 from ecp_tools.cli import options
 from ecp_tools.cli.console import NOT_DONE, Console
+from ecp_tools.cli.failures import report_failure
+from ecp_tools.cli.process import run_as_process
 from ecp_tools.errors import EcpError
 
-_KILLED_BY = 128  # plus the signal's number, as shells report it
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
 _COMMANDS = {
     "import": ("importing", "import_"),
     **{
@@ -52,10 +49,26 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         shared = ctx.ensure_object(dict)
         try:
-            ctx.exit(super().invoke(ctx))
-        except EcpError as error:
-            shared.get("console", Console()).report_error(error)
-            ctx.exit(NOT_DONE)
+            exit_code = super().invoke(ctx)
+        except click.exceptions.Exit:  # --help or --version
+            raise
+        except Exception as error:
+            console = shared.get("console", Console())
+            if isinstance(error, EcpError):
+                console.report_error(error)
+            if "call" in shared:
+                report_failure(error, ctx, *shared["call"])
+            if not isinstance(error, EcpError):
+                raise
+            exit_code = NOT_DONE
+        ctx.exit(exit_code)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        ctx.ensure_object(dict)["call"] = command, list(arguments)
+        return name, command, arguments
 
 
 @click.group(
@@ -74,19 +87,4 @@ def cli() -> None:
 
 def main() -> NoReturn:
     """Run the command line."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _stop)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        cli.main()
-    except Exception as error:  # noqa: BLE001
-        # Left alone, a bug would exit 1, which CI would read as a verdict.
-        sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(NOT_DONE)
-
-
-def _stop(number: int, _frame: object) -> NoReturn:
-    """Unwind quietly, so that workers stop and temporary files go."""
-    signal.signal(number, signal.SIG_IGN)
-    sys.exit(_KILLED_BY + number)
+    run_as_process(cli.main)

@@ -1,5 +1,6 @@
 """Defines `ecp monitor`."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -67,6 +68,7 @@ def monitor(
         paths, rest, also=kept, needs_input=False, find=find_logs_and_batches
     ) as inputs:
         result = api.monitor(inputs, events=settings.events(), **rest)
+    result = replace(result, settings_file=settings.file_name())
     for name, destination in reports:
         if name == "text":
             destination.show(text.monitor(result))

@@ -11,6 +11,7 @@ from ecp_tools.errors import InvalidValueError
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS
 from ecp_tools.metrics import Metric
 from ecp_tools.model import DEFAULT_SETTLE
+from ecp_tools.reading.paths import user_path
 from ecp_tools.rules import RULES
 from ecp_tools.summaries.grouping import By
 from ecp_tools.times import (
@@ -37,12 +38,17 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
+class _UserPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(_Parsed(self.name, user_path).convert(value, param, ctx), param, ctx)
+
+
 DURATION = _Parsed("duration", parse_duration)
 START = _Parsed("when", parse_moment)
 END = _Parsed("when", lambda text: parse_moment(text, whole_day=True))
 METRIC = _Parsed("metric", lambda text: str(Metric.parse(text)))
 FRACTION = click.FloatRange(0, 1)
-FILE = click.Path(allow_dash=True, readable=False)
+FILE = _UserPath(allow_dash=True, readable=False)
 
 
 def checked_by(name: str, parse: Callable[[str], object]) -> click.ParamType:  # type: ignore[type-arg]
@@ -90,7 +96,7 @@ def also(names: Sequence[str]) -> Decorator:
         name, _, file = text.partition("=")
         if name.lower() not in names or not file:
             raise InvalidValueError(f"{text!r} is not FORMAT=FILE with one of {', '.join(names)}")
-        return name.lower(), file
+        return name.lower(), user_path(file)
 
     return click.option(
         "--also",
@@ -110,7 +116,8 @@ def settle(
 
 def key_files(given: Sequence[str]) -> list[str]:
     """Return every file that the values of `--key` may name."""
-    return [*given, *(key.rpartition("=")[2] for key in given)]
+    names = [*given, *(key.rpartition("=")[2] for key in given)]
+    return [user_path(name) for name in names if name]
 
 
 paths = click.argument("paths", nargs=-1, type=FILE, metavar="PATH...")
@@ -217,7 +224,7 @@ def common(strict: str = "Fail on warnings too.") -> Decorator:
         color,
         click.option(
             "--config",
-            type=click.Path(),
+            type=_UserPath(),
             metavar="FILE",
             is_eager=True,
             expose_value=False,

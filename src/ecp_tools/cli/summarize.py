@@ -8,6 +8,7 @@ from ecp_tools.api import summarizing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.ledger.tally import MemoryState
+from ecp_tools.pipeline.memory import memory_path
 from ecp_tools.reports import jsonl
 from ecp_tools.reports.caveats import update_caveats
 from ecp_tools.reports.text import sessions as text
@@ -21,6 +22,7 @@ from ecp_tools.reports.text import sessions as text
     metavar="FILE",
     help="Bring this file of summaries up to date; they are then printed only on request.",
 )
+@options.keys
 @options.settle()
 @options.switch("rebuild", "Recompute, from the given records alone, the sessions that differ.")
 @options.sessions
@@ -35,7 +37,8 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     ledger = rest["ledger"]
     is_wanted = bool(format_name or rest["output"] or not ledger)
     console = Console.from_options(rest)
-    with console.reading(paths, rest, also=[ledger]) as inputs:
+    kept = [ledger, ledger and str(memory_path(ledger)), *options.key_files(rest["keys"])]
+    with console.reading(paths, rest, also=kept) as inputs:
         result = api.summarize(inputs, **rest)
     console.remark_on_input(result)
     if format_name == "text":
@@ -48,7 +51,9 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
         # Many jobs keep no memory, and to them its absence is no news.
         is_news = result.memory is not MemoryState.MISSING
         console.remark(text.memory_fault(result.memory, ledger), always=is_news)
-        console.remark([text.ledger_update(ledger, result)], always=bool(caveats))
+        console.remark(
+            [text.ledger_update(ledger, result)], always=bool(caveats) or result.is_new_ledger
+        )
     elif caveats:
         console.remark([["; ".join(caveats)]], always=True)
     return 0 if result.ok else FAILED

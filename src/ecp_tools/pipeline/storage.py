@@ -1,23 +1,28 @@
 """Writes files so that a reader, or a crash, finds the old content or the new and never half."""
 
+import errno
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from ecp_tools.errors import EcpError, explaining_os_errors
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.compression import compression_named_by
+from ecp_tools.reading.paths import StrPath, descriptor_named_by
 
 LOCK_WAIT_SECONDS = 600
 
 
 def write_atomically(path: StrPath, blocks: Iterable[bytes]) -> None:
-    """Replace a file's content, keeping its permissions. A name that ends in .gz is compressed."""
+    """Replace a file's content, keeping its owner and mode. A name such as .gz is compressed."""
     with explaining_os_errors(f"write {os.fspath(path)}"):
-        if Path(path).exists() and not Path(path).is_file():  # such as /dev/null
+        if (descriptor := descriptor_named_by(path)) is not None:
+            # Opened by its name, a file that the shell appends to would be replaced.
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.writelines(blocks)
+        elif Path(path).exists() and not Path(path).is_file():  # such as /dev/null
             with Path(path).open("wb") as device:
                 device.writelines(blocks)
         else:
@@ -29,8 +34,10 @@ def write_atomically(path: StrPath, blocks: Iterable[bytes]) -> None:
 def staged(path: StrPath, blocks: Iterable[bytes]) -> Iterator[Path]:
     """Write a file's new content to a temporary file, for `replace_file` to put in place."""
     with temporary_beside(path) as temporary:
-        with temporary.open("wb") as file:
-            _write(file, blocks, compress=os.path.realpath(path).lower().endswith(".gz"))
+        compression = compression_named_by(os.path.realpath(path))
+        with temporary.open("wb") as file, ExitStack() as stack:
+            target = stack.enter_context(compression.open(file, "wb")) if compression else file
+            target.writelines(blocks)
         yield temporary
 
 
@@ -41,6 +48,7 @@ def temporary_beside(path: StrPath) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     temporary.touch(exist_ok=False)
     try:
+        _give_to_owner(target, temporary)
         if target.exists():
             temporary.chmod(stat.S_IMODE(target.stat().st_mode) | stat.S_IWUSR)
         yield temporary
@@ -55,7 +63,15 @@ def replace_file(source: Path, path: StrPath) -> None:
         os.fsync(file.fileno())
     if target.exists():
         source.chmod(stat.S_IMODE(target.stat().st_mode))
-    source.replace(target)
+    try:
+        source.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.EBUSY, errno.EXDEV):
+            raise
+        raise EcpError(
+            f"cannot replace {os.fspath(path)}: it is mounted as a single file, and was left as it "
+            "is. Mount the folder that holds it instead"
+        ) from error
     _sync_folder(target.parent)
 
 
@@ -74,19 +90,19 @@ def locked(path: StrPath) -> Iterator[None]:
                     f"another run has been updating {os.fspath(path)} for {LOCK_WAIT_SECONDS} "
                     "seconds; try again when it has finished"
                 ) from None
+            _give_to_owner(target, Path(f"{target}.lock"))
             _remove_leftovers(target)
         yield
 
 
-def _write(file: BinaryIO, blocks: Iterable[bytes], *, compress: bool) -> None:
-    if not compress:
-        file.writelines(blocks)
-        return
-    import gzip
-
-    # No name and no time in the header, so that the same content gives the same bytes.
-    with gzip.GzipFile(filename="", mode="wb", fileobj=file, mtime=0) as compressed:
-        compressed.writelines(blocks)
+def _give_to_owner(target: Path, new_file: Path) -> None:
+    """Keep a run by root, or by a member of the group, from locking a file's owner out."""
+    if os.name == "posix" and target.exists():
+        status = target.stat()
+        owner = status.st_uid if os.geteuid() == 0 else -1
+        # Only root may give a file away, and some file systems refuse even that.
+        with suppress(OSError):
+            os.chown(new_file, owner, status.st_gid, follow_symlinks=False)
 
 
 def _sync_folder(folder: Path) -> None:

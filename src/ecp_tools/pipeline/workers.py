@@ -1,17 +1,19 @@
 """Runs tasks in order: in this process, or in a pool once the input has proved large."""
 
 import gc
+import mmap
 import os
-import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.pipeline.scratch import Scratch
+from ecp_tools.pipeline.signals import reset_stop_signals, stop_signals_held
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
@@ -21,6 +23,11 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _MAX_JOBS = 61  # the most that Windows allows
+_POOL_THREADS, _BYTES_FOR_THREADS = 2, 32 << 20
+_SECONDS_BETWEEN_SIGNALS = 0.05
+_STARTING = "start worker processes (--jobs 1 needs none)"
+_MAIN_GUARD = 'a script that passes jobs must make its calls under `if __name__ == "__main__":`'
+OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
 
 
 def available_cores() -> int:
@@ -52,26 +59,29 @@ class Workers(ExitStack):
         self._jobs = min(jobs, _MAX_JOBS)
         self._pool: Executor | None = None
 
+    def __exit__(self, *exception: Any) -> bool:
+        with stop_signals_held():
+            return bool(super().__exit__(*exception))
+
     def scale_up(self) -> None:
         """Switch to scratch files, and to worker processes if more than one job is allowed."""
         if self.scratch.folder:
             return
-        # Importing these takes longer than checking a small log.
-        from concurrent.futures import ProcessPoolExecutor
-        from tempfile import TemporaryDirectory
+        with stop_signals_held():
+            # Importing this takes longer than checking a small log.
+            from tempfile import TemporaryDirectory
 
-        with explaining_os_errors("make a temporary folder (TMPDIR names the place)"):
-            folder = self.enter_context(TemporaryDirectory(prefix="ecp-"))
-        self.scratch = Scratch(folder)
-        if self._jobs > 1:
-            with explaining_os_errors("start worker processes (--jobs 1 needs none)"):
-                self._pool = ProcessPoolExecutor(self._jobs, None, _start_worker, (folder,))
-            self.callback(self._pool.shutdown, cancel_futures=True)
+            with explaining_os_errors("make a temporary folder (TMPDIR names the place)"):
+                folder = self.enter_context(TemporaryDirectory(prefix="ecp-"))
+            self.scratch = Scratch(folder)
+            if self._jobs > 1 and (pool := _new_pool(self._jobs, folder)):
+                self._pool = pool
+                self.callback(pool.shutdown, cancel_futures=True)
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Yield the results in order. Tasks are drawn only a little ahead, to bound memory."""
         if self._pool is None:
-            yield from (_run(work, task) for task in tasks)
+            yield from map(work, tasks)
             return
         running: deque[Callable[[], Result]] = deque()
         for task in tasks:
@@ -84,17 +94,59 @@ class Workers(ExitStack):
     def start(self, work: Callable[[Task], Result], task: Task) -> Callable[[], Result]:
         """Return a function that waits for a task's result. Without a pool, it does the work."""
         if self._pool is None:
-            return partial(_run, work, task)
-        with (
-            _explaining_death(),
-            explaining_os_errors("start worker processes (--jobs 1 needs none)"),
-        ):
+            return partial(work, task)
+        with stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
             return partial(_wait, self._pool.submit(_run_in_worker, work, task, self.scratch))
 
 
+def require_main_guard() -> None:
+    """Stop a worker that is running its parent's script again, before it waits for any lock."""
+    module = sys.modules.get("multiprocessing")
+    if module and getattr(module.current_process(), "_inheriting", False):
+        raise RuntimeError(_MAIN_GUARD)
+
+
+def _new_pool(jobs: int, folder: str) -> "Executor | None":
+    """Return a pool, unless this is a daemon process, which may have no children."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    if multiprocessing.current_process().daemon:
+        return None
+    _require_room_for_threads()
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    method = chosen or multiprocessing.get_all_start_methods()[0]
+    # A fork server would outlive the run, and hand the held signals on to the host's own children.
+    context = multiprocessing.get_context("spawn" if method == "forkserver" else method)
+    with explaining_os_errors(_STARTING):
+        return ProcessPoolExecutor(jobs, context, _start_worker, (folder,))
+
+
+def _require_room_for_threads() -> None:
+    """Find out beforehand, since a pool that cannot start its own threads waits for ever."""
+    is_done, started = threading.Event(), []
+    try:
+        mmap.mmap(-1, _BYTES_FOR_THREADS).close()  # without memory, even `start` may never return
+        for _ in range(_POOL_THREADS):
+            (thread := threading.Thread(target=is_done.wait)).start()
+            started.append(thread)
+    except (RuntimeError, OSError) as error:
+        raise EcpError(f"cannot {_STARTING}: too little memory, or too many threads") from error
+    finally:
+        is_done.set()
+        for thread in started:
+            thread.join()
+
+
 def _wait(future: "Future[Callable[[], Result]]") -> Result:
-    with _explaining_death():
-        return future.result()()
+    from concurrent.futures import wait
+
+    fetch = None
+    while fetch is None:
+        with stop_signals_held(), _explaining_death():
+            if wait([future], _SECONDS_BETWEEN_SIGNALS).done:
+                fetch = future.result()
+    return fetch()
 
 
 @contextmanager
@@ -106,37 +158,20 @@ def _explaining_death() -> Iterator[None]:
     except BrokenExecutor as error:
         raise EcpError(
             "a worker process died, so the input was not fully checked. If memory ran out, "
-            "use fewer --jobs"
+            f"use fewer --jobs. In Python, {_MAIN_GUARD}"
         ) from error
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause the garbage collector, for work that makes many objects and no cycles."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _run(work: Callable[[Task], Result], task: Task) -> Result:
-    with collector_paused():
-        return work(task)
 
 
 def _run_in_worker(
     work: Callable[[Task], Result], task: Task, scratch: Scratch
 ) -> Callable[[], Result]:
     # The executor waits for ever on a worker that dies halfway through sending a long message.
-    return scratch.put([_run(work, task)])[0]
+    return scratch.put([work(task)])[0]
 
 
 def _start_worker(folder: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    reset_stop_signals()
     threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
 
 

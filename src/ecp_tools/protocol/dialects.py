@@ -12,7 +12,12 @@ from hashlib import sha256
 from ecp_tools.model import JsonObject
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.protocol.schemas import inlined_schema
-from ecp_tools.protocol.serialisations import go_json, typescript_json
+from ecp_tools.protocol.serialisations import (
+    GO_JSON,
+    TYPESCRIPT_JSON,
+    Serialisation,
+    go_json,
+)
 
 UNSIGNED = "unverified"
 GENESIS_LINKS = ("genesis", "")
@@ -56,7 +61,7 @@ class Dialect:
     """The object that holds flags, session id and the like; None for the record itself."""
     action: str = "action"
     latency: str = "latency_ms"
-    serialisation: tuple[str, Callable[[JsonObject], bytes]] | None = None
+    serialisation: Serialisation | None = None
     unhashed_fields: Callable[[JsonObject], tuple[str, ...]] = lambda _: ()
     why_unverifiable: Callable[[JsonObject], str | None] = lambda _: None
 
@@ -178,7 +183,7 @@ FLAT = Dialect(
         *_sdk_actions("action", "agent.provenance", "session", *_SCANNER_ACTIONS),
         *map(_id_of_other_length, ("id", "chain.prev")),
     ),
-    serialisation=("Go", go_json),
+    serialisation=GO_JSON,
     why_unverifiable=_old_go_unverifiable,
 )
 SCANNER = Dialect(
@@ -220,7 +225,7 @@ TYPESCRIPT = Dialect(
         "the TypeScript SDK omits the version, shortens ids and keeps meta's fields at the top",
     ),
     details=None,
-    serialisation=("TypeScript", typescript_json),
+    serialisation=TYPESCRIPT_JSON,
 )
 DEMO = Dialect(
     schema=_demo_schema,

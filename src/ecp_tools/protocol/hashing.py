@@ -114,7 +114,7 @@ def _other_readings(record: JsonObject, dialect: Dialect) -> Iterator[tuple[byte
         readings.append(without(readings[0], "anchor"))
     for hashed in readings:
         if dialect.serialisation:
-            language, serialise = dialect.serialisation
+            language, serialise, _ = dialect.serialisation
             yield serialise(hashed), HashOutcome(HashStatus.VERIFIED, language)
         for field in dialect.unhashed_fields(record):
             yield canonical_json(without(hashed, field)), HashOutcome(HashStatus.PARTIAL, field)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from ecp_tools.reading.compression import COMPRESSIONS
+from ecp_tools.reading.parsing import mentions_ecp
 from ecp_tools.reading.streams import read_text
 
 _COMPRESSED = "|".join(re.escape(suffix) for each in COMPRESSIONS for suffix in each.suffixes)
@@ -25,13 +26,14 @@ _starts_own_report = re.compile(
     | \{\s+ "(?:agents":\ \[\s*(?:\],\s+"skipped"|\{\s+"agent":\ .*\s+"sessions")|group_by"):
     | \{\s+ "\$schema":\ "[^"]*sarif (?s:.{0,200}) "name":\ "ecp-tools"
     | \{"payloadType":\ "application/vnd\.ecp-tools
-    | <!DOCTYPE\ html> (?s:.{0,600}) <meta\ name="generator"\ content="ecp-tools
+    | <!DOCTYPE\ html> (?s:.{0,600}) (?:"generator"\ content="ecp-tools|<title>Agent\ \w+:)
     | <\?xml .*\s+ <testsuites .*\ name="ecp\.
     | \#\#\#\ (?:Agent\ drift|Agent\ monitor|Audit|Comparison|ecp\ \w+):
     | \#\ HELP\ ecp_
     """,
     re.VERBOSE,
 ).match
+_starts_data = re.compile(rb"\s*(?:[{\[]|-----|SQLite|[0-9a-f]{64})|[^\0]*\0").match
 
 
 def is_left_alone(path: Path) -> bool:
@@ -48,3 +50,12 @@ def is_left_alone(path: Path) -> bool:
 def is_own_report(path: Path) -> bool:
     """Say whether a file starts as one of this tool's reports or seals does."""
     return bool(_starts_own_report(read_text(path, 0)))
+
+
+def holds_data(path: Path) -> bool:
+    """Say whether a path seems to be that of a log, a ledger, a seal, a key or settings."""
+    if mentions_json_lines(path.name) or path.suffix in (".toml", ".seal"):
+        return True
+    head = read_text(path, 0) if path.is_file() else b""
+    is_report = _starts_own_report(head) and not head.startswith(b'{"payloadType"')
+    return not is_report and bool(_starts_data(head) or mentions_ecp(head))

@@ -6,9 +6,9 @@ import os
 import re
 from pathlib import Path
 
-from ecp_tools.errors import EcpError
+from ecp_tools.errors import EcpError, InvalidValueError
 from ecp_tools.model import DER_PREFIX, MAX_RECORD_BYTES, PublicKey
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.paths import StrPath, user_path
 from ecp_tools.reading.streams import read_text
 
 # In order of precedence: a migrated Python identity signs with the first (ruling 10).
@@ -23,7 +23,8 @@ _FORMS = "an SDK's identity.json, a PEM public key or 64 hex digits"
 
 def load_key(given: StrPath) -> PublicKey:
     """Read `KEY` or `AGENT=KEY`, where KEY is a file or hex."""
-    text = os.fspath(given)
+    if not (text := os.fspath(given)):
+        raise InvalidValueError("a key is empty. Is a variable not set?")
     # Both agents and paths can hold "=", so try every place.
     splits = [(text[: m.start()], text[m.end() :]) for m in re.finditer("=", text) if m.start()]
     for agent, key in [(None, text), *splits]:
@@ -31,8 +32,8 @@ def load_key(given: StrPath) -> PublicKey:
             return PublicKey(_raw_key(bytes.fromhex(key), "the hex key"), bound_to=agent)
         if key.lstrip().startswith(("-----", "{")):
             return _parse(key, "the key text")._replace(bound_to=agent)
-        if os.path.exists(key):  # noqa: PTH110 - unlike Path.exists, it takes any text
-            return _parse(_read(Path(key)), key)._replace(bound_to=agent)
+        if key and os.path.exists(file := user_path(key)):  # noqa: PTH110 - it takes any text
+            return _parse(_read(Path(file)), key)._replace(bound_to=agent)
     raise EcpError(f"cannot read the key {_safe_to_show(text)}: no such file. A key is {_FORMS}")
 
 
@@ -40,9 +41,9 @@ def load_signing_key(given: StrPath) -> bytes:
     """Return the 32 bytes of a private key in PEM, which is given as its file or as its text."""
     text, name = os.fspath(given), "the signing key"
     if "-----" not in text:
-        if not os.path.exists(text):  # noqa: PTH110 - unlike Path.exists, it takes any text
+        if not os.path.exists(file := user_path(text)):  # noqa: PTH110 - it takes any text
             raise EcpError(f"cannot read the signing key {_safe_to_show(text)}: no such file")
-        text, name = _read(Path(text)), text
+        text, name = _read(Path(file)), text
     # A secret store may have put the lines together, with spaces or with "\n".
     if match := re.search(_PRIVATE_PEM, text.replace("\\n", "\n")):
         return base64.b64decode(match[1])[-_KEY_BYTES:]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TextIO
 
 from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.reading.paths import StrPath
@@ -52,7 +52,8 @@ def opened(source: Source) -> Iterator[BinaryIO]:
         elif source == STDIN:
             if sys.stdin is None:
                 raise EcpError("cannot read standard input: it is closed")
-            yield sys.stdin.buffer
+            with blocking(sys.stdin):
+                yield sys.stdin.buffer
         else:
             with (path := _present_path(source)).open("rb") as file:
                 yield file
@@ -60,6 +61,23 @@ def opened(source: Source) -> Iterator[BinaryIO]:
             is_same = identify_file(path, status) == source.identity
             if source.size is not None and (not is_same or status.st_size < source.size):
                 raise _rotated(source)
+
+
+@contextmanager
+def blocking(stream: TextIO | None) -> Iterator[None]:
+    """Make a standard stream wait for the other end. A Node parent hands over ones that do not."""
+    try:
+        descriptor = stream.fileno() if stream and os.name == "posix" else None
+    except io.UnsupportedOperation:  # it is in memory, and never has to wait
+        descriptor = None
+    if descriptor is None or os.get_blocking(descriptor):
+        yield
+        return
+    os.set_blocking(descriptor, True)
+    try:
+        yield
+    finally:
+        os.set_blocking(descriptor, False)  # the parent shares this setting
 
 
 def _present_path(source: Source) -> Path:

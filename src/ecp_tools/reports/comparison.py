@@ -6,6 +6,7 @@ from ecp_tools.api.comparing import ComparedArm, ComparisonResult
 from ecp_tools.comparing.verdicts import ComparedMetric, ComparisonVerdict
 from ecp_tools.metrics import MetricKind
 from ecp_tools.reports import caveats, levels, phrases
+from ecp_tools.reports.gates import settings_origin
 from ecp_tools.text import Name, counted, printable
 
 TITLES = ("Metric", "Control", "Candidate", "Difference", "Interval", "Verdict")
@@ -33,13 +34,14 @@ def cells(compared: ComparedMetric) -> list[str]:
     ]
 
 
-def method(result: ComparisonResult) -> str:
+def method(result: ComparisonResult, name: Name = printable) -> str:
     """Say which days were compared, and which losses count."""
     days = f" {phrases.days(*result.period)}, UTC" if result.period else ""
     return (
         f"Compared {'within the same days' if result.side_by_side else 'across different days'}"
         f"{days}. A loss counts from {result.min_drop:g} in delivery, and from "
-        f"{100 * result.min_rise:g}% in latency, tokens and cost per call."
+        f"{100 * result.min_rise:g}% in latency, tokens and cost per call. "
+        f"Fails on: {', '.join(result.fail_on)}. {settings_origin(result.settings_file, name)}"
     )
 
 

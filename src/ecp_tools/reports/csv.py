@@ -18,12 +18,21 @@ _BYTE_ORDER_MARK = "\ufeff"
 
 def report(result: ReportResult) -> str:
     """Render the rows, without a total that a sum over a column would count twice."""
-    file = StringIO()
-    writer = csv.writer(file)
-    writer.writerow([*result.group_by, *FIGURES])
+    rows = [[*result.group_by, *FIGURES]]
     for row in result.rows:
         figures = (_number(getattr(row, figure)) for figure in FIGURES)
-        writer.writerow([*map(_text, row.group.values()), *figures])
+        rows.append([*map(_text, row.group.values()), *figures])
+    return _table(rows)
+
+
+def failure(command: str, message: str) -> str:
+    """Render a run that could not be done."""
+    return _table([["error"], [_text(f"ecp {command} failed: {message}")]])
+
+
+def _table(rows: list[list[str]]) -> str:
+    file = StringIO()
+    csv.writer(file).writerows(rows)
     content = file.getvalue()
     # Without the mark, Excel takes UTF-8 for the local code page. ASCII is right in both.
     return content if content.isascii() else _BYTE_ORDER_MARK + content

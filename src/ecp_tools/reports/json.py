@@ -13,6 +13,7 @@ from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.tables.rows import FIGURES, ReportRow
 from ecp_tools.text import printable_json
+from ecp_tools.times import MILLISECOND
 
 if TYPE_CHECKING:  # or every command would load the code of all others
     from ecp_tools.api.accounts import InputAccount
@@ -43,9 +44,10 @@ def validation(result: ValidationResult) -> str:
 def drift(result: DriftResult) -> str:
     """Render each agent's trend."""
     period = _period(result.period)
+    gates = _gates(result, "min_drop", "alpha", "max_decline")
     agents = [_agent_drift(agent) for agent in result.agents]
     remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents", "muted_agents")
-    return dumps({"ok": result.ok, "period": period, **remarks, "agents": agents})
+    return dumps({"ok": result.ok, "period": period, **gates, **remarks, "agents": agents})
 
 
 def monitor(result: MonitorResult) -> str:
@@ -53,6 +55,7 @@ def monitor(result: MonitorResult) -> str:
     fields = ("ok", "last_seen", "has_stopped", "lost_sessions", "fail_on", "hidden_flags")
     document = _pick(result, *fields, "unknown_agents", "muted_agents", "unknown_metrics") | {
         "ignored": result.ignored,
+        **_gates(result),
         "logs": result.validation and result.update and _logs(result.validation, result.update),
         "findings": _findings(result.findings),
         "agents": [_monitored_agent(agent) for agent in result.agents],
@@ -98,8 +101,20 @@ def compare(result: ComparisonResult) -> str:
         "period": _period(result.period),
     }
     method = _pick(result, "side_by_side", "same_agents", "fail_on", "min_drop", "min_rise")
+    method["settings_file"] = result.settings_file
     left_out = _pick(result, "unknown_records", "outage_records")
     return dumps(document | method | left_out | _account(result))
+
+
+def failure(_command: str, message: str) -> str:
+    """Render a run that could not be done."""
+    return dumps({"ok": False, "error": message})
+
+
+def _gates(result: DriftResult | MonitorResult, *own_names: str) -> JsonObject:
+    max_age_ms = None if result.max_age is None else result.max_age // MILLISECOND
+    gates = _pick(result, *own_names, "min_delivery", "strict") | {"max_age_ms": max_age_ms}
+    return {"gates": gates, "settings_file": result.settings_file}
 
 
 def _report_row(row: ReportRow) -> JsonObject:

@@ -9,7 +9,7 @@ from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.findings import Finding
 from ecp_tools.monitoring.results import AgentStatus, MonitoredAgent
-from ecp_tools.reports import monitor_tally, phrases, prose, stories
+from ecp_tools.reports import gates, monitor_tally, phrases, prose, stories
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.names import unique_names
@@ -53,7 +53,7 @@ def drift(result: DriftResult) -> str:
         cases.append(case)
     if not (result.ok or any(case.outcome == "failure" for case in cases)):
         cases.append(_Case("the input is sound", "failure", prose.drift_tally(result)))
-    return _document("ecp.drift", cases)
+    return _document("ecp.drift", cases, gates.of_drift(result))
 
 
 def monitor(result: MonitorResult) -> str:
@@ -71,6 +71,11 @@ def monitor(result: MonitorResult) -> str:
         cases += _monitor_cases(agent, result)
     errors = [each for each in result.findings if each.severity is Severity.ERROR]
     return _document("ecp.monitor", cases + [_finding_case(each, fails=True) for each in errors])
+
+
+def failure(command: str, message: str) -> str:
+    """Render a run that could not be done, as one failing test."""
+    return _document(f"ecp.{command}", [_Case("the run could be done", "failure", message)])
 
 
 def _monitor_cases(agent: MonitoredAgent, result: MonitorResult) -> Iterator[_Case]:
@@ -99,7 +104,7 @@ def _finding_case(finding: Finding, *, fails: bool) -> _Case:
     )
 
 
-def _document(name: str, cases: list[_Case]) -> str:
+def _document(name: str, cases: list[_Case], remark: str = "") -> str:
     outcomes = [case.outcome for case in cases]
     counts = {"tests": str(len(cases)), "failures": str(outcomes.count("failure")), "errors": "0"}
     root = ElementTree.Element("testsuites", counts, name=name)
@@ -113,5 +118,7 @@ def _document(name: str, cases: list[_Case]) -> str:
             ElementTree.SubElement(element, "system-out").text = text
         else:
             ElementTree.SubElement(element, case.outcome, message=message).text = text
+    if remark:
+        ElementTree.SubElement(suite, "system-out").text = remark
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -4,7 +4,9 @@ Users' text always goes in code spans: nothing else also stops mentions and auto
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
+from typing import TypeVar
 
 from ecp_tools.api.auditing import AuditResult
 from ecp_tools.api.comparing import ComparisonResult
@@ -19,6 +21,7 @@ from ecp_tools.reports import (
     audit_tally,
     comparison,
     figures,
+    gates,
     monitor_tally,
     phrases,
     prose,
@@ -27,41 +30,65 @@ from ecp_tools.reports import (
 )
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.text import counted, printable
+from ecp_tools.trends.assessment import AgentDrift
 
 _SPARKLINE_WIDTH = 20
-_MAX_ROWS = 200  # a comment holds 65,536 characters
-_MAX_STORY_CHARACTERS, _MAX_TABLE_CHARACTERS, _MAX_FINDINGS = 40_000, 15_000, 10
+_MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes
+_MAX_STORY_CHARACTERS, _MAX_TABLE_CHARACTERS, _MAX_FINDINGS = 36_000, 20_000, 10
+_CUT = "\n\nCut short, to fit into a comment. `--format json` has all.\n"
+
+_Result = TypeVar("_Result")
 
 
+def _within_a_comment(view: Callable[[_Result], Iterator[str]]) -> Callable[[_Result], str]:
+    """Keep a report within the limit even where its names are very long."""
+
+    @wraps(view)
+    def shortened(result: _Result) -> str:
+        parts = list(view(result))
+        fitting = _as_many_as_fit(parts, _MAX_COMMENT_CHARACTERS - len(_CUT))
+        return "".join(fitting) + _CUT * (len(fitting) < len(parts))
+
+    return shortened
+
+
+@_within_a_comment
 def drift(result: DriftResult) -> Iterator[str]:
     """Yield what happened to each agent that is not fine, then a table of the fleet."""
     yield f"### Agent drift: {prose.drift_outcome(result)}\n\n"
     yield f"{prose.drift_tally(result)}. {prose.drift_period(result)}.\n\n"
-    agents = result.agents[:_MAX_ROWS]
-    notes = [(agent, text) for agent in agents if (text := prose.explanation(agent, result, _code))]
-    for agent, text in notes:
-        yield f"- {_code(agent.agent)}: {text}\n"
-    yield "\n" * bool(notes)
+    told = [(a, text) for a in result.agents if (text := prose.explanation(a, result, _code))]
+    notes = _as_many_as_fit(
+        (f"- {_code(a.agent)}: {text}\n" for a, text in told), _MAX_STORY_CHARACTERS
+    )
+    yield from notes
+    if len(notes) < len(told):
+        yield f"\nNot told: what happened to {counted(len(told) - len(notes), 'agent')}.\n"
+    yield "\n" * bool(told)
     yield _row(["Agent", "Sessions", "Delivery", "Now", "Mean", "Slope", "Verdict", "Failed gates"])
     yield _row(["---", "--:", "---", "--:", "--:", "--:", "---", "---"])
-    for agent in agents:
-        yield _row(
-            [
-                _code(agent.agent),
-                f"{agent.window:,}",
-                prose.sparkline(agent, _SPARKLINE_WIDTH),
-                phrases.number(agent.delivery, ".2f"),
-                phrases.number(agent.avg_delivery_score, ".2f"),
-                phrases.slope(agent.slope, agent.window),
-                f"**{agent.verdict}**" if agent.failed_gates else agent.verdict,
-                ", ".join(agent.failed_gates),
-            ]
-        )
-    yield _left_out(len(result.agents), "agent")
+    yield from _rows_that_fit(list(map(_drift_row, result.agents)), "agent")
     if advice := prose.advice(result):
         yield f"\n{advice}\n"
+    yield f"\n{gates.of_drift(result, _code)}\n"
 
 
+def _drift_row(agent: AgentDrift) -> str:
+    return _row(
+        [
+            _code(agent.agent),
+            f"{agent.window:,}",
+            prose.sparkline(agent, _SPARKLINE_WIDTH),
+            phrases.number(agent.delivery, ".2f"),
+            phrases.number(agent.avg_delivery_score, ".2f"),
+            phrases.slope(agent.slope, agent.window),
+            f"**{agent.verdict}**" if agent.failed_gates else agent.verdict,
+            ", ".join(agent.failed_gates),
+        ]
+    )
+
+
+@_within_a_comment
 def monitor(result: MonitorResult) -> Iterator[str]:
     """Yield the stories, new ones first if not all fit, then a table of the fleet."""
     yield f"### Agent monitor: {monitor_tally.outcome(result)}\n\n"
@@ -77,9 +104,7 @@ def monitor(result: MonitorResult) -> Iterator[str]:
         yield f"Not told: the stories of {counted(len(told) - len(shown), 'agent')}.\n\n"
     yield _row(["Agent", "Status", "Days", "Delivery now", "Last seen"])
     yield _row(["---", "---", "--:", "--:", "---"])
-    rows = _as_many_as_fit(map(_monitor_row, result.agents), _MAX_TABLE_CHARACTERS)
-    yield from rows
-    yield _left_out(len(result.agents), "agent", len(rows))
+    yield from _rows_that_fit(list(map(_monitor_row, result.agents)), "agent")
     for finding in monitor_tally.notable_findings(result)[:_MAX_FINDINGS]:
         what = f"{finding.path}:{finding.line}: {finding.rule}: {phrases.what_is_wrong(finding)}"
         yield f"\n- {_code(what)}"
@@ -87,8 +112,8 @@ def monitor(result: MonitorResult) -> Iterator[str]:
 
 
 def _stories(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str]:
-    gates = stories.standing(agent, result) if agent.failed_gates else ()
-    sentences = [*gates, *stories.recent_history(agent, result, _code)]
+    standing = stories.standing(agent, result) if agent.failed_gates else ()
+    sentences = [*standing, *stories.recent_history(agent, result, _code)]
     if agent.stories or sentences:
         yield f"#### {_code(agent.agent)}\n\n"
     for story in agent.stories:
@@ -115,6 +140,7 @@ def _as_many_as_fit(texts: Iterable[str], characters: int) -> list[str]:
     return fitting
 
 
+@_within_a_comment
 def audit(result: AuditResult) -> Iterator[str]:
     """Yield the tally and the seals, then each session that is not verified, failures first."""
     yield f"### Audit: {audit_tally.outcome(result)}\n\n"
@@ -130,7 +156,8 @@ def audit(result: AuditResult) -> Iterator[str]:
     ]
     if rows:
         yield "\n" + _row(["Session", "Agent", "Started (UTC)", "Status", "Reason"])
-        yield from (_row(["---"] * 5), *rows[:_MAX_ROWS], _left_out(len(rows), "session"))
+        yield _row(["---"] * 5)
+        yield from _rows_that_fit(rows, "session", _MAX_STORY_CHARACTERS)
     if changes:
         yield f"\n{seals.HINT}\n"
 
@@ -156,6 +183,7 @@ def report(result: ReportResult) -> Iterator[str]:
     yield f"\n{figures.period(result)}.\n"
 
 
+@_within_a_comment
 def compare(result: ComparisonResult) -> Iterator[str]:
     """Yield the verdict, the arms, a row for each metric, and the notes."""
     conclusion = comparison.conclusion(result)
@@ -167,7 +195,12 @@ def compare(result: ComparisonResult) -> Iterator[str]:
         is_worse = each.verdict is ComparisonVerdict.WORSE
         yield _row([*comparison.cells(each), f"**{each.verdict}**" if is_worse else each.verdict])
     yield from (f"\n> {note}\n" for note in comparison.notes(result, _code))
-    yield f"\n{comparison.method(result)}\n"
+    yield f"\n{comparison.method(result, _code)}\n"
+
+
+def failure(command: str, message: str) -> str:
+    """Render a run that could not be done."""
+    return f"### ecp {command}: failed\n\nThe run could not be done: {_code(message)}\n"
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -176,9 +209,12 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(escaped)} |\n"
 
 
-def _left_out(total: int, noun: str, listed: int = _MAX_ROWS) -> str:
-    more = total - listed
-    return f"\nNot listed: {counted(more, noun)}. `--format json` has all.\n" if more > 0 else ""
+def _rows_that_fit(
+    rows: Sequence[str], noun: str, characters: int = _MAX_TABLE_CHARACTERS
+) -> Iterator[str]:
+    yield from (listed := _as_many_as_fit(rows, characters))
+    if more := len(rows) - len(listed):
+        yield f"\nNot listed: {counted(more, noun)}. `--format json` has all.\n"
 
 
 def _code(text: str) -> str:

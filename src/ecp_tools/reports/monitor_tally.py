@@ -7,11 +7,10 @@ from typing import NamedTuple
 from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
 from ecp_tools.findings import Finding
 from ecp_tools.monitoring.results import AgentStatus, Unjudged
-from ecp_tools.reports import caveats, phrases
+from ecp_tools.reports import caveats, gates, phrases
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.omissions import left_out_records, partly_counted
 from ecp_tools.text import Name, counted, printable, some_names
-from ecp_tools.times import MILLISECOND, format_duration
 
 _MOST_NAMES, _MOST_METRICS = 5, 8
 _REASONS = {
@@ -108,12 +107,7 @@ def coverage(result: MonitorResult, name: Name = printable) -> Iterator[str]:
         yield from (
             f"{phrases.capitalized(each)}." for each in phrases.ignored_rules(result.ignored)
         )
-    gates = [f"alarms on {', '.join(map(name, result.fail_on))}"] if result.fail_on else []
-    if result.min_delivery is not None:
-        gates.append(f"--min-delivery {result.min_delivery:g}")
-    if result.max_age is not None:
-        gates.append(f"--max-age {format_duration(result.max_age // MILLISECOND)}")
-    yield f"Fails on: {'; '.join(gates) or 'no alarm'}."
+    yield gates.of_monitor(result, name)
     yield from _unjudged(result, name)
 
 

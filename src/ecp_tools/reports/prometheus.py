@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.monitoring.results import AgentStatus, Alarm, MonitoredAgent
+from ecp_tools.reports import gates
 from ecp_tools.reports.names import unique_names
+from ecp_tools.text import printable
 from ecp_tools.trends.assessment import AgentDrift
 from ecp_tools.trends.verdicts import Verdict
 
@@ -52,6 +54,7 @@ def drift(result: DriftResult) -> Iterator[str]:
         for verdict in Verdict:
             value = int(agent.verdict is verdict)
             yield f'ecp_agent_verdict{{{label},verdict="{verdict}"}} {value}\n'
+    yield f"# {gates.of_drift(result)}\n"
 
 
 def monitor(result: MonitorResult) -> Iterator[str]:
@@ -88,6 +91,13 @@ def monitor(result: MonitorResult) -> Iterator[str]:
         "alarm_open", "1 if open. A metric that is not judged has no sample.", is_open
     )
     yield from _gauge("alarm_new", "1 if open, and raised in the last three days.", is_new)
+    yield f"# {gates.of_monitor(result)}\n"
+
+
+def failure(command: str, message: str) -> str:
+    """Render a run that could not be done: its one gauge is 0."""
+    name = f"ecp_{command}_ok"
+    return _header(name, "1 if the run does not fail.") + f"{name} 0\n# {printable(message)}\n"
 
 
 def _open_alarms(agent: MonitoredAgent) -> Iterator[tuple[str, Alarm | None]]:

@@ -32,18 +32,31 @@ def validation(result: ValidationResult) -> str:
     omitted = sum(result.rules.values()) - sum(finding.count for finding in shown)
     notices = [_notice("warning", f"{counted(omitted, 'finding')} left out")] if omitted else []
     notices += [_notice("note", gap.sentence) for gap in not_checked(result)]
-    driver = {"name": "ecp-tools", "version": __version__, "rules": [*map(_rule, RULES.values())]}
     run = {
-        "tool": {"driver": driver},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notices}],
         "results": list(_results(shown)),
         "properties": {"omittedResults": omitted, "tally": phrases.validation_tally(result)},
     }
-    return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+    return _log_of(run)
+
+
+def failure(_command: str, message: str) -> str:
+    """Render a run that could not be done. An empty list of results would close all alerts."""
+    notices = [_notice("error", message)]
+    return _log_of(
+        {"invocations": [{"executionSuccessful": False, "toolExecutionNotifications": notices}]}
+    )
+
+
+def _log_of(run: JsonObject) -> str:
+    driver = {"name": "ecp-tools", "version": __version__, "rules": [*map(_rule, RULES.values())]}
+    return dumps(
+        {"$schema": _SCHEMA, "version": "2.1.0", "runs": [{"tool": {"driver": driver}, **run}]}
+    )
 
 
 def _notice(level: str, text: str) -> JsonObject:
-    return {"level": level, "message": {"text": text}}
+    return {"level": level, "message": {"text": printable(text).translate(_MESSAGE_ESCAPES)}}
 
 
 def _rule(rule: Rule) -> JsonObject:
@@ -64,6 +77,7 @@ def _results(findings: Sequence[Finding]) -> Iterator[JsonObject]:
         subject = finding.record_id if finding.severity is Severity.ERROR else None
         identity = ascii((finding.rule, uri, finding.field, subject))
         seen[identity] += 1
+        fingerprint = sha256(f"{identity}:{seen[identity]}".encode()).hexdigest()[:32]
         location = {"artifactLocation": {"uri": uri}, "region": {"startLine": max(finding.line, 1)}}
         yield {
             "ruleId": finding.rule,
@@ -73,7 +87,9 @@ def _results(findings: Sequence[Finding]) -> Iterator[JsonObject]:
             },
             "locations": [{"physicalLocation": location}],
             "occurrenceCount": finding.count,
+            # GitHub reads only the second, and would otherwise hash the line's text.
             "partialFingerprints": {
-                "ecpFinding/v1": sha256(f"{identity}:{seen[identity]}".encode()).hexdigest()[:32]
+                "ecpFinding/v1": fingerprint,
+                "primaryLocationLineHash": f"{fingerprint[:16]}:1",
             },
         }

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias, cast
 
-View: TypeAlias = Callable[[Any], str | Iterable[str]]
+View: TypeAlias = Callable[..., str | Iterable[str]]
 
 
 def view(subject: str, format_name: str) -> View:

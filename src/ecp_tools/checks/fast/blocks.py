@@ -5,6 +5,7 @@ It does the same checks (schema, repeated keys, limits, hash) on every record th
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from hashlib import sha256
 from itertools import chain, compress, count
 from operator import ne
 from typing import Any, NamedTuple
@@ -13,12 +14,13 @@ import msgspec
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.fast.decoders import FastDecoder, Values, decoder_for
+from ecp_tools.checks.integrity import other_spelling
 from ecp_tools.checks.table import Columns
 from ecp_tools.findings import Problem
 from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus, Revision
 from ecp_tools.protocol.actions import IMPORT_REVISION, MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
 from ecp_tools.protocol.dialects import FLAT, SCANNER
-from ecp_tools.protocol.hashing import sha256_of_each
+from ecp_tools.protocol.hashing import hash_text, sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.variants import variant_of
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
@@ -37,6 +39,8 @@ class Accepted(NamedTuple):
     positions: Sequence[int]
     fingerprints: Sequence[bytes]
     values: Values
+    respelt: Sequence[int]
+    """The positions of those whose hash is over their SDK's own JSON."""
 
     def rows(self, *, with_links: bool) -> Columns:
         """Return what the checks across records need, but for the lines."""
@@ -82,6 +86,9 @@ class Accepted(NamedTuple):
         variant = self.decoder.variant
         for problem in fields.quirks(variant):
             yield problem, 0, len(self.positions)
+        if self.respelt and variant.dialect.serialisation:
+            problem = other_spelling(variant.dialect.serialisation.language)
+            yield problem, self.positions.index(self.respelt[0]), len(self.respelt)
         flags = self._detail("flags")
         for flag in sorted(
             set(chain.from_iterable(filter(None, flags))).difference(standard_flags())
@@ -146,27 +153,46 @@ def _check_with(
         return None, everything
 
     values = decoder.transpose(records)
-    canonical = decoder.blank_and_encode(records, values)
+    whole = decoder.blank_and_encode(records, values)
+    canonical = decoder.encode_without_anchor(records) if decoder.is_anchored else whole
     fingerprints = sha256_of_each(canonical)
     rejected = {
         *decoder.invalid_rows(values),
-        *_lines_needing_full_check(texts, canonical, values["sig"], decoder),
+        *_lines_needing_full_check(texts, whole, values["sig"], decoder),
     }
     if max(values["ts"]) > latest_ts:
         rejected.update(index for index, ts in enumerate(values["ts"]) if ts > latest_ts)
-    if decoder.is_chained:
-        rejected.update(_mismatches(fingerprints, values["chain.hash"]))
+    respelt = []
+    for index in _mismatches(fingerprints, values["chain.hash"]) if decoder.is_chained else ():
+        stated = values["chain.hash"][index]
+        if index in rejected or (decoder.is_anchored and _is_hash_of(whole[index], stated)):
+            continue
+        if _is_hash_of_other_spelling({whole[index], canonical[index]}, stated, decoder):
+            respelt.append(positions[read[index]])
+        else:
+            rejected.add(index)
 
     if len(read) == len(positions) and not rejected:
-        return Accepted(decoder, positions, fingerprints, values), []
+        return Accepted(decoder, positions, fingerprints, values, respelt), []
     kept = [index not in rejected for index in range(len(read))]
     if not (taken := list(compress(read, kept))):
         return None, everything
     values = {field: list(compress(column, kept)) for field, column in values.items()}
     accepted = Accepted(
-        decoder, [positions[i] for i in taken], [*compress(fingerprints, kept)], values
+        decoder, [positions[i] for i in taken], [*compress(fingerprints, kept)], values, respelt
     )
     return accepted, sorted(set(everything).difference(taken))
+
+
+def _is_hash_of(text: bytes | None, stated: str) -> bool:
+    return text is not None and hash_text(sha256(text).digest()) == stated
+
+
+def _is_hash_of_other_spelling(texts: set[bytes], stated: str, decoder: FastDecoder) -> bool:
+    serialisation = decoder.variant.dialect.serialisation
+    return serialisation is not None and any(
+        _is_hash_of(serialisation.of_canonical(text), stated) for text in texts
+    )
 
 
 def _decode_or_none(decoder: FastDecoder, text: bytes) -> Any:

@@ -13,7 +13,6 @@ import msgspec
 
 from ecp_tools.checks.fast.field_checks import FieldCheck, check_for
 from ecp_tools.model import JsonObject
-from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.variants import SchemaVariant
 
 Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
@@ -25,7 +24,7 @@ _MAX_ADDED_KEYS = 32
 _UNDERSTOOD = {"$schema", "title", "description", "type", "properties", "required"}
 # allOf only forbids keys that are not among the properties, and so are in no struct.
 _UNDERSTOOD_AT_TOP = {*_UNDERSTOOD, "$id", "dependentRequired", "allOf"}
-_SET_FOR_HASHING = ("chain", "hash", "sig")
+_SET_FOR_HASHING = ("anchor", "chain", "hash", "sig")
 _ABSENT: JsonObject = {"not": {}}
 _ANYTHING: JsonObject = {}
 _NO_CHAIN = {"hash": ""}
@@ -35,16 +34,21 @@ _PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16  # the floats that msgspec spells as sect
 class FastDecoder:
     """The structs and the column rules for one variant and shape."""
 
-    def __init__(self, variant: SchemaVariant, shape: Shape) -> None:
+    def __init__(self, variant: SchemaVariant, shape: Shape, is_anchored: bool) -> None:
         self.variant = variant
         self.is_chained = "chain" in dict(shape)
+        self.is_anchored = is_anchored
+        self._attributes: dict[str, str] = {}
         self._keys: dict[str, list[str]] = {}
         self._checks: dict[str, FieldCheck] = {}
         self._optional: set[str] = set()
-        required = {*variant.schema["required"], *dict(shape)}
+        # An anchor is no part of a fingerprint, and only an optional field can be left out.
+        required = {*variant.schema["required"], *dict(shape)} - {"anchor"}
         # Hashing adds a sig, so there is room for one even where no record may have it.
         rules = {"sig": _ABSENT} | variant.schema["properties"]
         rules |= dict.fromkeys(_objects(variant), _ABSENT)
+        if not is_anchored:
+            rules["anchor"] = _ABSENT
         for name, needed in variant.schema.get("dependentRequired", {}).items():
             if not required.issuperset(needed):
                 rules[name] = _ABSENT
@@ -69,6 +73,8 @@ class FastDecoder:
 
     def invalid_rows(self, columns: Values) -> Iterator[int]:
         """Yield the positions of records that break a rule which decoding does not enforce."""
+        if self.is_anchored:
+            yield from (i for i, anchor in enumerate(columns["anchor"]) if anchor is None)
         for field, check in self._checks.items():
             # A chain.hash is compared with the fingerprint, which is the stricter check.
             if (accepts_all := check.accepts_all) is None or field == "chain.hash":
@@ -89,13 +95,23 @@ class FastDecoder:
                 record.chain.hash = ""
             else:
                 record.chain = _NO_CHAIN
-        texts = list(map(self._encode, records))
         for field in (field for field, check in self._checks.items() if check.has_floats):
             numbers = columns[field]
             for position in compress(count(), numbers):  # those that are neither absent nor 0
                 if not _PLAIN_FROM <= numbers[position] < _PLAIN_BELOW:
-                    texts[position] = canonical_json(msgspec.to_builtins(records[position]))
-        return texts
+                    self._set(records[position], field, msgspec.Raw(repr(numbers[position])))
+        return list(map(self._encode, records))
+
+    def encode_without_anchor(self, records: Sequence[Any]) -> list[bytes]:
+        """Return the canonical JSON that the fingerprints of blanked records cover."""
+        for record in records:
+            record.anchor = None
+        return list(map(self._encode, records))
+
+    def _set(self, record: Any, field: str, value: Any) -> None:
+        holder = field.rpartition(".")[0]
+        target = getattr(record, self._attributes[holder]) if holder else record
+        setattr(target, self._attributes[field], value)
 
     def _struct(self, prefix: str, rules: JsonObject, required: set[str]) -> Any:
         """Define a struct from `rules`: a schema for each field, or a struct for an object."""
@@ -105,6 +121,7 @@ class FastDecoder:
         for index, key in enumerate(self._keys[prefix]):
             name = key if key in _SET_FOR_HASHING else f"field_{index}"
             rename[name], kind = key, rules[key]
+            self._attributes[prefix + key] = name
             if isinstance(kind, dict):
                 self._checks[prefix + key] = check = check_for(kind)
                 kind = check.type
@@ -130,20 +147,23 @@ def decoder_for(record: JsonObject, variant: SchemaVariant) -> FastDecoder | Non
         rule = variant.schema["properties"][name]
         added = tuple(sorted(record[name].keys() - rule["properties"].keys()))
         is_plain = len(added) <= _MAX_ADDED_KEYS and all(key.isidentifier() for key in added)
-        # An anchor is no part of a fingerprint, so it has to be taken out record by record.
-        if name == "anchor" or not (is_plain and _UNDERSTOOD.issuperset(rule)):
+        if not (is_plain and _UNDERSTOOD.issuperset(rule)):
             return None
         shape.append((name, added))
-    return (
-        _decoder(variant, tuple(shape)) if _UNDERSTOOD_AT_TOP.issuperset(variant.schema) else None
-    )
+    is_anchored = "anchor" in record
+    is_understood = _UNDERSTOOD_AT_TOP.issuperset(variant.schema)
+    if not is_understood or (is_anchored and "anchor" not in variant.fields):
+        return None
+    return _decoder(variant, tuple(shape), is_anchored)
 
 
 _decoder = lru_cache(maxsize=64)(FastDecoder)
 
 
 def _objects(variant: SchemaVariant) -> set[str]:
-    return {name for name, rule in variant.schema["properties"].items() if "properties" in rule}
+    """Return the fields that get a struct. An anchor is checked as a whole instead."""
+    rules = variant.schema["properties"]
+    return {name for name, rule in rules.items() if "properties" in rule} - {"anchor"}
 
 
 def _free_float(text: str) -> float:

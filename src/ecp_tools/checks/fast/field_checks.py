@@ -48,8 +48,10 @@ def _check_for(schema_text: bytes) -> FieldCheck:
         return FieldCheck(str if isinstance(rule["examples"][0], str) else Annotated[int, bounds])
     if kind == "integer" and others <= {"minimum", "maximum"}:
         return FieldCheck(Annotated[int, bounds])
-    if kind == "number" and others <= {"minimum", "maximum"}:
-        return FieldCheck(Annotated[int, bounds] | Annotated[float, bounds], has_floats=True)
+    if kind == "number":
+        is_plain = others <= {"minimum", "maximum"}
+        rest = None if is_plain else compile_schema({"items": rule}).is_valid
+        return FieldCheck(Annotated[int, bounds] | Annotated[float, bounds], rest, has_floats=True)
     if kind == "string" and others <= {"minLength"}:
         return FieldCheck(Annotated[str, Meta(min_length=rule.get("minLength"))])
     if rule == {"type": "array", "items": {"type": "string"}}:
@@ -58,7 +60,7 @@ def _check_for(schema_text: bytes) -> FieldCheck:
         match = _HEX_PATTERN.fullmatch(rule["pattern"])
         if match and len(example := match[1] + "0" * int(match[2])) <= rule["maxLength"]:
             return FieldCheck(str, partial(_are_hex, match[1].encode(), f"{example}\n".encode()))
-    if kind in (None, "object", "array") and rule.keys().isdisjoint(("anyOf", "not")):
+    if kind in ("object", "array") or (kind is None and rule.keys().isdisjoint(("anyOf", "not"))):
         limited = {"allOf": [rule, _depth_limit_schema(_NESTING_IN_FREE_VALUES)]}
         return FieldCheck(Any, compile_schema({"items": limited}).is_valid, may_be_object=True)
     return FieldCheck(int if kind == "integer" else str, compile_schema({"items": rule}).is_valid)

@@ -2,5 +2,6 @@
 
 from ecp_tools.reports.html.drift_page import drift
 from ecp_tools.reports.html.monitor_page import monitor
+from ecp_tools.reports.html.page import failure
 
-__all__ = ["drift", "monitor"]
+__all__ = ["drift", "failure", "monitor"]

@@ -5,7 +5,7 @@ from functools import partial
 
 from ecp_tools.api.drifting import DriftResult
 from ecp_tools.metrics import MetricKind
-from ecp_tools.reports import caveats, phrases, prose
+from ecp_tools.reports import caveats, gates, phrases, prose
 from ecp_tools.reports.html import points
 from ecp_tools.reports.html.entries import Badge, Entry, Sentence, with_low_delivery_shown
 from ecp_tools.reports.html.evidence import Annotations, Evidence, evidence_of, session_ids
@@ -55,7 +55,7 @@ def drift(result: DriftResult) -> str:
         outcome=prose.drift_outcome(result),
         tally=f"{prose.drift_tally(result)}. {prose.drift_period(result)}.",
         notes=[Note(text) for text in _notes(result)],
-        how_to_read=[_HOW_TO_READ],
+        how_to_read=[gates.of_drift(result, str), _HOW_TO_READ],
         details=conflicts,
         details_title=f"The records contradict {contradicted}, and were not counted",
     )

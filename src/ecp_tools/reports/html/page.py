@@ -76,6 +76,12 @@ def render(page: Page, entries: Sequence[Entry]) -> str:
     )
 
 
+def failure(command: str, message: str) -> str:
+    """Return the page of a run that could not be done."""
+    notes = [Note(message, fails=True)]
+    return render(Page(f"ecp {command}", "failed", "The run could not be done.", notes, ()), [])
+
+
 def _render_entry(entry: Entry, rank: int, opened: int | None, evidence: Evidence | None) -> Markup:
     template, is_open = _templates().get_template("agent.html"), rank == opened
     return Markup(template.render(agent=entry, rank=rank + 1, evidence=evidence, is_open=is_open))

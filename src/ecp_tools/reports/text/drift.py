@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ecp_tools.api.drifting import DriftResult
-from ecp_tools.reports import phrases, prose
+from ecp_tools.reports import gates, phrases, prose
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 from ecp_tools.reports.text.findings import outcome
 from ecp_tools.trends.verdicts import Verdict
@@ -43,5 +43,6 @@ def drift(result: DriftResult) -> Iterator[Line]:
             yield from paragraph(sentences, "red" if agent.failed_gates else "dim", indent="  ")
     yield []
     yield from paragraph(prose.advice(result))
+    yield from paragraph(gates.of_drift(result), "dim")
     yield [prose.drift_period(result)]
     yield outcome(prose.drift_outcome(result), prose.drift_tally(result))

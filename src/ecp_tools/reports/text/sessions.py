@@ -33,6 +33,7 @@ def summaries(result: SummaryResult) -> Iterator[Line]:
 def ledger_update(ledger: str, result: SummaryResult) -> Line:
     """Say what an update did with the sessions, and with the records that it did not count."""
     clauses = [caveats.sessions_tally(result), *caveats.update_caveats(result)]
+    clauses += ["started a new ledger"] * result.is_new_ledger
     return [f"{ledger}: {'; '.join(clauses)}"]
 
 
