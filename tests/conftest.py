@@ -27,3 +27,9 @@ def as_if_large(monkeypatch):
 def any_size(request):
     if request.param == "large":
         request.getfixturevalue("as_if_large")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Keep test names short, and the same in every process: gzip data holds the time."""
+    is_bulky = isinstance(val, bytes) or (isinstance(val, str) and len(val) > 200)
+    return argname if is_bulky else None

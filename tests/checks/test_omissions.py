@@ -109,3 +109,12 @@ def test_tallies_do_not_depend_on_the_order_of_conflicting_records():
     hashes = {"verified": 0, "partial": 0, "unverifiable": 0, "failed": 1, "absent": 0}
     rules = {"conflicting-id": 2, "duplicate-record": 1, "hash-mismatch": 1}
     assert [(each["hashes"], each["rules"]) for each in reports] == [(hashes, rules)] * 24
+
+
+def test_failures_that_a_conflict_keeps_out_are_counted(tmp_path):
+    ledger = tmp_path / "ledger"
+    ecp("summarize", "-o", ledger, stdin=jsonl([record(0), record(9)]))
+    late = jsonl(record(number, flags=["error"]) for number in (1, 2, 3))
+    assert (
+        "leaves out at least 3 failures" in ecp("summarize", "--ledger", ledger, stdin=late).stderr
+    )

@@ -127,7 +127,7 @@ def _input_notes(result: MonitorResult, name: Name) -> Iterator[Note]:
         yield Note(f"{partly_counted(update.omissions)}.")
     for conflict in update.conflicts[:_MOST_NAMES]:
         session = f"session {name(conflict.id)} of {name(conflict.agent)}"
-        yield Note(f"Conflict in {session}: {conflict.reason}.", fails=True)
+        yield Note(f"Conflict in {session}: {phrases.conflict_reason(conflict)}.", fails=True)
     if (more := len(update.conflicts) - _MOST_NAMES) > 0:
         yield Note(f"Not listed: {counted(more, 'more conflict')}.", fails=True)
     if clauses := caveats.update_caveats(update):

@@ -7,6 +7,7 @@ from datetime import timedelta
 from ecp_tools.api.validating import ValidationResult
 from ecp_tools.coverage import Checked
 from ecp_tools.findings import Finding
+from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.rules import SDK_DIALECT, Severity
 from ecp_tools.text import counted
 from ecp_tools.times import MILLISECOND, format_duration, to_datetime
@@ -76,6 +77,17 @@ def what_is_wrong(finding: Finding) -> str:
     field = f"{finding.field}: " if finding.field else ""
     repeats = f" ({finding.count:,} times; this is the first)" if finding.count > 1 else ""
     return field + finding.message + repeats
+
+
+def conflict_reason(conflict: Conflict) -> str:
+    """Say what contradicts a summary, and how many failures that keeps out of the figures."""
+    if not conflict.held_back:
+        return conflict.reason
+    if not conflict.negative_flags:
+        return f"{conflict.reason}; no failure is known to be left out"
+    return (
+        f"{conflict.reason}; that leaves out at least {counted(conflict.negative_flags, 'failure')}"
+    )
 
 
 def ignored_rules(ignored: Sequence[str]) -> list[str]:

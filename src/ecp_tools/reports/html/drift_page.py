@@ -46,7 +46,9 @@ _GATES = {
 
 def drift(result: DriftResult) -> str:
     """Return the HTML page."""
-    conflicts = [f"Session {c.id} of {c.agent}: {c.reason}" for c in result.conflicts]
+    conflicts = [
+        f"Session {c.id} of {c.agent}: {phrases.conflict_reason(c)}" for c in result.conflicts
+    ]
     if (more := len(conflicts) - _MOST_CONFLICTS) > 0:
         conflicts[_MOST_CONFLICTS:] = [f"Not listed: {more:,} more. --format json has all."]
     contradicted = counted(len(result.conflicts), "summary")

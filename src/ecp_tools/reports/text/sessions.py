@@ -60,7 +60,10 @@ def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
     """Name the summaries that the records contradict, and say what to do about each."""
     label = Styled("conflict", SEVERITY_STYLES[Severity.ERROR if fatal else Severity.WARNING])
     for conflict in found:
-        yield [label, f": session {conflict.id} of {conflict.agent}: {conflict.reason}"]
+        yield [
+            label,
+            f": session {conflict.id} of {conflict.agent}: {phrases.conflict_reason(conflict)}",
+        ]
         hint = (
             "If these records are right, `ecp summarize --ledger FILE --rebuild` counts them in "
             "place of what the session holds. Give it the logs of every host."
