@@ -5,10 +5,8 @@ BENCHMARK ?= speed
 .PHONY: demo test lint bench clean
 
 demo: .venv-demo/ready
-	@mkdir -p build/demo
-	.venv-demo/bin/ecp validate fixtures/fleet
-	.venv-demo/bin/ecp summarize fixtures/fleet --ledger build/demo/ledger.jsonl
-	.venv-demo/bin/ecp drift build/demo/ledger.jsonl --exit-zero
+	@rm -rf build/demo
+	@.venv-demo/bin/python -m scripts.demo build/demo
 
 test: .venv/ready
 	.venv/bin/pytest --numprocesses=auto

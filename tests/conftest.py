@@ -1,8 +1,6 @@
 import pytest
 
-from ecp_tools.ledger import time_slices
-from ecp_tools.pipeline import importing, scan, tasks
-from ecp_tools.reading import batches, chunks
+from ecp_tools import sizes
 
 
 @pytest.fixture(autouse=True)
@@ -13,14 +11,16 @@ def _plain_environment(monkeypatch):
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Give a small input a large one's treatment: chunks, slices, scratch files, the fast path."""
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3000)
-    monkeypatch.setattr(tasks, "CHUNK_BYTES", 3000)
-    monkeypatch.setattr(scan, "_TASKS_WITHOUT_WORKERS", 0)
-    monkeypatch.setattr(batches, "BATCH_BYTES", 3000)
-    monkeypatch.setattr(batches, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(importing, "BATCH_BYTES", 3000)
-    monkeypatch.setattr(importing, "_BYTES_WITHOUT_WORKERS", 0)
-    monkeypatch.setattr(time_slices, "ACTIONS_PER_SLICE", 4)
+    tiny = {
+        "BLOCK_BYTES": 1000,
+        "CHUNK_BYTES": 3000,
+        "BATCH_BYTES": 3000,
+        "ACTIONS_PER_SLICE": 4,
+        "TASKS_WITHOUT_WORKERS": 0,
+        "TRACE_BYTES_WITHOUT_WORKERS": 0,
+    }
+    for name, size in tiny.items():
+        monkeypatch.setattr(sizes, name, size)
 
 
 @pytest.fixture(params=["small", "large"])

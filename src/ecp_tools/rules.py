@@ -34,7 +34,8 @@ INVALID_JSON = _declare(
     Severity.ERROR,
     "The text is not JSON. Comments, code fences, trailing commas, NaN and bytes that are not "
     "UTF-8 are the usual reasons.",
-    "Mend or remove the line. A log holds JSON objects and nothing else.",
+    "Fix or remove the text that is not JSON. Any whole records on the same line were read. "
+    "--ignore invalid-json accepts such lines.",
 )
 TRUNCATED_LINE = _declare(
     "truncated-line",
@@ -76,27 +77,30 @@ LIMIT_EXCEEDED = _declare(
     "limit-exceeded",
     Severity.ERROR,
     "A record is over 1 MiB or nested more than 64 levels deep, so it was not checked. A proof "
-    "package, a batch or a vault file may have 256 MiB.",
-    "Records carry hashes, not content: find what wrote this one. If it is a trace or the log of "
-    "a coding agent, make records of it with `ecp import`.",
+    "package, a batch or a vault file may have 256 MiB. A file is also given up after a million "
+    "lines in a row that hold no record.",
+    "A record holds hashes, not content, so find what wrote this text. If it is a trace or "
+    "the log of a coding agent, make records of it with `ecp import`.",
 )
 DUPLICATE_KEY = _declare(
     "duplicate-key",
     Severity.ERROR,
     "An object has the same key twice. Parsers keep only one value, so the other could hide an "
     "edit.",
-    "Restore the record from a trusted copy, or mend its writer.",
+    "Restore the record from a trusted copy, or fix the program that wrote it.",
 )
 SCHEMA_VIOLATION = _declare(
     "schema-violation",
     Severity.ERROR,
     "A field is missing, is in the wrong place, or has the wrong type or form.",
-    "Mend the writer. `ecp schema` prints what each field must hold.",
+    "Fix the program that wrote it. `ecp schema action-record` prints what each field must hold. "
+    "With --ignore schema-violation, a record whose fault is in an optional field, such as its "
+    "cost, counts without that field.",
 )
 UNKNOWN_ACTION = _declare(
     "unknown-action",
     Severity.ERROR,
-    "The action is not in section 6, and no SDK writes it of its own accord.",
+    "The action is none of those in section 6 of the specification, and no SDK writes it.",
     "Record a standard action and put your own name for it in meta, or accept such records "
     "with --ignore unknown-action.",
 )
@@ -152,7 +156,8 @@ SCORE_MISMATCH = _declare(
     "score-mismatch",
     Severity.ERROR,
     "A summary's stated rate is not what its own counts give.",
-    "Compute the rate by section 9's formula, or write the summary with `ecp summarize`.",
+    "Compute the rate as section 9 of the specification says, or write the summary with "
+    "`ecp summarize`.",
 )
 INCONSISTENT_SUMMARY = _declare(
     "inconsistent-summary",
@@ -170,7 +175,7 @@ SESSION_FORK = _declare(
     "session-fork",
     Severity.ERROR,
     "Two summaries follow the same one, so the agent has two histories.",
-    "Keep one ledger for each agent, and update it with `ecp summarize --ledger`.",
+    "Pass only one ledger that has this agent. Give that ledger the logs of all hosts.",
 )
 SESSION_CYCLE = _declare(
     "session-cycle",
@@ -195,13 +200,15 @@ MERKLE_MISMATCH = _declare(
     "merkle-mismatch",
     Severity.ERROR,
     "A batch's list of hashes, or a receipt's inclusion proof, does not lead to the stated root.",
-    "Restore the file from a trusted copy. If you write batches, follow ruling 22.",
+    "Restore the file from a trusted copy. If you write batches, follow ruling 22 of the "
+    "specification.",
 )
 INCONSISTENT_BATCH = _declare(
     "inconsistent-batch",
     Severity.ERROR,
     "A batch lists a hash twice, or its counts disagree with its list or with its receipt.",
-    "Restore the file from a trusted copy. If you write batches, follow ruling 22.",
+    "Restore the file from a trusted copy. If you write batches, follow ruling 22 of the "
+    "specification.",
 )
 BATCH_RECORD_CHANGED = _declare(
     "batch-record-changed",
@@ -242,12 +249,13 @@ SDK_DIALECT = _declare(
     "sdk-dialect",
     Severity.WARNING,
     "An official SDK departs from the specification in a known way. The record was read correctly.",
-    "Nothing to mend. --ignore sdk-dialect hides this.",
+    "Nothing to fix. --ignore sdk-dialect hides this.",
 )
 UNKNOWN_FLAG = _declare(
     "unknown-flag",
     Severity.WARNING,
-    "A flag is not in section 3, and no SDK is known to write it. It affects no score.",
+    "A flag is none of those in section 3 of the specification, and no SDK is known to write it. "
+    "It affects no score.",
     "Check the spelling: a misspelt failure counts as a success.",
 )
 UNKNOWN_FIELD = _declare(
@@ -261,7 +269,8 @@ SIMILAR_AGENT = _declare(
     Severity.WARNING,
     "Two agents' names differ only in letter case, outer spaces or Unicode form. Each has a "
     "history of its own, so a change between the two would not show.",
-    'Give the agent one name. An event with kind = "renamed" joins the two histories.',
+    'Give the agent one name. In the settings, an event with kind = "renamed" joins the two '
+    "histories. `validate` and `summarize` read no events, so give them --ignore similar-agent.",
 )
 DUPLICATE_RECORD = _declare(
     "duplicate-record",
@@ -281,8 +290,8 @@ FUTURE_TIMESTAMP = _declare(
     Severity.WARNING,
     "A time is more than a day ahead of this machine's clock. Such a record is left out of "
     "summaries until its time has come, and is no sign that its agent is alive.",
-    "Set the clock of the machine that wrote the record, or of this one. If an older release "
-    "counted it into a ledger's session, `ecp summarize --rebuild` takes it out.",
+    "Set the clock of the machine that wrote the record, or of this one. If a ledger has counted "
+    "the record already, `ecp summarize LOGS --ledger FILE --rebuild` takes it out.",
 )
 MISSING_RECORDS = _declare(
     "missing-records",
@@ -313,7 +322,8 @@ CHAIN_FORK = _declare(
 SUMMARY_ID = _declare(
     "summary-id",
     Severity.WARNING,
-    "A summary's id is not derived from its agent and session_start as ruling 15 says.",
+    "A summary's id is not derived from its agent and session_start, as ruling 15 of the "
+    "specification asks.",
     "Derive it that way, so that every tool gives a session the same id.",
 )
 SESSION_UNLINKED = _declare(

@@ -7,10 +7,8 @@ from tests.support import FLEET, record, write
 
 
 def test_every_export_loads_and_nothing_else_does():
-    lazy = {name for names in ecp_tools._NAMES_BY_MODULE.values() for name in names}
-    assert {getattr(ecp_tools, name).__name__ for name in lazy} == set(ecp_tools.__all__) - {
-        "__version__"
-    }
+    names = [name for name in ecp_tools.__all__ if name != "__version__"]
+    assert [getattr(ecp_tools, name).__name__ for name in names] == names
     assert not hasattr(ecp_tools, "Checker")
 
 

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from ecp_tools.checks import chains, repeats
+from ecp_tools import sizes
 from tests.support import (
     DAY,
     START,
@@ -28,7 +28,7 @@ def validate(documents):
 
 @pytest.mark.parametrize("by_hash", [False, True])
 def test_links_resolve_in_any_order_and_in_many_passes(by_hash, monkeypatch):
-    monkeypatch.setattr(chains, "_LINKS_PER_PASS", 1)
+    monkeypatch.setattr(sizes, "IDS_PER_PASS", 1)
     records = chained(map(record, range(200)), by_hash=by_hash)
     after_gap = records[101]
     Random(1).shuffle(records)
@@ -46,7 +46,7 @@ def test_links_cross_files(tmp_path):
 
 
 def test_overlapping_copies_count_once_and_make_no_fork(monkeypatch):
-    monkeypatch.setattr(repeats, "_IDS_PER_PASS", 1)
+    monkeypatch.setattr(sizes, "IDS_PER_PASS", 1)
     records = sound_chain(40)
     report = validate(records[:30] + records[10:])
     assert (report["records"], report["hashes"]["verified"]) == (40, 40)

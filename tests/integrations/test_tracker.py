@@ -1,3 +1,5 @@
+import os
+import stat
 import subprocess
 import sys
 from queue import SimpleQueue
@@ -12,6 +14,7 @@ from ecp_tools.integrations.openagents.sessions import EndedTask
 from ecp_tools.integrations.openagents.settings import Settings
 from ecp_tools.integrations.openagents.tracker import Tracker
 from ecp_tools.pipeline import storage
+from tests.support import posix_only
 
 NOON = 1_773_316_800_000
 SETTINGS = Settings(tasks_per_session=2, window_sessions=3)
@@ -125,11 +128,13 @@ def test_the_tasks_that_wait_are_bounded(tmp_path, history, monkeypatch, caplog)
     assert "outcome='failed'" in caplog.text
 
 
+@posix_only
 def test_a_failure_after_the_rename_counts_nothing_twice(tmp_path, history, monkeypatch, caplog):
-    def refuse(_folder):
-        raise OSError("this file system cannot sync a folder")
+    def sync_only_files(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError("this file system cannot sync a folder")
 
-    monkeypatch.setattr(storage, "_sync_folder", refuse)
+    monkeypatch.setattr(os, "fsync", sync_only_files)
     record(Tracker(tmp_path, SETTINGS), "completed", "failed").flush().result()
     assert stored(history) == [0.5]
     assert "may not survive a power cut" in caplog.text

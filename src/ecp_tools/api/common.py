@@ -1,5 +1,6 @@
 """Holds the options and the refusals that all commands share."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -18,6 +19,8 @@ from ecp_tools.reading.sources import Source
 from ecp_tools.rules import Severity
 from ecp_tools.text import counted, some_names
 from ecp_tools.times import DAY_MS, to_milliseconds
+
+_logger = logging.getLogger(__name__)
 
 
 class Options(TypedDict, total=False):
@@ -60,6 +63,10 @@ class Run:
     def take(self, found: Found) -> list[Source]:
         """Return the files to read, and remember the others for the report."""
         self.other_files += tuple(found.passed_over)
+        for source in found.sources:
+            _logger.info("found %s", source.name)
+        for path in found.passed_over:
+            _logger.info("passed over %s, which is not named like a log", path)
         return found.sources
 
     @contextmanager
@@ -98,9 +105,11 @@ class Run:
     def require_no_errors(self) -> None:
         """Refuse an input with errors."""
         if self.errors:
+            broken = {each.rule for each in self.log.findings() if each.severity is Severity.ERROR}
+            ignoring = " ".join(f"--ignore {rule}" for rule in sorted(broken))
             raise self.refusal(
-                f"the input has {counted(self.errors, 'error')}. Mend them, leave those records "
-                "out with --skip-invalid, or accept a rule with --ignore RULE"
+                f"the input has {counted(self.errors, 'error')}. Fix them, leave those records "
+                f"out with --skip-invalid, or accept such faults with {ignoring}"
             )
 
     def require_no_failing_warnings(self) -> None:

@@ -114,8 +114,8 @@ def load_histories(
     checks = COLLECT_ACTIONS._replace(tolerate_scores="all", keep_identities=True)
     with run.scan(sources, checks) as scan:
         known = histories(scan.summaries, run.log)
-        run.require_usable_input()
         _require_whole_chains(scan, run)
+        run.require_usable_input()
         folded = _Folded(known)
         if scan.records or run.chose_grouping:
             grouping = _grouping_to_fold_by(_selected(known, names), run)

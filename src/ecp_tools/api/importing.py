@@ -1,5 +1,6 @@
 """Defines `import_records`, which makes action records of traces and of coding agents' logs."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.reading.paths import StrPath, each_path
 from ecp_tools.reading.trace_files import find_traces
 from ecp_tools.text import printable_json, some_names
+
+_logger = logging.getLogger(__name__)
 
 _LAST_WORDS_OF_CONTENT = frozenset(
     {
@@ -83,6 +86,10 @@ def import_records(
     if estimate_cost:
         require_prices()
     sources, unopened = find_traces(paths)
+    for source in sources:
+        _logger.info("found %s", source.name)
+    for path in unopened:
+        _logger.info("left %s unopened", path)
     stages = Import(sources, agent_from, run.log)
     recorder = Recorder(agent_name, agent_from, estimate_cost)
     records = map(recorder.record, stages.calls(run.jobs, options.get("progress")))

@@ -106,7 +106,8 @@ def read_ledger(sources: list[Source], run: Run, *, may_be_damaged: bool = False
     is_damaged = bool(log.by_severity[Severity.ERROR] or scan.left_out)
     if is_damaged and not may_be_damaged:
         raise run.refusal(
-            f"the ledger {name} is damaged, and was left as it is. Restore it, or mend those lines"
+            f"the ledger {name} is damaged, and was left as it is. Restore a backup, or fix "
+            "those lines"
         )
     for entry in scan.summaries:
         require_known_format(entry.summary)
@@ -127,10 +128,16 @@ def hidden_provider_flags(known: Histories) -> tuple[str, ...]:
 
 def require_grouping(grouping: Grouping, stated: set[Grouping], whose: str) -> None:
     """Refuse to mix sessions that were cut in different ways."""
+    if len(stated) > 1:
+        raise EcpError(
+            f"{whose} were made with both `{min(stated)}` and `{max(stated)}`, so no records can "
+            "be added to them. Keep each kind in a ledger of its own"
+        )
     if others := stated - {grouping}:
         raise EcpError(
-            f"{whose} were made with `{min(others)}`, but this run has `{grouping}`. Use the "
-            "same options, or summarize the records anew"
+            f"{whose} were made with `{min(others)}`, but this run has `{grouping}`. To go on with "
+            f"them, use exactly `{min(others)}`, in the flags and the settings together. To group "
+            "records in the new way, start a second ledger, and keep the first for its history"
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools import rules
+from ecp_tools import rules, sizes
 from ecp_tools.checks.graph import find_roots
 from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, PackedRows, Table
 from ecp_tools.findings import Place, Problem
@@ -15,7 +15,6 @@ from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.rules import Severity
 
 _UNCHAINED = STATUSES.index(HashStatus.ABSENT)
-_LINKS_PER_PASS = 100_000
 _MAX_PASSES = 16
 _FIELD = "chain.prev"
 
@@ -64,7 +63,7 @@ def _resolve(table: Table) -> "array[int]":
     """Return each row's parent row. Links out of a chunk are looked up in bounded passes."""
     parents = array("i")
     wanted: dict[str, list[int]] = defaultdict(list)
-    pass_size = max(_LINKS_PER_PASS, len(table) // _MAX_PASSES)
+    pass_size = max(sizes.IDS_PER_PASS, len(table) // _MAX_PASSES)
     for start, packed in table.chunks():
         assert packed.links
         local = packed.links.parents

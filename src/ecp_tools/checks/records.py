@@ -70,6 +70,7 @@ class Checker:
         self.evidence = EvidenceChecker(path, options.keyring, log)
         self.summaries: list[tuple[int, SessionSummary]] = []
         self.summaries_met = 0
+        self.fast_records = 0
         self.rejects = Rejects(
             path, log, allow_unfinished_last_line=options.allow_unfinished_last_line
         )
@@ -114,6 +115,7 @@ class Checker:
         )
         for each in accepted:
             self.recognised = True
+            self.fast_records += len(each.positions)
             lines = list(map(texts.lines.__getitem__, each.positions))
             self.rows.extend(each.positions, [lines, *each.rows(with_links=self.rows.with_links)])
             for problem, first, times in each.warnings():

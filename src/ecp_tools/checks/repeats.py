@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools import rules
+from ecp_tools import rules, sizes
 from ecp_tools.checks.table import PackedRows, Table
 from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.model import Revision
 
 _BUCKETS = 256
-_IDS_PER_PASS = 100_000
 _MAX_PASSES = 16
 
 
@@ -99,7 +98,7 @@ class RepeatFinder:
             if len(set(keys)) < len(keys):
                 suspects.extend(key for key, times in Counter(keys).items() if times > 1)
         # A bounded number of passes keeps both time linear and memory small.
-        step = max(_IDS_PER_PASS, len(suspects) // _MAX_PASSES + 1)
+        step = max(sizes.IDS_PER_PASS, len(suspects) // _MAX_PASSES + 1)
         for start in range(0, len(suspects), step):
             yield from _compare(table, set(suspects[start : start + step]))
 

@@ -7,13 +7,14 @@ import click
 from ecp_tools.api import ranking as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import Console
+from ecp_tools.cli.examples import command
 from ecp_tools.reports import json
 from ecp_tools.reports.caveats import settings_remarks
 from ecp_tools.reports.text import agents as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
 
 
-@click.command(epilog="Example: ecp agents ledger.jsonl --reliable --format names")
+@command("ecp agents ledger.jsonl --reliable --format names")
 @options.paths
 @click.option(
     "--min-delivery",
@@ -37,13 +38,13 @@ from ecp_tools.reports.text.sessions import records_beside_ledger
 @options.formats(["text", "json", "names"])
 @options.common()
 def agents(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
-    """Rank agents for routing, best first.
+    """Rank agents by their recent delivery, best first.
 
-    An agent is marked degrading if delivery falls by over 0.05 a session within the window. That
-    is a quick, noisy signal; `ecp drift` tests whether a decline is real.
+    It marks an agent as degrading if delivery falls by over 0.05 a session. That is a quick and
+    noisy sign, for choosing who gets the next task. `ecp drift` tests whether a fall is real.
 
-    Adaptation is 1 less the gap between the failure rates of an agent's best and worst model, of
-    those with 30 records in the window. That formula is this project's own.
+    Adaptation is 1 minus the gap between the failure rates of an agent's best and worst model.
+    Only models with 30 records count. That formula is this project's own.
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:

@@ -8,11 +8,12 @@ from click.core import ParameterSource
 from ecp_tools.api import auditing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.reports import views
 from ecp_tools.reports.text import audit as text
 
 
-@click.command(epilog="Example: ecp audit ledger.jsonl ~/.ecp --since 30d")
+@command("ecp audit ledger.jsonl logs/")
 @click.argument("ledger", type=options.FILE)
 @options.optional_paths
 @click.option(
@@ -40,11 +41,11 @@ from ecp_tools.reports.text import audit as text
 @options.formats(["text", "json", "markdown"])
 @options.common(strict="Fail on warnings, and on any session that is not verified.")
 def audit(ledger: str, paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
-    """Prove a ledger's summaries against the raw records, against seals, or both.
+    """Check a ledger against the logs, against seals, or both.
 
-    The records show what was edited, removed or cut off after it was summarized. A seal shows
-    what changed in the ledger itself. Exits 1 if a session is missing or differs, or if nothing
-    could be proved.
+    The logs show a record that was edited or removed after it was summarized. A seal shows a
+    change in the ledger itself. Exits 1 if a session is missing or differs, or if nothing could
+    be checked.
     """
     console = Console.from_options(rest)
     source_of_keys = click.get_current_context().get_parameter_source("seal_keys")

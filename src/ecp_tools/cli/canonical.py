@@ -7,10 +7,11 @@ import click
 from ecp_tools.api.canonical import canonical_records
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console, is_terminal
+from ecp_tools.cli.examples import command
 from ecp_tools.text import printable_json
 
 
-@click.command(epilog="Example: ecp canonical record.json | tr -d '\\n' | sha256sum")
+@command("ecp canonical record.json | tr -d '\\n' | sha256sum")
 @click.argument("paths", nargs=-1, required=True, type=options.FILE, metavar="PATH...")
 def canonical(paths: tuple[str, ...]) -> int:
     """Print the bytes that a record's hash is made of.

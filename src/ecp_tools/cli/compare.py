@@ -8,6 +8,7 @@ import click
 from ecp_tools.api import comparing as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.comparing.arms import Selector
 from ecp_tools.comparing.measures import METRICS, parse_metrics
 from ecp_tools.reports import comparison, views
@@ -17,9 +18,7 @@ from ecp_tools.reports.text.sessions import records_beside_ledger
 _SELECTOR = options.checked_by("KEY=VALUE", Selector.parse)
 
 
-@click.command(
-    epilog="Example: ecp compare ledger.jsonl --control model=large --candidate model=small"
-)
+@command("ecp compare logs/ --control model=large --candidate model=small")
 @options.paths
 @click.option(
     "--control",
@@ -50,7 +49,7 @@ _SELECTOR = options.checked_by("KEY=VALUE", Selector.parse)
 @options.formats(["text", "json", "markdown"])
 @options.common(strict="Refuse an input with warnings or conflicts.")
 def compare(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any) -> int:
-    """Tell whether a new model, version or agent does worse than the present one.
+    """Tell whether a new model, version or agent does worse.
 
     Reads ledgers, records or both, and may be run every night. Exits 1 if the candidate is worse,
     and 0 if it is better, the same, or still undecided.

@@ -12,6 +12,7 @@ import click
 
 from ecp_tools.checks.fields import unknown_flags
 from ecp_tools.cli import settings
+from ecp_tools.cli.verbose import start_logging
 from ecp_tools.errors import EcpError, InvalidInputError, explaining_os_errors
 from ecp_tools.findings import Finding
 from ecp_tools.pipeline.storage import write_atomically
@@ -35,13 +36,18 @@ class Console:
     def __init__(self, color: str = "auto", output: str | None = None, quiet: bool = False) -> None:
         self._color, self._quiet = color, quiet
         self._output = None if output == "-" else output
+        self.is_verbose = False
         self._further: list[Console] = []
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Console":
         """Take the options that concern display, and leave those for the command's function."""
         console = cls(options.pop("color"), options.pop("output"), options.pop("quiet"))
-        click.get_current_context().ensure_object(dict)["console"] = console
+        context = click.get_current_context()
+        context.ensure_object(dict)["console"] = console
+        console.is_verbose = options.pop("verbose")
+        if console.is_verbose:
+            start_logging(context)
         for remark in settings.loaded().remarks:
             console.remark([[Styled("warning", "yellow"), f": {remark}"]], always=True)
         return console
@@ -87,7 +93,7 @@ class Console:
                 )
         options["jobs"] = options["jobs"] or available_cores()
         with ProgressBar(color=self._is_colored(sys.stderr)) as bar:
-            if not self._quiet and is_terminal(sys.stderr):
+            if not (self._quiet or self.is_verbose) and is_terminal(sys.stderr):
                 options["progress"] = bar.update
             yield paths
 

@@ -8,13 +8,14 @@ import click
 from ecp_tools.api import drifting as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.reports import views
 from ecp_tools.reports.caveats import settings_remarks
 from ecp_tools.reports.text import drift as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
 
 
-@click.command(epilog="Example: ecp drift ledger.jsonl --since 30d --min-delivery 0.8")
+@command("ecp drift ledger.jsonl --min-delivery 0.8")
 @options.paths
 @click.option(
     "--window",
@@ -43,10 +44,13 @@ from ecp_tools.reports.text.sessions import records_beside_ledger
     "--max-decline",
     type=options.FRACTION,
     metavar="X",
-    help="Instead of the test: degrading if the slope is below -X a session.",
+    help="Use no statistical test, and fail an agent whose delivery falls by over X a session.",
 )
 @click.option(
-    "--min-delivery", type=options.FRACTION, metavar="X", help="Fail an agent that averages less."
+    "--min-delivery",
+    type=options.FRACTION,
+    metavar="X",
+    help="Fail an agent whose average delivery is under X.",
 )
 @click.option("--max-age", type=options.DURATION, help="Fail an agent not seen for this long.")
 @options.switch("exit-zero", "Exit 0 even if an agent fails a gate.")
@@ -54,9 +58,11 @@ from ecp_tools.reports.text.sessions import records_beside_ledger
 @options.formats(["text", "json", "github", "junit", "markdown", "prometheus", "html"])
 @options.common(strict="Fail on warnings, and on agents with too little data.")
 def drift(paths: tuple[str, ...], format_name: str, exit_zero: bool, **rest: Any) -> int:
-    """Tell whether any agent is getting worse, since when, and why.
+    """Take one look at whether delivery is falling, and why.
 
-    Reads summaries, records or both. Exits 1 if an agent is degrading or fails another gate.
+    Delivery is 1 minus an agent's failures per record. Reads ledgers, records or both. Exits 1 if
+    an agent is degrading, or fails a limit that you set. Its false alarms add up when it runs
+    every night, so use `ecp monitor` for that.
     """
     console = Console.from_options(rest)
     with console.reading(paths, rest) as inputs:

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.protocol.actions import IMPORT_REVISION
 from ecp_tools.reading.batches import first_document
 from ecp_tools.reading.discovery import Found, discover
@@ -17,9 +18,7 @@ from ecp_tools.reading.trace_files import find_traces
 from ecp_tools.reports.text.findings import findings
 
 
-@click.command(
-    "import", epilog="Example: ecp import traces/ | ecp monitor - --ledger ledger.jsonl --init"
-)
+@command("ecp import traces/ -o records.jsonl", "import")
 @options.paths
 @click.option("--agent-name", metavar="NAME", help="Give every record this agent.")
 @click.option(
@@ -31,11 +30,11 @@ from ecp_tools.reports.text.findings import findings
 @options.output
 @options.common()
 def import_(paths: tuple[str, ...], **rest: Any) -> int:
-    """Make records of OpenTelemetry traces, or of the logs of Claude Code or Codex.
+    """Make records from traces, or Claude Code's or Codex's logs.
 
-    Writes a record for each model call and each tool run, with hashes in place of content.
-    Importing a log again is safe: a ledger counts each call once. Exits 1 if part of the input
-    is damaged; the rest is still written.
+    Reads OpenTelemetry traces. Writes a record for each model call and each tool run, with hashes
+    in place of content. It is safe to import a file again, since a ledger counts each call once.
+    Exits 1 if part of the input is damaged; the rest is still written.
     """
     # A settings file loads every command, and the others should not pay for the readers.
     from ecp_tools.api.importing import import_records

@@ -7,27 +7,20 @@ import click
 
 from ecp_tools.cli import options
 from ecp_tools.cli.console import NOT_DONE, Console
+from ecp_tools.cli.examples import CommandWithExample
 from ecp_tools.cli.failures import report_failure
 from ecp_tools.cli.process import run_as_process
 from ecp_tools.errors import EcpError
 
-_COMMANDS = {
+_PURPOSES = {
+    "Get records, check them and sum them up": ("import", "validate", "summarize"),
+    "Find out whether an agent is getting worse": ("drift", "monitor", "compare"),
+    "See totals and rankings": ("report", "agents"),
+    "Show an auditor": ("seal", "audit"),
+    "Look things up": ("explain", "schema", "canonical", "completion"),
+}
+_COMMANDS = {name: (name, name) for names in _PURPOSES.values() for name in names} | {
     "import": ("importing", "import_"),
-    **{
-        name: (name, name)
-        for name in (
-            "validate",
-            "summarize",
-            "monitor",
-            "drift",
-            "report",
-            "compare",
-            "seal",
-            "audit",
-            "agents",
-            "canonical",
-        )
-    },
     **{name: ("reference", name) for name in ("explain", "schema", "completion")},
 }
 """The module and the function of each command."""
@@ -45,6 +38,16 @@ class _Commands(click.Group):
             module, function = _COMMANDS[name]
             self.add_command(getattr(import_module(f"ecp_tools.cli.{module}"), function))
         return self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for purpose, names in _PURPOSES.items():
+            with formatter.section(purpose):
+                for name in names:
+                    command = self.get_command(ctx, name)
+                    assert isinstance(command, CommandWithExample)
+                    formatter.write(f"  {name:{width}}  {command.get_short_help_str(100)}\n")
+                    formatter.write(f"  {'':{width}}  $ {command.example}\n")
 
     def invoke(self, ctx: click.Context) -> Any:
         shared = ctx.ensure_object(dict)
@@ -74,14 +77,17 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Example: ecp monitor logs/ --ledger ledger.jsonl",
+    epilog="`ecp COMMAND --help` lists a command's options.",
 )
 @options.version
 def cli() -> None:
-    """Validate, summarize and watch Evidence Chain Protocol (ECP) records of AI agents.
+    """Check the records of what your AI agents did, and find out when one gets worse.
 
-    Exit code 0 means that the check holds, 1 that it does not, and 2 that the job could not be
-    done.
+    A record stands for one model call or tool run, in the Evidence Chain Protocol (ECP). A
+    session is the records of one task. Its delivery is 1 minus its failures per record. A ledger
+    is a file that keeps a summary of each session after the logs are gone.
+
+    Exit code 0 means that the check passed, 1 that it failed, and 2 that it could not be done.
     """
 
 

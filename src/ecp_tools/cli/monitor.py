@@ -9,6 +9,7 @@ from ecp_tools.api import monitoring as api
 from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.metrics import FAIL_ON_BY_DEFAULT
 from ecp_tools.pipeline.memory import memory_path
 from ecp_tools.reading.discovery import find_logs_and_batches
@@ -20,12 +21,16 @@ from ecp_tools.reports.text.sessions import conflicts
 _FORMATS = ("text", "json", "github", "junit", "markdown", "prometheus", "html")
 
 
-@click.command(epilog="Example: ecp monitor logs/ --ledger ledger.jsonl --also html=report.html")
+@command("ecp monitor logs/ --ledger ledger.jsonl --init")
 @options.optional_paths
 @click.option(
-    "--ledger", required=True, type=options.FILE, metavar="FILE", help="The history to judge."
+    "--ledger",
+    required=True,
+    type=options.FILE,
+    metavar="FILE",
+    help="The file that keeps the history.",
 )
-@options.switch("init", "Start a new ledger. It is refused where one exists.")
+@options.switch("init", "Start a new ledger. Use it on the first run only.")
 @options.keys
 @options.settle()
 @click.option("--until", type=options.END, help="Judge as of the end of this day.")
@@ -33,7 +38,7 @@ _FORMATS = ("text", "json", "github", "junit", "markdown", "prometheus", "html")
     "--min-delivery",
     type=options.FRACTION,
     metavar="X",
-    help="Fail an agent whose latest days score less.",
+    help="Fail an agent whose delivery on its latest days is under X.",
 )
 @click.option("--max-age", type=options.DURATION, help="Fail an agent not seen for this long.")
 @click.option(
@@ -56,10 +61,11 @@ def monitor(
     exit_zero: bool,
     **rest: Any,
 ) -> int:
-    """Check the night's logs, add them to a ledger, and raise alarms on lasting changes.
+    """Every night: check the logs, keep them, and raise alarms.
 
-    An alarm stays open until the level returns, or an event in the settings accepts it. With no
-    PATH, the ledger is only judged. Exits 1 for an invalid record, a conflict or an open alarm.
+    Adds the logs' records to the ledger, and compares each agent with its own past. An alarm
+    stays open until the agent recovers, or until you accept the change in the settings. With no
+    PATH, it only judges the ledger. Exits 1 for an invalid record, a conflict or an open alarm.
     """
     console = Console.from_options(rest)
     reports = [(format_name, console), *((name, console.writing_to(file)) for name, file in also)]
@@ -74,14 +80,14 @@ def monitor(
             destination.show(text.monitor(result))
         else:
             destination.write(views.view("monitor", name)(result))
-    _remark(result, console, is_text_shown=format_name == "text" and not console.writes_to_file)
+    if format_name != "text" or console.writes_to_file:
+        _remark_on_input(result, console)
+    if result.update:
+        console.remark(conflicts(result.update.conflicts, rest["ledger"], fatal=True))
     return 0 if result.ok or exit_zero else FAILED
 
 
-def _remark(result: MonitorResult, console: Console, *, is_text_shown: bool) -> None:
-    """Give a job's log what went wrong with the input, and how to mend a conflict."""
-    if not is_text_shown:
-        console.remark(findings(monitor_tally.notable_findings(result), hints=False))
-        console.remark(([note.text] for note in monitor_tally.notes(result)), always=True)
-    if result.update:
-        console.remark(conflicts(result.update.conflicts, fatal=True))
+def _remark_on_input(result: MonitorResult, console: Console) -> None:
+    """Give a job's log what went wrong with the input, since it does not get the text report."""
+    console.remark(findings(monitor_tally.notable_findings(result), hints=False))
+    console.remark(([note.text] for note in monitor_tally.notes(result)), always=True)

@@ -127,9 +127,11 @@ color = click.option(
     "--color",
     type=click.Choice(["auto", "always", "never"]),
     default="auto",
-    help="When to use colour; auto heeds NO_COLOR.",
+    help="When to use colour; auto respects NO_COLOR.",
 )
-output = click.option("-o", "--output", type=FILE, metavar="FILE", help="Write to FILE instead.")
+output = click.option(
+    "-o", "--output", type=FILE, metavar="FILE", help="Write to FILE, and not to standard output."
+)
 skip_invalid = switch("skip-invalid", "Leave out records with errors, instead of stopping.")
 keys = click.option(
     "--key",
@@ -202,7 +204,7 @@ def common(strict: str = "Fail on warnings too.") -> Decorator:
             multiple=True,
             type=click.Choice(list(RULES)),
             metavar="RULE",
-            help="Drop a rule; `ecp explain` lists them.",
+            help="Do not report this rule. `ecp explain` lists the rules.",
         ),
         click.option(
             "--max-findings",
@@ -210,7 +212,7 @@ def common(strict: str = "Fail on warnings too.") -> Decorator:
             default=DEFAULT_MAX_FINDINGS,
             show_default=True,
             metavar="N",
-            help="Findings shown for each rule; 0 for all.",
+            help="How many errors or warnings to show for each rule; 0 for all.",
         ),
         switch("allow-empty", "Accept an input that holds nothing."),
         click.option(
@@ -221,6 +223,11 @@ def common(strict: str = "Fail on warnings too.") -> Decorator:
             help="Processes for a large input; all cores by default.",
         ),
         click.option("-q", "--quiet/--no-quiet", help="Print no progress and no remarks."),
+        click.option(
+            "-v",
+            "--verbose/--no-verbose",
+            help="Log which files, settings and code paths the run uses.",
+        ),
         color,
         click.option(
             "--config",

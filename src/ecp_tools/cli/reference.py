@@ -5,22 +5,23 @@ import click
 from ecp_tools.api import reference as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
+from ecp_tools.cli.examples import command
 from ecp_tools.protocol.schemas import schema_names
 from ecp_tools.reports import json
 from ecp_tools.reports.text import findings as text
 from ecp_tools.rules import RULES
 
 
-@click.command(epilog="Example: ecp explain chain-gap")
+@command("ecp explain chain-gap")
 @click.argument("rule", required=False, type=click.Choice(list(RULES)), metavar="[RULE]")
 @options.color
 def explain(rule: str | None, color: str) -> int:
-    """Give a rule's cause and remedy, or list all rules."""
+    """Say what a rule means and what to do, or list all rules."""
     Console(color).show(text.rule(api.explain(rule)) if rule else text.rule_list(RULES.values()))
     return 0
 
 
-@click.command(epilog="Example: ecp schema action-record -o action-record.schema.json")
+@command("ecp schema action-record -o action-record.schema.json")
 @click.argument(
     "name",
     required=False,
@@ -30,13 +31,13 @@ def explain(rule: str | None, color: str) -> int:
 )
 @options.output
 def schema(name: str | None, output: str | None) -> int:
-    """Print a JSON Schema that stands alone, or list them."""
+    """Print the JSON Schema of a record or a report, or list them."""
     names = (each + "\n" for each in schema_names())
     Console(output=output).write(names if name is None else json.dumps(api.schema(name)))
     return 0
 
 
-@click.command(epilog='Example: eval "$(ecp completion bash)"')
+@command('eval "$(ecp completion bash)"')
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> int:

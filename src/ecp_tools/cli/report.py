@@ -7,15 +7,14 @@ import click
 from ecp_tools.api import reporting as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import Console
+from ecp_tools.cli.examples import command
 from ecp_tools.reports import figures, views
 from ecp_tools.reports.text import report as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
 from ecp_tools.tables.keys import Key, parse_keys
 
 
-@click.command(
-    epilog="Example: ecp report ledger.jsonl --group-by month,agent,model --format csv -o cost.csv"
-)
+@command("ecp report ledger.jsonl --group-by month,agent --format csv")
 @options.paths
 @click.option(
     "--group-by",
@@ -29,7 +28,7 @@ from ecp_tools.tables.keys import Key, parse_keys
 @options.formats(["text", "csv", "json", "markdown"])
 @options.common(strict="Refuse an input with warnings or conflicts.")
 def report(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
-    """Add up records, failures, tokens, cost and latency, in groups that you choose.
+    """Add up failures, tokens, cost and latency.
 
     Reads ledgers, records or both.
     """

@@ -7,13 +7,11 @@ import click
 from ecp_tools.api import sealing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
+from ecp_tools.cli.examples import command
 from ecp_tools.reports import seals
 
 
-@click.command(
-    epilog="Example: ecp seal ledger.jsonl --signing-key key.pem --since 2026-03-01 "
-    "--until 2026-03-31 -o march.seal"
-)
+@command("ecp seal ledger.jsonl --signing-key key.pem -o ledger.seal")
 @click.argument("ledger", type=options.FILE)
 @click.option(
     "--signing-key",
@@ -29,10 +27,9 @@ from ecp_tools.reports import seals
 @options.output
 @options.common()
 def seal(ledger: str, **rest: Any) -> int:
-    """Sign a period of a ledger, so that any later change to it shows.
+    """Sign a period of a ledger, so that any later change shows.
 
-    Writes a DSSE envelope that holds the period's summaries. `ecp audit --seal` checks the ledger
-    against it.
+    Writes a signed copy of the period's summaries. `ecp audit --seal` compares the ledger with it.
     """
     console = Console.from_options(rest)
     with console.reading([ledger], rest, also=[rest["signing_key"]]):

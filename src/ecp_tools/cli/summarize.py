@@ -7,6 +7,7 @@ import click
 from ecp_tools.api import summarizing as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.ledger.tally import MemoryState
 from ecp_tools.pipeline.memory import memory_path
 from ecp_tools.reports import jsonl
@@ -14,25 +15,28 @@ from ecp_tools.reports.caveats import update_caveats
 from ecp_tools.reports.text import sessions as text
 
 
-@click.command(epilog="Example: ecp summarize ~/.ecp --ledger ledger.jsonl")
+@command("ecp summarize logs/ --ledger ledger.jsonl")
 @options.paths
 @click.option(
     "--ledger",
     type=options.FILE,
     metavar="FILE",
-    help="Bring this file of summaries up to date; they are then printed only on request.",
+    help="Add the summaries to this file. They are then printed only with --format or -o.",
 )
 @options.keys
 @options.settle()
-@options.switch("rebuild", "Recompute, from the given records alone, the sessions that differ.")
+@options.switch(
+    "rebuild", "Where the records contradict the ledger, replace its sessions with what they give."
+)
 @options.sessions
 @options.formats(["jsonl", "json", "text"], default=None)
 @options.common()
 def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> int:
-    """Fold records into linked session summaries.
+    """Sum up each session, and keep the summaries in a ledger.
 
-    Writes one summary a line. Links between records are not checked, so run `ecp validate`
-    first. Exits 1 if the records contradict the ledger.
+    A session is the records of one task. Without --ledger, it prints one summary a line. It does
+    not check the links between records, so run `ecp validate` first. Exits 1 if the records
+    contradict the ledger.
     """
     ledger = rest["ledger"]
     is_wanted = bool(format_name or rest["output"] or not ledger)
@@ -45,7 +49,7 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
         console.show(text.summaries(result))
     elif is_wanted:
         console.write((jsonl.as_array if format_name == "json" else jsonl.as_lines)(result))
-    console.remark(text.conflicts(result.conflicts, fatal=True), always=True)
+    console.remark(text.conflicts(result.conflicts, ledger or "FILE", fatal=True), always=True)
     caveats = update_caveats(result)
     if ledger:
         # Many jobs keep no memory, and to them its absence is no news.

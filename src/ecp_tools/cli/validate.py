@@ -2,28 +2,29 @@
 
 from typing import Any
 
-import click
-
 from ecp_tools.api import validating as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
+from ecp_tools.cli.examples import command
 from ecp_tools.reading.discovery import find_logs_and_batches
 from ecp_tools.reports import views
 from ecp_tools.reports.text import findings as text
 
 
-@click.command(epilog="Example: ecp validate ~/.ecp --key ~/.ecp/identity.json")
+@command("ecp validate logs/")
 @options.paths
 @options.keys
-@options.switch("content", "Open a store's vault, and check its content against the records.")
+@options.switch(
+    "content", "Also check the prompts and answers in an SDK's vault against the records."
+)
 @options.formats(["text", "json", "github", "sarif", "junit"])
 @options.common()
 def validate(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
-    """Check that records and summaries are sound.
+    """Check that records and summaries are valid.
 
-    Checks fields, hashes, links, ids and summaries' arithmetic, and with --key signatures. It
-    also takes proof packages, upload batches and anchor receipts. PATH is a file, a directory, or
-    - for standard input. Exits 1 on an error.
+    Checks fields, hashes, links and ids, and with --key signatures. It also takes an SDK's proof
+    packages, upload batches and anchor receipts. PATH is a file, a folder, a pattern, or - for
+    standard input. Exits 1 if it finds an error.
     """
     is_quiet = rest["quiet"]
     console = Console.from_options(rest)
@@ -34,5 +35,7 @@ def validate(paths: tuple[str, ...], format_name: str, **rest: Any) -> int:
     if format_name != "text":
         console.write(views.view("validation", format_name)(result))
     else:
-        console.show([] if is_quiet and result.ok else text.validation(result))
+        console.show(
+            [] if is_quiet and result.ok else text.validation(result, verbose=console.is_verbose)
+        )
     return 0 if result.ok else FAILED

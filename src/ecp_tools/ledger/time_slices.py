@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from ecp_tools import sizes
 from ecp_tools.model import ActionsByAgent, ActionsBySession, time_of
-
-ACTIONS_PER_SLICE = 2000  # few enough to stay in the processor's cache
 
 
 class SpilledActions(NamedTuple):
@@ -29,13 +28,13 @@ def time_slices(
 ) -> Iterator[ActionsByAgent]:
     """Yield all actions but those with a `dropped` fingerprint. No millisecond is in two slices."""
     pending: ActionsByAgent = {}
-    size, enough = 0, ACTIONS_PER_SLICE
+    size, enough = 0, sizes.ACTIONS_PER_SLICE
     for part in sorted(spilled, key=lambda each: each.first_ts):
         if size >= enough:
             complete, pending = _split(pending, part.first_ts)
             yield complete
             size = sum(len(each) for sessions in pending.values() for each in sessions.values())
-            enough = max(ACTIONS_PER_SLICE, 2 * size)
+            enough = max(sizes.ACTIONS_PER_SLICE, 2 * size)
         for agent, by_session in part.load().items():
             for session_id, actions in by_session.items():
                 kept = [a for a in actions if a.fingerprint not in dropped] if dropped else actions

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from ecp_tools import sizes
 from ecp_tools.findings import FindingLog
 from ecp_tools.importing.batches import FileTally, read_batch
 from ecp_tools.importing.calls import Call, Skipped
@@ -18,15 +19,14 @@ from ecp_tools.pipeline.scan import Progress
 from ecp_tools.pipeline.sorting import CallRow, EntryRow, Sorter, sorter
 from ecp_tools.pipeline.workers import Workers, gathered
 from ecp_tools.protocol.canonical import utf8
-from ecp_tools.reading.batches import BATCH_BYTES, Batch, batches_of
+from ecp_tools.reading.batches import Batch, batches_of
 from ecp_tools.reading.sources import Source, total_size
 
 T = TypeVar("T")
 Result = TypeVar("Result")
 
-_BYTES_WITHOUT_WORKERS = 4 << 20
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
-_LARGEST_TASK_FOR_A_WORKER = 4 * BATCH_BYTES
+_LARGEST_TASK_FOR_A_WORKER = 4 << 20
 _FILE_OVERHEAD = 1000
 
 _pack_call = msgspec.msgpack.Encoder().encode
@@ -95,7 +95,7 @@ class Import:
 
 def _gathered(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[tuple[list[T], int]]:
     """Gather items into tasks of about a batch's size."""
-    return gathered(items, size_of, BATCH_BYTES * 0.7)
+    return gathered(items, size_of, sizes.BATCH_BYTES * 0.7)
 
 
 def _run(
@@ -110,7 +110,7 @@ def _run(
     def is_for_a_worker(task: tuple[T, int]) -> bool:
         nonlocal total
         total += task[1]
-        return total > _BYTES_WITHOUT_WORKERS and task[1] <= _LARGEST_TASK_FOR_A_WORKER
+        return total > sizes.TRACE_BYTES_WITHOUT_WORKERS and task[1] <= _LARGEST_TASK_FOR_A_WORKER
 
     for are_for_workers, like_tasks in groupby(tasks, is_for_a_worker):
         if are_for_workers:

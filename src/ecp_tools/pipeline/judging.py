@@ -3,20 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from ecp_tools import sizes
 from ecp_tools.monitoring.assessment import Look, assess_agent
 from ecp_tools.monitoring.days import activity_of
 from ecp_tools.monitoring.results import MonitoredAgent
 from ecp_tools.pipeline.workers import Workers
 from ecp_tools.summaries.lines import Histories, SessionSummary
 
-_SUMMARIES_WITHOUT_WORKERS = 3000
-
 
 def start_judging(
     histories: Histories, look: Look, until: int, future_ts: int, workers: Workers
 ) -> list[Callable[[], MonitoredAgent]]:
     """Start to judge each agent as of a time. One after `future_ts` comes from a wrong clock."""
-    if len(histories) > 1 and sum(map(len, histories.values())) > _SUMMARIES_WITHOUT_WORKERS:
+    if len(histories) > 1 and sum(map(len, histories.values())) > sizes.SUMMARIES_WITHOUT_WORKERS:
         workers.scale_up()
     work = partial(_judge, look, until, future_ts)
     return [workers.start(work, history) for history in histories.items()]

@@ -7,6 +7,7 @@ The file is never changed in place. Each update writes a new one as FILE.memory.
 ledger, and then renames it. So wherever a run is killed, one of the two matches the ledger.
 """
 
+import logging
 import os
 import sqlite3
 import zlib
@@ -25,6 +26,8 @@ from ecp_tools.pipeline.storage import replace_file, temporary_beside
 from ecp_tools.reading.paths import StrPath
 from ecp_tools.summaries.formats import read_line
 from ecp_tools.summaries.lines import LinesByKey, checksum_of, lines_from
+
+_logger = logging.getLogger(__name__)
 
 _LAYOUT = 1
 _TABLES = """
@@ -86,6 +89,7 @@ def opened_memory(ledger: StrPath, checksum: int, lines: LinesByKey) -> Iterator
                 memory = _read(stack.enter_context(_connect(path)), checksum, lines)
             except _DAMAGE:
                 memory = Memory(MemoryState.DAMAGED, {})
+        _logger.info("the memory %s is %s", path, memory.state)
         yield memory
 
 

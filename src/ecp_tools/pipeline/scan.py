@@ -1,5 +1,6 @@
 """Makes the one pass over the input with which every command starts."""
 
+import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -8,7 +9,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import TypeAlias
 
-from ecp_tools import rules
+from ecp_tools import rules, sizes
 from ecp_tools.checks.batches import Batch, ListedRecord
 from ecp_tools.checks.receipts import Receipt
 from ecp_tools.checks.records import ScanOptions
@@ -25,10 +26,11 @@ from ecp_tools.protocol.actions import FAILURE_FLAGS
 from ecp_tools.reading.chunks import GAVE_UP, chunks_of
 from ecp_tools.reading.sources import Source, total_size
 
+_logger = logging.getLogger(__name__)
+
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
 
-_TASKS_WITHOUT_WORKERS = 2
 _NOT_ECP = Problem(rules.NOT_ECP, None, "this file holds no action records or session summaries")
 
 
@@ -104,10 +106,11 @@ class Scan:
     def run(self, options: ScanOptions, progress: Progress | None) -> None:
         """Read and check everything."""
         tasks = into_tasks(chain.from_iterable(map(chunks_of, self.sources)))
-        first = list(islice(tasks, _TASKS_WITHOUT_WORKERS + 1))
-        if len(first) > _TASKS_WITHOUT_WORKERS:
+        first = list(islice(tasks, sizes.TASKS_WITHOUT_WORKERS + 1))
+        if len(first) > sizes.TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()
             options = options._replace(use_fast_path=True)
+        _logger.info("the fast path is %s", _fast_path_state(options))
         work = partial(check_task, options, self.log.empty_copy(), self.workers.scratch)
         chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
         for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):
@@ -138,7 +141,8 @@ class Scan:
 
     def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
         log = self.log.empty_copy()
-        offset = not_ecp = left_out = 0
+        offset = not_ecp = left_out = fast_records = 0
+        rows_before = len(self.table)
         recognised, was_given_up, summaries_before = False, False, len(self.summaries)
         for chunk in chunks:
             log.merge(chunk.log, offset)
@@ -159,13 +163,19 @@ class Scan:
             left_out += chunk.left_out
             recognised |= chunk.recognised
             was_given_up |= chunk.was_given_up
+            fast_records += chunk.fast_records
+        summaries = len(self.summaries) - summaries_before
+        _logger.info(
+            "read %s: records %d (on the fast path %d), summaries %d, left out %d",
+            *(path, len(self.table) - rows_before, fast_records, summaries, left_out),
+        )
         if not_ecp and not recognised:
             self.log.add(GAVE_UP if was_given_up else _NOT_ECP, Place(path, 1))
             self.left_out += 1
         else:
             self.log.merge(log)
             self.left_out += left_out
-            self.left_out_among_summaries += left_out * (len(self.summaries) > summaries_before)
+            self.left_out_among_summaries += left_out if summaries else 0
 
     def _take_evidence(self, path: str, offset: int, chunk: CheckedChunk) -> None:
         if chunk.package_rows:
@@ -188,6 +198,12 @@ class Scan:
         self.repeats = repeats.rows
         self.dropped, self.replaced = set(repeats.replaced), len(repeats.replaced)
         self.leave_out(repeats.disputed)
+
+
+def _fast_path_state(options: ScanOptions) -> str:
+    if options.keyring:
+        return "off, since it checks no signatures"
+    return "on" if options.use_fast_path else "off, since the input is small"
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writes files so that a reader, or a crash, finds the old content or the new and never half."""
 
 import errno
+import logging
 import os
 import re
 import stat
@@ -11,6 +12,8 @@ from pathlib import Path
 from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.reading.compression import compression_named_by
 from ecp_tools.reading.paths import StrPath, descriptor_named_by
+
+_logger = logging.getLogger(__name__)
 
 LOCK_WAIT_SECONDS = 600
 
@@ -72,6 +75,7 @@ def replace_file(source: Path, path: StrPath) -> None:
             f"cannot replace {os.fspath(path)}: it is mounted as a single file, and was left as it "
             "is. Mount the folder that holds it instead"
         ) from error
+    _logger.info("wrote %s", target)
     _sync_folder(target.parent)
 
 
@@ -81,6 +85,7 @@ def locked(path: StrPath) -> Iterator[None]:
     from filelock import FileLock, Timeout  # slow to import, and only ledgers need it
 
     target = Path(os.path.realpath(path))
+    _logger.info("taking the lock %s.lock", target)
     with ExitStack() as stack:
         with explaining_os_errors(f"lock {os.fspath(path)}"):
             try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ecp_tools import sizes
 from ecp_tools.checks.batches import Batch
 from ecp_tools.checks.receipts import Receipt
 from ecp_tools.checks.records import Checker, ScanOptions
@@ -13,7 +14,7 @@ from ecp_tools.model import ActionsByAgent, SessionKey, time_of
 from ecp_tools.pipeline.scratch import Scratch
 from ecp_tools.pipeline.spilling import IdentityLoader, spill, spill_identities
 from ecp_tools.pipeline.workers import gathered
-from ecp_tools.reading.chunks import CHUNK_BYTES, Chunk
+from ecp_tools.reading.chunks import Chunk
 from ecp_tools.reading.sources import Source
 from ecp_tools.summaries.lines import SessionSummary
 
@@ -36,6 +37,7 @@ class CheckedChunk(NamedTuple):
     not_ecp: int
     recognised: bool
     was_given_up: bool
+    fast_records: int
     batches: list[tuple[int, Batch]]
     receipts: list[tuple[int, Receipt]]
     rows: StoredRows | None
@@ -53,7 +55,7 @@ class CheckedTask(NamedTuple):
 
 def into_tasks(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
     """Gather small files until they are worth a trip to a worker."""
-    tasks = gathered(chunks, lambda chunk: chunk.size + _FILE_OVERHEAD, CHUNK_BYTES * 0.7)
+    tasks = gathered(chunks, lambda chunk: chunk.size + _FILE_OVERHEAD, sizes.CHUNK_BYTES * 0.7)
     return (task for task, _ in tasks)
 
 
@@ -86,6 +88,7 @@ def check_task(
             not_ecp=checker.rejects.not_ecp,
             recognised=checker.recognised or checker.rejects.mention_ecp,
             was_given_up=chunk.is_given_up,
+            fast_records=checker.fast_records,
             batches=checker.evidence.batches,
             receipts=checker.evidence.receipts,
             rows=stored.get(checker.rows),

@@ -3,6 +3,7 @@
 It changes no ledger, so a command that only reads sees exactly what an update would store.
 """
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,8 @@ from ecp_tools.pipeline.scratch import Scratch
 from ecp_tools.pipeline.spilling import partition_of
 from ecp_tools.summaries.grouping import Grouping
 from ecp_tools.summaries.lines import Histories
+
+_logger = logging.getLogger(__name__)
 
 _Session = TypeVar("_Session", SessionHistory, UpdatedSessions)
 
@@ -48,6 +51,10 @@ def update_histories(
     present = (clash for clash in clashes if clash.given.ts <= options.latest_ts)
     decisions = decide(present, rebuild=options.rebuild)
     touched = touched_histories(newest_given, histories, remembered, decisions, copies, options)
+    _logger.info(
+        "grouping with %s: session ids %d, remembered and unchanged %d",
+        *(options.grouping, len(newest_given), len(copies)),
+    )
 
     scratch = scan.workers.scratch
     partitions: dict[int, _Partition] = {}

@@ -1,6 +1,7 @@
 """Runs tasks in order: in this process, or in a pool once the input has proved large."""
 
 import gc
+import logging
 import mmap
 import os
 import sys
@@ -14,6 +15,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ecp_tools.errors import EcpError, explaining_os_errors
 from ecp_tools.pipeline.scratch import Scratch
 from ecp_tools.pipeline.signals import reset_stop_signals, stop_signals_held
+
+_logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
@@ -74,6 +77,7 @@ class Workers(ExitStack):
             with explaining_os_errors("make a temporary folder (TMPDIR names the place)"):
                 folder = self.enter_context(TemporaryDirectory(prefix="ecp-"))
             self.scratch = Scratch(folder)
+            _logger.info("the input is large, so intermediate results go to %s", folder)
             if self._jobs > 1 and (pool := _new_pool(self._jobs, folder)):
                 self._pool = pool
                 self.callback(pool.shutdown, cancel_futures=True)
@@ -112,12 +116,14 @@ def _new_pool(jobs: int, folder: str) -> "Executor | None":
     from concurrent.futures import ProcessPoolExecutor
 
     if multiprocessing.current_process().daemon:
+        _logger.info("using no workers, since this is a daemon process")
         return None
     _require_room_for_threads()
     chosen = multiprocessing.get_start_method(allow_none=True)
     method = chosen or multiprocessing.get_all_start_methods()[0]
     # A fork server would outlive the run, and hand the held signals on to the host's own children.
     context = multiprocessing.get_context("spawn" if method == "forkserver" else method)
+    _logger.info("using %d workers, started by %s", jobs, context.get_start_method())
     with explaining_os_errors(_STARTING):
         return ProcessPoolExecutor(jobs, context, _start_worker, (folder,))
 

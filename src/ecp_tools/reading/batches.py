@@ -6,11 +6,11 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
+from ecp_tools import sizes
 from ecp_tools.reading.frames import BrokenFrame, frames, has_compressed_messages, is_protobuf
 from ecp_tools.reading.sources import Source, opened
-from ecp_tools.reading.streams import BLOCK_BYTES, Blocks, Decoder, as_utf8, peek
+from ecp_tools.reading.streams import Blocks, Decoder, as_utf8, peek
 
-BATCH_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 128 << 20
 
 _OVER_THE_LIMIT = f"the line is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB"
@@ -78,7 +78,7 @@ def batches_of(source: Source) -> Iterator[tuple[Batch, int]]:
     """Yield a file's batches, each with the bytes of the file that have been read so far."""
     with opened(source) as file:
         done = 0
-        for batch in _batches(source.name, iter(partial(file.read, BLOCK_BYTES), b"")):
+        for batch in _batches(source.name, iter(partial(file.read, sizes.BLOCK_BYTES), b"")):
             done = file.tell() if source.size else done + batch.size
             yield batch, done
 
@@ -122,7 +122,7 @@ def _messages(path: str, blocks: Blocks) -> Generator[Batch, None, int]:
             yield Batch(path, number + len(messages), Form.PROTOBUF, [], *frame)
             break
         messages.append(frame)
-        if (size := size + len(frame)) >= BATCH_BYTES:
+        if (size := size + len(frame)) >= sizes.BATCH_BYTES:
             yield Batch(path, number, Form.PROTOBUF, messages)
             number, size, messages = number + len(messages), 0, []
     yield Batch(path, number, Form.PROTOBUF, messages)
@@ -133,7 +133,7 @@ def _lines(path: str, blocks: Blocks) -> Generator[Batch, None, int]:
     line, searched, pending = 1, 0, bytearray()
     for block in blocks:
         pending += block
-        if len(pending) < BATCH_BYTES:
+        if len(pending) < sizes.BATCH_BYTES:
             continue
         if end := _end_of_last_document(pending, searched):
             yield Batch(path, line, Form.TEXT, [text := _taken(pending, end)])
@@ -166,7 +166,9 @@ def _taken(pending: bytearray, end: int) -> bytes:
 def _skip_document(pending: bytearray, blocks: Blocks) -> int:
     """Drop the text up to the next document, without holding it, and count its lines."""
     lines = 0
-    while not (start := _NEXT_DOCUMENT.search(pending, max(0, len(pending) - BLOCK_BYTES - 1))):
+    while not (
+        start := _NEXT_DOCUMENT.search(pending, max(0, len(pending) - sizes.BLOCK_BYTES - 1))
+    ):
         lines += pending.count(b"\n", 0, -1)
         if (block := next(blocks, None)) is None:
             pending.clear()

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from ecp_tools import rules
+from ecp_tools import rules, sizes
 from ecp_tools.findings import Problem
 from ecp_tools.reading.lines import LONGEST_LINE, runs_of_lines
 from ecp_tools.reading.parsing import RawRecords, mentions_ecp
 from ecp_tools.reading.sources import Source, opened
 from ecp_tools.reading.splitter import JsonSplitter, limit_for, needs_splitting
 from ecp_tools.reading.streams import (
-    BLOCK_BYTES,
     HEAD_BYTES,
     Blocks,
     Decoder,
@@ -24,7 +23,6 @@ from ecp_tools.reading.streams import (
     peek,
 )
 
-CHUNK_BYTES = 4 << 20
 MAX_JUNK_LINES = 1_000_000
 _RAW_RECORD_OVERHEAD = 200
 GAVE_UP = Problem(
@@ -68,9 +66,9 @@ def chunks_of(source: Source) -> Iterator[Chunk]:
     """Yield every chunk of a source, in order."""
     with opened(source) as file:
         source = source._replace(content=None)  # every chunk takes it to a worker
-        blocks, done = iter(partial(file.read, BLOCK_BYTES), b""), 0
+        blocks, done = iter(partial(file.read, sizes.BLOCK_BYTES), b""), 0
         # Only a file of several chunks is worth leaving to the workers to read.
-        if source.size and source.size > CHUNK_BYTES and _is_plain_lines(file):
+        if source.size and source.size > sizes.CHUNK_BYTES and _is_plain_lines(file):
             for span in _spans(file):
                 yield Chunk(source, span, len(span), len(span))
                 done = span.stop
@@ -100,7 +98,7 @@ def _spans(file: BinaryIO) -> Iterator[range]:
     size = file.seek(0, os.SEEK_END)
     start = 0
     while start < size:
-        file.seek(min(start + CHUNK_BYTES, size - 1))
+        file.seek(min(start + sizes.CHUNK_BYTES, size - 1))
         if len(file.readline(LONGEST_LINE)) == LONGEST_LINE:
             return
         yield range(start, file.tell())
@@ -125,7 +123,7 @@ def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
 
 def _lines(blocks: Blocks) -> Iterator[tuple[_Content, int]]:
     junk_lines = 0
-    for text, goes_on in runs_of_lines(blocks, CHUNK_BYTES):
+    for text, goes_on in runs_of_lines(blocks, sizes.CHUNK_BYTES):
         if mentions_ecp(text):
             junk_lines = 0
         elif not text.isspace() and (junk_lines := junk_lines + text.count(b"\n")) > MAX_JUNK_LINES:
@@ -149,7 +147,7 @@ def _gathered(splitter: JsonSplitter) -> Iterator[tuple[RawRecords, int]]:
             else:
                 faults.append((line, raw))
             size += _RAW_RECORD_OVERHEAD + (len(raw) if isinstance(raw, bytes) else 0)
-            if size >= CHUNK_BYTES:
+            if size >= sizes.CHUNK_BYTES:
                 break
         if not size:
             return

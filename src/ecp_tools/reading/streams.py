@@ -8,12 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
+from ecp_tools import sizes
 from ecp_tools.errors import explaining_os_errors
 from ecp_tools.reading.compression import PackingError, is_packed, unpacked
 
 Blocks: TypeAlias = Iterator[bytes]
 
-BLOCK_BYTES = 1 << 18
 HEAD_BYTES = 1 << 16
 # What is invalid in a wide encoding becomes invalid UTF-8, to be reported on its line.
 _KEEP_INVALID = "ecp-tools-keep-invalid"
@@ -54,7 +54,7 @@ def read_text(path: str | Path, limit: int) -> bytes:
     """Return a small file's text in UTF-8, or so much of it as shows that it is over `limit`."""
     text = bytearray()
     with explaining_os_errors(f"read {path}"), Path(path).open("rb") as file:
-        for block in Decoder().decode(iter(partial(file.read, BLOCK_BYTES), b"")):
+        for block in Decoder().decode(iter(partial(file.read, sizes.BLOCK_BYTES), b"")):
             text += block
             if len(text) > limit + len(codecs.BOM_UTF8):
                 break

@@ -12,7 +12,7 @@ from ecp_tools.reports import gates, monitor_tally, phrases, prose, stories
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.names import relative_path
-from ecp_tools.rules import Severity
+from ecp_tools.rules import SDK_DIALECT, Severity
 from ecp_tools.text import counted, printable
 from ecp_tools.trends.verdicts import Verdict
 
@@ -33,7 +33,11 @@ def validation(result: ValidationResult) -> Iterator[str]:
     """Yield an annotation for each finding, then the tally."""
     gaps = "\n".join(gap.sentence for gap in not_checked(result))
     notices = [_Annotation("notice", gaps, "ecp validate")] if gaps else []
-    yield from _commands([*notices, *map(_of_finding, result.findings)])
+    shown = list(result.findings)
+    if differences := phrases.sdk_differences(result):
+        notices.append(_Annotation("warning", differences, SDK_DIALECT.id))
+        shown = [finding for finding in shown if finding.rule != SDK_DIALECT.id]
+    yield from _commands([*notices, *map(_of_finding, shown)])
     yield f"{'OK' if result.ok else 'FAILED'}: {phrases.validation_tally(result)}\n"
 
 
@@ -87,7 +91,7 @@ def _of_stories(result: MonitorResult) -> Iterator[_Annotation]:
     told = [(agent, story) for agent in result.agents for story in agent.stories]
     for agent, story in sorted(told, key=lambda pair: not pair[1].is_new):
         tellings = [telling.marked for telling in stories.tell(story, str)]
-        lines = [*tellings, stories.invitation(story), *settings_lines(story.event)]
+        lines = [*tellings, stories.invitation(story, result, str), *settings_lines(story.event)]
         metrics = ", ".join(alarm.metric for alarm in story.alarms)
         yield _Annotation(
             "error" if story.alarms[0].fails else "warning",

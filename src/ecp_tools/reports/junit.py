@@ -88,7 +88,7 @@ def _monitor_cases(agent: MonitoredAgent, result: MonitorResult) -> Iterator[_Ca
     )
     yield _Case(agent.agent, "failure" if agent.fails else outcome, message)
     for story in agent.stories:
-        remedy = (stories.invitation(story), *settings_lines(story.event))
+        remedy = (stories.invitation(story, result), *settings_lines(story.event))
         for telling in stories.tell(story):
             name = f"{agent.agent}: {telling.alarm.metric}"
             yield _Case(

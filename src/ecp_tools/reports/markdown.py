@@ -121,7 +121,7 @@ def _stories(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str]:
             yield f"- {'**NEW:** ' * alarm.is_new}{text}\n"
         # Every line starts with a key or a bracket, so no name can close the fence.
         settings = "\n".join(settings_lines(story.event))
-        yield f"\n{stories.invitation(story)}\n\n```toml\n{settings}\n```\n\n"
+        yield f"\n{stories.invitation(story, result, _code)}\n\n```toml\n{settings}\n```\n\n"
     yield from (f"{sentence}\n\n" for sentence in sentences)
 
 

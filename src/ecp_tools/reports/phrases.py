@@ -72,6 +72,16 @@ def notable(findings: Iterable[Finding], *, do_warnings_fail: bool) -> list[Find
     ]
 
 
+def sdk_differences(result: ValidationResult) -> str | None:
+    """Sum up the warnings that ask nothing of the user. In a strict run they fail, so none is."""
+    if result.strict or not (number := result.rules.get(SDK_DIALECT.id)):
+        return None
+    return (
+        f"{counted(number, 'known difference')} between an SDK and the specification. Nothing to "
+        "fix; `ecp validate --verbose` lists them."
+    )
+
+
 def what_is_wrong(finding: Finding) -> str:
     """Describe a finding without its place."""
     field = f"{finding.field}: " if finding.field else ""

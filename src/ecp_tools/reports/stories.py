@@ -48,11 +48,12 @@ def tell(story: Story, name: Name = printable) -> Iterator[Telling]:
         yield Telling(alarm, " ".join(sentences))
 
 
-def invitation(story: Story) -> str:
+def invitation(story: Story, result: MonitorResult, name: Name = printable) -> str:
     """Introduce the lines of settings that would close a story."""
-    if story.event.kind == "retired":
-        return "If it is meant to have stopped, add this to the settings:"
-    return "If this is the new normal, add this to the settings:"
+    case = (
+        "it is meant to have stopped" if story.event.kind == "retired" else "this is the new normal"
+    )
+    return f"If {case}, add this to the end of {name(result.settings_file or 'pyproject.toml')}:"
 
 
 def standing(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str]:

@@ -60,7 +60,7 @@ class HistoryFile:
         if run.failing_warnings:
             raise run.refusal(
                 f"the history {self.path} is damaged, and was left as it is. "
-                "`ecp validate --strict` shows the lines to mend"
+                "`ecp validate --strict` shows the lines to fix"
             )
         # Old sessions get dropped, which must never happen to somebody else's ledger.
         if not all(map(counts_tasks, chain.from_iterable(histories.values()))):

@@ -76,7 +76,10 @@ def _entry(agent: MonitoredAgent, result: MonitorResult) -> Entry:
         last_seen=agent.last_seen,
         facts=facts,
         evidence=partial(_evidence, agent, result.last_seen or 0) if agent.days else None,
-        remedies=[Remedy(stories.invitation(s), settings_lines(s.event)) for s in agent.stories],
+        remedies=[
+            Remedy(stories.invitation(s, result, str), settings_lines(s.event))
+            for s in agent.stories
+        ],
     )
     is_retired = agent.status is AgentStatus.RETIRED
     return entry if is_retired else with_low_delivery_shown(entry, result.min_delivery)

@@ -8,7 +8,7 @@ from ecp_tools.findings import Finding
 from ecp_tools.reports import phrases
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.terminal import Line, Styled, paragraph
-from ecp_tools.rules import Rule, Severity
+from ecp_tools.rules import SDK_DIALECT, Rule, Severity
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _OUTCOME_STYLES = {"failed": "bold red", "passed": "bold green"}
@@ -28,11 +28,15 @@ def findings(shown: Iterable[Finding], *, hints: bool = True) -> Iterator[Line]:
             yield from paragraph(f"hint: {finding.hint}", "dim", indent="  ")
 
 
-def validation(result: ValidationResult) -> Iterator[Line]:
+def validation(result: ValidationResult, *, verbose: bool = False) -> Iterator[Line]:
     """Yield the findings, how many more there are, and the tally."""
-    yield from findings(result.findings)
-    unseen = Counter(result.rules)
-    for finding in result.findings:
+    shown, unseen = list(result.findings), Counter(result.rules)
+    if not verbose and (differences := phrases.sdk_differences(result)):
+        yield [_label(SDK_DIALECT.severity, SDK_DIALECT.id), f" {differences}"]
+        shown = [finding for finding in shown if finding.rule != SDK_DIALECT.id]
+        del unseen[SDK_DIALECT.id]
+    yield from findings(shown)
+    for finding in shown:
         unseen[finding.rule] -= finding.count
     for rule, number in (+unseen).items():
         yield [f"... and {number:,} more of {rule}; --max-findings 0 shows all"]

@@ -43,7 +43,7 @@ def _agent(agent: MonitoredAgent, result: MonitorResult) -> Iterator[Line]:
         for telling in stories.tell(story):
             style = "bold" * telling.alarm.is_new
             yield from paragraph(telling.marked, style, indent="  ")
-        yield ["  ", Styled(stories.invitation(story), "dim")]
+        yield ["  ", Styled(stories.invitation(story, result), "dim")]
         for line in settings_lines(story.event):
             yield ["    ", Styled(line, "cyan")]
     for sentence in stories.recent_history(agent, result, str):

@@ -1,5 +1,6 @@
 """Shows summaries, and says what an update did to a ledger."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 from ecp_tools.api.accounts import InputAccount
@@ -56,7 +57,7 @@ def records_beside_ledger(result: DriftResult | AgentsResult | InputAccount) -> 
         yield [f"{'; '.join(clauses)}."]
 
 
-def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
+def conflicts(found: Iterable[Conflict], ledger: str = "FILE", *, fatal: bool) -> Iterator[Line]:
     """Name the summaries that the records contradict, and say what to do about each."""
     label = Styled("conflict", SEVERITY_STYLES[Severity.ERROR if fatal else Severity.WARNING])
     for conflict in found:
@@ -65,10 +66,12 @@ def conflicts(found: Iterable[Conflict], *, fatal: bool) -> Iterator[Line]:
             f": session {conflict.id} of {conflict.agent}: {phrases.conflict_reason(conflict)}",
         ]
         hint = (
-            "If these records are right, `ecp summarize --ledger FILE --rebuild` counts them in "
-            "place of what the session holds. Give it the logs of every host."
+            "The ledger keeps what it had. If the logs are wrong, restore them. If they are right, "
+            f"run `ecp summarize LOGS --ledger {shlex.quote(ledger)} --rebuild` with the logs of "
+            "every host: it drops the records that it is not given."
             if conflict.can_rebuild
-            else "These records were not counted, so keep their logs. To add them to a session of "
-            "ours, `--rebuild` needs all of its records, and those of any that follow at once."
+            else "These records are not counted. If you still have all logs of this session and "
+            "the next, give them with --rebuild to `ecp summarize`. If not, move these records' "
+            "log out of the input, and the run will pass without them."
         )
         yield from paragraph(f"hint: {hint}", "dim", indent="  ")
