@@ -1,21 +1,24 @@
-"""Write docs/rules.md from the rule catalogue: `python -m scripts.make_rules_page`."""
+"""Write docs/reference/rules.md from the rule catalogue: `python -m scripts.make_rules_page`."""
 
 from pathlib import Path
 
 from ecp_tools.rules import RULES, Severity
 
-PAGE = Path(__file__).parents[1] / "docs" / "rules.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "rules.md"
 INTRODUCTION = """\
 # Rules
 
 <!-- Generated from src/ecp_tools/rules.py by `python -m scripts.make_rules_page`. -->
 
-Errors fail a check, warnings fail it with `--strict`, and notes never do. `--ignore RULE` drops a
-rule, and `ecp explain RULE` prints its entry.
+Each finding names a rule. Errors fail a check, warnings fail it with `--strict`, and notes never
+do. `--ignore RULE` stops reporting a rule, and `ecp explain RULE` prints its entry.
 
-Three errors are sometimes only warnings: `chain-gap` on a transcript scanner's record,
-`truncated-line` on an unfinished last line outside `validate`, and `score-mismatch` in `drift` and
-`agents` or on another writer's summary in a ledger.
+Four errors are sometimes only warnings:
+
+- `chain-gap`, on a record of the SDK's transcript scanner
+- `truncated-line`, on an unfinished last line, outside `validate`
+- `schema-violation`, in an optional field of a record, in `audit`
+- `score-mismatch`, in `drift` and `agents`, or on another tool's summary in a ledger
 """
 
 

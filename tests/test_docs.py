@@ -2,9 +2,12 @@
 
 import doctest
 import json
+import os
 import re
-import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -12,9 +15,10 @@ import pytest
 import ecp_tools
 from ecp_tools.protocol.dialects import SDK_FLAGS
 from scripts import make_rules_page
-from tests.support import FIXTURES, FLEET, ROOT, ecp, ecp_json
+from scripts.doc_examples import PAGES, with_real_output
+from tests.support import FIXTURES, FLEET, ROOT, ecp_json, posix_only
 
-PAGES = [ROOT / "README.md", ROOT / "ECP-SPEC.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = ROOT / "docs" / "reference"
 
 
 def blocks(page, language):
@@ -33,12 +37,41 @@ def in_a_clone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.usefixtures("in_a_clone")
 @pytest.mark.parametrize("page", pages_with("console"))
 def test_commands_print_what_the_docs_show(page):
-    for example in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
-        command, _, shown = example.partition("\n")
-        assert ecp(*shlex.split(command)[1:]).output == shown
+    assert with_real_output(page).replace(os.sep, "/") == page.read_text("utf-8").replace(
+        os.sep, "/"
+    )
+
+
+@posix_only
+def test_the_nightly_job_runs_as_the_docs_set_it_up(tmp_path):
+    page = ROOT / "docs" / "nightly.md"
+    first_night, script = blocks(page, "sh")
+    shutil.copytree(FIXTURES / "traces" / "openllmetry", tmp_path / "traces")
+    (tmp_path / "pyproject.toml").write_text(blocks(page, "toml")[0])
+    (tmp_path / "nightly.sh").write_text(script)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    runs = [
+        subprocess.run(
+            ["bash", *each], cwd=tmp_path, env=environment, capture_output=True, check=False
+        )
+        for each in (["nightly.sh"], ["-c", first_night], ["nightly.sh"])
+    ]
+    assert [run.returncode for run in runs] == [2, 1, 1]
+    assert "under the minimum of 0.8" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_readmes_record_is_valid():
+    (example,) = blocks(ROOT / "README.md", "json")
+    report = ecp_json("validate", "--strict", stdin=example)
+    assert (report["ok"], report["records"]) == (True, 1)
+
+
+def test_the_architecture_page_names_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    named = set(re.findall(r"`((?!tests/)\w+/[\w/]+\.py)`", text))
+    assert {name for name in named if (ROOT / "src/ecp_tools" / name).exists()} == named != set()
 
 
 @pytest.mark.usefixtures("in_a_clone")
@@ -49,14 +82,14 @@ def test_python_examples(page):
 
 
 def test_the_example_settings_apply(tmp_path):
-    (settings,) = blocks(ROOT / "docs" / "commands.md", "toml")
+    settings, _ = blocks(REFERENCE / "settings.md", "toml")
     (path := tmp_path / "pyproject.toml").write_text(settings)
     agents = ecp_json("drift", FLEET, "--config", path)["agents"]
     assert all("age" in agent["failed_gates"] for agent in agents)
 
 
 def test_the_example_events_apply(tmp_path):
-    (events,) = blocks(ROOT / "docs" / "monitor.md", "toml")
+    _, events = blocks(REFERENCE / "settings.md", "toml")
     (path := tmp_path / "pyproject.toml").write_text(events)
     report = ecp_json("monitor", FLEET, "--init", "--ledger", tmp_path / "ledger", "--config", path)
     assert (report["ok"], {agent["days"] for agent in report["agents"]}) == (True, {27})
@@ -85,7 +118,7 @@ def test_the_rules_page_is_current():
 
 
 def test_every_export_is_documented():
-    text = (ROOT / "docs" / "python.md").read_text("utf-8")
+    text = (REFERENCE / "python.md").read_text("utf-8")
     assert [name for name in ecp_tools.__all__ if name not in text] == ["__version__"]
 
 

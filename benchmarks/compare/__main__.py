@@ -1,4 +1,4 @@
-"""Print the table of docs/compare.md: python -m benchmarks.compare."""
+"""Print the table of docs/methods/compare.md: python -m benchmarks.compare."""
 
 import argparse
 import math

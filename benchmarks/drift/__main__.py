@@ -1,4 +1,4 @@
-"""Print the tables of docs/drift.md: python -m benchmarks.drift [--episodes FILE]."""
+"""Print the tables of docs/methods/drift.md: python -m benchmarks.drift [--episodes FILE]."""
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Print the tables of docs/alarms.md: python -m benchmarks.monitor [--real FOLDER]."""
+"""Print the tables of docs/methods/alarms.md: python -m benchmarks.monitor [--real FOLDER]."""
 
 import argparse
 import math

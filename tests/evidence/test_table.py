@@ -1,4 +1,4 @@
-"""Runs every cell of the table in docs/evidence.md."""
+"""Runs every cell of the table in docs/reference/evidence.md."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 from tests.evidence.builders import OTHER_KEY, batch, private_pem, public, signed
 from tests.support import DAY, ROOT, START, chained, ecp, record, write
 
-TABLE = (ROOT / "docs/evidence.md").read_text("utf-8").split("\n\n")[2]
+TABLE = (ROOT / "docs/reference/evidence.md").read_text("utf-8").split("\n\n")[2]
 CHECKS, _, *ROWS = (line.strip("| ").split(" | ") for line in TABLE.splitlines())
 
 

@@ -1,1 +1,1 @@
-"""Compares a candidate with a control. docs/compare.md describes the method."""
+"""Compares a candidate with a control. docs/methods/compare.md describes the method."""

@@ -1,1 +1,1 @@
-"""Replays an agent's days, and raises and explains alarms. docs/alarms.md describes the method."""
+"""Replays an agent's days, and raises and explains alarms. See docs/methods/alarms.md."""

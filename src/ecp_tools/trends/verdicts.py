@@ -1,4 +1,4 @@
-"""Gives a verdict on each agent of a fleet. docs/drift.md describes the method."""
+"""Gives a verdict on each agent of a fleet. docs/methods/drift.md describes the method."""
 
 from collections.abc import Sequence
 from enum import StrEnum
