@@ -68,22 +68,25 @@ tell_failure() {
 }
 
 run_drift() {
+  local lenient=(--skip-invalid --count-partly)
   attempt ecp validate "${settings[@]}" "${keys[@]}" --format=github --output=- -- "${paths[@]}" \
     >"$work/validate" 2>&1 || tell_failure "ecp validate" 1 "$work/validate"
   # If every record is invalid, nothing is left to count, and that has been reported already.
   if ((worst == 1)); then settings+=(--allow-empty); fi
 
   # The output is the whole ledger, whether an input or the settings name one, or neither does.
-  attempt ecp summarize "${settings[@]}" "${keys[@]}" "${ledger[@]}" --skip-invalid --no-strict \
-    --format=jsonl --output="$work/summaries.jsonl" -- "${paths[@]}" \
+  attempt ecp summarize "${settings[@]}" "${keys[@]}" "${ledger[@]}" "${lenient[@]}" --no-strict \
+    --check-signatures --format=jsonl --output="$work/summaries.jsonl" -- "${paths[@]}" \
     2>"$work/summarize" || tell_failure "ecp summarize" 20 "$work/summarize"
   cat "$work/summarize" >&2
 
-  # After a fault the reports read the logs too, and so can say what was left out. Not with keys,
-  # though: drift checks none, and would count the unsigned records.
+  # After a fault the reports read the logs too, and so can say what was left out. Not after a
+  # fault in a signature, though: drift checks none, and would count that record.
   local judged=(-- "${ECP_LEDGER:-$work/summaries.jsonl}")
-  if ((worst > 1 || (worst == 1 && ${#keys[@]} == 0))); then
-    judged=(--skip-invalid -- "${paths[@]}" "${judged[1]}")
+  local forged
+  forged=$(grep -cE 'title=(unsigned-record|bad-signature)::' "$work/validate")
+  if ((worst > 1 || (worst == 1 && forged == 0))); then
+    judged=("${lenient[@]}" -- "${paths[@]}" "${judged[1]}")
   fi
   report() { ecp drift "${settings[@]}" --exit-zero --quiet "$@" "${judged[@]}"; }
   attempt report --format=markdown --output="$work/summary.md"

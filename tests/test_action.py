@@ -169,3 +169,15 @@ def test_the_gitlab_recipe_keeps_its_ledger_and_fails_without_one(tmp_path):
     assert codes == [2, 0, 1]
     assert counted_records(runner / "ledger.jsonl") == 80
     assert (tmp_path / "registry").read_bytes() == (runner / "state.tar.gz").read_bytes()
+
+
+def test_a_null_cost_keeps_no_failure_out_of_the_ledger(tmp_path):
+    log = write(tmp_path / "log", [record(0), record(1, flags=["error"], cost_usd=None)])
+    assert run_action(tmp_path, paths=log, ledger="ledger").returncode == 1
+    assert [each["delivery_score"] for each in loads((tmp_path / "ledger").read_text())] == [0.5]
+
+
+def test_a_key_in_the_settings_keeps_unsigned_records_out_of_the_ledger(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(f'[tool.ecp-tools]\nkey = ["{"ab" * 32}"]')
+    run = run_action(tmp_path, paths=write(tmp_path / "log", [record(0)]), ledger="ledger")
+    assert (run.returncode, counted_records(tmp_path / "ledger")) == (1, 0)

@@ -70,8 +70,8 @@ DAMAGED_TRACE = _declare(
     Severity.ERROR,
     "`ecp import` could not read a line, a span or a file, so any calls in it have no record. "
     "The rest was imported. A line may have up to 128 MiB.",
-    "Restore the file from its source, or remove the damaged part. `--ignore damaged-trace` "
-    "accepts the loss.",
+    "Restore the file from its source, or remove the damaged part. To accept the loss, run "
+    "`ecp import` with --ignore damaged-trace.",
 )
 LIMIT_EXCEEDED = _declare(
     "limit-exceeded",

@@ -121,7 +121,14 @@ def test_a_run_that_cannot_be_done_replaces_a_passing_report(format_name, failur
 
 @pytest.mark.parametrize(
     ("setting", "arguments"),
-    [("", ["--windo=3"]), ("", ["--window=x"]), ("", [""]), ("typo = 1", []), ("alpha = 9", [])],
+    [
+        ("", ["--windo=3"]),
+        ("", ["--window=x"]),
+        ("", [""]),
+        ("", ["--strict=true"]),
+        ("typo = 1", []),
+        ("alpha = 9", []),
+    ],
 )
 def test_so_does_a_fault_in_the_options_or_the_settings(setting, arguments, project):
     table = '[tool.ecp-tools]\n{}\nformat = "json"\noutput = "report.json"'
@@ -157,6 +164,10 @@ def test_a_failure_closes_no_alert_and_names_no_agent(project):
         "import gone -o log.jsonl",
         "drift gone -o half.jsonl",
         "drift gone -o copy",
+        "drift gone -o archive.zip",
+        "drift --typo -o notes",
+        "drift not* gone -o notes",
+        "drift half.jsonl -o half.jsonl.memory",
         "drift half.jsonl -o half.jsonl",
         "drift half.jsonl --config=settings -o settings",
         "drift half.jsonl -o pyproject.toml",
@@ -165,14 +176,41 @@ def test_a_failure_closes_no_alert_and_names_no_agent(project):
 def test_a_failure_never_replaces_data_or_settings(arguments, project):
     (project / "pyproject.toml").write_text("[tool.ecp-tools]\nmin-drop = 0.1")
     (project / "settings").write_text("min-drop = 0.1")
+    for name, text in {
+        "notes": "hi",
+        "archive.zip": "PK\3\4",
+        "half.jsonl.memory": "SQLite",
+    }.items():
+        (project / name).write_text(text)
     write(project / "copy", [record(0)])
     before = {path: path.read_bytes() for path in project.iterdir() if path.is_file()}
     assert ecp(*arguments.split()).exit_code == 2
     assert {path: path.read_bytes() for path in before} == before
 
 
-def test_summarize_takes_keys_only_from_a_flag_or_its_own_table(project):
+def test_summarize_takes_keys_from_the_settings_only_on_request(project):
     key = "ab" * 32
     (project / "pyproject.toml").write_text(f'[tool.ecp-tools]\nkey = ["{key}"]')
     assert len(ecp_json("summarize", "log.jsonl")) == 1
-    assert "unsigned-record" in ecp("summarize", "log.jsonl", f"--key={key}").stderr
+    for option in (f"--key={key}", "--check-signatures"):
+        assert "unsigned-record" in ecp("summarize", "log.jsonl", option).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("validate", "validate --color=always", "drift --format=github", "agents", "report"),
+        *("report --format=csv", "report --format=markdown", "validate --format=json"),
+    ],
+)
+def test_a_usage_error_replaces_any_earlier_report_whatever_its_name(command, project):
+    arguments, report = [*command.split(), "half.jsonl"], project / "a.jsonl.out"
+    assert ecp(*arguments, "-o", report).exit_code == 0
+    for typo in ("--first", "--second"):
+        assert ecp(*arguments, typo, "-o", report).exit_code == 2
+        assert typo in report.read_text("utf-8")
+
+
+def test_one_bad_report_option_does_not_spare_the_others(project):
+    ecp("monitor", "--ledger=half.jsonl", "--also=json=a.json", "--also=junit=")
+    assert json.loads((project / "a.json").read_text())["ok"] is False

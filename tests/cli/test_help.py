@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -135,3 +136,34 @@ def test_the_demo_raises_one_alarm_that_its_own_lines_accept(project):
     event = re.search(r"to the end of pyproject.toml:\n((?:    .*\n)+)", demo.stdout)[1]
     (project / "pyproject.toml").write_text(event)
     assert ecp("monitor", "--ledger=demo/ledger.jsonl").exit_code == 0
+
+
+def test_a_rebuild_undoes_an_import_with_the_wrong_names(project):
+    traces = FIXTURES / "traces/openllmetry/traces.jsonl"
+    usual, renamed = (ecp("import", traces, *each).stdout for each in ([], ["--agent-name=x"]))
+    ecp("summarize", "--ledger=ledger", stdin=usual)
+    before = (project / "ledger").read_bytes()
+    ecp("summarize", "--ledger=ledger", stdin=renamed)
+    assert (project / "ledger").read_bytes() != before
+    assert ecp("summarize", "--ledger=ledger", "--rebuild", stdin=usual).exit_code == 0
+    assert (project / "ledger").read_bytes() == before
+
+
+def test_a_new_ledger_beside_an_old_memory_is_not_called_harmless(project):
+    ecp("summarize", "--ledger=ledger", stdin=jsonl([record(0)]))
+    (project / "ledger").unlink()
+    run = ecp("monitor", "-", "--ledger=ledger", "--init", stdin=jsonl([record(0)]))
+    assert "was left by an earlier ledger" in words(run)
+
+
+def test_the_last_line_of_the_monitor_names_each_limit_that_fails():
+    limits = ("--min-delivery=0.9", "--max-age=1d")
+    last = ecp("monitor", FLEET, "--ledger=ledger", "--init", *limits).stdout.splitlines()[-1]
+    assert "2 under --min-delivery; 3 not seen within --max-age" in last
+
+
+def test_the_hint_on_a_period_that_is_too_recent_to_seal_works():
+    ecp_tools.summarize([record(0, ts=int(time.time() * 1000) - 60_000)], ledger="ledger")
+    key = {"ECP_SIGNING_KEY": private_pem()}
+    options = re.search("give (.*)$", ecp("seal", "ledger", env=key).stderr)[1]
+    assert "Sealed 1 session" in ecp("seal", "ledger", *options.split(), env=key).stderr

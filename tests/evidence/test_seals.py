@@ -225,7 +225,7 @@ def test_a_session_may_go_on_later_on_the_day_of_sealing(tmp_path):
     now = int(time.time() * 1000)
     books = Books(tmp_path, [record(0, ts=now - 1000, session_id="s", flags=["error"])])
     refusal = books.seal()
-    assert (refusal.exit_code, "shorter --settle" in refusal.stderr) == (2, True)
+    assert (refusal.exit_code, "--settle 0s" in refusal.stderr) == (2, True)
     books.seal("--settle=0s")
     later = record(1, ts=now + 5 * MINUTE, session_id="s")
     books.add(later)

@@ -214,7 +214,7 @@ def test_a_leftover_memory_adds_nothing_to_a_new_ledger(ledger):
     update(ledger, FIRST + errors, "--exclude-flag=error")
     ledger.unlink()
     later = [record(40, ts=START + 20 * DAY)]
-    assert "does not match" in update(ledger, later, "--by=day", "--quiet").stderr
+    assert "was left by an earlier ledger" in update(ledger, later, "--by=day", "--quiet").stderr
     assert ledger.read_bytes() == one_run(later, "--by=day")
 
 

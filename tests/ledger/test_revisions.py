@@ -32,7 +32,7 @@ def test_the_later_version_counts_in_any_order_and_under_any_agent(order, versio
         update(ledger, [versions[index]], "--ignore=sdk-dialect", "--strict") for index in order
     ]
     assert [run.exit_code for run in runs] == [0, 0, 0]
-    assert [run.stderr.endswith("; 1 record replaced by a later version\n") for run in runs] == [
+    assert [run.stderr.endswith("two versions, and the later one counts\n") for run in runs] == [
         False,
         True,
         True,

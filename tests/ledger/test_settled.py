@@ -113,7 +113,7 @@ def test_a_session_whose_start_is_gone_is_never_rebuilt(ledger):
     before = settled(ledger, FIRST)
     run = update(ledger, [record(9, ts=START - 1, session_id="first"), FIRST[3]], "--rebuild")
     assert (run.exit_code, ledger.read_bytes()) == (1, before)
-    assert "These records were not counted, so keep their logs" in said(run)
+    assert "These records are not counted" in said(run)
 
 
 def test_a_rebuild_that_would_drop_a_whole_summary_is_not_done(ledger):
@@ -147,7 +147,7 @@ def test_a_rebuild_whose_new_cuts_would_strand_records_is_not_done(ledger):
     earlier = [record(1000 + n, ts=START - n * HOUR // 3) for n in range(1, 30)]
     run = update(ledger, earlier + without_pause[:72], "--rebuild")
     assert (run.exit_code, ledger.read_bytes()) == (1, before)
-    assert "and those of any that follow at once" in said(run)
+    assert "all logs of this session and the next" in said(run)
     run = update(ledger, earlier + without_pause, "--rebuild")
     assert (run.exit_code, ledger.read_bytes()) == (0, one_run(earlier + without_pause))
 

@@ -47,7 +47,7 @@ def test_an_agent_that_a_person_drives_has_no_rhythm_and_the_run_says_so(job):
     days = [0, 1, 3, 4, 5, 8, 10, 11, 15, 16, 17, 19, 23, 24, 26]
     agent = job.agents(with_clock(days, 60))["bot"]
     assert (agent["alarms"], agent["unjudged"]["silence"]) == ([], "no_rhythm")
-    assert "No regular rhythm, so not judged: silence of bot" in job.text()
+    assert "No regular schedule is known, so not judged: silence of bot" in job.text()
 
 
 def test_the_holidays_of_simulated_people_raise_nothing():

@@ -14,6 +14,7 @@ import ecp_tools
 from ecp_tools.reading.chunks import chunks_of
 from ecp_tools.reading.compression import COMPRESSIONS
 from ecp_tools.reading.discovery import discover
+from ecp_tools.reading.sources import excluding
 from tests.support import FLEET, ecp, ecp_json, found, jsonl, posix_only, record, sound_chain, write
 
 CHAIN = sound_chain(6)
@@ -117,8 +118,9 @@ def test_a_log_that_is_truncated_after_the_listing_is_an_error(logs):
         lambda line: json.dumps({"message": line, "source_type": "file"}),
         lambda line: json.dumps({"@fields": {"the event": json.loads(line)}}),
         lambda line: f"2026-03-01T09:00:00.1Z stdout F {line}",
+        lambda line: f"1772355655407 {line}",
     ],
-    ids=["docker", "vector", "nested", "time prefix"],
+    ids=["docker", "vector", "nested", "time prefix", "epoch prefix"],
 )
 def test_wrapped_records_get_the_command_that_unwraps_them(wrap):
     wrapped = "".join(wrap(json.dumps(each)) + "\n" for each in CHAIN)
@@ -184,3 +186,21 @@ def test_a_record_with_very_many_bad_flags_gets_a_bounded_number_of_findings():
     report = ecp_json("validate", stdin=jsonl([record(0, flags=["error"] * 500 + [1] * 300_000)]))
     assert report["rules"] == {"schema-violation": 100}
     assert report["findings"][0]["field"] == "meta.flags[500]"
+
+
+def test_a_copy_of_a_log_is_not_taken_for_a_ledgers_backup(logs):
+    (logs / "agent.jsonl.20260301.bak").write_bytes(FIRST)
+    assert len(ecp_json("validate", logs)["other_files"]) == 1
+    assert ecp_json("validate", "logs/*")["records"] == 6
+
+
+@pytest.mark.parametrize("rule", ["invalid-json", "not-ecp", "limit-exceeded"])
+def test_no_file_is_given_up_where_junk_is_accepted(rule):
+    log = b"xyz\n" * 1_200_000 + FIRST
+    assert ecp_json("validate", f"--ignore={rule}", "--jobs=1", stdin=log)["records"] == 3
+
+
+def test_a_ledger_that_was_replaced_since_the_listing_is_still_no_input(logs):
+    listed = discover(write(logs / "ledger.jsonl", []))
+    write(logs / "new", []).replace(logs / "ledger.jsonl")
+    assert excluding(listed, discover("logs/ledger.jsonl")) == []

@@ -15,7 +15,7 @@ from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
 from ecp_tools.pipeline.scan import Scan, scanned
 from ecp_tools.pipeline.workers import require_main_guard
 from ecp_tools.reading.discovery import Found
-from ecp_tools.reading.sources import Source
+from ecp_tools.reading.sources import STDIN, Source
 from ecp_tools.rules import Severity
 from ecp_tools.text import counted, some_names
 from ecp_tools.times import DAY_MS, to_milliseconds
@@ -118,13 +118,13 @@ class Run:
             found = counted(self.failing_warnings, "warning")
             raise self.refusal(f"the input has {found}, and --strict was given")
 
-    def require_some(self, found: object, lack: str) -> None:
+    def require_some(
+        self, found: object, lack: str, hint: str = "; --allow-empty accepts that"
+    ) -> None:
         """Refuse an input that lacks what was sought, unless `allow_empty` is set."""
         if not found and not self._allow_empty:
             unread = f" (not named like logs, so not read: {some_names(self.other_files)})"
-            raise self.refusal(
-                f"{lack}{unread * bool(self.other_files)}; --allow-empty accepts that"
-            )
+            raise self.refusal(f"{lack}{unread * bool(self.other_files)}{hint}")
 
     def require_agents(self, wanted: Iterable[str], found: Collection[str]) -> None:
         """Refuse a name that matches no agent, which is more likely a typo than good news."""
@@ -141,4 +141,6 @@ def describe(sources: list[Source]) -> str:
     """Name an input in a message."""
     if not sources:
         return "the input, which has no .jsonl, .ndjson or .json file (traces need `ecp import`)"
+    if sources == [STDIN]:
+        return f"{STDIN.name} (did the command before it in the pipe fail?)"
     return sources[0].name if len(sources) == 1 else counted(len(sources), "file")

@@ -17,7 +17,7 @@ from ecp_tools.api.ledgers import (
     warn_of_missing_records,
 )
 from ecp_tools.api.omissions import Omissions
-from ecp_tools.checks.records import ScanOptions
+from ecp_tools.checks.records import InvalidDetails, ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.errors import InvalidValueError
 from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures
@@ -54,6 +54,7 @@ class SessionOptions(Options, total=False):
     exclude_flags: Iterable[str]
     agents: Iterable[str]
     skip_invalid: bool
+    count_partly: bool
 
 
 class SessionRun(Run):
@@ -63,6 +64,8 @@ class SessionRun(Run):
         super().__init__(options, SessionOptions.__optional_keys__)
         self.agents = as_tuple(options.get("agents", ()))
         self.skip_invalid = options.get("skip_invalid", False)
+        invalid_details: InvalidDetails = "count" if options.get("count_partly") else "leave out"
+        self.checks = COLLECT_ACTIONS._replace(invalid_details=invalid_details)
         by, idle_gap = options.get("by"), options.get("idle_gap")
         excluded = tuple(sorted(set(as_tuple(options.get("exclude_flags", ())))))
         if by is not None and by not in get_args(By):
@@ -111,7 +114,7 @@ def load_histories(
     run.present_name = timeline.name_of
     sources, names = run.take(find_logs(paths)), timeline.all_names(run.agents)
     # Any input may prove to be a ledger with a memory.
-    checks = COLLECT_ACTIONS._replace(tolerate_scores="all", keep_identities=True)
+    checks = run.checks._replace(tolerate_scores="all", keep_identities=True)
     with run.scan(sources, checks) as scan:
         known = histories(scan.summaries, run.log)
         _require_whole_chains(scan, run)

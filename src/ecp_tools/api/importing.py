@@ -115,7 +115,8 @@ def import_records(
     )
     if not len(result) and run.errors:
         raise run.refusal(_what_was_found(paths, result))
-    run.require_some(len(result), _what_was_found(paths, result))
+    hint = "; --allow-empty accepts that, and the next command in a pipe needs it too"
+    run.require_some(len(result), _what_was_found(paths, result), hint)
     return result
 
 

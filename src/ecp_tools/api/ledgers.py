@@ -136,8 +136,9 @@ def require_grouping(grouping: Grouping, stated: set[Grouping], whose: str) -> N
     if others := stated - {grouping}:
         raise EcpError(
             f"{whose} were made with `{min(others)}`, but this run has `{grouping}`. To go on with "
-            f"them, use exactly `{min(others)}`, in the flags and the settings together. To group "
-            "records in the new way, start a second ledger, and keep the first for its history"
+            f"them, use exactly `{min(others)}`, and take any other such option out of the "
+            "settings. To group records in the new way, start a second ledger, and keep the "
+            "first for its history"
         )
 
 

@@ -57,15 +57,14 @@ def seal(
     selected, unsettled = seals.select(
         chain.from_iterable(known.values()), days, run.now, settle_ms
     )
-    lack = f"{describe(stored)} has no session in the period"
-    if unsettled:
-        lack = (
-            f"nothing to seal: {counted(unsettled, 'session')} of the period ended in the last "
-            f"{format_duration(settle_ms)}. Wait, or give a shorter --settle"
-        )
+    advice = "Wait, or if all records are in, give --settle 0s"
     if selected.period.start > selected.period.end:
-        raise EcpError("the period has not settled yet. Wait, or give a shorter --settle")
-    run.require_some(selected.summaries, lack)
+        raise EcpError(f"the period has not settled yet: late records may still come. {advice}")
+    if unsettled:
+        recent = f"{counted(unsettled, 'session')} of the period ended in the last"
+        lack = f"nothing to seal: {recent} {format_duration(settle_ms)}. {advice}"
+        run.require_some(selected.summaries, lack, hint="")
+    run.require_some(selected.summaries, f"{describe(stored)} has no session in the period")
     envelope = write_envelope(seals.PAYLOAD_TYPE, seals.write_payload(selected), private_key)
     if len(envelope) > seals.MAX_SEAL_BYTES:
         raise EcpError("the seal would be over the limit of 1 GiB; seal a shorter period")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from ecp_tools.api.common import describe
-from ecp_tools.api.histories import COLLECT_ACTIONS, SessionOptions, SessionRun
+from ecp_tools.api.histories import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import (
     EMPTY_LEDGER,
     Ledger,
@@ -91,7 +91,7 @@ def summarize(
     run = SessionRun(options)
     settle_ms = duration_ms("settle", settle)
     trusted = load_keys(keys)
-    checks = COLLECT_ACTIONS._replace(keyring=Keyring(trusted) if trusted else None)
+    checks = run.checks._replace(keyring=Keyring(trusted) if trusted else None)
     if ledger is None:
         if rebuild:
             raise InvalidValueError(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ecp_tools import rules
 from ecp_tools.checks import fields
@@ -37,6 +37,8 @@ from ecp_tools.summaries.lines import SessionSummary
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
 _JUNK_LINES = 200  # in one block, after which more of the same is counted and not parsed
 
+InvalidDetails: TypeAlias = Literal["leave out", "count", "count and warn"]
+
 
 class ScanOptions(NamedTuple):
     """How one command wants its input checked."""
@@ -52,7 +54,7 @@ class ScanOptions(NamedTuple):
     """A time after this one earns a warning."""
     tolerate_scores: Literal["none", "external", "all"] = "none"
     """Whose summaries' score mismatches are only warnings."""
-    invalid_details: Literal["leave out", "count", "count and warn"] = "leave out"
+    invalid_details: InvalidDetails = "leave out"
     """What becomes of a record whose only errors are in optional details, such as its cost."""
     use_fast_path: bool = False
     """Try the fast path first. It changes no result, and does not check signatures."""

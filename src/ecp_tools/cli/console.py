@@ -154,6 +154,7 @@ class Console:
                     identify_file("-", os.fstat(0)) if source == STDIN else source.identity
                     for source in inputs().sources
                 ]
+                is_input |= output.suffix == ".memory" or output.name == "pyproject.toml"
                 is_input |= identify_file(output, output.stat()) in identities
         if is_input:
             raise EcpError(f"{output} is also an input, so it will not be overwritten")

@@ -77,7 +77,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="`ecp COMMAND --help` lists a command's options.",
+    epilog="Each command lists its options. Example: ecp monitor --help",
 )
 @options.version
 def cli() -> None:

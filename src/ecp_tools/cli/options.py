@@ -35,12 +35,15 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
         try:
             return self._parse(value) if isinstance(value, str) else value
         except InvalidValueError as error:
+            if ctx and ctx.resilient_parsing:  # one bad value must not hide the option's others
+                return None
             self.fail(str(error), param, ctx)
 
 
 class _UserPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(_Parsed(self.name, user_path).convert(value, param, ctx), param, ctx)
+        path = _Parsed(self.name, user_path).convert(value, param, ctx)
+        return path and super().convert(path, param, ctx)
 
 
 DURATION = _Parsed("duration", parse_duration)
@@ -192,7 +195,14 @@ grouping = _all_of(
         help="Leave out records with this flag, such as heartbeat.",
     ),
 )
-sessions = _all_of(grouping, skip_invalid)
+sessions = _all_of(
+    grouping,
+    skip_invalid,
+    switch(
+        "count-partly",
+        "With --skip-invalid, keep a record whose only errors are in optional fields.",
+    ),
+)
 
 
 def common(strict: str = "Fail on warnings too.") -> Decorator:

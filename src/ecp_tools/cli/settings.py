@@ -17,8 +17,8 @@ from ecp_tools.reading.paths import user_path
 _NOT_SETTINGS = ("config", "help", "version")
 _FILE_SETTINGS = ("output", "ledger", "seal")
 _REPORT_SETTINGS = ("output", "format", "also")
-_ONLY_IN_OWN_TABLE = {"compare": ("fail-on",), "summarize": ("key",)}
-"""Outside those tables, `fail-on` is meant for `monitor`, and `key` for the commands that check."""
+_ONLY_IN_OWN_TABLE = {"compare": ("fail-on",)}
+"""Outside it, `fail-on` names the alarms of `monitor`, and must not loosen a canary's gate."""
 
 
 @dataclass

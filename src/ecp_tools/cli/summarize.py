@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ecp_tools.api import summarizing as api
 from ecp_tools.cli import options
@@ -24,6 +25,7 @@ from ecp_tools.reports.text import sessions as text
     help="Add the summaries to this file. They are then printed only with --format or -o.",
 )
 @options.keys
+@options.switch("check-signatures", "Require signatures by the keys in the settings.")
 @options.settle()
 @options.switch(
     "rebuild", "Where the records contradict the ledger, replace its sessions with what they give."
@@ -41,6 +43,9 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     ledger = rest["ledger"]
     is_wanted = bool(format_name or rest["output"] or not ledger)
     console = Console.from_options(rest)
+    source_of_keys = click.get_current_context().get_parameter_source("keys")
+    if not rest.pop("check_signatures") and source_of_keys is ParameterSource.DEFAULT_MAP:
+        rest["keys"] = ()  # they are meant for `validate` and `monitor`
     kept = [ledger, ledger and str(memory_path(ledger)), *options.key_files(rest["keys"])]
     with console.reading(paths, rest, also=kept) as inputs:
         result = api.summarize(inputs, **rest)
@@ -54,7 +59,8 @@ def summarize(paths: tuple[str, ...], format_name: str | None, **rest: Any) -> i
     if ledger:
         # Many jobs keep no memory, and to them its absence is no news.
         is_news = result.memory is not MemoryState.MISSING
-        console.remark(text.memory_fault(result.memory, ledger), always=is_news)
+        fault = text.memory_fault(result.memory, ledger, is_new_ledger=result.is_new_ledger)
+        console.remark(fault, always=is_news)
         console.remark(
             [text.ledger_update(ledger, result)], always=bool(caveats) or result.is_new_ledger
         )

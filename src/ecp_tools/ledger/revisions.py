@@ -37,27 +37,29 @@ class Decisions(NamedTuple):
     disputed: list[Clash]
     """The clashes between records that may not be rewritten. The remembered one stays."""
     overruled: list[Clash]
-    """The same in a rebuild, where the given one stays."""
+    """Those that only a rebuild decides for the given record."""
 
 
 def decide(clashes: Iterable[Clash], *, rebuild: bool) -> Decisions:
     """Let a later version win. Otherwise the remembered record stays, except in a rebuild."""
     forgotten, upheld = defaultdict(set), defaultdict(set)
-    refused, unversioned, replaced = set(), [], 0
+    refused, undecided, replaced = set(), [], 0
     for clash in clashes:
         key, old, new = clash
+        is_later = None
         if old.revision is not None and new.revision is not None:
-            replaced += 1
-            is_given_kept = (new.revision, new.fingerprint) > (old.revision, old.fingerprint)
+            is_later = (new.revision, new.fingerprint) > (old.revision, old.fingerprint)
+        # A rebuild goes back to an earlier version too, which undoes an import with wrong options.
+        if is_later is None or (rebuild and not is_later):
+            undecided.append(clash)
         else:
-            unversioned.append(clash)
-            is_given_kept = rebuild
-        if is_given_kept:
+            replaced += 1
+        if is_later or rebuild:
             forgotten[key].add(old.fingerprint)
         else:
             upheld[key].add(old.fingerprint)
             refused.add(new.fingerprint)
-    disputed, overruled = ([], unversioned) if rebuild else (unversioned, [])
+    disputed, overruled = ([], undecided) if rebuild else (undecided, [])
     return Decisions(
         forgotten={key: frozenset(each) for key, each in forgotten.items()},
         upheld={key: frozenset(each) for key, each in upheld.items()},

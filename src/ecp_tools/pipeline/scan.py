@@ -1,6 +1,7 @@
 """Makes the one pass over the input with which every command starts."""
 
 import logging
+import math
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -31,6 +32,7 @@ _logger = logging.getLogger(__name__)
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
 
+_RULES_OF_JUNK = (rules.NOT_ECP, rules.INVALID_JSON, rules.LIMIT_EXCEEDED)
 _NOT_ECP = Problem(rules.NOT_ECP, None, "this file holds no action records or session summaries")
 
 
@@ -105,7 +107,10 @@ class Scan:
 
     def run(self, options: ScanOptions, progress: Progress | None) -> None:
         """Read and check everything."""
-        tasks = into_tasks(chain.from_iterable(map(chunks_of, self.sources)))
+        # Whoever ignores junk wants the records after it, and would not be told of their loss.
+        accepts_junk = any(map(self.log.is_ignored, _RULES_OF_JUNK))
+        cut = partial(chunks_of, most_junk_lines=math.inf) if accepts_junk else chunks_of
+        tasks = into_tasks(chain.from_iterable(map(cut, self.sources)))
         first = list(islice(tasks, sizes.TASKS_WITHOUT_WORKERS + 1))
         if len(first) > sizes.TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()

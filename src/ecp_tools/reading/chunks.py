@@ -62,8 +62,8 @@ class Chunk(NamedTuple):
         return _cut_into_lines(content)
 
 
-def chunks_of(source: Source) -> Iterator[Chunk]:
-    """Yield every chunk of a source, in order."""
+def chunks_of(source: Source, most_junk_lines: float = MAX_JUNK_LINES) -> Iterator[Chunk]:
+    """Yield every chunk of a source in order, but give up after a long run of junk."""
     with opened(source) as file:
         source = source._replace(content=None)  # every chunk takes it to a worker
         blocks, done = iter(partial(file.read, sizes.BLOCK_BYTES), b""), 0
@@ -73,9 +73,9 @@ def chunks_of(source: Source) -> Iterator[Chunk]:
                 yield Chunk(source, span, len(span), len(span))
                 done = span.stop
             file.seek(done)
-            contents = _lines(blocks) if done < source.size else iter(())
+            contents = _lines(blocks, most_junk_lines) if done < source.size else iter(())
         else:
-            contents = _decoded(blocks)
+            contents = _decoded(blocks, most_junk_lines)
         for content, size in contents:
             position = file.tell() if source.size else done + size
             yield Chunk(source, content, size, position - done)
@@ -105,7 +105,7 @@ def _spans(file: BinaryIO) -> Iterator[range]:
         start = max(file.tell(), start + 1)
 
 
-def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
+def _decoded(stored: Blocks, most_junk_lines: float) -> Iterator[tuple[_Content, int]]:
     decoder = Decoder()
     head, blocks = peek(decoder.decode(stored))
     if needs_splitting(head):
@@ -113,7 +113,7 @@ def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
         yield from _gathered(splitter)
         last_line = splitter.line
     else:
-        yield from _lines(blocks)
+        yield from _lines(blocks, most_junk_lines)
         last_line = 0 if head else 1  # counted from the chunks before
     if decoder.damage:
         rest = "; nothing after this line could be read" if head else ""
@@ -121,12 +121,14 @@ def _decoded(stored: Blocks) -> Iterator[tuple[_Content, int]]:
         yield RawRecords([], [], [(last_line, Problem(rules.DAMAGED_FILE, None, message))]), 0
 
 
-def _lines(blocks: Blocks) -> Iterator[tuple[_Content, int]]:
+def _lines(blocks: Blocks, most_junk_lines: float) -> Iterator[tuple[_Content, int]]:
     junk_lines = 0
     for text, goes_on in runs_of_lines(blocks, sizes.CHUNK_BYTES):
         if mentions_ecp(text):
             junk_lines = 0
-        elif not text.isspace() and (junk_lines := junk_lines + text.count(b"\n")) > MAX_JUNK_LINES:
+        elif (
+            not text.isspace() and (junk_lines := junk_lines + text.count(b"\n")) > most_junk_lines
+        ):
             yield RawRecords([], [], [(1, GAVE_UP)]), 0
             return
         if goes_on:

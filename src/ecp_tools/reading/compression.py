@@ -32,6 +32,9 @@ class Compression(NamedTuple):
         module = import_module(self.module)
         if self.name == "gzip":  # its header would hold a name and a time
             return module.GzipFile("", mode, fileobj=file, mtime=0)
+        if self.name == "zstd" and mode == "rb":  # `zstd --long` needs more than the default
+            longest_window = {module.DecompressionParameter.window_log_max: 31}
+            return module.open(file, mode, options=longest_window)
         return module.open(file, mode)
 
 

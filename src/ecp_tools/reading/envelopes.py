@@ -7,7 +7,7 @@ from typing import Any
 
 _MAX_DEPTH, _MAX_ITEMS, _MAX_KEY_LENGTH = 3, 50, 80
 _holds_record = re.compile(r'[^{]{0,400}\{\s*(?=").{0,2000}"(?:ecp|in_hash)"\s*:').match
-_is_time_prefix = re.compile(rb"[^{}]{0,80}?\d\d:\d\d:\d\d[^{}]{0,300}").fullmatch
+_is_time_prefix = re.compile(rb"[^{}]{0,80}?(?:\d\d:\d\d:\d\d|\b1\d{9})[^{}]{0,300}").fullmatch
 
 
 def describe_envelope(value: Any) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ecp_tools.errors import EcpError
 from ecp_tools.reading.compression import COMPRESSIONS
 from ecp_tools.reading.parsing import mentions_ecp
 from ecp_tools.reading.streams import read_text
@@ -16,7 +17,9 @@ has_log_name = re.compile(rf".*\.(?:jsonl|ndjson|json){_ENDING}", _ANY_CASE).ful
 mentions_json_lines = re.compile(r"\.(?:jsonl|ndjson)", _ANY_CASE).search
 _is_system_name = re.compile(r"\._.*|lost\+found|__MACOSX|\.git", re.DOTALL).fullmatch
 _is_identity = re.compile(rf"identity\.json{_ENDING}", _ANY_CASE).fullmatch
-_is_ledger_helper = re.compile(r".*\.(?:lock|memory|memory\.next|\d+\.bak)", re.DOTALL).fullmatch
+_is_ledger_helper = re.compile(r".*\.(?:lock|memory|memory\.next)", re.DOTALL).fullmatch
+_is_backup_name = re.compile(r".*\.\d+\.bak", re.DOTALL).fullmatch
+_is_json_lines_name = re.compile(rf".*\.(?:jsonl|ndjson){_ENDING}", _ANY_CASE).fullmatch
 _may_be_report = re.compile(
     rf".*\.(?:json|sarif|seal|html|xml|md|prom){_ENDING}", _ANY_CASE
 ).fullmatch
@@ -33,7 +36,17 @@ _starts_own_report = re.compile(
     """,
     re.VERBOSE,
 ).match
+_is_other_report = re.compile(
+    rb"""
+    \{\s*"ok": | ::error\ title=ecp | error\r\necp | .*(?i:records[ ,|]+failures|agent\ +sessions)
+    | (?s:.*\n)? (?:\x1b\[[\d;]+m)?
+      (?:OK|FAILED|LEARNING|NOTHING\ JUDGED|PARTLY\ CHECKED|WORSE|BETTER|SAME|UNDECIDED)
+      (?:\x1b\[0m)? :\ .*\n\Z
+    """,
+    re.VERBOSE,
+).match
 _starts_data = re.compile(rb"\s*(?:[{\[]|-----|SQLite|[0-9a-f]{64})|[^\0]*\0").match
+_LARGEST_REPORT = 16 << 20
 
 
 def is_left_alone(path: Path) -> bool:
@@ -44,18 +57,35 @@ def is_left_alone(path: Path) -> bool:
     is_hidden = name.startswith(".") and not has_log_name(name)
     if is_hidden or _is_identity(name) or _is_ledger_helper(name):
         return not path.is_dir()
-    return bool(_may_be_report(name)) and path.is_file() and is_own_report(path)
+    if _is_backup_name(name):
+        return b'"session_summary"' in _head_of(path).partition(b"\n")[0]
+    return bool(_may_be_report(name) and _starts_own_report(_head_of(path)))
 
 
-def is_own_report(path: Path) -> bool:
-    """Say whether a file starts as one of this tool's reports or seals does."""
-    return bool(_starts_own_report(read_text(path, 0)))
+def has_name_of_json_lines(path: Path) -> bool:
+    """Say whether a file is named as only logs and ledgers are."""
+    return bool(_is_json_lines_name(path.name))
 
 
-def holds_data(path: Path) -> bool:
-    """Say whether a path seems to be that of a log, a ledger, a seal, a key or settings."""
-    if mentions_json_lines(path.name) or path.suffix in (".toml", ".seal"):
+def holds_report(path: Path) -> bool:
+    """Say whether a file holds one of this tool's reports, in any format. A seal is none."""
+    text = read_text(path, _LARGEST_REPORT)
+    if _starts_own_report(text):
+        return not text.startswith(b'{"payloadType"')
+    return bool(_is_other_report(text)) and not mentions_ecp(text)
+
+
+def may_hold_data(path: Path) -> bool:
+    """Say whether a file seems to be a log, a ledger, a seal, a key, an archive or settings."""
+    if has_name_of_json_lines(path) or path.suffix == ".toml":
         return True
-    head = read_text(path, 0) if path.is_file() else b""
-    is_report = _starts_own_report(head) and not head.startswith(b'{"payloadType"')
-    return not is_report and bool(_starts_data(head) or mentions_ecp(head))
+    text = read_text(path, _LARGEST_REPORT)
+    is_unreadable = not text and path.stat().st_size > 0
+    return is_unreadable or bool(_starts_data(text) or mentions_ecp(text))
+
+
+def _head_of(path: Path) -> bytes:
+    try:
+        return read_text(path, 0) if path.is_file() else b""
+    except EcpError:  # the file is then read as a log, or named as one that was not read
+        return b""

@@ -29,7 +29,13 @@ STDIN = Source("<stdin>", None, None)
 def excluding(sources: list[Source], others: list[Source]) -> list[Source]:
     """Return the sources that are not among the others, under whatever name."""
     identities = {other.identity for other in others}
-    return [source for source in sources if source.identity not in identities]
+    # Another run may have replaced a ledger between the listing and the lock.
+    paths = {os.path.realpath(other.name) for other in others}
+    return [
+        source
+        for source in sources
+        if source.identity not in identities and os.path.realpath(source.name) not in paths
+    ]
 
 
 def total_size(sources: list[Source]) -> int | None:

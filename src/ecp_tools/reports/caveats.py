@@ -92,7 +92,7 @@ def sessions_tally(result: SummaryResult) -> str:
 
 def replaced_records(tally: RecordTally) -> list[str]:
     """Return a clause on the records that gave way to a later version, if any did."""
-    replaced = f"{counted(tally.replaced, 'record')} replaced by a later version"
+    replaced = f"{counted(tally.replaced, 'record')} came in two versions, and the later one counts"
     return [replaced] if tally.replaced else []
 
 
@@ -110,10 +110,17 @@ def update_caveats(result: SummaryResult) -> list[str]:
     return clauses
 
 
-def memory_fault(state: MemoryState | None, name: str) -> str | None:
+def memory_fault(
+    state: MemoryState | None, name: str, *, is_new_ledger: bool = False
+) -> str | None:
     """Say that a ledger's memory, which has this name, could not be used, if it could not."""
     if state not in _MEMORY_FAULTS:
         return None
+    if is_new_ledger:
+        return (
+            f"{name} was left by an earlier ledger. This run started a new history without it, so "
+            "if that ledger was lost, restore it from a backup."
+        )
     return (
         f"the memory of recent records, {name}, {_MEMORY_FAULTS[state]}. No history is lost, but "
         "late records cannot join the sessions that it no longer covers."

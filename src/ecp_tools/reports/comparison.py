@@ -41,7 +41,8 @@ def method(result: ComparisonResult, name: Name = printable) -> str:
         f"Compared {'within the same days' if result.side_by_side else 'across different days'}"
         f"{days}. A loss counts from {result.min_drop:g} in delivery, and from "
         f"{100 * result.min_rise:g}% in latency, tokens and cost per call. "
-        f"Fails on: {', '.join(result.fail_on)}. {settings_origin(result.settings_file, name)}"
+        f"Set to fail on: {', '.join(result.fail_on)}. "
+        f"{settings_origin(result.settings_file, name)}"
     )
 
 

@@ -29,7 +29,7 @@ def settings_origin(path: str | None, name: Name = printable) -> str:
 
 
 def _sentences(gates: list[str], path: str | None, name: Name) -> str:
-    return f"Fails on: {'; '.join(gates) or 'no alarm'}. {settings_origin(path, name)}"
+    return f"Set to fail on: {'; '.join(gates) or 'no alarm'}. {settings_origin(path, name)}"
 
 
 def _shared_gates(result: DriftResult | MonitorResult) -> Iterator[str]:

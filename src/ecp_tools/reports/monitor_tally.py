@@ -13,11 +13,12 @@ from ecp_tools.reports.omissions import left_out_records, partly_counted
 from ecp_tools.text import Name, counted, printable, some_names
 
 _MOST_NAMES, _MOST_METRICS = 5, 8
+_FAILED_GATES = {"delivery": "under --min-delivery", "age": "not seen within --max-age"}
 _REASONS = {
     Unjudged.LEARNING: "Too few days to judge",
     Unjudged.NOT_STATED: "Not in the records, so not judged",
     Unjudged.UNSERVED: "Most calls failed at the provider, so not judged",
-    Unjudged.NO_RHYTHM: "No regular rhythm, so not judged",
+    Unjudged.NO_RHYTHM: "No regular schedule is known, so not judged",
 }
 
 
@@ -56,6 +57,9 @@ def tally(result: MonitorResult) -> str:
     if alarms := [alarm for story in stories for alarm in story.alarms]:
         new = sum(alarm.is_new for alarm in alarms)
         parts.append(f"{counted(len(alarms), 'open alarm')}, {new:,} new")
+    for gate, words in _FAILED_GATES.items():
+        if agents := sum(gate in agent.failed_gates for agent in result.agents):
+            parts.append(f"{agents:,} {words}")
     if result.validation and result.validation.errors:
         parts.append(f"{counted(result.validation.errors, 'error')} in the logs")
     if result.update and result.update.conflicts:
@@ -132,7 +136,9 @@ def _input_notes(result: MonitorResult, name: Name) -> Iterator[Note]:
         yield Note(f"Not listed: {counted(more, 'more conflict')}.", fails=True)
     if clauses := caveats.update_caveats(update):
         yield Note(f"{'; '.join(clauses)}.")
-    fault = caveats.memory_fault(update.memory, caveats.UNNAMED_MEMORY)
+    fault = caveats.memory_fault(
+        update.memory, caveats.UNNAMED_MEMORY, is_new_ledger=update.is_new_ledger
+    )
     if fault and not result.lost_sessions:
         yield Note(phrases.capitalized(fault))
 

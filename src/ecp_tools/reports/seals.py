@@ -7,8 +7,9 @@ from ecp_tools.text import counted
 from ecp_tools.times import DAY_MS
 
 HINT = (
-    "A record that arrived late is such a change too, and so is archiving. Check the sessions "
-    "against their logs. If they are right, seal the period again and replace the old seal."
+    "The ledger is not as it was sealed, so do not rely on these sessions. An edit causes this, "
+    "and so do a late record and archiving. The ledger's keeper should audit the sessions against "
+    "their logs, and seal the period again only if they are right."
 )
 
 
@@ -35,7 +36,9 @@ def standing(seal: AuditedSeal) -> str:
     if seal.changes:
         counts.append(f"{len(seal.changes):,} changed")
     if seal.is_last_day_open:
-        counts.append("made during its last day, so records added on that day need not show")
+        counts.append(
+            "sealed before the period's last day was over, so that day's totals may have grown"
+        )
     return f"covers {_period(seal.period)}: {'; '.join(counts)}."
 
 

@@ -38,10 +38,12 @@ def ledger_update(ledger: str, result: SummaryResult) -> Line:
     return [f"{ledger}: {'; '.join(clauses)}"]
 
 
-def memory_fault(state: MemoryState | None, ledger: str | None = None) -> Iterator[Line]:
+def memory_fault(
+    state: MemoryState | None, ledger: str | None = None, *, is_new_ledger: bool = False
+) -> Iterator[Line]:
     """Say in one line that a ledger's memory could not be used, if it could not."""
     if fault := caveats.memory_fault(
-        state, f"{ledger}.memory" if ledger else caveats.UNNAMED_MEMORY
+        state, f"{ledger}.memory" if ledger else caveats.UNNAMED_MEMORY, is_new_ledger=is_new_ledger
     ):
         yield [Styled("note", SEVERITY_STYLES[Severity.NOTE]), f": {fault}"]
 
@@ -70,8 +72,8 @@ def conflicts(found: Iterable[Conflict], ledger: str = "FILE", *, fatal: bool) -
             f"run `ecp summarize LOGS --ledger {shlex.quote(ledger)} --rebuild` with the logs of "
             "every host: it drops the records that it is not given."
             if conflict.can_rebuild
-            else "These records are not counted. If you still have all logs of this session and "
-            "the next, give them with --rebuild to `ecp summarize`. If not, move these records' "
-            "log out of the input, and the run will pass without them."
+            else "These records are not counted, so keep their logs. If you still have all logs of "
+            "this session and the next, give them to `ecp summarize` with --rebuild. If not, move "
+            "these records out of the input, and the run will pass without them."
         )
         yield from paragraph(f"hint: {hint}", "dim", indent="  ")
