@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from benchmarks.speed.generate import DIALECTS, records
 from ecp_tools.checks.fast import check_fast
-from ecp_tools.checks.records import Checker, ScanOptions
+from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.records import Checker
 from ecp_tools.findings import FindingLog
 from ecp_tools.protocol.serialisations import GO_JSON, TYPESCRIPT_JSON
 from ecp_tools.protocol.variants import variant_of

@@ -9,7 +9,7 @@ from typing import TypedDict
 from ecp_tools.api.omissions import Omissions
 from ecp_tools.api.reference import explain
 from ecp_tools.checks.agent_names import AgentNames
-from ecp_tools.checks.records import ScanOptions
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.errors import InvalidInputError, require_count
 from ecp_tools.findings import DEFAULT_MAX_FINDINGS, FindingLog
 from ecp_tools.pipeline.scan import Scan, scanned

@@ -17,7 +17,7 @@ from ecp_tools.api.ledgers import (
     warn_of_missing_records,
 )
 from ecp_tools.api.omissions import Omissions
-from ecp_tools.checks.records import InvalidDetails, ScanOptions
+from ecp_tools.checks.options import InvalidDetails, ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.errors import InvalidValueError
 from ecp_tools.ledger.conflicts import Conflict, with_uncounted_failures

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ecp_tools import rules
 from ecp_tools.api.common import Run, describe
-from ecp_tools.checks.records import ScanOptions
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.summary_links import Located, histories
 from ecp_tools.errors import EcpError, InvalidValueError, explaining_os_errors
 from ecp_tools.findings import Problem

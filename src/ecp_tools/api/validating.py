@@ -10,7 +10,7 @@ from typing import Unpack
 
 from ecp_tools.api.common import Options, Run, describe
 from ecp_tools.checks.chains import chain_problems
-from ecp_tools.checks.records import ScanOptions
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.summary_links import histories
 from ecp_tools.checks.table import STATUSES, Table
 from ecp_tools.coverage import Checked, NotChecked

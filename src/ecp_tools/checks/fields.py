@@ -91,10 +91,15 @@ def as_name(value: Any) -> str:
     return value if isinstance(value, str) and len(value) <= 80 and value.isprintable() else ""
 
 
-def future_time(field: str, ts: int) -> Problem:
-    """Warn of a time that lies more than a day ahead."""
-    message = f"is {to_datetime(ts):%Y-%m-%d %H:%M} UTC, more than a day in the future"
-    return Problem(rules.FUTURE_TIMESTAMP, field, message, topic="")
+def future_time(
+    document: JsonObject, field: str, latest_ts: float, known: Iterable[Problem]
+) -> list[Problem]:
+    """Warn of a time in the future, unless the field is already known to be at fault."""
+    ts = document.get(field)
+    if not isinstance(ts, int | float) or ts <= latest_ts or any(p.field == field for p in known):
+        return []
+    message = f"is {to_datetime(int(ts)):%Y-%m-%d %H:%M} UTC, more than a day in the future"
+    return [Problem(rules.FUTURE_TIMESTAMP, field, message, topic="")]
 
 
 @lru_cache(maxsize=1024)

@@ -1,18 +1,17 @@
 """Applies every check that needs only one record or summary."""
 
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any
 
 from ecp_tools import rules
 from ecp_tools.checks import fields
 from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
 from ecp_tools.checks.fields import as_name
 from ecp_tools.checks.integrity import hash_problems, signature_problems
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.rejects import Rejects, may_be_record
-from ecp_tools.checks.summaries import has_readable_rows, summary_problems, without_nulls
+from ecp_tools.checks.summary_reading import read_checked_summary
 from ecp_tools.checks.table import Rows
 from ecp_tools.coverage import NotChecked
 from ecp_tools.findings import FindingLog, Place, Problem
@@ -27,37 +26,13 @@ from ecp_tools.protocol.actions import (
 )
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
-from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.protocol.variants import summary_schema, variant_of
+from ecp_tools.protocol.variants import SchemaVariant, variant_of
 from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse, too_long
 from ecp_tools.rules import Severity
-from ecp_tools.summaries.formats import has_own_format, read_overall, summary_from
 from ecp_tools.summaries.lines import SessionSummary
 
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
 _JUNK_LINES = 200  # in one block, after which more of the same is counted and not parsed
-
-InvalidDetails: TypeAlias = Literal["leave out", "count", "count and warn"]
-
-
-class ScanOptions(NamedTuple):
-    """How one command wants its input checked."""
-
-    keyring: Keyring | None = None
-    check_links: bool = False
-    collect_actions: bool = False
-    """Keep what sessions need of each record, and leave out whatever has an error."""
-    keep_identities: bool = False
-    """Keep the actions' ids and fingerprints apart too. An update with a memory needs them."""
-    allow_unfinished_last_line: bool = False
-    latest_ts: float = math.inf
-    """A time after this one earns a warning."""
-    tolerate_scores: Literal["none", "external", "all"] = "none"
-    """Whose summaries' score mismatches are only warnings."""
-    invalid_details: InvalidDetails = "leave out"
-    """What becomes of a record whose only errors are in optional details, such as its cost."""
-    use_fast_path: bool = False
-    """Try the fast path first. It changes no result, and does not check signatures."""
 
 
 class Checker:
@@ -139,9 +114,11 @@ class Checker:
                 self.recognised = True
                 self._check_evidence(kind, line, result)
             elif len(result.text) > MAX_RECORD_BYTES:
-                self.rejects.add_unreadable(line, Unreadable(too_long(MAX_RECORD_BYTES)), text)
+                self.rejects.add_unreadable(
+                    line, Unreadable(too_long(MAX_RECORD_BYTES)), result.text
+                )
             elif not _looks_like_ecp(result.value):
-                self.rejects.add_other_json(line, result.value, text)
+                self.rejects.add_other_json(line, result.value, result.text)
             elif result.value.get("type") == "session_summary":
                 self.recognised = True
                 self._check_summary(line, result)
@@ -166,10 +143,10 @@ class Checker:
         variant, digest = variant_of(record), fingerprint(record)
         outcome = verify_hash(record, digest, variant.dialect)
         invalid = fields.schema_problems(record, variant, surrogates=parsed.surrogates)
-        future = self._future_time(record, "ts", invalid)
+        future = fields.future_time(record, "ts", self._options.latest_ts, invalid)
         broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
         dispensable = [field for field in broken if is_dispensable(field, record, variant.dialect)]
-        record_id, chain = as_name(record.get("id")), record.get("chain")
+        record_id = as_name(record.get("id"))
         problems = [
             *fields.repeated_keys(parsed.repeated_keys),
             *invalid,
@@ -196,14 +173,8 @@ class Checker:
             # A version that is left out until its time has come must not replace another.
             rows.revisions[digest] = () if future else revision
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
-        links = chain if isinstance(chain, dict) else {}
-        stated, prev = as_name(links.get("hash")), as_name(links.get("prev"))
-        ts, agent = 0 if "ts" in broken else int(record["ts"]), str(record.get("agent"))
-        hashes = map(as_name, content_hashes_of(record, variant.dialect))
-        flags = tuple(flags_of(record, variant.flags_field))
-        rows.append(
-            line, record_id, digest, outcome.status, stated, prev, ts, agent, flags, *hashes
-        )
+        ts = 0 if "ts" in broken else int(record["ts"])
+        rows.append(line, record_id, digest, outcome.status, *_link_columns(record, variant, ts))
 
     def _report_record(
         self, problems: list[Problem], dispensable: list[str], line: int, record_id: str
@@ -217,51 +188,13 @@ class Checker:
         return self._report((each for each in problems if each not in minor), line, record_id)
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
-        document, nulls = without_nulls(parsed.value)
-        schema = summary_schema()
         self.summaries_met += 1
-        problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
-        is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
-        if is_readable:
-            problems += self._future_time(document, "session_end", problems)
-            problems += summary_problems(document)
-            is_readable = not problems or has_readable_rows(document)
-        problems += nulls
-        if parsed.repeated_keys or not schema.fields.issuperset(document):
-            problems += [
-                *fields.repeated_keys(parsed.repeated_keys),
-                *fields.unknown_fields(document, schema),
-            ]
-        has_error = bool(problems) and self._report(
-            self._with_tolerated_scores(problems, document), line, as_name(document.get("id"))
-        )
-        if not is_readable or (has_error and self._options.collect_actions):
+        place = Place(self._path, line, as_name(parsed.value.get("id")) or None)
+        if summary := read_checked_summary(parsed, place, self._options, self.log):
+            self.summaries.append((line, summary))
+            self._note_agents([summary.agent], [line])
+        else:
             self.rejects.leave_out()
-            return
-        text = parsed.text.lstrip()
-        if nulls or ord("\n") in text or ord("\r") in text:
-            text = canonical_json(document, sort_keys=False)
-        summary = summary_from(document, text)
-        if self._options.tolerate_scores == "all" and any(map(_is_wrong_score, problems)):
-            # A score that is only claimed must not hide the failures that are counted beside it.
-            counted = read_overall(document).totals.delivery_score
-            summary = replace(summary, delivery_score=min(summary.delivery_score, counted))
-        self.summaries.append((line, summary))
-        self._note_agents([summary.agent], [line])
-
-    def _future_time(self, document: JsonObject, field: str, known: list[Problem]) -> list[Problem]:
-        """Warn of a time in the future, unless the field is already known to be at fault."""
-        ts = document.get(field)
-        is_future = isinstance(ts, int | float) and ts > self._options.latest_ts
-        if not is_future or any(problem.field == field for problem in known):
-            return []
-        return [fields.future_time(field, int(document[field]))]
-
-    def _with_tolerated_scores(self, problems: list[Problem], summary: JsonObject) -> list[Problem]:
-        whose = self._options.tolerate_scores
-        if whose == "none" or (whose == "external" and has_own_format(summary)):
-            return problems
-        return [p.as_warning() if p.rule is rules.SCORE_MISMATCH else p for p in problems]
 
     def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
         by_agent = self._actions
@@ -290,5 +223,14 @@ def _looks_like_ecp(value: Any) -> bool:
     )
 
 
-def _is_wrong_score(problem: Problem) -> bool:
-    return problem.rule is rules.SCORE_MISMATCH and problem.field == "delivery_score"
+def _link_columns(record: JsonObject, variant: SchemaVariant, ts: int) -> tuple[object, ...]:
+    """Return what the checks of chains, batches and vaults need of any record, valid or not."""
+    links = record["chain"] if isinstance(record.get("chain"), dict) else {}
+    return (
+        as_name(links.get("hash")),
+        as_name(links.get("prev")),
+        ts,
+        str(record.get("agent")),
+        tuple(flags_of(record, variant.flags_field)),
+        *map(as_name, content_hashes_of(record, variant.dialect)),
+    )

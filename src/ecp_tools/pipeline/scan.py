@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 from ecp_tools import rules, sizes
 from ecp_tools.checks.batches import Batch, ListedRecord
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.receipts import Receipt
-from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
 from ecp_tools.checks.summary_links import Located, distinct
 from ecp_tools.checks.table import StoredRows, Table

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from ecp_tools import sizes
 from ecp_tools.checks.batches import Batch
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.receipts import Receipt
-from ecp_tools.checks.records import Checker, ScanOptions
+from ecp_tools.checks.records import Checker
 from ecp_tools.checks.table import Rows, StoredRows
 from ecp_tools.findings import FindingLog
 from ecp_tools.ledger.time_slices import SpilledActions
