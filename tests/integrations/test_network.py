@@ -295,4 +295,4 @@ def test_the_example_prints_what_the_manual_shows():
     command = [sys.executable, ROOT / "examples" / "openagents_routing.py"]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert printed.endswith("reliable: ['steady']\n")
-    assert printed in (ROOT / "docs" / "openagents.md").read_text(encoding="utf-8")
+    assert printed in (ROOT / "docs" / "reference" / "openagents.md").read_text(encoding="utf-8")
