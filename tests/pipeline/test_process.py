@@ -152,7 +152,9 @@ def test_help_on_a_full_disk_is_a_clear_error(option):
 @linux_only
 def test_running_out_of_memory_is_a_clear_error(large_log, tmp_path):
     run = run_script(WITH_LITTLE_MEMORY, tmp_path, "validate", large_log, "--jobs=1")
-    assert (run.returncode, run.stderr[:20]) == (2, b"error: out of memory")
+    (message,) = run.stderr.splitlines()
+    assert run.returncode == 2
+    assert b"error: out of memory" in message or b"since memory ran out" in message
 
 
 def test_a_daemon_process_works_without_a_pool(large_log, tmp_path):
