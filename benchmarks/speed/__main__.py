@@ -125,7 +125,7 @@ def against(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
         report(f"ecp {name} (to the other's)", costs["this"], costs["other"])
 
 
-def nightly_job(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
+def nightly_job(folder: Path, count: int, rounds: int) -> None:
     """Take a week of logs, of which six days are in the ledger: in one command, and in three."""
     week, logs = folder / "week.jsonl", folder / "week"
     pause = f"--longest-pause-ms={2 * 7 * DAY_MS // count}"
@@ -136,23 +136,26 @@ def nightly_job(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
         for day in days:
             with day.open("wb") as file:
                 file.writelines(islice(lines, count // 7 + 1))
-    ledger, ours, theirs = folder / "week-ledger.jsonl", [], []
-    for _ in range(rounds):
-        remove_ledger(ledger)
-        run([other_ecp, "summarize", *days[:-1], "--ledger", ledger, "--quiet"])
-        steps = [
-            run([other_ecp, "validate", logs]),
-            run([other_ecp, "summarize", logs, "--ledger", ledger, "--quiet"]),
-            run([other_ecp, "drift", ledger, "--exit-zero"]),
-        ]
-        theirs.append(
-            Cost(sum(each.seconds for each in steps), max(each.megabytes for each in steps))
-        )
+    ledger, in_three, in_one = folder / "week-ledger.jsonl", [], []
+
+    def start_with_six_days() -> None:
         remove_ledger(ledger)
         run([*ECP, "summarize", *days[:-1], "--ledger", ledger, "--quiet"])
-        ours.append(run([*ECP, "monitor", logs, "--ledger", ledger, "--exit-zero"]))
-    report("the other's validate, summarize and drift", median_of(theirs))
-    report("ecp monitor (to the other's three)", median_of(ours), median_of(theirs))
+
+    for _ in range(rounds):
+        start_with_six_days()
+        steps = [
+            run([*ECP, "validate", logs]),
+            run([*ECP, "summarize", logs, "--ledger", ledger, "--quiet"]),
+            run([*ECP, "drift", ledger, "--exit-zero"]),
+        ]
+        in_three.append(
+            Cost(sum(each.seconds for each in steps), max(each.megabytes for each in steps))
+        )
+        start_with_six_days()
+        in_one.append(run([*ECP, "monitor", logs, "--ledger", ledger, "--exit-zero"]))
+    report("ecp validate, summarize and drift", median_of(in_three))
+    report("ecp monitor (to those three)", median_of(in_one), median_of(in_three))
 
 
 def agent_years(folder: Path) -> None:
@@ -191,8 +194,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"{options.records:,} records; wall time, largest process, ratio to the peer")
-    if options.against:
-        nightly_job(options.against, folder, options.records, options.rounds)
+    nightly_job(folder, options.records, options.rounds)
     agent_years(folder)
     if options.only_monitor:
         return
