@@ -1,9 +1,11 @@
 import json
+import os
 
 import pytest
 
-from tests.support import ecp, history, jsonl, record, write
+from tests.support import ecp, ecp_process, history, jsonl, record, write
 
+SHOW_IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 WARNS = jsonl([record(0, flags=["typo"])])
 
 
@@ -75,3 +77,12 @@ def test_a_bad_setting_names_its_file_and_key(text, message, project):
     assert run.exit_code == 2
     assert run.stderr.startswith(f"error: {project / 'pyproject.toml'}")
     assert message in run.stderr
+
+
+def test_a_project_that_only_depends_on_us_loads_no_other_command(project):
+    (project / "pyproject.toml").write_text('[project]\ndependencies = ["ecp-tools"]\n[tool.ruff]')
+    write(project / "log.jsonl", [record(0)])
+    run = ecp_process("validate", project / "log.jsonl", env=os.environ | SHOW_IMPORTS)
+    assert run.returncode == 0
+    assert b"ecp_tools.api.validating" in run.stderr
+    assert b"ecp_tools.api.monitoring" not in run.stderr

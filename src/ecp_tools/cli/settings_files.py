@@ -11,6 +11,7 @@ from ecp_tools.reading.streams import read_text
 TABLE = "ecp-tools"
 EVENTS = "events"
 _MAX_BYTES = 16 << 20
+_STANDARD_TABLES = ("build-system", "dependency-groups", "project", "tool")
 _OUR_NAME = r"ecp(?:[-_ ]?tools?)?"
 _may_have_settings = re.compile(rf"\b{_OUR_NAME}\b".encode(), re.IGNORECASE).search
 _is_like_our_name = re.compile(_OUR_NAME, re.IGNORECASE).fullmatch
@@ -104,7 +105,8 @@ def _merged(top: Table, table: Table) -> Table:
 def _near_misses(document: Table, path: Path, is_setting: IsSetting) -> Iterator[str]:
     for name in _misnamed_tables(document, is_setting):
         yield f"{path}: the settings under {name} have no effect. Name the table [tool.{TABLE}]"
-    for key in filter(is_setting, document):
+    # Asking about a key loads every command, which would slow each run in a Python project.
+    for key in filter(is_setting, (key for key in document if key not in _STANDARD_TABLES)):
         yield f"{path}: {key!r} at the top of the file has no effect. Put it under [tool.{TABLE}]"
 
 
