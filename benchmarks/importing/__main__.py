@@ -6,12 +6,11 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from benchmarks.importing.generate import write_spans, write_transcripts
-from benchmarks.speed.timing import ECP, compare, report, run
+from benchmarks.speed.timing import ECP, compare, in_another_process, report, run
 
 MB = 1_000_000
 SPANS = {"spans": write_spans, "spans-in-40-MB-lines": partial(write_spans, line_bytes=40 * MB)}
@@ -26,9 +25,7 @@ def logs(folder: Path, name: str, write: Callable[[Path, int], None], megabytes:
     if not path.exists():
         unfinished = path.with_suffix(".partial")
         unfinished.mkdir(parents=True)
-        # A child reports its parent's peak memory as its own, so this process must stay small.
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(write, unfinished, megabytes * MB).result()
+        in_another_process(write, unfinished, megabytes * MB)
         unfinished.rename(path)
     return path
 

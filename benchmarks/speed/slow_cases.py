@@ -4,7 +4,6 @@ import argparse
 import gzip
 import json
 from collections.abc import Iterable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from nacl.signing import SigningKey
 
 from benchmarks.speed.generate import records
-from benchmarks.speed.timing import ECP, Command, compare, report
+from benchmarks.speed.timing import ECP, Command, compare, in_another_process, report
 
 KEY = SigningKey(bytes(32))
 
@@ -53,9 +52,7 @@ def main() -> None:
     options = parser.parse_args()
     folder = options.folder
     folder.mkdir(parents=True, exist_ok=True)
-    # A child reports its parent's peak memory as its own, so this process must stay small.
-    with ProcessPoolExecutor(1) as pool:
-        agents = pool.submit(write_logs, folder, options.records).result()
+    agents = in_another_process(write_logs, folder, options.records)
     keys = [f"--key={agent}={bytes(KEY.verify_key).hex()}" for agent in agents]
     validate = [*ECP, "validate"]
     commands: dict[str, Command] = {

@@ -4,16 +4,18 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 PYTHON = sys.executable
 ECP = [Path(PYTHON).with_name("ecp")]
 RSS_PER_MB = 1e6 if sys.platform == "darwin" else 1e6 / 1024
 
 Command = Sequence[str | Path]
+Result = TypeVar("Result")
 
 
 class Cost(NamedTuple):
@@ -30,6 +32,12 @@ def run(command: Command) -> Cost:
     if process.returncode:
         sys.exit(f"{command} exited with {process.returncode}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss / RSS_PER_MB)
+
+
+def in_another_process(write: Callable[[Path, int], Result], folder: Path, size: int) -> Result:
+    """Write data elsewhere, since a timed command reports its parent's peak memory as its own."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(write, folder, size).result()
 
 
 def compare(commands: dict[str, Command], rounds: int) -> dict[str, Cost]:
