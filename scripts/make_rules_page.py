@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ecp_tools.rules import RULES, Severity
+from ecp_tools.model.rules import RULES, Severity
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "rules.md"
 INTRODUCTION = """\

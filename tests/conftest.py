@@ -1,6 +1,6 @@
 import pytest
 
-from ecp_tools import sizes
+from ecp_tools.model import sizes
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ecp_tools.rules import RULES
+from ecp_tools.model.rules import RULES
 from scripts import make_fleet
 from tests.support import FIXTURES, FLEET, ecp, ecp_json, loads
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from benchmarks.monitor import scenarios
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, Change, Scenario
 from benchmarks.monitor.summaries import summary_of
-from ecp_tools.comparing.arms import Session, select
-from ecp_tools.comparing.comparison import compare_sessions
-from ecp_tools.comparing.verdicts import ComparisonVerdict, Tolerance
-from ecp_tools.metrics import MetricKind
-from ecp_tools.summaries.formats import write_in_full
-from ecp_tools.tables.keys import Key
-from ecp_tools.timeline import Timeline
-from ecp_tools.times import days_between
+from ecp_tools.analysis.comparing.arms import Session, select
+from ecp_tools.analysis.comparing.comparison import compare_sessions
+from ecp_tools.analysis.comparing.verdicts import ComparisonVerdict, Tolerance
+from ecp_tools.analysis.totals import Key
+from ecp_tools.model.events import Timeline
+from ecp_tools.model.metrics import MetricKind
+from ecp_tools.model.times import days_between
+from ecp_tools.protocol.summary_json import write_in_full
 
 NIGHTS = 28
 ARMS = ("control", "canary")

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from benchmarks.drift import episodes, scenarios
 from benchmarks.drift.detectors import DETECTORS
-from ecp_tools.trends.verdicts import Criteria, Series, Verdict, judge_fleet
+from ecp_tools.analysis.trends.verdicts import Criteria, Series, Verdict, judge_fleet
 
 # The method's constants were chosen on seeds below this one. Try changes there too.
 FIRST_HELD_OUT_SEED = 100_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from otava.analysis import compute_change_points
 from scipy import stats
 
-from ecp_tools.trends.regression import slope
-from ecp_tools.trends.verdicts import STEEP_DECLINE, Criteria, Series, Verdict, judge_fleet
+from ecp_tools.analysis.trends.regression import slope
+from ecp_tools.analysis.trends.verdicts import STEEP_DECLINE, Criteria, Series, Verdict, judge_fleet
 
 _ALPHA = Criteria().alpha
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from benchmarks.monitor.scenarios import DAY, Session
 from benchmarks.monitor.summaries import summary_of
 from ecp_tools import MonitoredAgent, SessionSummary
-from ecp_tools.monitoring.assessment import Look, assess_agent
-from ecp_tools.monitoring.days import Activity, pool_day
-from ecp_tools.timeline import Timeline
-from ecp_tools.trends.verdicts import Criteria, Verdict
-from ecp_tools.trends.windows import default_window, judge_windows
+from ecp_tools.analysis.monitoring.assessment import Look, assess_agent
+from ecp_tools.analysis.trends.verdicts import Criteria, Verdict
+from ecp_tools.analysis.trends.windows import default_window, judge_windows
+from ecp_tools.model.days import Activity
+from ecp_tools.model.events import Timeline
+from ecp_tools.protocol.summary_days import pool_day
 
 _CUSUM_WARM_UP_DAYS = 14
 _CUSUM_SLACK, _CUSUM_LIMIT = 0.5, 10.0  # the limit gives `steady` about 2% of false alarms a year

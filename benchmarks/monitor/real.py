@@ -15,7 +15,7 @@ from random import Random
 
 from benchmarks.monitor.detectors import DETECTORS, monitored
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, Session
-from ecp_tools.times import date_of_day, day_of_date
+from ecp_tools.model.times import date_of_day, day_of_date
 
 _MINUTES_PER_CALL, _CALLS_A_DAY = 10, 144
 _FAILING_IN_PARTIAL_OUTAGE = 0.3

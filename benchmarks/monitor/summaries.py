@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
 from benchmarks.monitor.scenarios import MAIN_MODEL, MINOR_MODEL, Session
-from ecp_tools.model import SessionKey
-from ecp_tools.summaries.digest import RecordsDigest
-from ecp_tools.summaries.formats import with_links, write_in_full
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.summary import ModelTotals, OverallTotals, Summary
-from ecp_tools.summaries.totals import Totals
+from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.totals import Totals
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import ModelTotals, OverallTotals, RecordsDigest, Summary
+from ecp_tools.protocol.summary_json import with_links, write_in_full
 
 # Well formed, but it stands for no records, so `ecp audit` cannot prove these ledgers.
 _DIGEST = RecordsDigest(bytes(32), (sha256().digest(),), 1)

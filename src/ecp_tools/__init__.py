@@ -10,28 +10,8 @@ from typing import TYPE_CHECKING
 from ecp_tools.version import __version__
 
 if TYPE_CHECKING:
-    from ecp_tools.api.auditing import AuditedSeal, AuditResult, audit
-    from ecp_tools.api.comparing import ComparedArm, ComparisonResult, compare
-    from ecp_tools.api.drifting import DriftResult, drift
-    from ecp_tools.api.importing import ImportResult, import_records
-    from ecp_tools.api.monitor_result import MonitorResult
-    from ecp_tools.api.monitoring import monitor
-    from ecp_tools.api.omissions import Omissions
-    from ecp_tools.api.ranking import AgentsResult, RankedAgent, agents, load_profiles
-    from ecp_tools.api.reference import explain, schema
-    from ecp_tools.api.reporting import ReportResult, report
-    from ecp_tools.api.sealing import SealResult, seal
-    from ecp_tools.api.summarizing import SummaryResult, summarize
-    from ecp_tools.api.validating import ValidationResult, validate
-    from ecp_tools.comparing.verdicts import ComparedMetric, ComparisonVerdict
-    from ecp_tools.errors import EcpError, InvalidInputError, InvalidValueError
-    from ecp_tools.events import Event
-    from ecp_tools.findings import Finding
-    from ecp_tools.ledger.audit import AuditedSession, AuditStatus
-    from ecp_tools.ledger.conflicts import Conflict
-    from ecp_tools.ledger.seal_audit import SealChange
-    from ecp_tools.ledger.tally import MemoryState, RecordTally
-    from ecp_tools.monitoring.results import (
+    from ecp_tools.analysis.comparing.verdicts import ComparedMetric, ComparisonVerdict
+    from ecp_tools.analysis.monitoring.results import (
         AgentStatus,
         Alarm,
         AlarmCause,
@@ -40,18 +20,42 @@ if TYPE_CHECKING:
         Story,
         Unjudged,
     )
-    from ecp_tools.rules import Rule, Severity
-    from ecp_tools.summaries.lines import SessionSummary
-    from ecp_tools.tables.rows import ReportRow
-    from ecp_tools.trends.assessment import AgentDrift
-    from ecp_tools.trends.causes import Cause
-    from ecp_tools.trends.changes import Change
-    from ecp_tools.trends.profiles import (
+    from ecp_tools.analysis.totals import ReportRow
+    from ecp_tools.analysis.trends.assessment import AgentDrift
+    from ecp_tools.analysis.trends.causes import Cause
+    from ecp_tools.analysis.trends.changes import Change
+    from ecp_tools.analysis.trends.profiles import (
         AgentBehavioralProfile,
         SessionBehavioralSnapshot,
         get_reliable_agents,
     )
-    from ecp_tools.trends.verdicts import Verdict
+    from ecp_tools.analysis.trends.verdicts import Verdict
+    from ecp_tools.api.agents import AgentsResult, RankedAgent, agents, load_profiles
+    from ecp_tools.api.audit import AuditedSeal, AuditResult, audit
+    from ecp_tools.api.compare import ComparedArm, ComparisonResult, compare
+    from ecp_tools.api.drift import DriftResult, drift
+    from ecp_tools.api.importing import ImportResult, import_records
+    from ecp_tools.api.monitor import monitor
+    from ecp_tools.api.monitor_result import MonitorResult
+    from ecp_tools.api.reference import explain, schema
+    from ecp_tools.api.report import ReportResult, report
+    from ecp_tools.api.seal import SealResult, seal
+    from ecp_tools.api.summarize import SummaryResult, summarize
+    from ecp_tools.api.validate import ValidationResult, validate
+    from ecp_tools.ledger.audit import AuditedSession, AuditStatus
+    from ecp_tools.ledger.seal_audit import SealChange
+    from ecp_tools.model.errors import EcpError, InvalidInputError, InvalidValueError
+    from ecp_tools.model.events import Event
+    from ecp_tools.model.findings import Finding
+    from ecp_tools.model.not_counted import (
+        Conflict,
+        MemoryState,
+        NotCounted,
+        Omissions,
+        RecordTally,
+    )
+    from ecp_tools.model.rules import Rule, Severity
+    from ecp_tools.protocol.summaries import SessionSummary
 
 __all__ = [
     "AgentBehavioralProfile",
@@ -81,6 +85,7 @@ __all__ = [
     "MemoryState",
     "MonitorResult",
     "MonitoredAgent",
+    "NotCounted",
     "Omissions",
     "Outage",
     "RankedAgent",
@@ -116,28 +121,26 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api.auditing": ("AuditedSeal", "AuditResult", "audit"),
-    "api.comparing": ("ComparedArm", "ComparisonResult", "compare"),
-    "api.drifting": ("DriftResult", "drift"),
+    "api.audit": ("AuditedSeal", "AuditResult", "audit"),
+    "api.compare": ("ComparedArm", "ComparisonResult", "compare"),
+    "api.drift": ("DriftResult", "drift"),
     "api.importing": ("ImportResult", "import_records"),
     "api.monitor_result": ("MonitorResult",),
-    "api.monitoring": ("monitor",),
-    "api.omissions": ("Omissions",),
-    "api.ranking": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
+    "api.monitor": ("monitor",),
+    "api.agents": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
     "api.reference": ("explain", "schema"),
-    "api.reporting": ("ReportResult", "report"),
-    "api.sealing": ("SealResult", "seal"),
-    "api.summarizing": ("SummaryResult", "summarize"),
-    "api.validating": ("ValidationResult", "validate"),
-    "comparing.verdicts": ("ComparedMetric", "ComparisonVerdict"),
-    "errors": ("EcpError", "InvalidInputError", "InvalidValueError"),
-    "events": ("Event",),
-    "findings": ("Finding",),
+    "api.report": ("ReportResult", "report"),
+    "api.seal": ("SealResult", "seal"),
+    "api.summarize": ("SummaryResult", "summarize"),
+    "api.validate": ("ValidationResult", "validate"),
+    "analysis.comparing.verdicts": ("ComparedMetric", "ComparisonVerdict"),
+    "model.errors": ("EcpError", "InvalidInputError", "InvalidValueError"),
+    "model.events": ("Event",),
+    "model.findings": ("Finding",),
     "ledger.audit": ("AuditedSession", "AuditStatus"),
-    "ledger.conflicts": ("Conflict",),
     "ledger.seal_audit": ("SealChange",),
-    "ledger.tally": ("MemoryState", "RecordTally"),
-    "monitoring.results": (
+    "model.not_counted": ("Conflict", "MemoryState", "NotCounted", "Omissions", "RecordTally"),
+    "analysis.monitoring.results": (
         "AgentStatus",
         "Alarm",
         "AlarmCause",
@@ -146,18 +149,18 @@ _NAMES_BY_MODULE = {
         "Story",
         "Unjudged",
     ),
-    "rules": ("Rule", "Severity"),
-    "summaries.lines": ("SessionSummary",),
-    "tables.rows": ("ReportRow",),
-    "trends.assessment": ("AgentDrift",),
-    "trends.causes": ("Cause",),
-    "trends.changes": ("Change",),
-    "trends.profiles": (
+    "model.rules": ("Rule", "Severity"),
+    "protocol.summaries": ("SessionSummary",),
+    "analysis.totals": ("ReportRow",),
+    "analysis.trends.assessment": ("AgentDrift",),
+    "analysis.trends.causes": ("Cause",),
+    "analysis.trends.changes": ("Change",),
+    "analysis.trends.profiles": (
         "AgentBehavioralProfile",
         "SessionBehavioralSnapshot",
         "get_reliable_agents",
     ),
-    "trends.verdicts": ("Verdict",),
+    "analysis.trends.verdicts": ("Verdict",),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from ecp_tools import sizes
+from ecp_tools.model import sizes
 from tests.support import (
     DAY,
     START,

@@ -12,7 +12,7 @@ from benchmarks.speed.generate import DIALECTS, records
 from ecp_tools.checks.fast import check_fast
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.records import Checker
-from ecp_tools.findings import FindingLog
+from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.serialisations import GO_JSON, TYPESCRIPT_JSON
 from ecp_tools.protocol.variants import variant_of
 from ecp_tools.reading.parsing import RawRecords

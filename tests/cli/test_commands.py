@@ -7,7 +7,7 @@ import pytest
 
 import ecp_tools
 from ecp_tools.cli.main import cli
-from ecp_tools.rules import RULES
+from ecp_tools.model.rules import RULES
 from tests.support import (
     COMMAND,
     FLEET,

@@ -84,5 +84,5 @@ def test_a_project_that_only_depends_on_us_loads_no_other_command(project):
     write(project / "log.jsonl", [record(0)])
     run = ecp_process("validate", project / "log.jsonl", env=os.environ | SHOW_IMPORTS)
     assert run.returncode == 0
-    assert b"ecp_tools.api.validating" in run.stderr
-    assert b"ecp_tools.api.monitoring" not in run.stderr
+    assert b"ecp_tools.api.validate" in run.stderr
+    assert b"ecp_tools.api.monitor" not in run.stderr

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.compare.trials import TRIALS, nightly_verdicts, sessions_of
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY
 from benchmarks.monitor.summaries import ledger_lines
-from ecp_tools.times import date_of_day
+from ecp_tools.model.times import date_of_day
 from tests.prototype import load_prototype
 from tests.support import ecp_json
 

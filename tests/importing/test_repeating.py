@@ -48,7 +48,7 @@ def totals(ledger):
 @pytest.fixture(autouse=True)
 def _after_the_captures(monkeypatch):
     """A ledger leaves out records from the future, whatever this machine's clock says."""
-    monkeypatch.setattr("ecp_tools.api.common.DAY_MS", 100_000 * DAY)
+    monkeypatch.setattr("ecp_tools.api.run.DAY_MS", 100_000 * DAY)
 
 
 @pytest.mark.parametrize("name", LOGS)

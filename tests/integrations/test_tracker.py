@@ -13,7 +13,7 @@ from ecp_tools.integrations.openagents import tracker as tracking
 from ecp_tools.integrations.openagents.sessions import EndedTask
 from ecp_tools.integrations.openagents.settings import Settings
 from ecp_tools.integrations.openagents.tracker import Tracker
-from ecp_tools.pipeline import storage
+from ecp_tools.ledger import files as storage
 from tests.support import posix_only
 
 NOON = 1_773_316_800_000

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from ecp_tools.api import common
+from ecp_tools.api import run as common
 from tests.ledger.steps import FIRST, counts, memory_of, one_run, stored, update
 from tests.support import DAY, HOUR, START, ecp, ecp_json, jsonl, record, summary
 

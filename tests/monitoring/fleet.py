@@ -4,7 +4,7 @@ import json
 from itertools import count
 from random import Random
 
-from ecp_tools.times import date_of_day
+from ecp_tools.model.times import date_of_day
 from tests.support import DAY, START, ecp, jsonl, record
 
 FIRST_DAY = START // DAY

@@ -281,7 +281,7 @@ def test_archiving_an_agent_that_is_long_gone_loses_nothing(job):
 
 
 def test_workers_check_the_links_of_a_large_log_alike(tmp_path, monkeypatch):
-    monkeypatch.setattr("ecp_tools.sizes.TASKS_WITHOUT_WORKERS", 0)
+    monkeypatch.setattr("ecp_tools.model.sizes.TASKS_WITHOUT_WORKERS", 0)
     records = chained(falling())
     log = write(tmp_path / "log", records[:50] + records[51:])
     one, two = (

@@ -11,9 +11,9 @@ import ecp_tools
 from benchmarks.monitor import scenarios
 from benchmarks.monitor.detectors import monitored
 from benchmarks.monitor.summaries import ledger_lines
-from ecp_tools.monitoring.noise import Noise, NoiseModel
-from ecp_tools.monitoring.series import Observation
-from ecp_tools.times import to_datetime
+from ecp_tools.analysis.monitoring.noise import Noise, NoiseModel
+from ecp_tools.analysis.monitoring.series import Observation
+from ecp_tools.model.times import to_datetime
 from tests.monitoring.fleet import calls, date
 from tests.prototype import load_prototype
 from tests.support import DAY

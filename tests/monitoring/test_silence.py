@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.monitor import scenarios
-from ecp_tools.monitoring.silence import Excuses, find_silences
+from ecp_tools.analysis.monitoring.silence import Excuses, find_silences
 from tests.monitoring.fleet import calls, date
 
 WEEKDAYS = [day for day in range(84) if day % 7 < 5]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from ecp_tools.pipeline import storage
+from ecp_tools.ledger import files as storage
 from tests.support import (
     COMMAND,
     DAY,

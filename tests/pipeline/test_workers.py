@@ -14,7 +14,7 @@ import pytest
 
 import ecp_tools
 from benchmarks.speed.generate import records
-from ecp_tools.pipeline.workers import Workers
+from ecp_tools.checks.workers import Workers
 from ecp_tools.reading.chunks import chunks_of
 from ecp_tools.reading.discovery import discover
 from tests.support import COMMAND, FLEET, ecp_process, found, heed_ctrl_c, jsonl, posix_only

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 
 import ecp_tools
 from ecp_tools.checks.fields import schema_problems
-from ecp_tools.model import NEGATIVE_FLAGS
+from ecp_tools.model.actions import NEGATIVE_FLAGS
 from ecp_tools.protocol.schemas import schema_names, standard_flags
 from ecp_tools.protocol.variants import summary_schema, variant_of
 from tests.strategies import mutated_documents, seeded

@@ -11,13 +11,13 @@ import pytest
 
 import ecp_tools
 from ecp_tools import Cause, Conflict, DriftResult
+from ecp_tools.analysis.trends.assessment import Gates, Scope, assess
+from ecp_tools.analysis.trends.selection import Period
+from ecp_tools.analysis.trends.verdicts import Criteria
+from ecp_tools.model.events import Timeline
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.protocol.summary_json import summary_from
 from ecp_tools.reports import html, views
-from ecp_tools.summaries.formats import summary_from
-from ecp_tools.timeline import Timeline
-from ecp_tools.times import DAY_MS
-from ecp_tools.trends.assessment import Gates, Scope, assess
-from ecp_tools.trends.selection import Period
-from ecp_tools.trends.verdicts import Criteria
 from tests.monitoring.fleet import Job, calls, date
 from tests.support import FLEET, ecp, history, jsonl, record, write
 

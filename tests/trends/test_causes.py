@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from ecp_tools.trends.causes import Cause, SessionCounts, find_causes
+from ecp_tools.analysis.trends.causes import Cause, SessionCounts, find_causes
 
 
 def flagged(count, records=100, **flags):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from ecp_tools.trends.regression import Line, fit_line, slope, slope_p_value
+from ecp_tools.analysis.trends.regression import Line, fit_line, slope, slope_p_value
 
 
 def noisy_line(count, rise):

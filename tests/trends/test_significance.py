@@ -3,7 +3,13 @@ import math
 import pytest
 from scipy import stats
 
-from ecp_tools.trends.significance import harmonic_mean, holm, quick_t_tail, t_quantile, t_tail
+from ecp_tools.analysis.trends.significance import (
+    harmonic_mean,
+    holm,
+    quick_t_tail,
+    t_quantile,
+    t_tail,
+)
 
 
 @pytest.mark.parametrize("freedom", [1, 2, 7, 58, 99_998])

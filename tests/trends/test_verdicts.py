@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.drift.scenarios import HEALTHY, SCENARIOS, chain, flat, ramp, step
-from ecp_tools.trends.verdicts import Criteria, Judgement, Series, Verdict, judge_fleet
+from ecp_tools.analysis.trends.verdicts import Criteria, Judgement, Series, Verdict, judge_fleet
 
 ALONE = Criteria(fleet_correction=False)
 

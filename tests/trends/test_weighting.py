@@ -3,7 +3,7 @@ from statistics import fmean
 import pytest
 
 from benchmarks.drift.scenarios import SCENARIOS, chain
-from ecp_tools.trends.weighting import effective_sizes, overdispersion, weigh
+from ecp_tools.analysis.trends.weighting import effective_sizes, overdispersion, weigh
 
 
 @pytest.mark.parametrize("size", [50, 1_000_000])

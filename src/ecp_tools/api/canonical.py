@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ecp_tools.checks.evidence import PACKAGE, evidence_kind
-from ecp_tools.errors import EcpError
+from ecp_tools.model.errors import EcpError
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import hashed_form
 from ecp_tools.protocol.variants import value_at

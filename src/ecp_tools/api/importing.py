@@ -8,22 +8,22 @@ from typing import Unpack
 
 import orjson
 
-from ecp_tools.api.common import Options, Run
-from ecp_tools.errors import InvalidValueError
-from ecp_tools.findings import Finding
+from ecp_tools.api.run import Options, Run
 from ecp_tools.importing.calls import Lack, Skipped
 from ecp_tools.importing.phrases import what_was_skipped
 from ecp_tools.importing.prices import require_prices
 from ecp_tools.importing.recorder import Recorder
+from ecp_tools.importing.spool import Spool
+from ecp_tools.importing.stages import Import
 from ecp_tools.importing.values import MAX_NAME_LENGTH, name_of
-from ecp_tools.model import JsonObject
-from ecp_tools.pipeline.importing import Import
-from ecp_tools.pipeline.spool import Spool
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.errors import InvalidValueError
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.text import printable_json, some_names
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.reading.paths import StrPath, each_path
 from ecp_tools.reading.trace_files import find_traces
-from ecp_tools.text import printable_json, some_names
 
 _logger = logging.getLogger(__name__)
 

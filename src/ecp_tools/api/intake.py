@@ -7,8 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from ecp_tools.api.common import describe
-from ecp_tools.api.histories import COLLECT_ACTIONS, SessionRun, grouping_for
+from ecp_tools.api.inputs import COLLECT_ACTIONS, SessionRun, grouping_for
 from ecp_tools.api.ledgers import (
     OpenLedger,
     groupings_of,
@@ -18,33 +17,34 @@ from ecp_tools.api.ledgers import (
     require_ledger_path,
     warn_of_missing_records,
 )
-from ecp_tools.api.summarizing import SummaryResult, require_distinct_ids, summary_result
-from ecp_tools.api.validating import (
+from ecp_tools.api.run import describe
+from ecp_tools.api.summarize import SummaryResult, require_distinct_ids, summary_result
+from ecp_tools.api.validate import (
     ValidationResult,
     load_keys,
     reporting_links_meanwhile,
     validation_result,
 )
-from ecp_tools.errors import EcpError, InvalidValueError
+from ecp_tools.checks.spilling import unpack_actions
+from ecp_tools.checks.workers import Workers
+from ecp_tools.ledger.old_memory import Memory, opened_memory
+from ecp_tools.ledger.old_updating import update_histories
 from ecp_tools.ledger.outcome import Update
-from ecp_tools.ledger.packing import unpack_actions
 from ecp_tools.ledger.update import UpdateOptions
-from ecp_tools.model import DEFAULT_SETTLE, Action
-from ecp_tools.pipeline.memory import Memory, opened_memory
-from ecp_tools.pipeline.updating import update_histories
-from ecp_tools.pipeline.workers import Workers
+from ecp_tools.model.actions import DEFAULT_SETTLE, Action
+from ecp_tools.model.errors import EcpError, InvalidValueError
+from ecp_tools.model.times import MILLISECOND
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.discovery import discover
-from ecp_tools.reading.paths import StrPath
-from ecp_tools.reading.sources import Source, excluding
-from ecp_tools.summaries.lines import (
+from ecp_tools.protocol.summaries import (
     Histories,
     checksum_of,
     lines_by_key,
     lines_from,
     newest_record,
 )
-from ecp_tools.times import MILLISECOND
+from ecp_tools.reading.discovery import discover
+from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.sources import Source, excluding
 
 
 class Intake(NamedTuple):

@@ -7,25 +7,24 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from ecp_tools import rules
-from ecp_tools.api.common import Run, describe
+from ecp_tools.api.run import Run, describe
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.summary_links import Located, histories
-from ecp_tools.errors import EcpError, InvalidValueError, explaining_os_errors
-from ecp_tools.findings import Problem
+from ecp_tools.ledger.files import locked
+from ecp_tools.ledger.old_memory import Memory, adopt_next_memory, opened_memory
+from ecp_tools.ledger.old_saving import back_up, save_update
 from ecp_tools.ledger.outcome import Update
-from ecp_tools.pipeline.memory import Memory, adopt_next_memory, opened_memory
-from ecp_tools.pipeline.saving import back_up, save_update
-from ecp_tools.pipeline.storage import locked
-from ecp_tools.protocol.dialects import PROVIDER_FAILURE_FLAGS
+from ecp_tools.model import rules
+from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
+from ecp_tools.model.findings import Problem
+from ecp_tools.model.rules import Severity
+from ecp_tools.model.text import counted
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import Histories, OwnSummary, checksum_of, lines_by_key
+from ecp_tools.protocol.summary_json import require_known_format
 from ecp_tools.reading.discovery import discover
 from ecp_tools.reading.paths import StrPath, descriptor_named_by
 from ecp_tools.reading.sources import Source
-from ecp_tools.rules import Severity
-from ecp_tools.summaries.formats import require_known_format
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import Histories, OwnSummary, checksum_of, lines_by_key
-from ecp_tools.text import counted
 
 
 class Ledger(NamedTuple):
@@ -120,10 +119,9 @@ def groupings_of(known: Histories) -> set[Grouping]:
     return {summary.grouping for summary in summaries if isinstance(summary, OwnSummary)}
 
 
-def hidden_provider_flags(known: Histories) -> tuple[str, ...]:
-    """Return the flags of provider errors whose records these summaries leave out."""
-    excluded = {flag for grouping in groupings_of(known) for flag in grouping.exclude_flags}
-    return tuple(flag for flag in PROVIDER_FAILURE_FLAGS if flag in excluded)
+def excluded_flags(known: Histories) -> tuple[str, ...]:
+    """Return the flags whose records these summaries leave out."""
+    return tuple(sorted({flag for each in groupings_of(known) for flag in each.exclude_flags}))
 
 
 def require_grouping(grouping: Grouping, stated: set[Grouping], whose: str) -> None:

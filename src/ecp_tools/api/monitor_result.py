@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from ecp_tools.api.summarizing import SummaryResult
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.findings import Finding
-from ecp_tools.monitoring.results import MonitoredAgent
+from ecp_tools.analysis.monitoring.results import MonitoredAgent
+from ecp_tools.api.run import Result
+from ecp_tools.api.summarize import SummaryResult
+from ecp_tools.api.validate import ValidationResult
 
 STOPPED_AFTER = timedelta(days=7)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class MonitorResult:
+class MonitorResult(Result):
     """Every agent's standing, worst first, and what became of the logs."""
 
     ok: bool
@@ -27,22 +27,13 @@ class MonitorResult:
     """What the checks found in the logs. None if none were given."""
     update: SummaryResult | None = field(repr=False)
     """What the logs did to the ledger, and which records were not counted."""
-    findings: tuple[Finding, ...]
     failing_warnings: int
     """How many warnings fail the run. Only a strict run has any."""
     fail_on: tuple[str, ...]
     min_delivery: float | None
     max_age: timedelta | None
-    hidden_flags: tuple[str, ...]
-    """The flags of provider errors that the ledger leaves out, so that no alarm can see them."""
-    unknown_agents: tuple[str, ...]
-    """The names in events that match no agent."""
-    muted_agents: tuple[str, ...]
-    """Those whose newest records an outage or a retirement keeps from being judged."""
     unknown_metrics: tuple[str, ...]
     """The models and tools in `fail_on` and in events that no agent has."""
-    ignored: tuple[str, ...] = ()
-    """The rules that were dropped."""
     strict: bool = False
     settings_file: str | None = None
     """The file from which the command line took its settings."""

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ecp_tools.errors import InvalidValueError
+from ecp_tools.model.errors import InvalidValueError
+from ecp_tools.model.rules import RULES, Rule
 from ecp_tools.protocol.schemas import load_schema
-from ecp_tools.rules import RULES, Rule
 
 
 def explain(rule: str) -> Rule:

@@ -3,8 +3,8 @@
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 
-from ecp_tools import rules
-from ecp_tools.findings import Place, Problem, quote
+from ecp_tools.model import rules
+from ecp_tools.model.findings import Place, Problem, quote
 
 _MOST_SPELLINGS = 20  # compared with each new one, which keeps the time linear
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from ecp_tools import rules
-from ecp_tools.findings import Problem
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Problem
 from ecp_tools.protocol.merkle import merkle_root
 from ecp_tools.protocol.signatures import Keyring, is_signature
 

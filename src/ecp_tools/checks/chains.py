@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools import rules, sizes
 from ecp_tools.checks.graph import find_roots
 from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, PackedRows, Table
-from ecp_tools.findings import Place, Problem
-from ecp_tools.model import HashStatus
+from ecp_tools.model import rules, sizes
+from ecp_tools.model.actions import HashStatus
+from ecp_tools.model.findings import Place, Problem
+from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.dialects import is_scanner_id
-from ecp_tools.rules import Severity
 
 _UNCHAINED = STATUSES.index(HashStatus.ABSENT)
 _MAX_PASSES = 16

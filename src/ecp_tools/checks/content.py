@@ -7,9 +7,9 @@ import ast
 import warnings
 from collections.abc import Iterator
 
-from ecp_tools import rules
-from ecp_tools.findings import Problem
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Problem
 from ecp_tools.protocol.hashing import content_hash
 
 _KNOWN_FIELDS = {"record_id", "input", "output", "input_hash_verified", "output_hash_verified"}

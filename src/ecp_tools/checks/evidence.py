@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from typing import Any
 
-from ecp_tools import rules
 from ecp_tools.checks import fields, packages
 from ecp_tools.checks.batches import Batch, batch_problems, read_batch
 from ecp_tools.checks.content import has_unhashed_fields
 from ecp_tools.checks.receipts import Receipt, read_receipt, receipt_problems
-from ecp_tools.coverage import Checked, NotChecked
-from ecp_tools.findings import FindingLog, Place, Problem, kind_of
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, kind_of
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.variants import published_schema
 from ecp_tools.reading.parsing import Parsed

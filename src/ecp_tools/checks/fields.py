@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ecp_tools import rules
-from ecp_tools.findings import Problem, quote
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Problem, quote
+from ecp_tools.model.times import to_datetime
 from ecp_tools.protocol.actions import PROVIDER_ERROR, flags_of, is_imported
 from ecp_tools.protocol.dialects import SDK_FLAGS
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.variants import CompiledSchema, SchemaVariant, Violation
-from ecp_tools.times import to_datetime
 
 _TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
 _NUMBER_TYPES = ("integer", "number")

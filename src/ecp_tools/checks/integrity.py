@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ecp_tools import rules
-from ecp_tools.findings import Problem
-from ecp_tools.model import HashStatus, JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import HashStatus, JsonObject
+from ecp_tools.model.findings import Problem
 from ecp_tools.protocol.hashing import HashOutcome, hash_text
 from ecp_tools.protocol.mistakes import mistake_behind
 from ecp_tools.protocol.signatures import Keyring, is_signature

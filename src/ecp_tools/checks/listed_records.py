@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ecp_tools import rules
 from ecp_tools.checks.batches import Batch, ListedRecord
 from ecp_tools.checks.table import LoggedRecord
-from ecp_tools.findings import Problem
+from ecp_tools.model import rules
+from ecp_tools.model.findings import Problem
+from ecp_tools.model.text import counted
 from ecp_tools.protocol.merkle import merkle_root
-from ecp_tools.text import counted
 
 # The Python SDK stops a batch here, so a full one need not reach up to the time when it was made.
 _FULL_BATCH = 1000

@@ -6,16 +6,16 @@ The records themselves go through the same checks as those of a log.
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from ecp_tools import rules
 from ecp_tools.checks.content import content_problems
-from ecp_tools.findings import Problem, quote
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Problem, quote
+from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.actions import content_hashes_of
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import identify
 from ecp_tools.protocol.signatures import Keyring, dids_of, is_signature, is_signed_by
 from ecp_tools.protocol.variants import value_at
-from ecp_tools.rules import Severity
 
 
 def package_problems(package: JsonObject, keyring: Keyring | None) -> Iterator[Problem]:

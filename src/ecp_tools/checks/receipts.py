@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ecp_tools import rules
 from ecp_tools.checks.batches import Batch
-from ecp_tools.findings import Problem, quote
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Problem, quote
 from ecp_tools.protocol.merkle import Sibling, root_by_proof
 
 

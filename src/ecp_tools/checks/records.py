@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from ecp_tools import rules
 from ecp_tools.checks import fields
 from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
 from ecp_tools.checks.fields import as_name
@@ -13,9 +12,10 @@ from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.rejects import Rejects, may_be_record
 from ecp_tools.checks.summary_reading import read_checked_summary
 from ecp_tools.checks.table import Rows
-from ecp_tools.coverage import NotChecked
-from ecp_tools.findings import FindingLog, Place, Problem
-from ecp_tools.model import MAX_RECORD_BYTES, Action, ActionsByAgent, JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, ActionsByAgent, JsonObject
+from ecp_tools.model.findings import FindingLog, NotChecked, Place, Problem
+from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.actions import (
     action_of,
     can_be_read,
@@ -26,10 +26,9 @@ from ecp_tools.protocol.actions import (
 )
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
+from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.protocol.variants import SchemaVariant, variant_of
 from ecp_tools.reading.parsing import Parsed, RawRecords, Unreadable, parse, too_long
-from ecp_tools.rules import Severity
-from ecp_tools.summaries.lines import SessionSummary
 
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
 _JUNK_LINES = 200  # in one block, after which more of the same is counted and not parsed

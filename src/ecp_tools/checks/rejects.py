@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ecp_tools import rules
-from ecp_tools.findings import FindingLog, Place, Problem
+from ecp_tools.model import rules
+from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.protocol.actions import FAILURE_FLAGS
 from ecp_tools.reading.envelopes import describe_envelope
 from ecp_tools.reading.parsing import Unreadable, mentions_ecp

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools import rules, sizes
 from ecp_tools.checks.table import PackedRows, Table
-from ecp_tools.findings import FindingLog, Place, Problem
-from ecp_tools.model import Revision
+from ecp_tools.model import rules, sizes
+from ecp_tools.model.actions import Revision
+from ecp_tools.model.findings import FindingLog, Place, Problem
 
 _BUCKETS = 256
 _MAX_PASSES = 16

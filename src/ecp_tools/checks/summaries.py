@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from functools import reduce
 from operator import attrgetter
 
-from ecp_tools import rules
 from ecp_tools.checks.fields import unknown_flags
-from ecp_tools.findings import Problem, quote
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Problem, quote
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import RECORD_COUNTS, Totals
 from ecp_tools.protocol.hashing import hash_text, summary_id, without
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.summaries.formats import (
+from ecp_tools.protocol.summaries import POOLED_NAME, OverallTotals, Summary
+from ecp_tools.protocol.summary_json import (
     RATE_DECIMALS,
     has_own_format,
     read_document,
@@ -18,9 +21,6 @@ from ecp_tools.summaries.formats import (
     stated_digest,
     stated_session_id,
 )
-from ecp_tools.summaries.summary import POOLED_NAME, OverallTotals, Summary
-from ecp_tools.summaries.totals import RECORD_COUNTS, Totals
-from ecp_tools.times import DAY_MS
 
 _counts_in = attrgetter(*RECORD_COUNTS)
 _OPTIONAL_FIELDS = ("agent", "prev_session", "meta")

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ecp_tools import rules
 from ecp_tools.checks.graph import find_roots
 from ecp_tools.checks.repeats import repeat_problem
-from ecp_tools.findings import FindingLog, Place, Problem, quote
-from ecp_tools.summaries.lines import SessionSummary
+from ecp_tools.model import rules
+from ecp_tools.model.findings import FindingLog, Place, Problem, quote
+from ecp_tools.protocol.summaries import SessionSummary
 
 _FIELD = "prev_session"
 _START = Problem(rules.SESSION_START, _FIELD, "the agent's history begins before the input does")

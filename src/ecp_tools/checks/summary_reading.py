@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from ecp_tools import rules
 from ecp_tools.checks import fields
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.summaries import has_readable_rows, summary_problems, without_nulls
-from ecp_tools.findings import FindingLog, Place, Problem
-from ecp_tools.model import JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.summaries import SessionSummary
+from ecp_tools.protocol.summary_json import has_own_format, read_overall, summary_from
 from ecp_tools.protocol.variants import summary_schema
 from ecp_tools.reading.parsing import Parsed
-from ecp_tools.summaries.formats import has_own_format, read_overall, summary_from
-from ecp_tools.summaries.lines import SessionSummary
 
 
 def read_checked_summary(

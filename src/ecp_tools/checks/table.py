@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, repeat
 from typing import Any, NamedTuple, TypeAlias
 
-from ecp_tools.findings import Place
-from ecp_tools.model import HashStatus, Revision
+from ecp_tools.model.actions import HashStatus, Revision
+from ecp_tools.model.findings import Place
 from ecp_tools.protocol.dialects import GENESIS_LINKS
 
 NO_PARENT = -1

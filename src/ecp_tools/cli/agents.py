@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ecp_tools.api import ranking as api
+from ecp_tools.api import agents as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import Console
 from ecp_tools.cli.examples import command

@@ -5,7 +5,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ecp_tools.api import auditing as api
+from ecp_tools.api import audit as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command

@@ -8,7 +8,7 @@ from ecp_tools.api.canonical import canonical_records
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console, is_terminal
 from ecp_tools.cli.examples import command
-from ecp_tools.text import printable_json
+from ecp_tools.model.text import printable_json
 
 
 @command("ecp canonical record.json | tr -d '\\n' | sha256sum")

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from ecp_tools.api import comparing as api
+from ecp_tools.analysis.comparing.arms import Selector
+from ecp_tools.analysis.comparing.measures import METRICS, parse_metrics
+from ecp_tools.api import compare as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
-from ecp_tools.comparing.arms import Selector
-from ecp_tools.comparing.measures import METRICS, parse_metrics
 from ecp_tools.reports import comparison, views
 from ecp_tools.reports.text import compare as text
 from ecp_tools.reports.text.sessions import records_beside_ledger

@@ -11,12 +11,13 @@ from typing import Any, TextIO
 import click
 
 from ecp_tools.checks.fields import unknown_flags
+from ecp_tools.checks.workers import available_cores
 from ecp_tools.cli import settings
 from ecp_tools.cli.verbose import start_logging
-from ecp_tools.errors import EcpError, InvalidInputError, explaining_os_errors
-from ecp_tools.findings import Finding
-from ecp_tools.pipeline.storage import write_atomically
-from ecp_tools.pipeline.workers import available_cores
+from ecp_tools.ledger.files import write_atomically
+from ecp_tools.model.errors import EcpError, InvalidInputError, explaining_os_errors
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.rules import UNKNOWN_FLAG, Severity
 from ecp_tools.reading.discovery import Found, find_logs
 from ecp_tools.reading.sources import STDIN, identify_file
 from ecp_tools.reports.omissions import Read, omission_sentences
@@ -24,7 +25,6 @@ from ecp_tools.reports.phrases import notable
 from ecp_tools.reports.progress import ProgressBar
 from ecp_tools.reports.terminal import Line, Styled, render
 from ecp_tools.reports.text import findings as text
-from ecp_tools.rules import UNKNOWN_FLAG, Severity
 
 FAILED = 1
 NOT_DONE = 2

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ecp_tools.api import drifting as api
+from ecp_tools.api import drift as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command

@@ -10,7 +10,7 @@ from ecp_tools.cli.console import NOT_DONE, Console
 from ecp_tools.cli.examples import CommandWithExample
 from ecp_tools.cli.failures import report_failure
 from ecp_tools.cli.process import run_as_process
-from ecp_tools.errors import EcpError
+from ecp_tools.model.errors import EcpError
 
 _PURPOSES = {
     "Get records, check them and sum them up": ("import", "validate", "summarize"),

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from ecp_tools.api import monitoring as api
+from ecp_tools.api import monitor as api
 from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
-from ecp_tools.metrics import FAIL_ON_BY_DEFAULT
-from ecp_tools.pipeline.memory import memory_path
+from ecp_tools.ledger.old_memory import memory_path
+from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT
 from ecp_tools.reading.discovery import find_logs_and_batches
 from ecp_tools.reports import monitor_tally, views
 from ecp_tools.reports.text import monitor as text

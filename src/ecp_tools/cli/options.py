@@ -7,14 +7,12 @@ from typing import Any, TypeAlias, get_args
 import click
 
 from ecp_tools.cli.settings import load_settings
-from ecp_tools.errors import InvalidValueError
-from ecp_tools.findings import DEFAULT_MAX_FINDINGS
-from ecp_tools.metrics import Metric
-from ecp_tools.model import DEFAULT_SETTLE
-from ecp_tools.reading.paths import user_path
-from ecp_tools.rules import RULES
-from ecp_tools.summaries.grouping import By
-from ecp_tools.times import (
+from ecp_tools.model.actions import DEFAULT_SETTLE
+from ecp_tools.model.errors import InvalidValueError
+from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS
+from ecp_tools.model.metrics import Metric
+from ecp_tools.model.rules import RULES
+from ecp_tools.model.times import (
     DAY_MS,
     MILLISECOND,
     format_duration,
@@ -22,6 +20,8 @@ from ecp_tools.times import (
     parse_moment,
     to_milliseconds,
 )
+from ecp_tools.protocol.sessions import By
+from ecp_tools.reading.paths import user_path
 from ecp_tools.version import __version__
 
 Decorator: TypeAlias = Callable[[Any], Any]

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from ecp_tools.checks.workers import OBJECTS_BETWEEN_COLLECTIONS, STOP_SIGNALS
 from ecp_tools.cli.console import NOT_DONE, Console, discard_further_output
 from ecp_tools.cli.failures import describe_failure
-from ecp_tools.errors import EcpError
-from ecp_tools.pipeline.signals import STOP_SIGNALS
-from ecp_tools.pipeline.workers import OBJECTS_BETWEEN_COLLECTIONS
+from ecp_tools.model.errors import EcpError
 from ecp_tools.reading.sources import blocking
 
 _KILLED_BY = 128  # plus the signal's number, as shells report it

@@ -6,10 +6,10 @@ from ecp_tools.api import reference as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
 from ecp_tools.cli.examples import command
+from ecp_tools.model.rules import RULES
 from ecp_tools.protocol.schemas import schema_names
 from ecp_tools.reports import json
 from ecp_tools.reports.text import findings as text
-from ecp_tools.rules import RULES
 
 
 @command("ecp explain chain-gap")

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from ecp_tools.api import reporting as api
+from ecp_tools.analysis.totals import Key, parse_keys
+from ecp_tools.api import report as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import Console
 from ecp_tools.cli.examples import command
 from ecp_tools.reports import figures, views
 from ecp_tools.reports.text import report as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
-from ecp_tools.tables.keys import Key, parse_keys
 
 
 @command("ecp report ledger.jsonl --group-by month,agent --format csv")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ecp_tools.api import sealing as api
+from ecp_tools.api import seal as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import Console
 from ecp_tools.cli.examples import command

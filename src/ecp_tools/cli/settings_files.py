@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from ecp_tools.errors import EcpError, explaining_os_errors
+from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.reading.streams import read_text
 
 TABLE = "ecp-tools"

@@ -5,12 +5,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ecp_tools.api import summarizing as api
+from ecp_tools.api import summarize as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
-from ecp_tools.ledger.tally import MemoryState
-from ecp_tools.pipeline.memory import memory_path
+from ecp_tools.ledger.old_memory import memory_path
+from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.reports import jsonl
 from ecp_tools.reports.caveats import update_caveats
 from ecp_tools.reports.text import sessions as text

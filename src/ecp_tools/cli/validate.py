@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ecp_tools.api import validating as api
+from ecp_tools.api import validate as api
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from ecp_tools.cli import settings
-from ecp_tools.text import printable
+from ecp_tools.model.text import printable
 from ecp_tools.version import __version__
 
 _logger = logging.getLogger(__name__)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ecp_tools import rules
-from ecp_tools.findings import FindingLog, Place, Problem
 from ecp_tools.importing.calls import Skipped
 from ecp_tools.importing.documents import Read, looks_like_a_source, read_json
 from ecp_tools.importing.readers import Assemble, Damage, Document, Entry
+from ecp_tools.model import rules
+from ecp_tools.model.findings import FindingLog, Place, Problem
+from ecp_tools.model.rules import Severity
 from ecp_tools.reading.batches import Batch, Form
-from ecp_tools.rules import Severity
 
 Groups: TypeAlias = dict[tuple[Assemble, str], list[Any]]
 

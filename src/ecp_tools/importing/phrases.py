@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ecp_tools.importing.calls import Skipped
-from ecp_tools.text import counted, some_names
+from ecp_tools.model.text import counted, some_names
 
 _NOUNS = {
     Skipped.OTHER_SPAN: ("other span", ""),

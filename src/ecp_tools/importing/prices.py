@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from importlib.util import find_spec
 
-from ecp_tools.errors import EcpError
 from ecp_tools.importing.calls import Call, Usage
 from ecp_tools.importing.values import NS_PER_MS
-from ecp_tools.times import to_datetime
+from ecp_tools.model.errors import EcpError
+from ecp_tools.model.times import to_datetime
 
 _DECIMALS = 9  # a summary keeps billionths of a dollar
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ecp_tools.importing.calls import Call, Lack
 from ecp_tools.importing.prices import estimated_cost
 from ecp_tools.importing.records import record_of
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.actions import MODEL_CALL
 
 _NO_MODEL = "(no model)"

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 from ecp_tools.importing.calls import Call, Outcome, Usage
 from ecp_tools.importing.values import NS_PER_MS
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.actions import IMPORT_REVISION, PROVIDER_ERROR
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.protocol.hashing import hash_text

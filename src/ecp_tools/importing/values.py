@@ -8,8 +8,8 @@ import msgspec
 import orjson
 
 from ecp_tools.importing.calls import Usage
+from ecp_tools.model.times import since_epoch
 from ecp_tools.protocol.hashing import content_digest, content_hash, hash_text
-from ecp_tools.times import since_epoch
 
 Members: TypeAlias = Mapping[str, Any]
 

@@ -12,9 +12,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from ecp_tools.ledger.comparison import SummaryCheck
-from ecp_tools.model import ActionsByAgent, ActionsBySession
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import OwnSummary, SessionSummary
+from ecp_tools.model.actions import ActionsByAgent, ActionsBySession
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
 
 _ALL_RECORDS = Grouping(by="gap")
 

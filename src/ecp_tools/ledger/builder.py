@@ -7,9 +7,9 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from ecp_tools.ledger.external import ExternalSummaries
-from ecp_tools.model import Action, SessionKey, time_of
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.summary import Summary
+from ecp_tools.model.actions import Action, SessionKey, time_of
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import Summary
 
 
 class AgentContext(NamedTuple):

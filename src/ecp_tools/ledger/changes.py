@@ -4,9 +4,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ecp_tools.summaries.formats import write_summary
-from ecp_tools.summaries.lines import OwnSummary, end_of
-from ecp_tools.summaries.summary import Summary
+from ecp_tools.protocol.summaries import OwnSummary, Summary, end_of
+from ecp_tools.protocol.summary_json import write_summary
 
 
 class Changes(NamedTuple):

@@ -9,17 +9,23 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ecp_tools.findings import quote
-from ecp_tools.model import NEGATIVE_FLAGS, Action, SessionKey, time_of
+from ecp_tools.model.actions import NEGATIVE_FLAGS, Action, SessionKey, time_of
+from ecp_tools.model.findings import quote
+from ecp_tools.model.times import DAY_MS, date_of_day
+from ecp_tools.model.totals import AMOUNTS, RECORD_COUNTS, Totals
+from ecp_tools.protocol import summary_json as formats
 from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.protocol.hashing import hash_text
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.summaries import formats
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import OwnSummary, SessionSummary
-from ecp_tools.summaries.summary import POOLED_NAME, ModelTotals, OverallTotals, Summary
-from ecp_tools.summaries.totals import AMOUNTS, RECORD_COUNTS, Totals
-from ecp_tools.times import DAY_MS, date_of_day
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import (
+    POOLED_NAME,
+    ModelTotals,
+    OverallTotals,
+    OwnSummary,
+    SessionSummary,
+    Summary,
+)
 
 
 class Excess(NamedTuple):

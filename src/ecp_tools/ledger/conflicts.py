@@ -1,29 +1,15 @@
 """Describes records that a ledger cannot take, and works out what they would do to a score."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ecp_tools.summaries.days import read_summary
-from ecp_tools.summaries.formats import write_in_full
-from ecp_tools.summaries.lines import Histories, SessionSummary
-from ecp_tools.summaries.totals import Group, Totals, with_rows
-from ecp_tools.text import counted
-from ecp_tools.times import DAY_MS
-
-
-@dataclass(frozen=True, slots=True)
-class Conflict:
-    """A summary that the records contradict."""
-
-    id: str
-    agent: str
-    reason: str
-    can_rebuild: bool
-    """Whether `rebuild` would resolve it. It would not once the session's first record is gone."""
-    held_back: int = 0
-    """How many of the records, at least, the ledger has not counted."""
-    negative_flags: int = 0
-    """How many negative flags, at least, those records carry."""
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.text import counted
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import Group, Totals, with_rows
+from ecp_tools.protocol.summaries import Histories, SessionSummary
+from ecp_tools.protocol.summary_days import read_summary
+from ecp_tools.protocol.summary_json import write_in_full
 
 
 def describe_excess(records: int) -> str:

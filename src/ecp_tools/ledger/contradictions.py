@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from ecp_tools.ledger.builder import AgentContext
 from ecp_tools.ledger.comparison import Excess
-from ecp_tools.ledger.conflicts import Conflict, describe_excess
+from ecp_tools.ledger.conflicts import describe_excess
 from ecp_tools.ledger.recent import RememberedActions
 from ecp_tools.ledger.settled import CheckedSession, SettledSessions
-from ecp_tools.summaries.lines import OwnSummary
-from ecp_tools.text import counted
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.text import counted
+from ecp_tools.protocol.summaries import OwnSummary
 
 
 class Contradictions(NamedTuple):

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ecp_tools.ledger.comparison import excess_of
-from ecp_tools.ledger.conflicts import Conflict, describe_excess
-from ecp_tools.model import Action
+from ecp_tools.ledger.conflicts import describe_excess
+from ecp_tools.model.actions import Action
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.summaries.formats import read_overall
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import SessionSummary, start_of
-from ecp_tools.summaries.totals import Totals
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import SessionSummary, start_of
+from ecp_tools.protocol.summary_json import read_overall
 
 
 class ExternalSummaries:

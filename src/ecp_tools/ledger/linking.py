@@ -7,8 +7,8 @@ import heapq
 from collections.abc import Collection, Iterable, Sequence
 
 from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.summaries.formats import stated_session_id, with_links
-from ecp_tools.summaries.lines import OwnSummary, SessionSummary
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
+from ecp_tools.protocol.summary_json import stated_session_id, with_links
 
 
 def relinked(

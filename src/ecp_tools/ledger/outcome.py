@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.ledger.contradictions import Contradictions
 from ecp_tools.ledger.linking import relinked
 from ecp_tools.ledger.recent import Remembered
 from ecp_tools.ledger.revisions import Decisions, conflicts_of
-from ecp_tools.ledger.tally import RecordTally
 from ecp_tools.ledger.update import UpdatedAgent
-from ecp_tools.model import SessionKey
-from ecp_tools.summaries.lines import Histories, SessionSummary, lines_by_key
+from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.not_counted import Conflict, RecordTally
+from ecp_tools.protocol.summaries import Histories, SessionSummary, lines_by_key
 
 
 class Update(NamedTuple):

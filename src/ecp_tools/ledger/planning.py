@@ -8,8 +8,8 @@ from ecp_tools.ledger.recent import Remembered
 from ecp_tools.ledger.revisions import Decisions
 from ecp_tools.ledger.session_update import SessionHistory
 from ecp_tools.ledger.update import AgentHistory, UpdateOptions
-from ecp_tools.model import SessionKey
-from ecp_tools.summaries.lines import Histories, OwnSummary, last_seen, lines_by_key
+from ecp_tools.model.actions import SessionKey
+from ecp_tools.protocol.summaries import Histories, OwnSummary, last_seen, lines_by_key
 
 
 def touched_histories(

@@ -5,10 +5,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ecp_tools.checks.spilling import pack
 from ecp_tools.ledger.builder import AgentContext
-from ecp_tools.ledger.packing import pack
-from ecp_tools.model import Action, time_of
-from ecp_tools.summaries.lines import OwnSummary
+from ecp_tools.model.actions import Action, time_of
+from ecp_tools.protocol.summaries import OwnSummary
 
 _ACTIONS_PER_BLOCK = 40  # several blocks fit in a page of the memory's file, so little is wasted
 

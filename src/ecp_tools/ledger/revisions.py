@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ecp_tools.ledger.conflicts import Conflict
-from ecp_tools.model import Action, SessionKey
+from ecp_tools.model.actions import Action, SessionKey
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.text import counted
+from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.summaries.lines import LinesByKey, line_at
-from ecp_tools.summaries.totals import Totals
-from ecp_tools.text import counted
+from ecp_tools.protocol.summaries import LinesByKey, line_at
 
 
 class Clash(NamedTuple):

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from ecp_tools.findings import quote
 from ecp_tools.ledger.comparison import excess_of
 from ecp_tools.ledger.seals import Period, Seal, Span, span_of
-from ecp_tools.model import SessionKey
+from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.findings import quote
+from ecp_tools.model.text import counted
 from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.summaries.days import joined, read_summary, restricted
-from ecp_tools.summaries.formats import write_in_full
-from ecp_tools.summaries.lines import OwnSummary, SessionSummary, end_of, start_of
-from ecp_tools.summaries.summary import Summary
-from ecp_tools.text import counted
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary, Summary, end_of, start_of
+from ecp_tools.protocol.summary_days import joined, read_summary, restricted
+from ecp_tools.protocol.summary_json import write_in_full
 
 _LINKS = ("id", "prev_session")
 

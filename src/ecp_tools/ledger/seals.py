@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ecp_tools import rules
 from ecp_tools.checks.fields import schema_problems
-from ecp_tools.model import SessionKey
+from ecp_tools.model import rules
+from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.times import DAY_MS, span_ms
 from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
+from ecp_tools.protocol.summary_days import restricted
+from ecp_tools.protocol.summary_json import summary_from
 from ecp_tools.protocol.variants import published_schema
-from ecp_tools.summaries.days import restricted
-from ecp_tools.summaries.formats import summary_from
-from ecp_tools.summaries.lines import OwnSummary, SessionSummary
-from ecp_tools.times import DAY_MS, span_ms
 
 PAYLOAD_TYPE = "application/vnd.ecp-tools.seal+json"
 MAX_SEAL_BYTES = 1 << 30

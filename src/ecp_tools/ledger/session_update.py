@@ -9,16 +9,15 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ecp_tools.checks.spilling import unpack_actions
 from ecp_tools.ledger.builder import AgentContext, SessionBuilder
 from ecp_tools.ledger.changes import Changes, write_changes
 from ecp_tools.ledger.contradictions import Contradictions, find_contradictions
-from ecp_tools.ledger.packing import unpack_actions
 from ecp_tools.ledger.recent import BlockWriter, Remembered, RememberedActions
 from ecp_tools.ledger.settled import SettledSessions
-from ecp_tools.model import Action, SessionKey, time_of
-from ecp_tools.summaries.formats import write_in_full
-from ecp_tools.summaries.lines import OwnSummary, line_at, lines_from
-from ecp_tools.summaries.summary import Summary
+from ecp_tools.model.actions import Action, SessionKey, time_of
+from ecp_tools.protocol.summaries import OwnSummary, Summary, line_at, lines_from
+from ecp_tools.protocol.summary_json import write_in_full
 
 
 class SessionHistory(NamedTuple):

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from ecp_tools.ledger.builder import AgentContext, SessionBuilder
 from ecp_tools.ledger.comparison import Excess, SummaryCheck
-from ecp_tools.model import Action, SessionKey, time_of
+from ecp_tools.model.actions import Action, SessionKey, time_of
 from ecp_tools.protocol.dialects import is_scanner_id
-from ecp_tools.summaries.lines import OwnSummary, start_of
-from ecp_tools.summaries.summary import Summary
+from ecp_tools.protocol.summaries import OwnSummary, Summary, start_of
 
 
 class CheckedSession(NamedTuple):

@@ -10,19 +10,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ecp_tools.checks.spilling import first_ts
 from ecp_tools.ledger.builder import AgentContext
-from ecp_tools.ledger.conflicts import Conflict
 from ecp_tools.ledger.contradictions import Contradictions
 from ecp_tools.ledger.external import ExternalSummaries
 from ecp_tools.ledger.session_update import SessionHistory, SessionUpdate, UpdatedSessions
-from ecp_tools.ledger.time_slices import first_ts
-from ecp_tools.model import Action, ActionsByAgent, ActionsBySession, SessionKey, time_of
+from ecp_tools.model.actions import Action, ActionsByAgent, ActionsBySession, SessionKey, time_of
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.text import counted
 from ecp_tools.protocol.actions import FAILURE_FLAGS
 from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.summaries.grouping import Grouping
-from ecp_tools.summaries.lines import SessionSummary, line_at, start_of
-from ecp_tools.summaries.pooling import MAX_KEY_LENGTH
-from ecp_tools.text import counted
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import MAX_KEY_LENGTH, SessionSummary, line_at, start_of
 
 
 class UpdateOptions(NamedTuple):

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterable
 
-from ecp_tools.model import NEGATIVE_FLAGS, Action, JsonObject, Revision
-from ecp_tools.protocol.dialects import FLAT, PROVIDER_FAILURE_FLAGS, SCANNER, Dialect
+from ecp_tools.model.actions import (
+    NEGATIVE_FLAGS,
+    PROVIDER_FAILURE_FLAGS,
+    Action,
+    JsonObject,
+    Revision,
+)
+from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect
 from ecp_tools.protocol.variants import value_at
 
 MODEL_CALL = "llm_call"

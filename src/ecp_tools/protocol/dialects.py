@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, JsonObject
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.protocol.schemas import inlined_schema
 from ecp_tools.protocol.serialisations import (
@@ -21,7 +21,6 @@ from ecp_tools.protocol.serialisations import (
 
 UNSIGNED = "unverified"
 GENESIS_LINKS = ("genesis", "")
-PROVIDER_FAILURE_FLAGS = ("infra_error", "provider_error", "client_error", "http_4xx", "http_5xx")
 SDK_FLAGS = frozenset(
     {
         *PROVIDER_FAILURE_FLAGS,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
-from ecp_tools.model import HashStatus, JsonObject
+from ecp_tools.model.actions import HashStatus, JsonObject
 from ecp_tools.protocol.canonical import canonical_json, utf8
 from ecp_tools.protocol.dialects import Dialect
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from hashlib import sha256
 
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.canonical import canonical_json, utf8
 from ecp_tools.protocol.hashing import hash_text, hashed_form, without
 from ecp_tools.protocol.serialisations import typescript_json

@@ -6,8 +6,8 @@ from typing import Any
 
 import orjson
 
-from ecp_tools.errors import InvalidValueError
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.errors import InvalidValueError
 
 _SUFFIX = ".schema.json"
 _PACKAGED = Path(__file__).parents[1] / "schemas"

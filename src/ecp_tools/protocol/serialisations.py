@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.canonical import canonical_json, utf8
 
 _string = json.JSONEncoder(ensure_ascii=False).encode

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import TypeGuard
 
-from ecp_tools.findings import quote
-from ecp_tools.model import DER_PREFIX, PublicKey
+from ecp_tools.model.actions import DER_PREFIX, PublicKey
+from ecp_tools.model.findings import quote
+from ecp_tools.model.text import some_names
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.protocol.dialects import UNSIGNED
-from ecp_tools.text import some_names
 
 
 class Keyring:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.dialects import Dialect, Quirk, identify
 from ecp_tools.protocol.schemas import inlined_schema
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
-from ecp_tools import sizes
+from ecp_tools.model import sizes
 from ecp_tools.reading.frames import BrokenFrame, frames, has_compressed_messages, is_protobuf
 from ecp_tools.reading.sources import Source, opened
 from ecp_tools.reading.streams import Blocks, Decoder, as_utf8, peek

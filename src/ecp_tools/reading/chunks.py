@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from ecp_tools import rules, sizes
-from ecp_tools.findings import Problem
+from ecp_tools.model import rules, sizes
+from ecp_tools.model.findings import Problem
 from ecp_tools.reading.lines import LONGEST_LINE, runs_of_lines
 from ecp_tools.reading.parsing import RawRecords, mentions_ecp
 from ecp_tools.reading.sources import Source, opened

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from ecp_tools.errors import InvalidValueError, explaining_os_errors
+from ecp_tools.model.errors import InvalidValueError, explaining_os_errors
 from ecp_tools.reading import stores
 from ecp_tools.reading.file_kinds import has_log_name, is_left_alone, mentions_json_lines
 from ecp_tools.reading.paths import StrPath, is_pattern, matches_of, user_path

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ecp_tools.errors import EcpError
+from ecp_tools.model.errors import EcpError
 from ecp_tools.reading.compression import COMPRESSIONS
 from ecp_tools.reading.parsing import mentions_ecp
 from ecp_tools.reading.streams import read_text

@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from ecp_tools.errors import EcpError, InvalidValueError
-from ecp_tools.model import DER_PREFIX, MAX_RECORD_BYTES, PublicKey
+from ecp_tools.model.actions import DER_PREFIX, MAX_RECORD_BYTES, PublicKey
+from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.reading.paths import StrPath, user_path
 from ecp_tools.reading.streams import read_text
 

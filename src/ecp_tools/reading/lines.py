@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ecp_tools.model import MAX_RECORD_BYTES
+from ecp_tools.model.actions import MAX_RECORD_BYTES
 from ecp_tools.reading.streams import Blocks
 
 LONGEST_LINE = MAX_RECORD_BYTES + len(b"\r\n") + 1

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ecp_tools import rules
-from ecp_tools.findings import Problem
-from ecp_tools.model import MAX_DEPTH, MAX_RECORD_BYTES, JsonObject
+from ecp_tools.model import rules
+from ecp_tools.model.actions import MAX_DEPTH, MAX_RECORD_BYTES, JsonObject
+from ecp_tools.model.findings import Problem
 from ecp_tools.reading.envelopes import describe_prefix
 from ecp_tools.reading.lines import RECORD_END, without_hole
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
-from ecp_tools.errors import EcpError, InvalidValueError
+from ecp_tools.model.errors import EcpError, InvalidValueError
 
 StrPath: TypeAlias = str | os.PathLike[str]
 

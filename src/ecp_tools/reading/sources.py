@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TextIO
 
-from ecp_tools.errors import EcpError, explaining_os_errors
+from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.reading.paths import StrPath
 
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from ecp_tools import rules
-from ecp_tools.findings import Problem
-from ecp_tools.model import MAX_DEPTH, MAX_EVIDENCE_BYTES, MAX_RECORD_BYTES
+from ecp_tools.model import rules
+from ecp_tools.model.actions import MAX_DEPTH, MAX_EVIDENCE_BYTES, MAX_RECORD_BYTES
+from ecp_tools.model.findings import Problem
 from ecp_tools.reading.parsing import RECORD_START, TOO_DEEP, describe_stray_text, too_long
 from ecp_tools.reading.streams import HEAD_BYTES, Blocks
 

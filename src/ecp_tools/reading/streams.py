@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
-from ecp_tools import sizes
-from ecp_tools.errors import explaining_os_errors
+from ecp_tools.model import sizes
+from ecp_tools.model.errors import explaining_os_errors
 from ecp_tools.reading.compression import PackingError, is_packed, unpacked
 
 Blocks: TypeAlias = Iterator[bytes]

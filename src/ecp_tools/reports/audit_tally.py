@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ecp_tools.api.auditing import AuditResult
+from ecp_tools.api.audit import AuditResult
 from ecp_tools.ledger.audit import AuditStatus
+from ecp_tools.model.text import counted
 from ecp_tools.reports.omissions import omission_clauses
 from ecp_tools.reports.phrases import ignored_rules
-from ecp_tools.text import counted
 
 
 def outcome(result: AuditResult) -> str:
@@ -33,7 +33,7 @@ def tally(result: AuditResult) -> str:
         parts.append(f"{result.unchecked:,} of the ledger's {sessions} not checked")
     if result.failing_warnings:
         parts.append("--strict fails on the input's warnings")
-    return "; ".join([*parts, *ignored_rules(result.ignored)])
+    return "; ".join([*parts, *ignored_rules(result.not_counted.ignored)])
 
 
 def _of_logs(result: AuditResult) -> Iterator[str]:

@@ -1,16 +1,15 @@
 """Words what became of the records that a run was given, and what its settings hide."""
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
-from ecp_tools.api.accounts import InputAccount
-from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.summarizing import SummaryResult
-from ecp_tools.ledger.tally import MemoryState, RecordTally
+from ecp_tools.api.drift import DriftResult
+from ecp_tools.api.run import Result
+from ecp_tools.api.summarize import SummaryResult
+from ecp_tools.model.not_counted import MemoryState, RecordTally
+from ecp_tools.model.text import Name, counted, printable, some_names
+from ecp_tools.protocol.summaries import POOLED_NAME
 from ecp_tools.reports.omissions import failures_among, omission_clauses
 from ecp_tools.reports.phrases import ignored_rules
-from ecp_tools.summaries.summary import POOLED_NAME
-from ecp_tools.text import Name, counted, printable, some_names
 
 UNNAMED_MEMORY = "the .memory file beside the ledger"
 _MEMORY_FAULTS = {
@@ -20,49 +19,36 @@ _MEMORY_FAULTS = {
 }
 
 
-class _Judged(Protocol):
-    """The result of any command that obeys events."""
-
-    @property
-    def hidden_flags(self) -> tuple[str, ...]: ...
-
-    @property
-    def unknown_agents(self) -> tuple[str, ...]: ...
-
-    @property
-    def muted_agents(self) -> tuple[str, ...]: ...
-
-
-def settings_remarks(result: _Judged, name: Name = printable) -> Iterator[str]:
+def settings_remarks(result: Result, name: Name = printable) -> Iterator[str]:
     """Yield a sentence for each setting that hides failures, or has no effect."""
-    if result.hidden_flags:
+    if flags := result.not_counted.hidden_flags:
         yield (
-            f"exclude-flag leaves out the records with {' or '.join(result.hidden_flags)}, so "
+            f"exclude-flag leaves out the records with {' or '.join(flags)}, so "
             "those calls that failed at the provider are hidden from every figure here."
         )
-    yield from _unknown_agents(result.unknown_agents, name)
-    if result.muted_agents:
+    yield from _unknown_agents(result.not_counted.unknown_agents, name)
+    if muted := result.not_counted.muted_agents:
         yield (
-            f"The newest records of {some_names(result.muted_agents, name)} are not judged: an "
+            f"The newest records of {some_names(muted, name)} are not judged: an "
             "event declares an outage, or a retirement before them."
         )
 
 
-def left_out_by_settings(result: InputAccount, name: Name) -> Iterator[str]:
+def left_out_by_settings(result: Result, name: Name) -> Iterator[str]:
     """Yield a sentence for each setting that leaves records out of a sum, or has no effect."""
-    if result.excluded_flags:
-        flags = " or ".join(map(name, result.excluded_flags))
+    if result.not_counted.excluded_flags:
+        flags = " or ".join(map(name, result.not_counted.excluded_flags))
         yield f"exclude-flag leaves the records with {flags} out of every figure here."
-    yield from _unknown_agents(result.unknown_agents, name)
+    yield from _unknown_agents(result.not_counted.unknown_agents, name)
 
 
-def uncounted_input(result: InputAccount | DriftResult) -> list[str]:
+def uncounted_input(result: Result | DriftResult) -> list[str]:
     """Describe the input that a run may not have counted once, a clause for each reason."""
     clauses = []
     if result.conflicts:
         clauses.append(f"the records contradict {counted(len(result.conflicts), 'summary')}")
     clauses += omission_clauses(result)
-    return clauses + tally_caveats(result.tally) + ignored_rules(result.ignored)
+    return clauses + tally_caveats(result.tally) + ignored_rules(result.not_counted.ignored)
 
 
 def tally_caveats(tally: RecordTally) -> list[str]:
@@ -99,8 +85,8 @@ def replaced_records(tally: RecordTally) -> list[str]:
 def update_caveats(result: SummaryResult) -> list[str]:
     """Describe what the summaries leave out or have lost, a clause for each reason."""
     clauses = tally_caveats(result.tally)
-    if result.summaries_in_input:
-        given = counted(result.summaries_in_input, "summary")
+    if result.not_counted.summaries_in_input:
+        given = counted(result.not_counted.summaries_in_input, "summary")
         clauses.append(f"{given} in the input not counted, since only records are")
     if result.pooled:
         pooled = counted(result.pooled, "session")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.api.comparing import ComparedArm, ComparisonResult
-from ecp_tools.comparing.verdicts import ComparedMetric, ComparisonVerdict
-from ecp_tools.metrics import MetricKind
+from ecp_tools.analysis.comparing.verdicts import ComparedMetric, ComparisonVerdict
+from ecp_tools.api.compare import ComparedArm, ComparisonResult
+from ecp_tools.model.metrics import MetricKind
+from ecp_tools.model.text import Name, counted, printable
 from ecp_tools.reports import caveats, levels, phrases
 from ecp_tools.reports.gates import settings_origin
-from ecp_tools.text import Name, counted, printable
 
 TITLES = ("Metric", "Control", "Candidate", "Difference", "Interval", "Verdict")
 _WIDEST_RISE, _WIDEST_FACTOR = 9.99, 999

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.coverage import NotChecked
-from ecp_tools.text import Name, counted, printable, some_names
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.findings import NotChecked
+from ecp_tools.model.text import Name, counted, printable, some_names
 
 # For each kind: what is counted, and a sentence with a place for the count.
 _WORDS = {

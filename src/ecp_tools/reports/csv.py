@@ -5,9 +5,9 @@ import re
 from decimal import Decimal
 from io import StringIO
 
-from ecp_tools.api.reporting import ReportResult
-from ecp_tools.tables.rows import FIGURES
-from ecp_tools.text import printable
+from ecp_tools.analysis.totals import FIGURES
+from ecp_tools.api.report import ReportResult
+from ecp_tools.model.text import printable
 
 # Where a formula would start. Some locales split cells at semicolons, and some take wide signs.
 _BEFORE_FORMULA = re.compile(r'(^|(?<=;))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')

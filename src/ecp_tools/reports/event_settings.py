@@ -1,7 +1,7 @@
 """Writes an event as the lines of TOML that a user can paste into the settings."""
 
-from ecp_tools.events import Event
-from ecp_tools.text import is_harmless
+from ecp_tools.model.events import Event
+from ecp_tools.model.text import is_harmless
 
 # "#" is escaped so that no name can spell a command to a CI runner, which would then be mangled.
 # A no-break space is, since a browser copies it as a plain one, which would name another agent.

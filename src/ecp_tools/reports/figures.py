@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.api.reporting import ReportResult
+from ecp_tools.analysis.parts import UNKNOWN
+from ecp_tools.analysis.totals import ReportRow
+from ecp_tools.api.report import ReportResult
+from ecp_tools.model.text import Name, counted, printable
+from ecp_tools.protocol.summaries import POOLED_NAME
 from ecp_tools.reports import caveats, phrases
-from ecp_tools.summaries.parts import UNKNOWN
-from ecp_tools.summaries.summary import POOLED_NAME
-from ecp_tools.tables.rows import ReportRow
-from ecp_tools.text import Name, counted, printable
 
 TITLES = (
     *("Records", "Failures", "Delivery", "Provider errors"),

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.text import Name, printable
-from ecp_tools.times import MILLISECOND, format_duration
+from ecp_tools.model.text import Name, printable
+from ecp_tools.model.times import MILLISECOND, format_duration
 
 
 def of_drift(result: DriftResult, name: Name = printable) -> str:

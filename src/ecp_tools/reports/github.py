@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.findings import Finding
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.rules import SDK_DIALECT, Severity
+from ecp_tools.model.text import counted, printable
 from ecp_tools.reports import gates, monitor_tally, phrases, prose, stories
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.names import relative_path
-from ecp_tools.rules import SDK_DIALECT, Severity
-from ecp_tools.text import counted, printable
-from ecp_tools.trends.verdicts import Verdict
 
 _SHOWN_OF_EACH_LEVEL = 10  # for one step
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.NOTE: "notice"}

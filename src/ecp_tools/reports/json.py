@@ -7,26 +7,26 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from ecp_tools.findings import Finding
-from ecp_tools.model import JsonObject
+from ecp_tools.analysis.totals import FIGURES, ReportRow
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.text import printable_json
+from ecp_tools.model.times import MILLISECOND
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.event_settings import settings_lines
-from ecp_tools.tables.rows import FIGURES, ReportRow
-from ecp_tools.text import printable_json
-from ecp_tools.times import MILLISECOND
 
 if TYPE_CHECKING:  # or every command would load the code of all others
-    from ecp_tools.api.accounts import InputAccount
-    from ecp_tools.api.auditing import AuditResult
-    from ecp_tools.api.comparing import ComparisonResult
-    from ecp_tools.api.drifting import DriftResult
+    from ecp_tools.analysis.monitoring.results import MonitoredAgent
+    from ecp_tools.analysis.trends.assessment import AgentDrift
+    from ecp_tools.api.agents import AgentsResult
+    from ecp_tools.api.audit import AuditResult
+    from ecp_tools.api.compare import ComparisonResult
+    from ecp_tools.api.drift import DriftResult
     from ecp_tools.api.monitor_result import MonitorResult
-    from ecp_tools.api.ranking import AgentsResult
-    from ecp_tools.api.reporting import ReportResult
-    from ecp_tools.api.summarizing import SummaryResult
-    from ecp_tools.api.validating import ValidationResult
-    from ecp_tools.monitoring.results import MonitoredAgent
-    from ecp_tools.trends.assessment import AgentDrift
+    from ecp_tools.api.report import ReportResult
+    from ecp_tools.api.run import Result
+    from ecp_tools.api.summarize import SummaryResult
+    from ecp_tools.api.validate import ValidationResult
 
 
 def dumps(document: Any) -> str:
@@ -54,7 +54,7 @@ def monitor(result: MonitorResult) -> str:
     """Render each agent's standing with all of its alarms, and what became of the logs."""
     fields = ("ok", "last_seen", "has_stopped", "lost_sessions", "fail_on", "hidden_flags")
     document = _pick(result, *fields, "unknown_agents", "muted_agents", "unknown_metrics") | {
-        "ignored": result.ignored,
+        "ignored": result.not_counted.ignored,
         **_gates(result),
         "logs": result.validation and result.update and _logs(result.validation, result.update),
         "findings": _findings(result.findings),
@@ -125,15 +125,15 @@ def _period(period: tuple[int, int] | None) -> JsonObject | None:
     return period and {"start": period[0], "end": period[1]}
 
 
-def _account(result: InputAccount) -> JsonObject:
+def _account(result: Result) -> JsonObject:
     return _caveats(result) | _pick(result, "excluded_flags", "unknown_agents")
 
 
-def _caveats(result: DriftResult | AgentsResult | SummaryResult | InputAccount) -> JsonObject:
+def _caveats(result: DriftResult | AgentsResult | SummaryResult | Result) -> JsonObject:
     conflicts = [conflict.id for conflict in result.conflicts]
     tally = _pick(result.tally, "unchecked", "future", "future_failures", "possible_repeats")
     left_out = {"skipped": result.skipped, **asdict(result.omissions)}
-    return {**left_out, "conflicts": conflicts, **tally, "ignored": result.ignored}
+    return {**left_out, "conflicts": conflicts, **tally, "ignored": result.not_counted.ignored}
 
 
 def _coverage(result: ValidationResult) -> JsonObject:
@@ -183,5 +183,8 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
     return figures | {"change": change, "causes": [asdict(cause) for cause in agent.causes]}
 
 
-def _pick(source: object, *names: str) -> JsonObject:
-    return {name: getattr(source, name) for name in names}
+def _pick(source: Any, *names: str) -> JsonObject:
+    return {
+        name: getattr(source if hasattr(source, name) else source.not_counted, name)
+        for name in names
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.api.summarizing import SummaryResult
+from ecp_tools.api.summarize import SummaryResult
 
 
 def as_lines(result: SummaryResult) -> Iterator[str]:

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.analysis.monitoring.results import AgentStatus, MonitoredAgent
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.findings import Finding
-from ecp_tools.monitoring.results import AgentStatus, MonitoredAgent
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.rules import Severity
+from ecp_tools.model.text import printable
 from ecp_tools.reports import gates, monitor_tally, phrases, prose, stories
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.names import unique_names
-from ecp_tools.rules import Severity
-from ecp_tools.text import printable
-from ecp_tools.trends.verdicts import Verdict
 
 _Outcome: TypeAlias = Literal["failure", "skipped", "passed"]
 _NOT_JUDGED = (AgentStatus.LEARNING, AgentStatus.RETIRED)

@@ -1,7 +1,7 @@
 """Names metrics, and gives their levels with units."""
 
-from ecp_tools.metrics import Metric, MetricKind
-from ecp_tools.text import Name, printable
+from ecp_tools.model.metrics import Metric, MetricKind
+from ecp_tools.model.text import Name, printable
 
 _SUBJECTS = {
     MetricKind.PROVIDER_ERRORS: "calls that failed at the provider",

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from typing import TypeVar
 
-from ecp_tools.api.auditing import AuditResult
-from ecp_tools.api.comparing import ComparisonResult
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.analysis.comparing.verdicts import ComparisonVerdict
+from ecp_tools.analysis.monitoring.results import MonitoredAgent
+from ecp_tools.analysis.trends.assessment import AgentDrift
+from ecp_tools.api.audit import AuditResult
+from ecp_tools.api.compare import ComparisonResult
+from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.api.reporting import ReportResult
-from ecp_tools.comparing.verdicts import ComparisonVerdict
+from ecp_tools.api.report import ReportResult
 from ecp_tools.ledger.audit import AuditedSession
 from ecp_tools.ledger.seal_audit import SealChange
-from ecp_tools.monitoring.results import MonitoredAgent
+from ecp_tools.model.text import counted, printable
 from ecp_tools.reports import (
     audit_tally,
     comparison,
@@ -29,8 +31,6 @@ from ecp_tools.reports import (
     stories,
 )
 from ecp_tools.reports.event_settings import settings_lines
-from ecp_tools.text import counted, printable
-from ecp_tools.trends.assessment import AgentDrift
 
 _SPARKLINE_WIDTH = 20
 _MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes

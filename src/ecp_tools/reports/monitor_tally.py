@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ecp_tools.analysis.monitoring.results import AgentStatus, Unjudged
 from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
-from ecp_tools.findings import Finding
-from ecp_tools.monitoring.results import AgentStatus, Unjudged
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.text import Name, counted, printable, some_names
 from ecp_tools.reports import caveats, gates, phrases
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.omissions import left_out_records, partly_counted
-from ecp_tools.text import Name, counted, printable, some_names
 
 _MOST_NAMES, _MOST_METRICS = 5, 8
 _FAILED_GATES = {"delivery": "under --min-delivery", "age": "not seen within --max-age"}
@@ -109,7 +109,8 @@ def coverage(result: MonitorResult, name: Name = printable) -> Iterator[str]:
     else:
         yield "No logs were given, so the ledger was judged as it is."
         yield from (
-            f"{phrases.capitalized(each)}." for each in phrases.ignored_rules(result.ignored)
+            f"{phrases.capitalized(each)}."
+            for each in phrases.ignored_rules(result.not_counted.ignored)
         )
     yield gates.of_monitor(result, name)
     yield from _unjudged(result, name)

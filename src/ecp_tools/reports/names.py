@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from ecp_tools.text import printable
+from ecp_tools.model.text import printable
 
 
 def relative_path(path: str) -> str:

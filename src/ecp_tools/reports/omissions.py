@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from ecp_tools import rules
-from ecp_tools.api.omissions import Omissions
-from ecp_tools.findings import Finding
+from ecp_tools.model import rules
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.not_counted import Omissions
+from ecp_tools.model.text import Name, counted, printable
 from ecp_tools.reading.chunks import GAVE_UP
 from ecp_tools.reports.coverage import other_files
-from ecp_tools.text import Name, counted, printable
 
 
 class Read(Protocol):

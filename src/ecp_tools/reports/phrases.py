@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.coverage import Checked
-from ecp_tools.findings import Finding
-from ecp_tools.ledger.conflicts import Conflict
-from ecp_tools.rules import SDK_DIALECT, Severity
-from ecp_tools.text import counted
-from ecp_tools.times import MILLISECOND, format_duration, to_datetime
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.findings import Checked, Finding
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.rules import SDK_DIALECT, Severity
+from ecp_tools.model.text import counted
+from ecp_tools.model.times import MILLISECOND, format_duration, to_datetime
 
 
 def day(milliseconds: int, *, year: bool = True) -> str:
@@ -133,4 +132,4 @@ def validation_tally(result: ValidationResult) -> str:
         parts.append(f"{counted(listed, 'record')} compared with batches")
     if contents := checked[Checked.CONTENTS]:
         parts.append(f"content of {counted(contents, 'record')} checked")
-    return "; ".join([*parts, *ignored_rules(result.ignored)])
+    return "; ".join([*parts, *ignored_rules(result.not_counted.ignored)])

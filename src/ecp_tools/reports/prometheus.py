@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.analysis.monitoring.results import AgentStatus, Alarm, MonitoredAgent
+from ecp_tools.analysis.trends.assessment import AgentDrift
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.monitoring.results import AgentStatus, Alarm, MonitoredAgent
+from ecp_tools.model.text import printable
 from ecp_tools.reports import gates
 from ecp_tools.reports.names import unique_names
-from ecp_tools.text import printable
-from ecp_tools.trends.assessment import AgentDrift
-from ecp_tools.trends.verdicts import Verdict
 
 _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
 _GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
@@ -63,7 +63,7 @@ def monitor(result: MonitorResult) -> Iterator[str]:
     yield from _gauge("ok", "1 if the run does not fail.", {"": int(result.ok)})
     yield from _gauge("stopped", "1 if the whole ledger is stale.", {"": int(result.has_stopped)})
     yield from _gauge("lost_sessions", "Gone from the ledger.", {"": result.lost_sessions})
-    hidden = {"": len(result.hidden_flags)}
+    hidden = {"": len(result.not_counted.hidden_flags)}
     yield from _gauge("hidden_flags", "Flags of provider errors that are excluded.", hidden)
     if update and result.validation:
         yield from _gauge("log_errors", "Errors in the logs.", {"": result.validation.errors})

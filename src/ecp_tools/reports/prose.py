@@ -5,17 +5,17 @@ A `name` argument marks up users' text for the format at hand.
 
 from collections.abc import Iterator, Sequence
 
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.analysis.trends.assessment import AgentDrift
+from ecp_tools.analysis.trends.causes import Cause
+from ecp_tools.analysis.trends.changes import Change
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.drift import DriftResult
+from ecp_tools.model.text import Name, counted, printable
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.protocol.summaries import OwnSummary
+from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports.caveats import uncounted_input
 from ecp_tools.reports.phrases import day, day_and_time, not_seen, number
-from ecp_tools.summaries.lines import OwnSummary
-from ecp_tools.summaries.provider_errors import TOLERABLE_RATE
-from ecp_tools.text import Name, counted, printable
-from ecp_tools.times import DAY_MS
-from ecp_tools.trends.assessment import AgentDrift
-from ecp_tools.trends.causes import Cause
-from ecp_tools.trends.changes import Change
-from ecp_tools.trends.verdicts import Verdict
 
 _BARS = "▁▂▃▄▅▆▇█"
 # A sparkline spans at least this much of the score, so that noise does not look like a cliff.

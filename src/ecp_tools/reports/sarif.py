@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from urllib.parse import quote
 
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.findings import Finding
-from ecp_tools.model import JsonObject
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.rules import RULES, Rule, Severity
+from ecp_tools.model.text import counted, printable
 from ecp_tools.reports import phrases
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.json import dumps
 from ecp_tools.reports.names import relative_path
-from ecp_tools.rules import RULES, Rule, Severity
-from ecp_tools.text import counted, printable
 from ecp_tools.version import __version__
 
 MAX_RESULTS = 5000  # as many as GitHub shows

@@ -1,10 +1,10 @@
 """Words what a seal covers, and how a ledger stands to it."""
 
-from ecp_tools.api.auditing import AuditedSeal
-from ecp_tools.api.sealing import SealResult
+from ecp_tools.api.audit import AuditedSeal
+from ecp_tools.api.seal import SealResult
+from ecp_tools.model.text import counted
+from ecp_tools.model.times import DAY_MS
 from ecp_tools.reports import phrases
-from ecp_tools.text import counted
-from ecp_tools.times import DAY_MS
 
 HINT = (
     "The ledger is not as it was sealed, so do not rely on these sessions. An edit causes this, "

@@ -6,14 +6,20 @@ A `name` argument marks up users' text for the format at hand.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ecp_tools.analysis.monitoring.results import (
+    AgentStatus,
+    Alarm,
+    AlarmCause,
+    MonitoredAgent,
+    Story,
+)
+from ecp_tools.analysis.monitoring.series import DAYS_TO_LEARN
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.metrics import MetricKind
-from ecp_tools.monitoring.results import AgentStatus, Alarm, AlarmCause, MonitoredAgent, Story
-from ecp_tools.monitoring.series import DAYS_TO_LEARN
+from ecp_tools.model.metrics import MetricKind
+from ecp_tools.model.text import Name, counted, printable
+from ecp_tools.model.times import DAY_MS
 from ecp_tools.reports.levels import level, subject
 from ecp_tools.reports.phrases import capitalized, day, not_seen
-from ecp_tools.text import Name, counted, printable
-from ecp_tools.times import DAY_MS
 
 _RECENT_MS = 7 * DAY_MS
 _MOST_CAUSES = 3

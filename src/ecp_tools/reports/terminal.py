@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from ecp_tools.text import printable
+from ecp_tools.model.text import printable
 
 if TYPE_CHECKING:
     from rich.style import Style

@@ -16,8 +16,8 @@ from ecp_tools.checks import fields
 from ecp_tools.checks.fast.decoders import FastDecoder, Values, decoder_for
 from ecp_tools.checks.integrity import other_spelling
 from ecp_tools.checks.table import Columns
-from ecp_tools.findings import Problem
-from ecp_tools.model import MAX_RECORD_BYTES, Action, HashStatus, Revision
+from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, HashStatus, Revision
+from ecp_tools.model.findings import Problem
 from ecp_tools.protocol.actions import IMPORT_REVISION, MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
 from ecp_tools.protocol.dialects import FLAT, SCANNER
 from ecp_tools.protocol.hashing import hash_text, sha256_of_each

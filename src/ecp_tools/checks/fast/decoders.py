@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from ecp_tools.checks.fast.field_checks import FieldCheck, check_for
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.variants import SchemaVariant
 
 Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]

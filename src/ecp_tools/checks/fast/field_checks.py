@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import orjson
 from msgspec import Meta
 
-from ecp_tools.model import JsonObject
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.protocol.variants import compile_schema
 
 _NESTING_IN_FREE_VALUES = 4

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from ecp_tools.api.common import Run
 from ecp_tools.api.ledgers import read_ledger
-from ecp_tools.errors import EcpError, explaining_os_errors
+from ecp_tools.api.run import Run
 from ecp_tools.integrations.openagents.sessions import EndedTask, counts_tasks, with_tasks
 from ecp_tools.integrations.openagents.settings import Settings
-from ecp_tools.pipeline.storage import locked, write_atomically
+from ecp_tools.ledger.files import locked, write_atomically
+from ecp_tools.model.errors import EcpError, explaining_os_errors
+from ecp_tools.model.rules import FUTURE_TIMESTAMP
+from ecp_tools.protocol.summaries import Histories
 from ecp_tools.reading.discovery import discover
-from ecp_tools.rules import FUTURE_TIMESTAMP
-from ecp_tools.summaries.lines import Histories
 
 _logger = logging.getLogger(__name__)
 

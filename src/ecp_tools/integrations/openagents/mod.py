@@ -10,14 +10,18 @@ from openagents.core.base_mod import BaseMod
 from openagents.models.event import Event
 from openagents.models.event_response import EventResponse
 
-from ecp_tools.errors import EcpError, InvalidValueError
+from ecp_tools.analysis.trends.profiles import (
+    AgentBehavioralProfile,
+    best_first,
+    get_reliable_agents,
+)
 from ecp_tools.integrations.openagents.assignments import Assignments
 from ecp_tools.integrations.openagents.sessions import EndedTask, Outcome
 from ecp_tools.integrations.openagents.settings import Settings
 from ecp_tools.integrations.openagents.tracker import Tracker
-from ecp_tools.model import JsonObject
-from ecp_tools.times import to_milliseconds
-from ecp_tools.trends.profiles import AgentBehavioralProfile, best_first, get_reliable_agents
+from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.errors import EcpError, InvalidValueError
+from ecp_tools.model.times import to_milliseconds
 
 __all__ = ["ReliabilityMod"]
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.integrations.openagents.settings import Settings
-from ecp_tools.summaries.formats import with_links, write_counts, writer_of
-from ecp_tools.summaries.lines import Histories, SessionSummary
-from ecp_tools.summaries.totals import Totals
+from ecp_tools.model.totals import Totals
+from ecp_tools.protocol.summaries import Histories, SessionSummary
+from ecp_tools.protocol.summary_json import with_links, write_counts, writer_of
 
 Outcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
-from ecp_tools.errors import InvalidValueError, require_count
+from ecp_tools.model.errors import InvalidValueError, require_count
+from ecp_tools.model.times import MILLISECOND, parse_duration
 from ecp_tools.reading.paths import StrPath
-from ecp_tools.times import MILLISECOND, parse_duration
 
 
 @dataclass(frozen=True, kw_only=True)

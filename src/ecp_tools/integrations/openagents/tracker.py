@@ -10,11 +10,11 @@ from pathlib import Path
 from threading import Lock, Timer
 from weakref import WeakSet
 
+from ecp_tools.analysis.trends.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
 from ecp_tools.integrations.openagents.history import HistoryFile
 from ecp_tools.integrations.openagents.sessions import EndedTask, closed_sessions, with_tasks
 from ecp_tools.integrations.openagents.settings import Settings
-from ecp_tools.summaries.lines import Histories
-from ecp_tools.trends.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
+from ecp_tools.protocol.summaries import Histories
 
 MAX_UNSAVED_TASKS = 100_000
 RETRY_SECONDS = 30.0

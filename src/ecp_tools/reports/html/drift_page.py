@@ -3,8 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ecp_tools.api.drifting import DriftResult
-from ecp_tools.metrics import MetricKind
+from ecp_tools.analysis.trends.assessment import AgentDrift
+from ecp_tools.analysis.trends.changes import Change
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.drift import DriftResult
+from ecp_tools.model.metrics import MetricKind
+from ecp_tools.model.text import counted
+from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports import caveats, gates, phrases, prose
 from ecp_tools.reports.html import points
 from ecp_tools.reports.html.entries import Badge, Entry, Sentence, with_low_delivery_shown
@@ -13,11 +18,6 @@ from ecp_tools.reports.html.marks import Guide, Mark, event_marks
 from ecp_tools.reports.html.page import Page, render
 from ecp_tools.reports.monitor_tally import Note
 from ecp_tools.reports.omissions import omission_sentences
-from ecp_tools.summaries.provider_errors import TOLERABLE_RATE
-from ecp_tools.text import counted
-from ecp_tools.trends.assessment import AgentDrift
-from ecp_tools.trends.changes import Change
-from ecp_tools.trends.verdicts import Verdict
 
 _MOST_CONFLICTS = 20
 _SMALLEST_P_VALUE = 0.0001

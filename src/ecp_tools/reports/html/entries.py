@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
+from ecp_tools.analysis.trends.causes import Cause
 from ecp_tools.reports.html.evidence import Evidence
-from ecp_tools.trends.causes import Cause
 
 Tone: TypeAlias = Literal["bad", "caution", "calm", "good", "plain"]
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ecp_tools.model.times import DAY_MS, format_duration
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
 from ecp_tools.reports import phrases
 from ecp_tools.reports.html.axes import Tick, TimeAxis
 from ecp_tools.reports.html.marks import Guide, Mark, longest_gap_in_line, pause_marks
 from ecp_tools.reports.html.plots import Frame, Plot, plot
 from ecp_tools.reports.html.points import Point, Points
 from ecp_tools.reports.html.series import Chart, Series, Suspects, charts_of
-from ecp_tools.summaries.lines import OwnSummary, SessionSummary
-from ecp_tools.times import DAY_MS, format_duration
 
 _MOST_SESSIONS = 3
 _LONGEST_SESSION_ID = 100

@@ -5,11 +5,11 @@ from itertools import pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
-from ecp_tools.events import Event
-from ecp_tools.metrics import MetricKind
+from ecp_tools.model.events import Event
+from ecp_tools.model.metrics import MetricKind
+from ecp_tools.model.text import counted
+from ecp_tools.model.times import DAY_MS, MINUTE_MS, day_of_date
 from ecp_tools.reports import phrases
-from ecp_tools.text import counted
-from ecp_tools.times import DAY_MS, MINUTE_MS, day_of_date
 
 _GAPS_IN_A_PAUSE = 4
 _SHARE_OF_LONG_PAUSE = 0.1

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ecp_tools.analysis.monitoring.moments import earlier_slide, moment_of_fall
+from ecp_tools.analysis.monitoring.results import AgentStatus, Alarm, MonitoredAgent
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.metrics import Metric, MetricKind
-from ecp_tools.monitoring.moments import earlier_slide, moment_of_fall
-from ecp_tools.monitoring.results import AgentStatus, Alarm, MonitoredAgent
+from ecp_tools.model.metrics import Metric, MetricKind
+from ecp_tools.model.times import DAY_MS
 from ecp_tools.reports import levels, monitor_tally, phrases, stories
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.html import points
@@ -14,7 +15,6 @@ from ecp_tools.reports.html.entries import Badge, Entry, Remedy, Sentence, with_
 from ecp_tools.reports.html.evidence import Annotations, Evidence, evidence_of
 from ecp_tools.reports.html.marks import Guide, Mark, event_marks
 from ecp_tools.reports.html.page import Page, render
-from ecp_tools.times import DAY_MS
 
 _MOST_FINDINGS = 20
 _SHOWN_BEFORE_ALARM_MS = 28 * DAY_MS

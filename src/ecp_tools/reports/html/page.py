@@ -11,12 +11,12 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ecp_tools.model.text import counted, printable
 from ecp_tools.reports import phrases
 from ecp_tools.reports.html import plots
 from ecp_tools.reports.html.entries import Entry
 from ecp_tools.reports.html.evidence import Evidence
 from ecp_tools.reports.monitor_tally import Note
-from ecp_tools.text import counted, printable
 from ecp_tools.version import __version__
 
 # An agent gets charts while the page is under this many bytes.

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from ecp_tools.monitoring.days import Day, pool_day
-from ecp_tools.summaries.days import read_summary, split_by_day
-from ecp_tools.summaries.lines import SessionSummary
-from ecp_tools.summaries.summary import Summary
-from ecp_tools.times import DAY_MS, MINUTE_MS
+from ecp_tools.model.days import Day
+from ecp_tools.model.times import DAY_MS, MINUTE_MS
+from ecp_tools.protocol.summaries import SessionSummary, Summary
+from ecp_tools.protocol.summary_days import pool_day, read_summary, split_by_day
 
 _MOST_POINTS = 120
 _SPANS_MS = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ecp_tools.api.ranking import AgentsResult, RankedAgent
+from ecp_tools.api.agents import AgentsResult, RankedAgent
 from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.terminal import Line, Styled, table
 

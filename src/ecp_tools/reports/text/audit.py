@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.api.auditing import AuditResult
+from ecp_tools.api.audit import AuditResult
 from ecp_tools.ledger.audit import AuditedSession, AuditStatus
 from ecp_tools.ledger.seal_audit import SealChange
 from ecp_tools.reports import audit_tally, phrases, seals

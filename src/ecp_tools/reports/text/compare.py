@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.api.comparing import ComparisonResult
-from ecp_tools.comparing.verdicts import ComparisonVerdict
+from ecp_tools.analysis.comparing.verdicts import ComparisonVerdict
+from ecp_tools.api.compare import ComparisonResult
 from ecp_tools.reports import comparison
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 

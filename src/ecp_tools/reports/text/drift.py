@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from ecp_tools.api.drifting import DriftResult
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.drift import DriftResult
 from ecp_tools.reports import gates, phrases, prose
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 from ecp_tools.reports.text.findings import outcome
-from ecp_tools.trends.verdicts import Verdict
 
 _SPARKLINE_WIDTH = 12
 _VERDICT_STYLES = {

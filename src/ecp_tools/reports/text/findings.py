@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ecp_tools.api.validating import ValidationResult
-from ecp_tools.findings import Finding
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.rules import SDK_DIALECT, Rule, Severity
 from ecp_tools.reports import phrases
 from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.terminal import Line, Styled, paragraph
-from ecp_tools.rules import SDK_DIALECT, Rule, Severity
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _OUTCOME_STYLES = {"failed": "bold red", "passed": "bold green"}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ecp_tools.api.importing import ImportResult
 from ecp_tools.importing.calls import Lack, Skipped
 from ecp_tools.importing.phrases import what_was_skipped
+from ecp_tools.model.text import counted, some_names
 from ecp_tools.reports.terminal import Line, Styled
-from ecp_tools.text import counted, some_names
 
 _MODELS_SHOWN = 20
 _LACKS = {

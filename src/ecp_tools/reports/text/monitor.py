@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from ecp_tools.analysis.monitoring.results import AgentStatus, MonitoredAgent
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.monitoring.results import AgentStatus, MonitoredAgent
 from ecp_tools.reports import monitor_tally, phrases, prose, stories
 from ecp_tools.reports.event_settings import settings_lines
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table

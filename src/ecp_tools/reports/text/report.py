@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.api.reporting import ReportResult
+from ecp_tools.api.report import ReportResult
 from ecp_tools.reports import figures
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 

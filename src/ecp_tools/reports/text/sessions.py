@@ -3,16 +3,15 @@
 import shlex
 from collections.abc import Iterable, Iterator
 
-from ecp_tools.api.accounts import InputAccount
-from ecp_tools.api.drifting import DriftResult
-from ecp_tools.api.ranking import AgentsResult
-from ecp_tools.api.summarizing import SummaryResult
-from ecp_tools.ledger.conflicts import Conflict
-from ecp_tools.ledger.tally import MemoryState
+from ecp_tools.api.agents import AgentsResult
+from ecp_tools.api.drift import DriftResult
+from ecp_tools.api.run import Result
+from ecp_tools.api.summarize import SummaryResult
+from ecp_tools.model.not_counted import Conflict, MemoryState
+from ecp_tools.model.rules import Severity
 from ecp_tools.reports import caveats, phrases
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table
 from ecp_tools.reports.text.findings import SEVERITY_STYLES
-from ecp_tools.rules import Severity
 
 
 def summaries(result: SummaryResult) -> Iterator[Line]:
@@ -48,7 +47,7 @@ def memory_fault(
         yield [Styled("note", SEVERITY_STYLES[Severity.NOTE]), f": {fault}"]
 
 
-def records_beside_ledger(result: DriftResult | AgentsResult | InputAccount) -> Iterator[Line]:
+def records_beside_ledger(result: DriftResult | AgentsResult | Result) -> Iterator[Line]:
     """Say what became of the records that a command folded onto summaries without storing them."""
     # Summaries need not come from a ledger, so a missing memory matters only if it had a cost.
     had_a_cost = result.tally.unchecked or result.tally.possible_repeats or result.conflicts

@@ -1,0 +1,1 @@
+"""Turns numbers into verdicts. Nothing here does any I/O."""

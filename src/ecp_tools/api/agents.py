@@ -1,0 +1,133 @@
+"""Offers `ecp agents` as a function, and loads behavioural profiles from files."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Unpack
+
+from ecp_tools.analysis.trends.profiles import (
+    AgentBehavioralProfile,
+    SessionBehavioralSnapshot,
+    best_first,
+    delivers,
+)
+from ecp_tools.analysis.trends.selection import Period, select, since_accepted
+from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.run import Result
+from ecp_tools.model.errors import require_count, require_number
+from ecp_tools.model.events import GivenEvents, Timeline, read_events
+from ecp_tools.model.times import DAY_MS, to_milliseconds
+from ecp_tools.protocol.summaries import Histories, last_seen
+from ecp_tools.reading.discovery import Paths
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RankedAgent:
+    """One agent's figures over the `sessions` of its window. `last_seen` is in milliseconds."""
+
+    agent: str
+    sessions: int
+    avg_delivery_score: float
+    delivery_trend: float | None
+    calibration_trend: float | None
+    is_degrading: bool
+    last_seen: int
+    reliable: bool
+    provider_error_rate: float = 0.0
+    retired: bool = False
+    adaptation_score: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentsResult(Result):
+    """Agents for routing, best first."""
+
+    agents: tuple[RankedAgent, ...]
+
+
+def load_profiles(
+    paths: Paths,
+    *,
+    window_sessions: int = 10,
+    events: GivenEvents = (),
+    **options: Unpack[SessionOptions],
+) -> dict[str, AgentBehavioralProfile]:
+    """Return each agent's profile, from a ledger, raw records or both.
+
+    A profile cannot report a conflict, so its scores include the failures that one left uncounted.
+    """
+    run = SessionRun(options)
+    require_count("window_sessions", window_sessions, 1)
+    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    loaded = load_histories(paths, run, timeline)
+    run.require_no_failing_warnings()
+    return _profiles(loaded.at_worst, window_sessions, timeline)
+
+
+def agents(
+    paths: Paths,
+    *,
+    min_delivery: float = 0.8,
+    window: int = 10,
+    reliable: bool = False,
+    max_age: timedelta | None = None,
+    events: GivenEvents = (),
+    **options: Unpack[SessionOptions],
+) -> AgentsResult:
+    """Rank agents by average delivery, the reliable ones first, or with `reliable` only those.
+
+    An agent is not reliable if it is retired, has not been seen within `max_age`, or had over a
+    tenth of its calls fail at the provider.
+    """
+    run = SessionRun(options)
+    require_number("min_delivery", min_delivery, 0, 1)
+    require_count("window", window, 1)
+    seen_since = 0 if max_age is None else to_milliseconds(max_age)
+    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    loaded = load_histories(paths, run, timeline)
+    run.require_no_failing_warnings()
+    at_worst = profiles = _profiles(loaded.histories, window, timeline)
+    if loaded.not_counted.conflicts:
+        at_worst = _profiles(loaded.at_worst, window, timeline)
+    ranked = []
+    for profile in best_first(profiles.values()):
+        seen = last_seen(loaded.histories[profile.agent_id], run.latest_ts)
+        ranked.append(
+            RankedAgent(
+                agent=profile.agent_id,
+                sessions=len(profile.snapshots),
+                avg_delivery_score=profile.avg_delivery_score or 0.0,
+                delivery_trend=profile.delivery_trend,
+                calibration_trend=profile.calibration_trend,
+                is_degrading=profile.is_degrading,
+                last_seen=seen,
+                reliable=seen >= seen_since and delivers(at_worst[profile.agent_id], min_delivery),
+                provider_error_rate=profile.provider_error_rate,
+                retired=profile.is_retired,
+                adaptation_score=profile.adaptation_score,
+            )
+        )
+    ranked.sort(key=lambda agent: not agent.reliable)
+    return AgentsResult(
+        agents=tuple(agent for agent in ranked if agent.reliable or not reliable),
+        findings=run.log.findings(),
+        not_counted=replace(
+            loaded.not_counted,
+            muted_agents=timeline.muted_agents({each.agent: each.last_seen for each in ranked}),
+        ),
+    )
+
+
+def _profiles(
+    histories: Histories, window: int, timeline: Timeline
+) -> dict[str, AgentBehavioralProfile]:
+    profiles = {}
+    for agent, history in histories.items():
+        outages = timeline.outages(agent)
+        # Until an accepted level has a session of its own, the earlier ones are the best guess.
+        sessions = select(history, since_accepted(Period(), agent, timeline), outages)
+        sessions = sessions or select(history, Period(), outages)
+        snapshots = list(map(SessionBehavioralSnapshot.from_summary, sessions[-window:]))
+        profiles[agent] = AgentBehavioralProfile(
+            agent, snapshots, window, timeline.is_retired(agent)
+        )
+    return profiles

@@ -1,0 +1,195 @@
+"""Offers `ecp audit` as a function."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple, Unpack
+
+from ecp_tools.api.inputs import COLLECT_ACTIONS
+from ecp_tools.api.ledgers import read_ledger
+from ecp_tools.api.run import Options, Result, Run, describe
+from ecp_tools.api.seal import open_seal
+from ecp_tools.api.validate import load_keys
+from ecp_tools.checks.scan import Scan
+from ecp_tools.ledger.audit import PROVEN, AgentAudit, AuditedSession, AuditStatus, better_of
+from ecp_tools.ledger.old_auditing import audit_all
+from ecp_tools.ledger.seal_audit import SealAudit, SealChange, audit_seal
+from ecp_tools.ledger.seals import Seal
+from ecp_tools.model import rules
+from ecp_tools.model.errors import InvalidValueError
+from ecp_tools.model.not_counted import NotCounted
+from ecp_tools.model.times import to_milliseconds
+from ecp_tools.protocol.summaries import Histories
+from ecp_tools.reading.discovery import Paths, discover, each_of, find_logs
+from ecp_tools.reading.paths import StrPath, each_path
+from ecp_tools.reading.sources import Source, excluding
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditedSeal:
+    """How the ledger stands to one seal. Of a seal that no given key signed, nothing is read."""
+
+    path: str
+    is_signed: bool
+    period: tuple[int, int] | None = None
+    intact: int = 0
+    """The sessions that are as they were sealed."""
+    went_on: int = 0
+    """Those that have grown outside the period, so that only their totals by day were compared."""
+    changes: tuple[SealChange, ...] = ()
+    is_last_day_open: bool = False
+    """Whether it was sealed during its last day, whose totals may therefore have grown."""
+
+    @property
+    def ok(self) -> bool:
+        """Say whether the seal is genuine, and its period unchanged."""
+        return self.is_signed and not self.changes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditResult(Result):
+    """What the records show of each summary, by agent and time, and what the seals show."""
+
+    ok: bool
+    sessions: tuple[AuditedSession, ...]
+    failed: tuple[AuditedSession, ...]
+    """Those of `sessions` whose status fails the audit."""
+    uncovered: int
+    """Records that no summary covers."""
+    uncovered_early: int
+    """Those of them that precede the start of their agent's newest summary, and so fail."""
+    seals: tuple[AuditedSeal, ...] = ()
+    logs_audited: bool = True
+    ledger_sessions: int = 0
+    unchecked: int = 0
+    """The ledger's sessions that were compared neither with records nor with a seal."""
+    is_ledger_damaged: bool = False
+    """Only an audit with seals goes on to compare what is left, and it leaves the logs unread."""
+    failing_warnings: int = 0
+    """How many warnings fail the audit. Only a strict one has any."""
+
+
+class _LogsAudit(NamedTuple):
+    sessions: tuple[AuditedSession, ...] = ()
+    failed: tuple[AuditedSession, ...] = ()
+    uncovered: int = 0
+    uncovered_early: int = 0
+    not_counted: NotCounted = NotCounted()
+
+    @property
+    def holds(self) -> bool:
+        proved_some = any(session.status in PROVEN for session in self.sessions)
+        return proved_some and not (self.failed or self.uncovered_early)
+
+
+def audit(
+    ledger: StrPath,
+    paths: Paths = (),
+    *,
+    since: datetime | timedelta | None = None,
+    seals: Iterable[StrPath] = (),
+    seal_keys: Iterable[StrPath] = (),
+    skip_invalid: bool = False,
+    **options: Unpack[Options],
+) -> AuditResult:
+    """Prove a ledger's summaries against raw records, against seals, or both.
+
+    An audit of records that proves no summary is never `ok`. With `since`, a time or an age, only
+    sessions from then on are held against the records, and the logs must reach back that far.
+    """
+    run = Run(options)
+    opened, given = _open_seals(each_path(seals), each_path(seal_keys)), list(each_of(paths))
+    stored = discover(ledger)
+    known = read_ledger(stored, run, may_be_damaged=bool(opened))
+    run.require_some(known.entries or opened, f"no summaries in {describe(stored)}")
+    summaries = [entry.summary for entry in known.entries]
+    by_seal = {path: seal and audit_seal(seal, summaries) for path, seal in opened.items()}
+    audited_seals = tuple(_audited_seal(path, opened[path], by_seal[path]) for path in opened)
+    logs, logs_audited = (
+        _LogsAudit(not_counted=run.not_counted()),
+        bool(given or not opened) and not known.is_damaged,
+    )
+    if logs_audited:
+        sources = excluding(run.take(find_logs(given)), [*stored, *discover(list(opened))])
+        logs = _audit_logs(sources, known.histories, since, run, skip_invalid=skip_invalid)
+    checked = {session.id for session in logs.sessions if session.status is not AuditStatus.ROTATED}
+    for each in filter(None, by_seal.values()):
+        checked.update(each.intact, each.went_on, (change.id for change in each.changes))
+    holds = (logs.holds or not logs_audited) and all(seal.ok for seal in audited_seals)
+    return AuditResult(
+        ok=holds and not (known.is_damaged or run.failing_warnings),
+        **logs._asdict(),
+        findings=run.log.findings(),
+        seals=audited_seals,
+        logs_audited=logs_audited,
+        ledger_sessions=len(summaries),
+        unchecked=sum(summary.id not in checked for summary in summaries),
+        is_ledger_damaged=known.is_damaged,
+        failing_warnings=run.failing_warnings,
+    )
+
+
+def _open_seals(paths: list[StrPath], keys: list[StrPath]) -> dict[str, Seal | None]:
+    if paths and not keys:
+        raise InvalidValueError("anyone can make a seal, so --seal needs --seal-key PUBLIC.pem")
+    if keys and not paths:
+        raise InvalidValueError("--seal-key is given, but no --seal to verify with it")
+    trusted = load_keys(keys)
+    return {os.fspath(path): open_seal(path, trusted) for path in paths}
+
+
+def _audited_seal(path: str, seal: Seal | None, outcome: SealAudit | None) -> AuditedSeal:
+    if seal is None or outcome is None:
+        return AuditedSeal(path=path, is_signed=False)
+    return AuditedSeal(
+        path=path,
+        is_signed=True,
+        period=(seal.period.start, seal.period.end),
+        is_last_day_open=seal.period.closed_days != seal.period.days,
+        intact=len(outcome.intact),
+        went_on=len(outcome.went_on),
+        changes=tuple(outcome.changes),
+    )
+
+
+def _audit_logs(
+    logs: list[Source],
+    known: Histories,
+    since: datetime | timedelta | None,
+    run: Run,
+    *,
+    skip_invalid: bool,
+) -> _LogsAudit:
+    with run.scan(logs, COLLECT_ACTIONS._replace(invalid_details="count and warn")) as scan:
+        if not skip_invalid:
+            run.require_no_errors()
+        run.require_some(scan.records, f"no action records in {describe(logs)}")
+        since_ms = 0 if since is None else to_milliseconds(since)
+        by_agent = audit_all(scan, known, since_ms)
+        if scan.partly_counted and (skip_invalid or run.log.is_ignored(rules.SCHEMA_VIOLATION)):
+            _allow_for_skipped_records(by_agent, scan, known, since_ms)
+    audits = [by_agent[agent] for agent in sorted(by_agent)]
+    passing = {AuditStatus.VERIFIED} if run.strict else set(PROVEN)
+    if not run.strict and since is None:
+        passing.add(AuditStatus.ROTATED)
+    sessions = tuple(session for each in audits for session in each.sessions)
+    return _LogsAudit(
+        sessions,
+        tuple(session for session in sessions if session.status not in passing),
+        sum(each.uncovered for each in audits),
+        sum(each.uncovered_early for each in audits),
+        run.not_counted(scan),
+    )
+
+
+def _allow_for_skipped_records(
+    audits: dict[str, AgentAudit], scan: Scan, known: Histories, since: int
+) -> None:
+    """Accept sessions that lack the records with an invalid detail, as --skip-invalid made them."""
+    without = audit_all(scan, known, since, dropping=scan.partly_counted)
+    best = {agent: better_of(audits[agent], each) for agent, each in without.items()}
+    helped = {agent for agent, each in audits.items() if best.get(agent) != each}
+    audits.update(best)
+    partly_counted = scan.actions_with(scan.partly_counted)
+    scan.leave_out({action.fingerprint for agent, action in partly_counted if agent in helped})

@@ -1,0 +1,157 @@
+"""Offers `ecp monitor` as a function."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from typing import Unpack
+
+from ecp_tools.analysis.judging import start_judging
+from ecp_tools.analysis.monitoring.assessment import Look, worst_agents_first
+from ecp_tools.analysis.monitoring.failed_records import with_failed_records
+from ecp_tools.analysis.monitoring.results import MonitoredAgent
+from ecp_tools.analysis.trends.selection import renamed
+from ecp_tools.api.inputs import SessionOptions, SessionRun
+from ecp_tools.api.intake import (
+    Intake,
+    IntakeOptions,
+    opened_recent_records,
+    read_only,
+    recent_actions,
+    taking_in,
+)
+from ecp_tools.api.ledgers import excluded_flags
+from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
+from ecp_tools.api.run import as_tuple
+from ecp_tools.model.actions import DEFAULT_SETTLE
+from ecp_tools.model.errors import require_number
+from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
+from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, Metric
+from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
+from ecp_tools.protocol.summaries import Histories, newest_record
+from ecp_tools.reading.discovery import Paths, each_of, find_logs_and_batches
+from ecp_tools.reading.paths import StrPath, user_path
+
+NEW_DAYS = 3
+
+
+def monitor(
+    paths: Paths = (),
+    *,
+    ledger: StrPath,
+    init: bool = False,
+    keys: Iterable[StrPath] = (),
+    settle: timedelta = DEFAULT_SETTLE,
+    until: date | datetime | timedelta | None = None,
+    min_delivery: float | None = None,
+    max_age: timedelta | None = None,
+    fail_on: Iterable[str] = FAIL_ON_BY_DEFAULT,
+    events: GivenEvents = (),
+    **options: Unpack[SessionOptions],
+) -> MonitorResult:
+    """Validate the logs, bring the ledger up to date with them, and replay it for alarms.
+
+    Invalid records are reported and left out. Without paths, it only judges and writes nothing.
+    """
+    run, ledger = SessionRun(options), user_path(ledger)
+    require_number("min_delivery", min_delivery or 0, 0, 1)
+    max_age_ms = duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
+    failing, known_events = list(map(Metric.parse, as_tuple(fail_on))), read_events(events)
+    latest_ts = run.latest_ts if until is None else min(run.latest_ts, end_of_day(until))
+    now, timeline = min(run.now, latest_ts), Timeline(known_events, latest_ts // DAY_MS)
+    how = IntakeOptions(init, keys, duration_ms("settle", settle), timeline.all_names(run.agents))
+    run.present_name = timeline.name_of
+    sources = run.take(find_logs_and_batches(given)) if (given := list(each_of(paths))) else None
+    with (
+        read_only(ledger, run, init=init)
+        if sources is None
+        else taking_in(sources, ledger, run, how)
+    ) as intake:
+        histories = intake.histories
+        newest = newest_record(histories, run.latest_ts)
+        not_counted = replace(
+            intake.update.not_counted if intake.update else run.not_counted(),
+            excluded_flags=excluded_flags(histories),
+            unknown_agents=tuple(timeline.unknown_agents(histories)),
+        )
+        look = Look(
+            last_day=min(newest, latest_ts) // DAY_MS,
+            new_since=(newest if until is None else now) // DAY_MS - NEW_DAYS + 1,
+            timeline=timeline,
+            fail_on=failing,
+            min_delivery=min_delivery,
+            seen_since=None if max_age is None else now - max_age_ms,
+            hides_provider_errors=bool(not_counted.hidden_flags),
+        )
+        agents = _save_and_judge(intake, look, latest_ts, run)
+    agents = _with_failed_records(agents, ledger, histories, timeline, latest_ts)
+    is_sound = not (run.errors or run.failing_warnings) and intake.is_whole
+    when = "" if until is None else " by the end of --until"
+    run.require_some(agents or not is_sound, f"{ledger} has nothing to judge{when}")
+    seen_by_agent = {agent.agent: agent.last_seen for agent in agents}
+    seen = max(seen_by_agent.values(), default=None)
+    has_stopped = max_age is None and not init and (seen or 0) < now - max_age_ms
+    return MonitorResult(
+        ok=is_sound and not has_stopped and not any(agent.fails for agent in agents),
+        agents=tuple(worst_agents_first(agents)),
+        last_seen=seen,
+        has_stopped=has_stopped,
+        lost_sessions=intake.lost_sessions,
+        validation=intake.validation,
+        update=intake.update,
+        findings=run.log.findings(),
+        failing_warnings=run.failing_warnings,
+        fail_on=tuple(map(str, failing)),
+        min_delivery=min_delivery,
+        max_age=max_age,
+        strict=run.strict,
+        not_counted=replace(not_counted, muted_agents=timeline.muted_agents(seen_by_agent)),
+        unknown_metrics=_unknown_metrics(failing, known_events, agents),
+    )
+
+
+def _save_and_judge(
+    intake: Intake, look: Look, latest_ts: int, run: SessionRun
+) -> list[MonitoredAgent]:
+    by_name = renamed(intake.histories, look.timeline)
+    wanted = set(map(look.timeline.name_of, run.agents))
+    run.require_agents(sorted(wanted), by_name)
+    selected = {
+        agent: history
+        for agent, history in by_name.items()
+        if not wanted or agent in wanted
+        if any(summary.session_start <= latest_ts for summary in history)
+    }
+    judgements = start_judging(selected, look, latest_ts, run.latest_ts, intake.workers)
+    intake.save()
+    # The histories join afterwards, so that no worker has to send one back.
+    agents = (wait() for wait in judgements)
+    return [replace(agent, history=tuple(selected[agent.agent])) for agent in agents]
+
+
+def _with_failed_records(
+    agents: list[MonitoredAgent],
+    ledger: StrPath,
+    histories: Histories,
+    timeline: Timeline,
+    latest_ts: int,
+) -> list[MonitoredAgent]:
+    if not any(agent.stories for agent in agents):
+        return agents
+    with opened_recent_records(ledger, histories) as memory:
+
+        def illustrated(agent: MonitoredAgent) -> MonitoredAgent:
+            actions = recent_actions(memory, timeline.all_names([agent.agent]))
+            return with_failed_records(agent, (each for each in actions if each.ts <= latest_ts))
+
+        return [illustrated(agent) if agent.stories else agent for agent in agents]
+
+
+def _unknown_metrics(
+    failing: Sequence[Metric], events: Sequence[Event], agents: Collection[MonitoredAgent]
+) -> tuple[str, ...]:
+    judged = {agent.agent for agent in agents}
+    accepted = [name for event in events if event.agent in judged for name in event.metrics or ()]
+    named = {
+        str(each) for each in (*failing, *map(Metric.parse, accepted)) if each.name is not None
+    }
+    return tuple(sorted(named.difference(*(agent.metrics for agent in agents))))

@@ -1,0 +1,60 @@
+"""Offers `ecp report` as a function."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Unpack
+
+from ecp_tools.analysis.totals import ReportRow, parse_keys, tabulate
+from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.run import Result, as_tuple
+from ecp_tools.model.events import GivenEvents, Timeline, read_events
+from ecp_tools.model.times import DAY_MS, days_between, span_ms
+from ecp_tools.reading.discovery import Paths
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReportResult(Result):
+    """A row for each group, in the order of their keys."""
+
+    group_by: tuple[str, ...]
+    rows: tuple[ReportRow, ...]
+    total: ReportRow
+    period: tuple[int, int] | None
+    """The start of the first day with records, and the end of the last."""
+    unsplit_records: int
+    """Those in summaries without a breakdown, of which some names and figures are unknown."""
+    overlapping_records: int
+    """Those of them that were counted, although some may lie outside `since` and `until`."""
+
+
+def report(
+    paths: Paths,
+    *,
+    group_by: Iterable[str] = "agent",
+    since: date | timedelta | None = None,
+    until: date | timedelta | None = None,
+    events: GivenEvents = (),
+    **options: Unpack[SessionOptions],
+) -> ReportResult:
+    """Add up ledgers, records or both by agent, model, tool, version, day, week or month.
+
+    `since` and `until` select whole UTC days. Of the events, only renames apply.
+    """
+    run = SessionRun(options)
+    keys, period = parse_keys(as_tuple(group_by)), days_between(since, until)
+    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    loaded = load_histories(paths, run, timeline, may_pool_days=False)
+    run.require_clean_if_strict(loaded.not_counted)
+    rows, total, coverage = tabulate(loaded.histories, keys, period)
+    run.require_some(rows, "no record lies in the days that --since and --until select")
+    return ReportResult(
+        group_by=tuple(map(str, keys)),
+        rows=tuple(rows),
+        total=total,
+        period=span_ms(coverage.days) if coverage.days else None,
+        unsplit_records=coverage.unsplit_records,
+        overlapping_records=coverage.overlapping_records,
+        findings=run.log.findings(),
+        not_counted=loaded.not_counted,
+    )

@@ -1,0 +1,146 @@
+"""Offers `ecp validate` as a function."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Unpack
+
+from ecp_tools.api.run import Options, Result, Run, describe
+from ecp_tools.checks.batch_logs import report_batches
+from ecp_tools.checks.chains import chain_problems
+from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.scan import Scan
+from ecp_tools.checks.summary_links import histories
+from ecp_tools.checks.table import STATUSES, Table
+from ecp_tools.checks.vaults import count_unopened_vaults, report_vaults
+from ecp_tools.model.actions import HashStatus, PublicKey
+from ecp_tools.model.findings import Checked, FindingLog, NotChecked
+from ecp_tools.model.rules import Severity
+from ecp_tools.protocol.signatures import Keyring
+from ecp_tools.reading.discovery import Paths, find_logs_and_batches
+from ecp_tools.reading.keys import load_key
+from ecp_tools.reading.paths import StrPath, each_path
+
+_STRONGEST_FIRST = (
+    HashStatus.VERIFIED,
+    HashStatus.PARTIAL,
+    HashStatus.UNVERIFIABLE,
+    HashStatus.ABSENT,
+    HashStatus.FAILED,
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ValidationResult(Result):
+    """What was read, how much of it was verified, and what is wrong with it."""
+
+    ok: bool
+    strict: bool
+    """Whether warnings fail."""
+    files: int
+    records: int
+    summaries: int
+    hashes: Mapping[str, int]
+    """Records by what their hash proves: verified, partial, unverifiable, failed or absent."""
+    keys: int
+    """How many keys were given. Without any, no signature was checked."""
+    errors: int
+    warnings: int
+    rules: Mapping[str, int]
+    """Every occurrence of each rule, whether or not `findings` shows it."""
+    checked: Mapping[str, int] = field(default_factory=dict)
+    """The `packages`, `batches`, `receipts`, `listed_records` and `contents` that were checked."""
+    not_checked: Mapping[str, int] = field(default_factory=dict)
+    """How much of each kind the run could not check, whether or not it is `ok`."""
+    other_files: tuple[str, ...] = ()
+    """The files that lie in a folder of the input, but were not read: their names are no log's."""
+
+
+def validate(
+    paths: Paths, *, keys: Iterable[StrPath] = (), content: bool = False, **options: Unpack[Options]
+) -> ValidationResult:
+    """Check records, summaries, proof packages, batches and receipts, in files or in memory.
+
+    Each key is given as `--key` takes it. With `content`, a store's vault is checked too. Raises
+    `EcpError` if the input cannot be read, or holds nothing at all.
+    """
+    run = Run(options)
+    trusted, sources = load_keys(keys), run.take(find_logs_and_batches(paths))
+    keyring = Keyring(trusted) if trusted else None
+    with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
+        _log_chain_problems(run.log, (scan.logs, scan.repeats_in_logs))
+        _report_other_links(scan, run)
+        (report_vaults if content else count_unopened_vaults)(scan, run.log)
+    result = validation_result(scan, run, len(trusted))
+    has_any = result.records or result.summaries or result.rules or any(result.checked.values())
+    run.require_some(has_any, f"no records in {describe(sources)}")
+    return result
+
+
+def load_keys(keys: StrPath | Iterable[StrPath]) -> list[PublicKey]:
+    """Read one key or several."""
+    return list(map(load_key, each_path(keys)))
+
+
+@contextmanager
+def reporting_links_meanwhile(scan: Scan, run: Run) -> Iterator[None]:
+    """Log what is wrong with a scan's links. A worker checks the chains while the block runs."""
+    work = partial(_log_chain_problems, run.log.empty_copy())
+    wait = scan.workers.start(work, (scan.logs, scan.repeats_in_logs))
+    yield
+    run.log.merge(wait())
+    _report_other_links(scan, run)
+
+
+def _report_other_links(scan: Scan, run: Run) -> None:
+    """Log what is wrong between summaries, and between batches and what they name."""
+    histories(scan.summaries, run.log)
+    report_batches(scan, run.log)
+
+
+def _log_chain_problems(log: FindingLog, rows: tuple[Table, "array[int]"]) -> FindingLog:
+    for problem, place in chain_problems(*rows):
+        log.add(problem, place)
+    return log
+
+
+def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
+    """Tally a scan, and all that the run has found."""
+    log = run.log
+    summaries = len(scan.summaries) + scan.unusable_summaries
+    coverage = log.coverage + Counter({NotChecked.SUMMARY_SIGNATURES: summaries if keys else 0})
+    coverage[NotChecked.OTHER_FILES] = len(run.other_files)
+    return ValidationResult(
+        ok=not (run.errors or run.failing_warnings),
+        strict=run.strict,
+        files=len(scan.sources),
+        records=scan.records,
+        summaries=summaries,
+        hashes=_hash_tally(scan),
+        keys=keys,
+        errors=run.errors,
+        warnings=log.by_severity[Severity.WARNING],
+        rules=dict(sorted(log.by_rule.items())),
+        findings=log.findings(),
+        checked={kind.value: coverage[kind] for kind in Checked},
+        not_checked={kind.value: coverage[kind] for kind in NotChecked if coverage[kind]},
+        other_files=run.other_files,
+        not_counted=run.not_counted(),
+    )
+
+
+def _hash_tally(scan: Scan) -> dict[str, int]:
+    """Count each id once, by the weakest hash among its records, whatever their order."""
+    codes, repeats = scan.table.statuses, scan.repeats
+    tally = {status: codes.count(code) for code, status in enumerate(STATUSES)}
+    weakest: dict[int, HashStatus] = {}
+    for later, first in zip(repeats[::2], repeats[1::2], strict=True):
+        pair = (weakest.get(first, STATUSES[codes[first]]), STATUSES[codes[later]])
+        stronger, weaker = sorted(pair, key=_STRONGEST_FIRST.index)
+        tally[stronger] -= 1
+        if stronger is not weaker:
+            weakest[first] = weaker
+    return {status.value: number for status, number in tally.items()}

@@ -1,0 +1,293 @@
+"""Runs tasks in order: in this process, or in a pool with scratch files once the input is large."""
+
+import gc
+import logging
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, TypeVar
+
+from ecp_tools.model.errors import EcpError, explaining_os_errors
+
+STOP_SIGNALS = [
+    number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+]
+
+
+@contextmanager
+def stop_signals_held() -> Iterator[None]:
+    """Deliver these signals only after the block.
+
+    The exception of a handler is dropped within a fork, and can leave a thread's lock held.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    held_before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, held_before)
+
+
+def reset_stop_signals() -> None:
+    """In a new worker, leave Ctrl-C and a hang-up to the parent, and end at SIGTERM."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL if number is signal.SIGTERM else signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+T = TypeVar("T")
+
+_ITEMS_PER_FETCH = 500
+
+
+class Scratch(NamedTuple):
+    """A private folder that all processes of a run share, or None to keep values as they are."""
+
+    folder: str | None = None
+
+    def put(self, values: Iterable[T]) -> list[Callable[[], T]]:
+        """Return for each value a function that fetches it, in this process or another."""
+        if self.folder is None:
+            return [partial(_same, value) for value in values]
+        with _new_file(self.folder) as file:
+            return [_append(file, value) for value in values]
+
+    def put_sequences(self, sequences: Sequence[Iterable[T]]) -> Sequence[Iterable[T]]:
+        """Return sequences that any process can iterate over without holding one whole."""
+        if self.folder is None or not sequences:
+            return sequences
+        with _new_file(self.folder) as file:
+            return [
+                _StoredSequence([_append(file, part) for part in _parts_of(sequence)])
+                for sequence in sequences
+            ]
+
+
+@dataclass(frozen=True, slots=True)
+class _StoredSequence(Generic[T]):
+    parts: list[Callable[[], list[T]]]
+
+    def __iter__(self) -> Iterator[T]:
+        for fetch in self.parts:
+            yield from fetch()
+
+
+@contextmanager
+def _new_file(folder: str) -> Iterator[BinaryIO]:
+    with (
+        explaining_os_errors(f"write to {folder} (TMPDIR names another place)"),
+        Path(folder, os.urandom(12).hex()).open("xb") as file,
+    ):
+        yield file
+
+
+def _append(file: BinaryIO, value: T) -> Callable[[], T]:
+    start = file.tell()
+    size = file.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    return partial(_fetch, file.name, start, size)
+
+
+def _parts_of(sequence: Iterable[T]) -> Iterator[list[T]]:
+    items = iter(sequence)
+    while part := list(islice(items, _ITEMS_PER_FETCH)):
+        yield part
+
+
+def _same(value: T) -> T:
+    return value
+
+
+def _fetch(path: str, start: int, size: int) -> Any:
+    with explaining_os_errors(f"read the temporary file {path}"), open(path, "rb", 0) as file:  # noqa: PTH123
+        file.seek(start)
+        return pickle.loads(file.read(size))
+
+
+_logger = logging.getLogger(__name__)
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+Item = TypeVar("Item")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MAX_JOBS = 61  # the most that Windows allows
+_POOL_THREADS, _BYTES_FOR_THREADS = 2, 32 << 20
+_SECONDS_BETWEEN_SIGNALS = 0.05
+_STARTING = "start worker processes (--jobs 1 needs none)"
+_MAIN_GUARD = 'a script that passes jobs must make its calls under `if __name__ == "__main__":`'
+OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
+
+
+def available_cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gathered(
+    items: Iterable[Item], size_of: Callable[[Item], int], enough: float
+) -> Iterator[tuple[list[Item], int]]:
+    """Gather small items until they are worth a trip to a worker, and give their size."""
+    task: list[Item] = []
+    size = 0
+    for item in items:
+        task.append(item)
+        if (size := size + size_of(item)) >= enough:
+            yield task, size
+            task, size = [], 0
+    if task:
+        yield task, size
+
+
+class Workers(ExitStack):
+    """Owns the pool and the scratch folder of one run, and removes both on exit."""
+
+    def __init__(self, jobs: int) -> None:
+        super().__init__()
+        self.scratch = Scratch()
+        self._jobs = min(jobs, _MAX_JOBS)
+        self._pool: Executor | None = None
+
+    def __exit__(self, *exception: Any) -> bool:
+        with stop_signals_held():
+            return bool(super().__exit__(*exception))
+
+    def scale_up(self) -> None:
+        """Switch to scratch files, and to worker processes if more than one job is allowed."""
+        if self.scratch.folder:
+            return
+        with stop_signals_held():
+            # Importing this takes longer than checking a small log.
+            from tempfile import TemporaryDirectory
+
+            with explaining_os_errors("make a temporary folder (TMPDIR names the place)"):
+                folder = self.enter_context(TemporaryDirectory(prefix="ecp-"))
+            self.scratch = Scratch(folder)
+            _logger.info("the input is large, so intermediate results go to %s", folder)
+            if self._jobs > 1 and (pool := _new_pool(self._jobs, folder)):
+                self._pool = pool
+                self.callback(pool.shutdown, cancel_futures=True)
+
+    def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        """Yield the results in order. Tasks are drawn only a little ahead, to bound memory."""
+        if self._pool is None:
+            yield from map(work, tasks)
+            return
+        running: deque[Callable[[], Result]] = deque()
+        for task in tasks:
+            running.append(self.start(work, task))
+            if len(running) > 2 * self._jobs:
+                yield running.popleft()()
+        while running:
+            yield running.popleft()()
+
+    def start(self, work: Callable[[Task], Result], task: Task) -> Callable[[], Result]:
+        """Return a function that waits for a task's result. Without a pool, it does the work."""
+        if self._pool is None:
+            return partial(work, task)
+        with stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
+            return partial(_wait, self._pool.submit(_run_in_worker, work, task, self.scratch))
+
+
+def require_main_guard() -> None:
+    """Stop a worker that is running its parent's script again, before it waits for any lock."""
+    module = sys.modules.get("multiprocessing")
+    if module and getattr(module.current_process(), "_inheriting", False):
+        raise RuntimeError(_MAIN_GUARD)
+
+
+def _new_pool(jobs: int, folder: str) -> "Executor | None":
+    """Return a pool, unless this is a daemon process, which may have no children."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    if multiprocessing.current_process().daemon:
+        _logger.info("using no workers, since this is a daemon process")
+        return None
+    _require_room_for_threads()
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    method = chosen or multiprocessing.get_all_start_methods()[0]
+    # A fork server would outlive the run, and hand the held signals on to the host's own children.
+    context = multiprocessing.get_context("spawn" if method == "forkserver" else method)
+    _logger.info("using %d workers, started by %s", jobs, context.get_start_method())
+    with explaining_os_errors(_STARTING):
+        return ProcessPoolExecutor(jobs, context, _start_worker, (folder,))
+
+
+def _require_room_for_threads() -> None:
+    """Find out beforehand, since a pool that cannot start its own threads waits for ever."""
+    is_done, started = threading.Event(), []
+    try:
+        mmap.mmap(-1, _BYTES_FOR_THREADS).close()  # without memory, even `start` may never return
+        for _ in range(_POOL_THREADS):
+            (thread := threading.Thread(target=is_done.wait)).start()
+            started.append(thread)
+    except (RuntimeError, OSError) as error:
+        raise EcpError(f"cannot {_STARTING}: too little memory, or too many threads") from error
+    finally:
+        is_done.set()
+        for thread in started:
+            thread.join()
+
+
+def _wait(future: "Future[Callable[[], Result]]") -> Result:
+    from concurrent.futures import wait
+
+    fetch = None
+    while fetch is None:
+        with stop_signals_held(), _explaining_death():
+            if wait([future], _SECONDS_BETWEEN_SIGNALS).done:
+                fetch = future.result()
+    return fetch()
+
+
+@contextmanager
+def _explaining_death() -> Iterator[None]:
+    from concurrent.futures import BrokenExecutor
+
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise EcpError(
+            "a worker process died, so the input was not fully checked. If memory ran out, "
+            f"use fewer --jobs. In Python, {_MAIN_GUARD}"
+        ) from error
+
+
+def _run_in_worker(
+    work: Callable[[Task], Result], task: Task, scratch: Scratch
+) -> Callable[[], Result]:
+    # The executor waits for ever on a worker that dies halfway through sending a long message.
+    return scratch.put([work(task)])[0]
+
+
+def _start_worker(folder: str) -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    reset_stop_signals()
+    threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
+
+
+def _exit_with_parent(folder: str) -> None:
+    """Clean up and exit when the parent dies, since one that is killed outright cannot."""
+    from multiprocessing import parent_process
+    from shutil import rmtree
+
+    if parent := parent_process():
+        parent.join()
+        rmtree(folder, ignore_errors=True)  # every worker tries, and no one is left to tell
+        os._exit(1)

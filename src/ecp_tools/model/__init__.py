@@ -1,0 +1,1 @@
+"""Defines the values that pass between the stages."""

@@ -1,0 +1,166 @@
+"""Adds up actions in whole numbers, so that no order or split of them changes a total."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeAlias
+
+from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS, Action
+from ecp_tools.model.times import DAY_MS
+
+_is_delivered = frozenset(NEGATIVE_FLAGS).isdisjoint
+_was_served = frozenset(PROVIDER_FAILURE_FLAGS).isdisjoint
+# Beyond any real value. It keeps totals within what every JSON parser can read.
+_LARGEST_VALUE = 10**18
+
+RECORD_COUNTS = (
+    *("model_calls", "tool_calls", "failures", "provider_errors", "token_records"),
+    *("timed_records", "priced_records", "confidence_records", "confidence_delivered"),
+)
+"""The fields of `Totals` that count some of its records."""
+AMOUNTS = ("tokens_in", "tokens_out", "latency_us", "cost_nano_usd", "confidence_ppm")
+
+
+class Totals(NamedTuple):
+    """What some records add up to. Each amount comes with the number of records that state it."""
+
+    records: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    failures: int = 0
+    """Records with at least one negative flag."""
+    provider_errors: int = 0
+    token_records: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+    timed_records: int = 0
+    """Records with a latency above 0, since the SDKs write 0 when they do not know it."""
+    latency_us: int = 0
+    priced_records: int = 0
+    cost_nano_usd: int = 0
+    confidence_records: int = 0
+    confidence_ppm: int = 0
+    confidence_delivered: int = 0
+    """Records that state a confidence and have no negative flag."""
+    flags: Mapping[str, int] = {}
+    """The records that carry each flag. A flag that none carries is absent."""
+
+    @classmethod
+    def of(cls, actions: Sequence[Action]) -> Self:
+        """Add up actions."""
+        flagged = [action.flags for action in actions if action.flags]
+        with_tokens = [a for a in actions if a.tokens_in is not None or a.tokens_out is not None]
+        latencies = [action.latency_ms for action in actions if action.latency_ms]
+        costs = [action.cost_usd for action in actions if action.cost_usd is not None]
+        confident = [action for action in actions if action.confidence is not None]
+        return cls(
+            records=len(actions),
+            model_calls=sum([action.is_model_call for action in actions]),
+            tool_calls=sum([action.is_tool_call for action in actions]),
+            failures=len(flagged) - sum(map(_is_delivered, flagged)),
+            provider_errors=len(flagged) - sum(map(_was_served, flagged)),
+            token_records=len(with_tokens),
+            tokens_in=_exact_sum([action.tokens_in or 0 for action in with_tokens]),
+            tokens_out=_exact_sum([action.tokens_out or 0 for action in with_tokens]),
+            timed_records=len(latencies),
+            latency_us=_exact_sum(latencies, scale=10**3),
+            priced_records=len(costs),
+            cost_nano_usd=_exact_sum(costs, scale=10**9),
+            confidence_records=len(confident),
+            confidence_ppm=_exact_sum([a.confidence or 0 for a in confident], scale=10**6),
+            confidence_delivered=sum([_is_delivered(action.flags) for action in confident]),
+            flags=_count_flags(flagged),
+        )
+
+    @classmethod
+    def sum(cls, parts: Collection[Self]) -> Self:
+        """Add up totals."""
+        if len(parts) < 2:
+            return next(iter(parts), cls())
+        *numbers, flags_of_parts = zip(*parts, strict=True)
+        flags: dict[str, int] = {}
+        for flags_of_part in flags_of_parts:
+            for flag, records in flags_of_part.items():
+                flags[flag] = flags.get(flag, 0) + records
+        return cls._make([*map(sum, numbers), flags])
+
+    def with_served_latency(self) -> Self:
+        """Forget the latency if it may include calls that failed at the provider."""
+        return self._replace(timed_records=0, latency_us=0) if self.provider_errors else self
+
+    def per_call(self) -> Self:
+        """Spread tokens and cost over all calls, as if it were unknown which state them."""
+        calls = self.calls or self.records
+        return self._replace(token_records=calls, priced_records=calls)
+
+    @property
+    def calls(self) -> int:
+        """Count the records that could have failed at a provider: all but those of tools."""
+        return max(self.records - self.tool_calls, self.provider_errors)
+
+    @property
+    def unpriced_calls(self) -> int:
+        """Count the model calls, at least, that were served and state no cost."""
+        return max(0, self.model_calls - self.provider_errors - self.priced_records)
+
+    @property
+    def fewest_provider_errors(self) -> int:
+        """Count the provider errors that the flags alone prove. One often has two of them."""
+        return min(self.records, max([self.flags.get(flag, 0) for flag in PROVIDER_FAILURE_FLAGS]))
+
+    @property
+    def negative_flags(self) -> int:
+        """Count the negative flags, of which one record can carry several."""
+        return sum([self.flags.get(flag, 0) for flag in NEGATIVE_FLAGS])
+
+    @property
+    def delivery_score(self) -> float:
+        """Return section 9's score, unrounded and no lower than 0 (ruling 14)."""
+        return max(0.0, 1 - self.negative_flags / self.records)
+
+    @property
+    def calibration_flag_rate(self) -> float:
+        """Return the share of hedged records, unrounded."""
+        return self.flags.get("hedged", 0) / self.records
+
+
+class Group(NamedTuple):
+    """What the records in one row of a breakdown share. A name is None if they state none."""
+
+    day: int
+    """The UTC day, counted from 1 January 1970."""
+    model: str | None
+    tool: str | None
+    version: str | None
+
+
+Breakdown: TypeAlias = Mapping[Group, Totals]
+
+
+def break_down(actions: Iterable[Action]) -> Breakdown:
+    """Add up actions by day, model, tool and version."""
+    members = defaultdict(list)
+    for action in actions:
+        members[action.ts // DAY_MS, action.model, action.tool, action.version].append(action)
+    return {Group(*shared): Totals.of(group) for shared, group in members.items()}
+
+
+def with_rows(breakdown: Breakdown, rows: Iterable[tuple[Group, Totals]]) -> Breakdown:
+    """Return a breakdown with more rows, where rows of the same group are added together."""
+    merged = dict(breakdown)
+    for group, totals in rows:
+        merged[group] = Totals.sum((merged[group], totals)) if group in merged else totals
+    return merged
+
+
+def _count_flags(flags_of_records: list[tuple[str, ...]]) -> dict[str, int]:
+    """Count the records that carry each flag, even if one repeats it (ruling 13)."""
+    return dict(Counter([flag for flags in flags_of_records for flag in set(flags)]))
+
+
+def _exact_sum(values: list[float], scale: int = 1) -> int:
+    """Round each value to the unit before adding it, so that no split changes the sum."""
+    if values and max(values) > _LARGEST_VALUE:
+        values = [min(value, _LARGEST_VALUE) for value in values]
+    if isinstance(total := sum(values), int):
+        return total * scale
+    return sum([round(value * scale) for value in values])

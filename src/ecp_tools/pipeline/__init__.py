@@ -1,1 +1,0 @@
-"""Joins the stages, and owns processes, scratch files and writes."""

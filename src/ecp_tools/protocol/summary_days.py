@@ -1,0 +1,195 @@
+"""Regards summaries by UTC day, whoever wrote them.
+
+What a summary does not split by day counts on the day that its session began.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, SessionKey
+from ecp_tools.model.days import Activity, Component, Day, FlaggedSession
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import Group, Totals, with_rows
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import (
+    OverallTotals,
+    OwnSummary,
+    SessionSummary,
+    Summary,
+    last_seen,
+)
+from ecp_tools.protocol.summary_json import read_document, read_overall, write_in_full
+
+
+def read_summary(line: SessionSummary) -> Summary:
+    """Read any summary's totals. All of an external one's are unsplit."""
+    document = line.to_dict()
+    if isinstance(line, OwnSummary):
+        return read_document(document)
+    key, start, end = SessionKey(line.agent or "", ""), line.session_start, line.session_end
+    return Summary(key, Grouping(), start, end, unsplit=read_overall(document))
+
+
+def split_by_day(summary: Summary) -> Iterator[Summary]:
+    """Yield a session's part of each day. Where it is cut, a part's times are the day's limits."""
+    first_day = summary.start // DAY_MS
+    if first_day == summary.end // DAY_MS:
+        yield summary
+        return
+    rows: dict[int, dict[Group, Totals]] = defaultdict(dict)
+    for group, totals in summary.breakdown.items():
+        rows[group.day][group] = totals
+    for day in sorted({*rows, first_day} if summary.unsplit else rows):
+        yield summary._replace(
+            start=max(summary.start, day * DAY_MS),
+            end=min(summary.end, (day + 1) * DAY_MS - 1),
+            breakdown=rows[day],
+            unsplit=summary.unsplit if day == first_day else None,
+        )
+
+
+def joined(parts: Sequence[Summary]) -> Summary:
+    """Add up sessions, or parts of them. The result has no digest to rely on."""
+    if len(parts) == 1:
+        return parts[0]
+    unsplit = [part.unsplit for part in parts if part.unsplit]
+    return parts[0]._replace(
+        start=min(part.start for part in parts),
+        end=max(part.end for part in parts),
+        breakdown=with_rows({}, (row for part in parts for row in part.breakdown.items())),
+        unsplit=OverallTotals.sum(unsplit) if unsplit else None,
+    )
+
+
+def parts_by_day(history: Iterable[SessionSummary]) -> dict[int, list[Summary]]:
+    """Return the sessions' parts of each day that has records, oldest day first."""
+    parts = defaultdict(list)
+    for line in history:
+        for part in split_by_day(read_summary(line)):
+            parts[part.start // DAY_MS].append(part)
+    return dict(sorted(parts.items()))
+
+
+def daily_summaries(agent: str, history: Sequence[SessionSummary]) -> Sequence[SessionSummary]:
+    """Return a summary of each day, to be judged and never stored."""
+    own_days = {
+        line.session_start // DAY_MS
+        for line in history
+        if isinstance(line, OwnSummary) and line.grouping.by == "day"
+        if line.session_start // DAY_MS == line.session_end // DAY_MS
+    }
+    if len(own_days) == len(history):
+        return history
+    days = (joined(parts) for parts in parts_by_day(history).values())
+    return [
+        write_in_full(
+            day._replace(key=SessionKey(agent, ""), grouping=day.grouping._replace(by="day"))
+        )
+        for day in days
+    ]
+
+
+def restricted(line: SessionSummary, keeps_day: Callable[[int], bool]) -> SessionSummary | None:
+    """Return a summary of a session's records on some days, or None if it has none on them.
+
+    What is not split by day is kept whole if any of its days is, since its failures may lie there.
+    """
+    first_day = line.session_start // DAY_MS
+    if first_day == line.session_end // DAY_MS:
+        return line if keeps_day(first_day) else None
+    summary = read_summary(line)
+    parts = list(split_by_day(summary._replace(unsplit=None)))
+    kept = [part for part in parts if keeps_day(part.start // DAY_MS)]
+    unsplit = summary.unsplit
+    if unsplit and any(map(keeps_day, range(first_day, unsplit.end // DAY_MS + 1))):
+        kept.append(summary._replace(end=unsplit.end, breakdown={}))
+    if len(kept) == len(parts) + bool(unsplit):
+        return line
+    return replace(write_in_full(joined(kept)), id=line.id) if kept else None
+
+
+def days_spanned_unsplit(line: SessionSummary) -> range:
+    """Return the days after its first on which a session may have records that it does not show."""
+    first_day = line.session_start // DAY_MS
+    unsplit = line.session_end // DAY_MS > first_day and read_summary(line).unsplit
+    return range(first_day + 1, unsplit.end // DAY_MS + 1) if unsplit else range(0)
+
+
+TOLERABLE_RATE = 0.1
+"""With more of its calls lost at the provider, an agent's score says too little."""
+
+
+def provider_error_rate(lines: Sequence[SessionSummary]) -> float:
+    """Return the share of some sessions' calls that failed at the provider."""
+    # Most have none, and searching a line is far quicker than reading it.
+    text = "".join([line.to_json() for line in lines])
+    if not any(flag in text for flag in PROVIDER_FAILURE_FLAGS):
+        return 0.0
+    totals = Totals.sum([read_summary(line).totals() for line in lines])
+    return totals.provider_errors / (totals.calls or 1)
+
+
+def activity_of(history: Sequence[SessionSummary], until: int, future_ts: int) -> Activity:
+    """Pool an agent's summaries up to a time. One after `future_ts` comes from a wrong clock."""
+    last_day = until // DAY_MS
+    days = [pool_day(day, parts) for day, parts in parts_by_day(history).items() if day <= last_day]
+    spanned = (days_spanned_unsplit(line) for line in history if line.session_end <= future_ts)
+    worst = _worst_sessions(history)
+    days = [day._replace(worst_sessions=worst[day.number]) for day in days]
+    alive = sorted(day for day in {each.number for each in days}.union(*spanned) if day <= last_day)
+    return Activity(days, alive, _last_seen_by(history, until, future_ts))
+
+
+def pool_day(number: int, parts: Sequence[Summary]) -> Day:
+    """Add up the sessions' parts of one day."""
+    everything: list[Totals] = []
+    components: dict[Component, list[Totals]] = defaultdict(list)
+    for part in parts:
+        for group, totals in part.breakdown.items():
+            totals = totals.with_served_latency()  # noqa: PLW2901
+            everything.append(totals)
+            for component in _components_of(group, totals):
+                components[component].append(totals)
+        if part.unsplit:
+            everything.append(part.unsplit.estimated().with_served_latency())
+            for name, (records, failures) in part.unsplit.models.items():
+                components[Component("model", name)].append(Totals(records, failures=failures))
+    return Day(
+        number,
+        sum([part.grouping.by != "day" for part in parts]),
+        Totals.sum(everything),
+        {component: Totals.sum(rows) for component, rows in components.items()},
+        is_split=not any(part.unsplit for part in parts),
+    )
+
+
+def _components_of(group: Group, totals: Totals) -> Iterator[Component]:
+    """Yield what a row's records say something about. A tool's failure is not its model's."""
+    if group.model is not None and totals.tool_calls < totals.records:
+        yield Component("model", group.model)
+    if group.tool is not None:
+        yield Component("tool", group.tool)
+    if group.version is not None:
+        yield Component("version", group.version)
+
+
+def _last_seen_by(history: Sequence[SessionSummary], until: int, future_ts: int) -> int:
+    ongoing = (
+        each for each in history if each.session_start <= until < each.session_end <= future_ts
+    )
+    so_far = (restricted(line, range(until // DAY_MS + 1).__contains__) for line in ongoing)
+    ends = (min(line.session_end, until) for line in so_far if line)
+    return max([last_seen(history, min(until, future_ts)), *ends])
+
+
+def _worst_sessions(history: Sequence[SessionSummary]) -> dict[int, tuple[FlaggedSession, ...]]:
+    sessions = defaultdict(list)
+    for line in history:
+        for part in split_by_day(read_summary(line)):
+            flagged = FlaggedSession(part.totals().negative_flags, line.id, part.key.session_id)
+            sessions[part.start // DAY_MS].append(flagged)
+    return {
+        day: tuple(sorted(each, key=lambda session: -session.negative_flags)[:3])
+        for day, each in sessions.items()
+    }

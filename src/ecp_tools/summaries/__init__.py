@@ -1,1 +1,0 @@
-"""Defines what a session summary is: its totals, its digest and its JSON formats."""

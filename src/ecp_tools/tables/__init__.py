@@ -1,1 +1,0 @@
-"""Adds up histories into the table of `ecp report`."""
