@@ -83,7 +83,7 @@ def test_models_without_a_price_are_named():
 
 
 def test_estimating_without_the_package_says_how_to_get_it(monkeypatch):
-    monkeypatch.setattr("ecp_tools.importing.prices.find_spec", lambda _name: None)
+    monkeypatch.setattr("ecp_tools.importing.records.find_spec", lambda _name: None)
     run = run_import([chat("call")], "--estimate-cost")
     assert run.exit_code == 2
     assert "pip install genai-prices" in run.stderr

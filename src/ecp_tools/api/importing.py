@@ -9,12 +9,9 @@ from typing import Unpack
 import orjson
 
 from ecp_tools.api.run import Options, Run
-from ecp_tools.importing.calls import Lack, Skipped
-from ecp_tools.importing.phrases import what_was_skipped
-from ecp_tools.importing.prices import require_prices
-from ecp_tools.importing.recorder import Recorder
-from ecp_tools.importing.spool import Spool
-from ecp_tools.importing.stages import Import
+from ecp_tools.importing.calls import Lack, Skipped, what_was_skipped
+from ecp_tools.importing.pipeline import Import, Spool
+from ecp_tools.importing.records import Recorder, require_prices
 from ecp_tools.importing.values import MAX_NAME_LENGTH, name_of
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.errors import InvalidValueError

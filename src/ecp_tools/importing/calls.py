@@ -1,9 +1,11 @@
-"""Defines a call of a model or a tool, as every source describes it."""
+"""Defines a call of a model or a tool, as every source describes it, and what has no call."""
 
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
+from ecp_tools.model.text import counted, some_names
 from ecp_tools.protocol.actions import MODEL_CALL
 
 
@@ -149,3 +151,33 @@ class Call(Value, frozen=True, kw_only=True):
     def model(self) -> str | None:
         """Prefer the requested model, which a failed call has too."""
         return self.requested_model or self.response_model
+
+
+_NOUNS = {
+    Skipped.OTHER_SPAN: ("other span", ""),
+    Skipped.EMBEDDING: ("embedding request", ""),
+    Skipped.UNKNOWN_OPERATION: ("span", " of an unknown GenAI operation"),
+    Skipped.FAILED_RUN: ("failed agent run", " in which no call failed"),
+    Skipped.OTHER_LINE: ("line", " without a call"),
+    Skipped.WARMUP: ("warm-up call", ""),
+    Skipped.DECLINED_TOOL: ("tool call", " that a person declined"),
+    Skipped.PAUSED_TOOL: ("pause", " of a tool for a person"),
+    Skipped.UNFINISHED_CALL: ("call", " with no result yet"),
+    Skipped.ANSWER_WITHOUT_USAGE: ("answer", " that Codex logged without usage"),
+    Skipped.LOGS_OR_METRICS: ("export", " of logs or metrics"),
+    Skipped.ECP_RECORD: ("ECP record", " (no import needed)"),
+    Skipped.UNKNOWN_LINE: ("line", " of no known source"),
+    Skipped.OTHER_FILE: ("file", " of no known source"),
+    Skipped.UNOPENED: ("path", " left unopened"),
+    Skipped.DAMAGED: ("damaged line", ""),
+}
+
+
+def what_was_skipped(skipped: Mapping[str, int], paths: Mapping[str, Sequence[str]]) -> str:
+    """List each reason with its count, and name the first files."""
+    parts = []
+    for reason, (noun, rest) in _NOUNS.items():
+        if number := skipped.get(reason):
+            names = f" ({some_names(paths[reason])})" if reason in paths else ""
+            parts.append(counted(number, noun) + rest + names)
+    return ", ".join(parts)

@@ -4,11 +4,17 @@ from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Tracing
 from ecp_tools.importing.readers import Damage, Entry
-from ecp_tools.importing.spans import failures
 from ecp_tools.importing.spans.conventions import CONVENTIONS
-from ecp_tools.importing.spans.span import Kind, Meaning, Span
-from ecp_tools.importing.spans.traces import assemble_trace
-from ecp_tools.importing.spans.tree import Node
+from ecp_tools.importing.spans.span import (
+    Kind,
+    Meaning,
+    Span,
+    has_failed,
+    is_failed_post,
+    is_paused,
+    outcome_of_span,
+)
+from ecp_tools.importing.spans.traces import Node, assemble_trace
 from ecp_tools.importing.values import is_plausible_time, name_of
 
 _PRODUCERS = {"ai": "vercel-ai", "gen_ai": "vercel-ai-otel"}  # scopes whose names say too little
@@ -28,7 +34,7 @@ def entry_of(span: Span, agent_from: str | None) -> Entry | Damage:
         parent_id=span.parent_id,
         kind=meaning.kind,
         caller=_caller_of(span, agent_from),
-        failed=failures.has_failed(span),
+        failed=has_failed(span),
         is_attempt=meaning.is_attempt,
         has_scope=bool(span.scope.name),
         call=_completed(call, span, convention, meaning) if call else None,
@@ -39,9 +45,10 @@ def entry_of(span: Span, agent_from: str | None) -> Entry | Damage:
 def _meaning_of(span: Span) -> tuple[str, Meaning]:
     for convention in CONVENTIONS:
         if meaning := convention.meaning_of(span):
-            is_paused = meaning.kind is Kind.TOOL and failures.is_paused(span)
-            return convention.name, Meaning(Kind.PAUSED_TOOL) if is_paused else meaning
-    return "", Meaning(Kind.FAILED_HTTP_REQUEST if failures.is_failed_post(span) else Kind.OTHER)
+            if meaning.kind is Kind.TOOL and is_paused(span):
+                meaning = Meaning(Kind.PAUSED_TOOL)
+            return convention.name, meaning
+    return "", Meaning(Kind.FAILED_HTTP_REQUEST if is_failed_post(span) else Kind.OTHER)
 
 
 def _caller_of(span: Span, agent_from: str | None) -> Caller:
@@ -79,7 +86,7 @@ def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Cal
         start_ns=span.start_ns,
         end_ns=end_ns,
         source=name_of(f"{producer} {scope.version}".strip()) or convention,
-        outcome=failures.outcome_of_span(span, call),
+        outcome=outcome_of_span(span, call),
         tracing=tracing,
     )
 

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Outcome, Skipped
+from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Value
 from ecp_tools.importing.spans.merging import (
     can_be_within,
     failed_before,
@@ -17,8 +18,8 @@ from ecp_tools.importing.spans.merging import (
     with_retry,
 )
 from ecp_tools.importing.spans.span import Kind
-from ecp_tools.importing.spans.tree import Node, Placed, distinct, from_the_roots
 
+_TRANSPARENT_KINDS = (Kind.OTHER, Kind.UNKNOWN_OPERATION, Kind.FAILED_HTTP_REQUEST)
 _SKIPPED_KINDS = {
     Kind.PAUSED_TOOL: Skipped.PAUSED_TOOL,
     Kind.EMBEDDING: Skipped.EMBEDDING,
@@ -28,6 +29,31 @@ _SKIPPED_KINDS = {
 _REVISION_FOR_AN_AGENT = 1000
 
 
+class Node(Value, frozen=True):
+    """One span, without its content."""
+
+    span_id: str
+    parent_id: str
+    kind: Kind
+    caller: Caller
+    failed: bool
+    is_attempt: bool
+    has_scope: bool
+    call: Call | None
+
+
+class _Placed(NamedTuple):
+    """A span, with what its place in the trace says of it."""
+
+    node: Node
+    caller: Caller
+    ancestors: int
+    """How many are in the input so far."""
+    parent: Node | None
+    within: Node | None
+    """The nearest ancestor that is a call, an agent or a step."""
+
+
 class _Request(NamedTuple):
     """A call, and the id of the span under which its other attempts would lie, if any."""
 
@@ -35,11 +61,48 @@ class _Request(NamedTuple):
     attempted_under: str | None = None
 
 
+def _distinct(nodes: Iterable[Node]) -> tuple[dict[str, Node], list[Node]]:
+    """Return each span once, by id, and the repeats. A file format with scopes is preferred."""
+    by_id: dict[str, Node] = {}
+    repeats = []
+    for node in nodes:
+        if (known := by_id.setdefault(node.span_id, node)) is not node:
+            repeats.append(node)
+            by_id[node.span_id] = max(known, node, key=_preference)
+    return by_id, repeats
+
+
+def _from_the_roots(by_id: dict[str, Node]) -> Iterator[_Placed]:
+    """Yield every span after its parent. A loop of parents is broken at some point of it."""
+    children = defaultdict(list)
+    for node in by_id.values():
+        children[node.parent_id].append(node)
+    unseen = set(by_id)
+    for top in sorted(by_id.values(), key=lambda node: (node.parent_id in by_id, node.span_id)):
+        pending = [_Placed(top, top.caller, 0, None, None)]
+        while pending:
+            placed = pending.pop()
+            if placed.node.span_id in unseen:
+                unseen.remove(placed.node.span_id)
+                yield placed
+                pending += [_under(placed, child) for child in children[placed.node.span_id]]
+
+
+def _under(parent: _Placed, child: Node) -> _Placed:
+    within = parent.within if parent.node.kind in _TRANSPARENT_KINDS else parent.node
+    caller = child.caller.filled_from(parent.caller)
+    return _Placed(child, caller, parent.ancestors + 1, parent.node, within)
+
+
+def _preference(node: Node) -> tuple[bool, bytes]:
+    return node.has_scope, msgspec.msgpack.encode(node)
+
+
 def assemble_trace(nodes: list[Node]) -> Iterator[Call | Skipped]:
     """Yield the calls of one trace, and a reason for each other span."""
-    by_id, repeats = distinct(nodes)
+    by_id, repeats = _distinct(nodes)
     yield from (Skipped.DUPLICATE if node.call else Skipped.OTHER_SPAN for node in repeats)
-    placed = list(from_the_roots(by_id))
+    placed = list(_from_the_roots(by_id))
     yield from _other_spans(placed)
     requests = _outermost_requests(placed)
     calls = _with_shared_keys(_with_attempts_folded(requests))
@@ -47,7 +110,7 @@ def assemble_trace(nodes: list[Node]) -> Iterator[Call | Skipped]:
     yield from [Skipped.DUPLICATE] * (sum(bool(each.node.call) for each in placed) - len(calls))
 
 
-def _other_spans(placed: list[Placed]) -> Iterator[Skipped]:
+def _other_spans(placed: list[_Placed]) -> Iterator[Skipped]:
     """Name each span that is no call. An agent's failure is singled out if no record shows it."""
     is_failure_shown = any(each.node.failed and each.node.call for each in placed)
     for node in (each.node for each in placed if not each.node.call):
@@ -58,7 +121,7 @@ def _other_spans(placed: list[Placed]) -> Iterator[Skipped]:
             yield _SKIPPED_KINDS.get(node.kind, Skipped.OTHER_SPAN)
 
 
-def _outermost_requests(placed: list[Placed]) -> list[_Request]:
+def _outermost_requests(placed: list[_Placed]) -> list[_Request]:
     """Go up from the leaves, and merge each call's span with those of its kind within it."""
     outermost: list[_Request] = []
     inner: dict[str, list[Call]] = defaultdict(list)
@@ -78,7 +141,7 @@ def _outermost_requests(placed: list[Placed]) -> list[_Request]:
     return outermost
 
 
-def _placed_call(call: Call, placed: Placed, failed_http_requests: int) -> Call:
+def _placed_call(call: Call, placed: _Placed, failed_http_requests: int) -> Call:
     outcome = call.outcome
     if failed_http_requests:
         outcome |= Outcome(provider_failed=outcome.failed, retried=True)
@@ -105,7 +168,7 @@ def _with_inner_calls(outer: Call, inner: list[Call]) -> list[Call]:
     return [replace(call, start_ns=outer.start_ns)]
 
 
-def _is_attempt(placed: Placed) -> bool:
+def _is_attempt(placed: _Placed) -> bool:
     """Say whether a span's parent is one request, or a run of them that stops at a failure."""
     node, parent = placed.node, placed.parent
     if parent is None:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from ecp_tools.api.importing import ImportResult
-from ecp_tools.importing.calls import Lack, Skipped
-from ecp_tools.importing.phrases import what_was_skipped
+from ecp_tools.importing.calls import Lack, Skipped, what_was_skipped
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.reports.terminal import Line, Styled
 

@@ -1,4 +1,4 @@
-"""Reduces a line of a rollout to a row. No content is kept."""
+"""Reduces a line of a Codex rollout, which is the log of one conversation, to a row."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from ecp_tools.importing.calls import Outcome, Skipped, Usage
-from ecp_tools.importing.codex.rollouts import assemble_rollout
-from ecp_tools.importing.codex.rows import (
+from ecp_tools.importing.codex_calls import (
     Context,
     Fact,
     Input,
@@ -22,9 +21,9 @@ from ecp_tools.importing.codex.rows import (
     ToolStatus,
     ToolUse,
     TurnError,
+    assemble_rollout,
 )
-from ecp_tools.importing.outcomes import is_provider_failure
-from ecp_tools.importing.readers import Damage, Document, Entry
+from ecp_tools.importing.readers import Damage, Document, Entry, Reader
 from ecp_tools.importing.values import (
     Members,
     as_list,
@@ -32,6 +31,7 @@ from ecp_tools.importing.values import (
     count_of,
     digest_of,
     is_plausible_time,
+    is_provider_failure,
     name_of,
     parsed,
     parts_of,
@@ -67,7 +67,7 @@ class _Line(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
+def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
     """Yield a line's row, in the group of its file: most lines do not name their thread."""
     line = _decode(document.text)
     fact = _fact_of(line.type, as_object(line.payload), document.agent_from)
@@ -190,3 +190,10 @@ def _has_failed(text: str) -> bool:
     if text.startswith('{"output"'):
         return bool(as_object(as_object(parsed(text)).get("metadata")).get("exit_code"))
     return text.startswith(_NOT_RUN)
+
+
+CODEX_READER = Reader(
+    lambda keys: keys >= {"timestamp", "type", "payload"},
+    _read_line,
+    marker=b"cli_version|token_usage_record|last_token_usage",
+)

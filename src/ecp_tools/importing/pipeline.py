@@ -1,22 +1,26 @@
 """Runs an import's stages: reads batches, assembles groups, and puts the calls in order."""
 
 import pickle
+import sqlite3
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter, itemgetter
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
-from ecp_tools.importing.batches import FileTally, read_batch
 from ecp_tools.importing.calls import Call, Skipped
-from ecp_tools.importing.sorting import CallRow, EntryRow, Sorter, sorter
-from ecp_tools.importing.spans.pairing import paired
+from ecp_tools.importing.documents import FileTally, read_batch
+from ecp_tools.importing.spans.merging import paired
 from ecp_tools.model import sizes
+from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.reading.batches import Batch, batches_of
@@ -24,13 +28,26 @@ from ecp_tools.reading.sources import Source, total_size
 
 T = TypeVar("T")
 Result = TypeVar("Result")
-
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
 _FILE_OVERHEAD = 1000
-
 _pack_call = msgspec.msgpack.Encoder().encode
 _unpack_call = msgspec.msgpack.Decoder(Call).decode
+_TABLES = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE entries (group_key BLOB, packed BLOB);
+    CREATE TABLE calls (key BLOB, revision INT, is_copy INT, start_ns INT, end_ns INT, packed BLOB);
+"""
+_BEST_VERSIONS_BY_TIME = """
+    SELECT packed FROM (
+        SELECT *, row_number() OVER (PARTITION BY key ORDER BY revision DESC, is_copy, packed) AS n
+        FROM calls
+    )
+    WHERE n = 1
+    ORDER BY start_ns, end_ns DESC, key
+"""
+_BYTES_IN_MEMORY = 8 << 20
+_BYTES_PER_READ = 1 << 18
 
 
 class _ReadBatch(NamedTuple):
@@ -93,6 +110,71 @@ class Import:
         return versions
 
 
+class EntryRow(NamedTuple):
+    """Some entries of one group."""
+
+    group_key: bytes
+    packed: bytes
+
+
+class CallRow(NamedTuple):
+    """One version of a call."""
+
+    key: bytes
+    revision: int
+    is_copy: bool
+    start_ns: int
+    end_ns: int
+    packed: bytes
+
+
+class Sorter:
+    """The tables of one import."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.executescript(_TABLES)
+
+    def add_entries(self, rows: Iterable[EntryRow]) -> None:
+        """Store entries, in any order."""
+        self._database.executemany("INSERT INTO entries VALUES (?, ?)", rows)
+
+    def groups(self) -> Iterator[list[bytes]]:
+        """Yield all the packed entries of each group."""
+        rows = self._database.execute("SELECT * FROM entries ORDER BY group_key")
+        for _, own_rows in groupby(rows, itemgetter(0)):
+            yield [packed for _, packed in own_rows]
+
+    def add_calls(self, rows: Iterable[CallRow]) -> None:
+        """Store versions of calls, in any order."""
+        self._database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def calls(self) -> Iterator[bytes]:
+        """Yield the fullest version of each call, by its start, and the longer of two first."""
+        return map(itemgetter(0), self._database.execute(_BEST_VERSIONS_BY_TIME))
+
+
+class Spool:
+    """Lines that are written once, and can be read any number of times."""
+
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        with explaining_os_errors("write to a temporary file (TMPDIR names the place)"):
+            for line in lines:  # `writelines` would keep them all in memory until its end
+                self._file.write(line)
+
+    def __iter__(self) -> Iterator[bytes]:
+        position = 0
+        while True:
+            self._file.seek(position)
+            lines = self._file.readlines(_BYTES_PER_READ)
+            if not lines:
+                return
+            position = self._file.tell()
+            yield from lines
+
+
 def _gathered(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[tuple[list[T], int]]:
     """Gather items into tasks of about a batch's size."""
     return gathered(items, size_of, sizes.BATCH_BYTES * 0.7)
@@ -148,3 +230,13 @@ def _assemble_groups(groups: list[list[bytes]]) -> tuple[list[CallRow], Counter[
             else:
                 skipped[each] += 1
     return rows, skipped
+
+
+@contextmanager
+def sorter() -> Iterator[Sorter]:
+    """Make the tables, and remove them after."""
+    try:
+        with closing(sqlite3.connect("")) as database:
+            yield Sorter(database)
+    except sqlite3.OperationalError as error:
+        raise EcpError(f"cannot use a temporary file (TMPDIR names the place): {error}") from error

@@ -1,4 +1,4 @@
-"""Reduces a line of a transcript to a row. No content is kept."""
+"""Reduces a line of a Claude Code transcript to a row. No content is kept."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Caller, Skipped, Usage
-from ecp_tools.importing.claude_code.rows import (
+from ecp_tools.importing.claude_code_calls import (
     Answer,
     Failure,
     Prompt,
@@ -19,10 +19,9 @@ from ecp_tools.importing.claude_code.rows import (
     Row,
     ToolResult,
     ToolUse,
+    assemble_transcript,
 )
-from ecp_tools.importing.claude_code.transcripts import assemble_transcript
-from ecp_tools.importing.outcomes import is_provider_failure, outcome_of
-from ecp_tools.importing.readers import Damage, Document, Entry
+from ecp_tools.importing.readers import Damage, Document, Entry, Reader
 from ecp_tools.importing.values import (
     Members,
     amount_of,
@@ -33,8 +32,10 @@ from ecp_tools.importing.values import (
     digest_of,
     digest_of_parts,
     is_plausible_time,
+    is_provider_failure,
     member_of,
     name_of,
+    outcome_of,
     parts_of,
     time_of,
     usage_of,
@@ -90,7 +91,7 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 _decode_message_line = msgspec.json.Decoder(_MessageLine, strict=False).decode
 
 
-def read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
+def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
     """Yield a line's row, in the group of its session or sub-agent."""
     line = _decode_line(document.text)
     link = Row(name_of(line.uuid) or "", name_of(line.parent_uuid), time_of(line.timestamp))
@@ -220,3 +221,18 @@ def _project_name(cwd: str, path: str) -> str:
 @lru_cache(maxsize=16)
 def _stem(path: str) -> str:
     return parts_of(path)[-1].partition(".")[0]
+
+
+_MARKER = b"parentUuid"
+_IDS = ("sessionId", "leafUuid", "messageId")
+
+CLAUDE_CODE_READERS = (
+    Reader(lambda keys: keys >= {"type", "parentUuid"}, _read_line, _MARKER),
+    # Its bookkeeping has keys that any application's log may have, and so proves nothing.
+    Reader(
+        lambda keys: "type" in keys and not keys.isdisjoint(_IDS),
+        _read_line,
+        _MARKER,
+        shares_its_file=True,
+    ),
+)

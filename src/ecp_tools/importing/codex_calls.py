@@ -1,29 +1,20 @@
-"""Follows a thread from row to row, and makes a call of each response and each tool's run."""
+"""Makes calls of the rows of a Codex rollout: finds its threads, and follows each in order."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage
-from ecp_tools.importing.codex.rows import (
-    Context,
-    Input,
-    Output,
-    Response,
-    Restart,
-    Row,
-    TokenCount,
-    ToolOutput,
-    ToolStatus,
-    ToolUse,
-    TurnError,
-)
+from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Value
 from ecp_tools.importing.values import digest_of_parts
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
+
+_KNOWN_TO_RECORD_RESPONSES = (0, 177)
 _SUCCESS = Outcome(has_finish_reason=True)  # a cut-off would have ended the turn
 _TOTALS = "totals"
 _MAX_FORKS = 99
@@ -31,7 +22,105 @@ _REVISIONS_FOR_A_CUT_OFF = 4  # more than all else that can be known of a call
 _REVISIONS_PER_FORK = 10
 
 
-class Lineage(NamedTuple):
+class Thread(Value, frozen=True):
+    """A conversation's first line. A fork repeats those of its ancestors."""
+
+    id: str
+    parent_id: str | None
+    version: str | None
+    chosen_agent: str | None
+
+
+class Context(Value, frozen=True):
+    """The settings of the requests that follow."""
+
+    model: str | None
+
+
+class Input(Value, frozen=True):
+    """A message to the model."""
+
+    digest: bytes | None
+
+
+class Restart(Value, frozen=True):
+    """A token count with no usage yet, after which the totals begin again."""
+
+
+class Output(Value, frozen=True):
+    """A message or the reasoning of the model."""
+
+    digest: bytes | None
+
+
+class ToolUse(Output, frozen=True):
+    """The model's request to run a tool."""
+
+    call_id: str
+    name: str | None
+
+
+class Response(Value, frozen=True):
+    """The usage of one response."""
+
+    id: str
+    model: str | None
+    usage: Usage | None
+
+
+class TokenCount(Value, frozen=True):
+    """The usage of the latest response, as older versions state it: again and again."""
+
+    totals: tuple[int, ...]
+    usage: Usage
+
+
+class ToolStatus(Value, frozen=True):
+    """How a tool's run ended."""
+
+    call_id: str
+    failed: bool
+    was_declined: bool
+
+
+class ToolOutput(ToolStatus, frozen=True):
+    """What a tool gave back."""
+
+    digest: bytes | None
+
+
+class TurnError(Value, frozen=True):
+    """The end of a turn whose last request did not succeed."""
+
+    turn_id: str
+    outcome: Outcome
+
+
+Fact: TypeAlias = (
+    Thread | Context | Input | Restart | Output | Response | TokenCount | ToolStatus | TurnError
+)
+ORDER_WITHIN_A_REQUEST = (
+    *(Thread, Input, Context, Restart, Output, ToolUse),
+    *(Response, TokenCount, ToolStatus, ToolOutput, TurnError),
+)
+
+
+class Row(NamedTuple):
+    """One line."""
+
+    time_ns: int
+    ordinal: int
+    """Its position in the thread, or 0 in versions that do not state one."""
+    fact: Fact
+    line: int
+    file_thread_id: str
+    """The id in the name of its file, if that is still Codex's own."""
+
+
+_RANKS = {kind: rank for rank, kind in enumerate(ORDER_WITHIN_A_REQUEST)}
+
+
+class _Lineage(NamedTuple):
     """Where a thread comes from. A fork copies its ancestors' lines, and gives them new times."""
 
     root_id: str
@@ -55,10 +144,10 @@ class _Answer:
     end_ns: int = 0
 
 
-class _Thread:
+class _Conversation:
     """The state of a thread, as of the rows that it has taken."""
 
-    def __init__(self, caller: Caller, lineage: Lineage, records_responses: bool) -> None:
+    def __init__(self, caller: Caller, lineage: _Lineage, records_responses: bool) -> None:
         self.found: list[Call | Skipped] = []
         self._caller, self._lineage = caller, lineage
         self._records_responses = records_responses
@@ -112,7 +201,8 @@ class _Thread:
         answer.end_ns = time_ns
         self._close_response()
         if isinstance(output, ToolUse):
-            self.found += [Skipped.UNFINISHED_CALL] * (output.call_id in self._uses)
+            if output.call_id in self._uses:
+                self.found.append(Skipped.UNFINISHED_CALL)
             self._uses[output.call_id] = (time_ns, output)
 
     def _take_count(self, count: TokenCount, row: Row) -> None:
@@ -209,11 +299,78 @@ class _Thread:
             self._answer = None
 
 
-def calls_of(
-    rows: list[Row], caller: Caller, lineage: Lineage, records_responses: bool
+def assemble_rollout(rows: list[Row]) -> Iterator[Call | Skipped]:
+    """Yield the calls of a file. It has one thread, unless several files were joined."""
+    for own_rows in _by_thread(rows):
+        distinct = {_order(row): row for row in own_rows}
+        repeats = sum(map(_is_call, own_rows)) - sum(map(_is_call, distinct.values()))
+        yield from [Skipped.DUPLICATE] * repeats
+        ordered = [distinct[key] for key in sorted(distinct)]
+        thread, lineage = _lineage(ordered)
+        caller = Caller(
+            chosen_agent=thread.chosen_agent,
+            service="codex",
+            service_version=thread.version,
+            session_id=thread.id or None,
+        )
+        yield from _calls_of(ordered, caller, lineage, _records_responses(thread))
+
+
+def _by_thread(rows: list[Row]) -> list[list[Row]]:
+    """Cut where a thread begins that is not the copy of an ancestor."""
+    forked_at: dict[str, int] = {}
+    for row in rows:
+        if isinstance(row.fact, Thread) and (parent_id := row.fact.parent_id):
+            forked_at[parent_id] = min(row.time_ns, forked_at.get(parent_id, row.time_ns))
+    starts = {
+        row.line: row.fact.id
+        for row in rows
+        if isinstance(row.fact, Thread)
+        and row.time_ns < forked_at.get(row.fact.id, row.time_ns + 1)
+    }
+    if rows[0].file_thread_id or len(set(starts.values())) < 2:
+        return [rows]
+    threads, current = defaultdict(list), ""
+    for row in sorted(rows, key=lambda row: row.line):
+        current = starts.get(row.line, current)
+        threads[current].append(row)
+    return list(threads.values())
+
+
+def _lineage(rows: list[Row]) -> tuple[Thread, _Lineage]:
+    """Return the thread itself, which is the one that no other is forked from, and its descent."""
+    threads = {row.fact.id: row.fact for row in reversed(rows) if isinstance(row.fact, Thread)}
+    parent_ids = {thread.parent_id for thread in threads.values()}
+    unknown = Thread(rows[0].file_thread_id, None, None, None)
+    childless = (thread for thread in reversed(threads.values()) if thread.id not in parent_ids)
+    own = threads.get(unknown.id) or next(childless, unknown)
+    descent = [own.id]
+    while (thread := threads.pop(descent[-1], None)) and thread.parent_id:
+        descent.append(thread.parent_id)
+    return own, _Lineage(root_id=descent[-1], forks=len(descent) - 1)
+
+
+def _records_responses(thread: Thread) -> bool:
+    version = tuple(map(int, re.findall(r"[0-9]+", thread.version or "")[:2]))
+    return version >= _KNOWN_TO_RECORD_RESPONSES
+
+
+def _is_call(row: Row) -> bool:
+    return isinstance(row.fact, Response | TokenCount | ToolOutput)
+
+
+def _order(row: Row) -> tuple[int, int, int, tuple[int, ...], bytes]:
+    """Order rows by what they say, and not by where they stand. Many share a millisecond."""
+    fact = row.fact
+    totals = fact.totals if isinstance(fact, TokenCount) else ()
+    return row.time_ns, row.ordinal, _RANKS[type(fact)], totals, msgspec.msgpack.encode(fact)
+
+
+def _calls_of(
+    rows: list[Row], caller: Caller, lineage: _Lineage, records_responses: bool
 ) -> Iterator[Call | Skipped]:
     """Yield the calls of a thread whose rows are in order."""
-    thread = _Thread(caller, lineage, records_responses)
+    thread = _Conversation(caller, lineage, records_responses)
     for row in rows:
         thread.take(row)
     thread.finish()

@@ -1,4 +1,4 @@
-"""Reads OTLP/JSON, as the Collector's file exporter and the JavaScript exporter write it."""
+"""Reads spans from OTLP/JSON, and from the output of Python's console exporter."""
 
 import re
 from base64 import b64decode
@@ -10,6 +10,9 @@ import msgspec
 from ecp_tools.importing.readers import UNREADABLE, Damage, Document, Entry, Reader
 from ecp_tools.importing.spans.entries import entry_of
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
+from ecp_tools.importing.values import as_object, time_of
+
+# OTLP/JSON, as the Collector's file exporter and the JavaScript exporter write it
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
 _is_hex_id = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}").fullmatch
@@ -104,7 +107,7 @@ _decode_request = msgspec.json.Decoder(_Request, strict=False).decode
 _decode_span = msgspec.json.Decoder(_Span, strict=False).decode
 
 
-def _read(document: Document) -> Iterator[Entry | Damage]:
+def _read_otlp(document: Document) -> Iterator[Entry | Damage]:
     for resource_spans in _decode_request(document.text).resource_spans:
         resource = _attributes((resource_spans.resource or _Resource()).attributes)
         for scope_spans in resource_spans.scope_spans:
@@ -123,9 +126,9 @@ def _read(document: Document) -> Iterator[Entry | Damage]:
 def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
     status = span.status or _Status()
     return Span(
-        trace_id=_hex(span.trace_id),
-        span_id=_hex(span.span_id),
-        parent_id=_hex(span.parent_span_id or ""),
+        trace_id=_otlp_id(span.trace_id),
+        span_id=_otlp_id(span.span_id),
+        parent_id=_otlp_id(span.parent_span_id or ""),
         name=span.name or "",
         start_ns=span.start_time_unix_nano,
         end_ns=span.end_time_unix_nano,
@@ -142,13 +145,80 @@ def _attributes(pairs: tuple[_KeyValue, ...]) -> Attributes:
     return {pair.key: pair.value.plain() for pair in pairs if pair.value is not None}
 
 
-def _hex(text: str) -> str:
+def _otlp_id(text: str) -> str:
     """OTLP asks for hex, but protobuf's own JSON writers give base64."""
     if _is_hex_id(text):
         return text.lower()
     return b64decode(text).hex() if _is_base64_id(text) else ""
 
 
-READER = Reader(
-    lambda keys: "resourceSpans" in keys, _read, marker=b"resourceSpans|startTimeUnixNano"
+OTLP_READER = Reader(
+    lambda keys: "resourceSpans" in keys, _read_otlp, marker=b"resourceSpans|startTimeUnixNano"
+)
+
+
+# What Python's `ConsoleSpanExporter` prints
+
+_PRINTED_ID = re.compile(r"(?:0x)?([0-9a-f]{32}|[0-9a-f]{16})")
+
+
+class _PrintedContext(msgspec.Struct):
+    trace_id: str
+    span_id: str
+
+
+class _PrintedStatus(msgspec.Struct, frozen=True):
+    status_code: str = "UNSET"
+    description: str | None = None
+
+
+class _PrintedEvent(msgspec.Struct):
+    name: str
+    attributes: dict[str, Any] | None = None
+
+
+class _PrintedSpan(msgspec.Struct):
+    name: str
+    context: _PrintedContext
+    start_time: Any
+    end_time: Any = None
+    parent_id: str | None = None
+    status: _PrintedStatus = _PrintedStatus()
+    attributes: dict[str, Any] | None = None
+    events: tuple[_PrintedEvent, ...] = ()
+    resource: dict[str, Any] | None = None
+
+
+_decode_printed = msgspec.json.Decoder(_PrintedSpan).decode
+
+
+def _read_printed(document: Document) -> Iterator[Entry | Damage]:
+    printed = _decode_printed(document.text)
+    resource = printed.resource or {}
+    span = Span(
+        trace_id=_printed_id(printed.context.trace_id),
+        span_id=_printed_id(printed.context.span_id),
+        parent_id=_printed_id(printed.parent_id or ""),
+        name=printed.name,
+        start_ns=time_of(printed.start_time),
+        end_ns=time_of(printed.end_time),
+        has_error_status=printed.status.status_code == "ERROR",
+        status_message=printed.status.description or "",
+        attributes=printed.attributes or {},
+        events=[Event(event.name, event.attributes or {}) for event in printed.events],
+        scope=Scope(),
+        resource=as_object(resource.get("attributes", resource)),
+    )
+    yield entry_of(span, document.agent_from)
+
+
+def _printed_id(text: str) -> str:
+    return match[1] if (match := _PRINTED_ID.fullmatch(text.lower())) else ""
+
+
+CONSOLE_READER = Reader(
+    lambda keys: keys >= {"name", "context", "start_time"},
+    _read_printed,
+    marker=b"trace_state",
+    shares_its_file=True,  # with whatever else the application prints
 )
