@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.speed.generate import DIALECTS, records
-from ecp_tools.checks.fast import check_fast
+from ecp_tools.checks.fast_path import check_fast
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.records import Checker
 from ecp_tools.model.findings import FindingLog
-from ecp_tools.protocol.serialisations import GO_JSON, TYPESCRIPT_JSON
-from ecp_tools.protocol.variants import variant_of
+from ecp_tools.protocol.canonical import GO_JSON, TYPESCRIPT_JSON
+from ecp_tools.protocol.dialects import variant_of
 from ecp_tools.reading.parsing import RawRecords
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
 from tests.support import START, canonical, hashed, record, sealed, sound_chain

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from ecp_tools.protocol.merkle import merkle_root
+from ecp_tools.protocol.hashing import merkle_root
 from tests.evidence.builders import (
     OTHER_KEY,
     REAL,

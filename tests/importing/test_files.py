@@ -12,7 +12,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 import ecp_tools
-from ecp_tools.reading import batches
+from ecp_tools.reading import chunks
 from tests.importing.traces import CANARY, CAPTURES, chat, imported, run_import
 from tests.support import ecp, ecp_process, jsonl, loads, posix_only, write
 
@@ -172,7 +172,7 @@ def test_a_file_that_cannot_be_read_fails_the_run(tmp_path, content, cause):
 def test_a_line_of_megabytes_is_read_and_one_past_the_limit_is_not(monkeypatch):
     spans = [chat("a"), chat("b", {"gen_ai.input.messages": "x" * 5_000_000}), chat("c")]
     assert len(imported(spans)) == 3
-    monkeypatch.setattr(batches, "MAX_DOCUMENT_BYTES", 2 << 20)
+    monkeypatch.setattr(chunks, "MAX_DOCUMENT_BYTES", 2 << 20)
     run = import_bytes(jsonl(spans) + "junk\n")
     assert (run.exit_code, len(loads(run.stdout))) == (1, 2)
     assert "<stdin>:2: error[damaged-trace] the line is over the limit" in run.stderr

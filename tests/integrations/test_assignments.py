@@ -1,5 +1,5 @@
-from ecp_tools.integrations.openagents import assignments
-from ecp_tools.integrations.openagents.assignments import Assignments
+from ecp_tools.integrations.openagents import sessions
+from ecp_tools.integrations.openagents.sessions import Assignments
 
 
 def test_a_task_ends_once():
@@ -15,7 +15,7 @@ def test_a_task_that_an_agent_sets_itself_does_not_count():
 
 
 def test_the_oldest_open_task_makes_room(monkeypatch, caplog):
-    monkeypatch.setattr(assignments, "MAX_OPEN_TASKS", 2)
+    monkeypatch.setattr(sessions, "MAX_OPEN_TASKS", 2)
     tasks, ids = Assignments(), ["t1", "t2", "t3"]
     for task_id in ids:
         tasks.open(task_id, assignee="worker", delegator="router")

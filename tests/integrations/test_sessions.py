@@ -3,9 +3,13 @@ import random
 import pytest
 
 import ecp_tools
-from ecp_tools.integrations.openagents.history import HistoryFile
-from ecp_tools.integrations.openagents.sessions import EndedTask, closed_sessions, with_tasks
-from ecp_tools.integrations.openagents.settings import Settings
+from ecp_tools.integrations.openagents.sessions import (
+    EndedTask,
+    Settings,
+    closed_sessions,
+    with_tasks,
+)
+from ecp_tools.integrations.openagents.tracker import HistoryFile
 
 NOON = 1_773_316_800_000
 OUTCOMES = ["completed", "failed", "rejected", "timeout"]

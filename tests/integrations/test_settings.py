@@ -1,7 +1,7 @@
 import pytest
 
 from ecp_tools import InvalidValueError
-from ecp_tools.integrations.openagents.settings import Settings
+from ecp_tools.integrations.openagents.sessions import Settings
 
 
 def test_a_config_overrides_only_what_it_names():

@@ -10,8 +10,7 @@ import pytest
 import ecp_tools
 from ecp_tools import EcpError
 from ecp_tools.integrations.openagents import tracker as tracking
-from ecp_tools.integrations.openagents.sessions import EndedTask
-from ecp_tools.integrations.openagents.settings import Settings
+from ecp_tools.integrations.openagents.sessions import EndedTask, Settings
 from ecp_tools.integrations.openagents.tracker import Tracker
 from ecp_tools.ledger import files as storage
 from tests.support import posix_only

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.protocol.serialisations import go_json, typescript_json
+from ecp_tools.protocol.canonical import canonical_json, go_json, typescript_json
 from tests.strategies import json_values, seeded
 from tests.support import canonical
 

@@ -8,8 +8,8 @@ from hypothesis import assume, given
 import ecp_tools
 from ecp_tools.checks.fields import schema_problems
 from ecp_tools.model.actions import NEGATIVE_FLAGS
-from ecp_tools.protocol.schemas import schema_names, standard_flags
-from ecp_tools.protocol.variants import summary_schema, variant_of
+from ecp_tools.protocol.dialects import variant_of
+from ecp_tools.protocol.schemas import schema_names, standard_flags, summary_schema
 from tests.strategies import mutated_documents, seeded
 from tests.support import FIXTURES, loads
 

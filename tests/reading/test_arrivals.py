@@ -12,9 +12,8 @@ import pytest
 
 import ecp_tools
 from ecp_tools.reading.chunks import chunks_of
-from ecp_tools.reading.compression import COMPRESSIONS
 from ecp_tools.reading.discovery import discover
-from ecp_tools.reading.sources import excluding
+from ecp_tools.reading.files import COMPRESSIONS, excluding
 from tests.support import FLEET, ecp, ecp_json, found, jsonl, posix_only, record, sound_chain, write
 
 CHAIN = sound_chain(6)

@@ -22,8 +22,7 @@ from ecp_tools.model.not_counted import NotCounted
 from ecp_tools.model.times import to_milliseconds
 from ecp_tools.protocol.summaries import Histories
 from ecp_tools.reading.discovery import Paths, discover, each_of, find_logs
-from ecp_tools.reading.paths import StrPath, each_path
-from ecp_tools.reading.sources import Source, excluding
+from ecp_tools.reading.files import Source, StrPath, each_path, excluding
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,12 +6,12 @@ from typing import Any
 from ecp_tools.checks.evidence import PACKAGE, evidence_kind
 from ecp_tools.model.errors import EcpError
 from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.dialects import value_at
 from ecp_tools.protocol.hashing import hashed_form
-from ecp_tools.protocol.variants import value_at
 from ecp_tools.reading.chunks import chunks_of
 from ecp_tools.reading.discovery import Paths, discover
+from ecp_tools.reading.files import Source
 from ecp_tools.reading.parsing import Parsed, Unreadable, parse
-from ecp_tools.reading.sources import Source
 
 
 def canonical_records(paths: Paths) -> Iterator[bytes]:

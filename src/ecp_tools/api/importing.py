@@ -19,8 +19,8 @@ from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json, some_names
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.reading.paths import StrPath, each_path
-from ecp_tools.reading.trace_files import find_traces
+from ecp_tools.reading.discovery import find_traces
+from ecp_tools.reading.files import StrPath, each_path
 
 _logger = logging.getLogger(__name__)
 

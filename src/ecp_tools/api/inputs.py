@@ -19,7 +19,7 @@ from ecp_tools.api.ledgers import (
 from ecp_tools.api.run import Options, Run, as_tuple, describe
 from ecp_tools.checks.options import InvalidDetails, ScanOptions
 from ecp_tools.checks.scan import Scan
-from ecp_tools.checks.summary_links import histories
+from ecp_tools.checks.summaries import histories
 from ecp_tools.ledger.conflicts import with_uncounted_failures
 from ecp_tools.ledger.old_memory import Memory, opened_memory
 from ecp_tools.ledger.old_updating import update_histories

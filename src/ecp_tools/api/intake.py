@@ -43,8 +43,7 @@ from ecp_tools.protocol.summaries import (
     newest_record,
 )
 from ecp_tools.reading.discovery import discover
-from ecp_tools.reading.paths import StrPath
-from ecp_tools.reading.sources import Source, excluding
+from ecp_tools.reading.files import Source, StrPath, excluding
 
 
 class Intake(NamedTuple):

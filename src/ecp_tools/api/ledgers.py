@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ecp_tools.api.run import Run, describe
 from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.summary_links import Located, histories
+from ecp_tools.checks.summaries import Located, histories
 from ecp_tools.ledger.files import locked
 from ecp_tools.ledger.old_memory import Memory, adopt_next_memory, opened_memory
 from ecp_tools.ledger.old_saving import back_up, save_update
@@ -23,8 +23,7 @@ from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import Histories, OwnSummary, checksum_of, lines_by_key
 from ecp_tools.protocol.summary_json import require_known_format
 from ecp_tools.reading.discovery import discover
-from ecp_tools.reading.paths import StrPath, descriptor_named_by
-from ecp_tools.reading.sources import Source
+from ecp_tools.reading.files import Source, StrPath, descriptor_named_by
 
 
 class Ledger(NamedTuple):

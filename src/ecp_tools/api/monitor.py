@@ -29,7 +29,7 @@ from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, Metric
 from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
 from ecp_tools.protocol.summaries import Histories, newest_record
 from ecp_tools.reading.discovery import Paths, each_of, find_logs_and_batches
-from ecp_tools.reading.paths import StrPath, user_path
+from ecp_tools.reading.files import StrPath, user_path
 
 NEW_DAYS = 3
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import TypedDict
 
 from ecp_tools.api.reference import explain
-from ecp_tools.checks.agent_names import AgentNames
 from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.repeats import AgentNames
 from ecp_tools.checks.scan import Scan, scanned
 from ecp_tools.checks.workers import require_main_guard
 from ecp_tools.model.errors import InvalidInputError, require_count
@@ -19,7 +19,7 @@ from ecp_tools.model.rules import Severity
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import DAY_MS, to_milliseconds
 from ecp_tools.reading.discovery import Found
-from ecp_tools.reading.sources import STDIN, Source
+from ecp_tools.reading.files import STDIN, Source
 
 _logger = logging.getLogger(__name__)
 

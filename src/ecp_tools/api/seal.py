@@ -14,11 +14,10 @@ from ecp_tools.model.errors import EcpError
 from ecp_tools.model.findings import quote
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import days_between, duration_ms, format_duration
-from ecp_tools.protocol.dsse import read_envelope, write_envelope
+from ecp_tools.protocol.signatures import read_envelope, write_envelope
 from ecp_tools.reading.discovery import discover
+from ecp_tools.reading.files import StrPath, read_text, user_path
 from ecp_tools.reading.keys import load_signing_key
-from ecp_tools.reading.paths import StrPath, user_path
-from ecp_tools.reading.streams import read_text
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

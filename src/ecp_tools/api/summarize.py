@@ -32,8 +32,7 @@ from ecp_tools.model.times import duration_ms
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.summaries import Histories, SessionSummary
 from ecp_tools.reading.discovery import Paths, find_logs
-from ecp_tools.reading.paths import StrPath, user_path
-from ecp_tools.reading.sources import excluding
+from ecp_tools.reading.files import StrPath, excluding, user_path
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Unpack
 
 from ecp_tools.api.run import Options, Result, Run, describe
-from ecp_tools.checks.batch_logs import report_batches
+from ecp_tools.checks.batches import report_batches
 from ecp_tools.checks.chains import chain_problems
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.scan import Scan
-from ecp_tools.checks.summary_links import histories
+from ecp_tools.checks.summaries import histories
 from ecp_tools.checks.table import STATUSES, Table
 from ecp_tools.checks.vaults import count_unopened_vaults, report_vaults
 from ecp_tools.model.actions import HashStatus, PublicKey
@@ -21,8 +21,8 @@ from ecp_tools.model.findings import Checked, FindingLog, NotChecked
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Paths, find_logs_and_batches
+from ecp_tools.reading.files import StrPath, each_path
 from ecp_tools.reading.keys import load_key
-from ecp_tools.reading.paths import StrPath, each_path
 
 _STRONGEST_FIRST = (
     HashStatus.VERIFIED,
@@ -98,7 +98,7 @@ def reporting_links_meanwhile(scan: Scan, run: Run) -> Iterator[None]:
 def _report_other_links(scan: Scan, run: Run) -> None:
     """Log what is wrong between summaries, and between batches and what they name."""
     histories(scan.summaries, run.log)
-    report_batches(scan, run.log)
+    report_batches(scan.batches, scan.receipts, scan.table, len(scan.logs), run.log)
 
 
 def _log_chain_problems(log: FindingLog, rows: tuple[Table, "array[int]"]) -> FindingLog:

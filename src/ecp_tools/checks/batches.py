@@ -1,14 +1,19 @@
-"""Reads an upload batch, and checks all that needs no logs (ruling 22)."""
+"""Checks upload batches and anchor receipts, alone and against the logs (rulings 22 to 24)."""
 
-from collections import Counter
-from collections.abc import Iterator
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
+from ecp_tools.checks.table import LoggedRecord, Table
 from ecp_tools.model import rules
 from ecp_tools.model.actions import JsonObject
-from ecp_tools.model.findings import Problem
-from ecp_tools.protocol.merkle import merkle_root
+from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, quote
+from ecp_tools.model.text import counted
+from ecp_tools.protocol.dialects import is_scanner_id
+from ecp_tools.protocol.hashing import Sibling, merkle_root, root_by_proof
 from ecp_tools.protocol.signatures import Keyring, is_signature
 
 
@@ -116,3 +121,232 @@ def _flag_count_problems(batch: Batch, stated: JsonObject | None) -> Iterator[Pr
 
 def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_BATCH, field, message)
+
+
+class Receipt(NamedTuple):
+    """The server's word that a batch was anchored, alone or as a leaf of a super-batch."""
+
+    batch_merkle_root: str
+    agent_did: str
+    record_count: int
+    attestation_uid: str
+    super_merkle_root: str | None
+    inclusion_proof: tuple[Sibling, ...]
+
+
+def read_receipt(document: JsonObject) -> Receipt:
+    """Read a receipt that fits the schema."""
+    proof = document.get("inclusion_proof", ())
+    return Receipt(
+        document["batch_merkle_root"],
+        document["agent_did"],
+        int(document["record_count"]),
+        document["attestation_uid"],
+        document.get("super_merkle_root"),
+        tuple(Sibling(step["hash"], step["position"]) for step in proof),
+    )
+
+
+def receipt_problems(receipt: Receipt) -> Iterator[Problem]:
+    """Find where a receipt contradicts itself."""
+    if receipt.attestation_uid.startswith("stub_"):
+        yield Problem(rules.STUB_ANCHOR, "attestation_uid", "is a stub: nothing was anchored")
+    root = root_by_proof(receipt.batch_merkle_root, receipt.inclusion_proof)
+    if receipt.super_merkle_root not in (None, root):
+        message = f"leads from batch_merkle_root to {root}, and not to super_merkle_root"
+        yield Problem(rules.MERKLE_MISMATCH, "inclusion_proof", message)
+
+
+def differences_from_batch(receipt: Receipt, batch: Batch) -> Iterator[Problem]:
+    """Find where a receipt contradicts the batch with its root."""
+    for field in ("agent_did", "record_count"):
+        claim, fact = getattr(receipt, field), getattr(batch, field)
+        if fact not in (None, claim):
+            message = f"is {quote(claim)}, but the batch with this root has {quote(fact)}"
+            yield Problem(rules.INCONSISTENT_BATCH, field, message)
+
+
+# The Python SDK stops a batch here, so a full one need not reach up to the time when it was made.
+_FULL_BATCH = 1000
+
+
+class NearbyLogs(NamedTuple):
+    """What is known of the logs in which a batch's records belong."""
+
+    oldest_ts: float
+    """The time of the oldest record that a batch could list; infinite if there is none."""
+    scanner_records: Sequence[LoggedRecord]
+
+
+class _Writer(NamedTuple):
+    """One agent's logs in one folder. Another host's logs may be kept for longer."""
+
+    folder: Path
+    agent: str
+
+
+class _Logs:
+    """What one pass over the logs finds out for the batches."""
+
+    def __init__(self, table: Table, log_rows: int, listed: Collection[ListedRecord]) -> None:
+        self._oldest: dict[_Writer, float] = {}
+        self._scanner_records: dict[Path, list[LoggedRecord]] = defaultdict(list)
+        wanted = {name for each in listed for name in (each.name, each.hash)}
+        by_name: dict[str, LoggedRecord] = {}
+        for path, records in table.records_by_chunk():
+            chunk = list(records)
+            for record in chunk:
+                for name in wanted.intersection((record.id, record.hash)):
+                    by_name.setdefault(name, record)
+            if chunk[0].row < log_rows:
+                self._note(Path(path).parent, chunk)
+        # The hash is sought too, since it is all that a signature covers.
+        matches = {each: by_name.get(each.name) or by_name.get(each.hash) for each in listed}
+        self.in_input = {each: record for each, record in matches.items() if record}
+        """The listed records that are in the logs or in a proof package."""
+        self.in_logs = {each: r for each, r in self.in_input.items() if r.row < log_rows}
+
+    def _note(self, folder: Path, records: list[LoggedRecord]) -> None:
+        for record in records:
+            if is_scanner_id(record.id):
+                self._scanner_records[folder].append(record)
+            elif record.hash and record.ts:
+                writer = _Writer(folder, record.agent)
+                self._oldest[writer] = min(record.ts, self._oldest.get(writer, math.inf))
+
+    def near(self, batch: Batch, place: Place) -> NearbyLogs:
+        """Describe the logs that hold a batch's records, or else those of its store or its DID."""
+        own_store = Path(place.path).parent / "records"
+        present = [self.in_logs[record] for record in batch.listed if record in self.in_logs]
+        origins = {(record.place.path, record.agent) for record in present}
+        writers = (
+            {_Writer(Path(path).parent, agent) for path, agent in origins}
+            or {writer for writer in self._oldest if writer.folder == own_store}
+            or {writer for writer in self._oldest if writer.agent == batch.agent_did}
+        )
+        folders = {own_store, *(writer.folder for writer in writers)}
+        return NearbyLogs(
+            min((self._oldest.get(writer, math.inf) for writer in writers), default=math.inf),
+            [record for folder in folders for record in self._scanner_records[folder]],
+        )
+
+
+def report_batches(
+    batches: list[tuple[Batch, Place]],
+    receipts: list[tuple[Receipt, Place]],
+    table: Table,
+    log_rows: int,
+    log: FindingLog,
+) -> None:
+    """Log where the logs or the receipts contradict a batch, and count what was not compared."""
+    by_root = {batch.merkle_root: batch for batch, _ in batches}
+    for receipt, place in receipts:
+        if batch := by_root.get(receipt.batch_merkle_root):
+            for problem in differences_from_batch(receipt, batch):
+                log.add(problem, place)
+    if not batches:
+        return
+    # Batches overlap, so each record is reported at the first that lists it.
+    first_places: dict[ListedRecord, Place] = {}
+    for batch, place in reversed(batches):
+        first_places.update(dict.fromkeys(batch.listed, place))
+    logs = _Logs(table, log_rows, first_places)
+    missing: set[str] = set()
+    for batch, place in batches:
+        nearby = logs.near(batch, place)
+        for record in removed(batch, logs.in_logs, nearby):
+            if record.name not in missing:
+                missing.add(record.name)
+                log.add(missing_problem(record), place._replace(record_id=record.id))
+        if batch.unlisted and not root_follows_from_logs(batch, logs.in_input, nearby):
+            log.add(unverifiable_problem(batch), place)
+            log.coverage[NotChecked.BATCH_ROOTS] += 1
+    _report_changes(logs.in_input, first_places, log)
+    compared = {record.name for record in logs.in_input}
+    absent = {record.name for record in first_places} - compared - missing
+    log.coverage.update(
+        {Checked.LISTED_RECORDS: len(compared), NotChecked.RECORDS_OF_BATCHES: len(absent)}
+    )
+
+
+def _report_changes(
+    found: Mapping[ListedRecord, LoggedRecord],
+    places: Mapping[ListedRecord, Place],
+    log: FindingLog,
+) -> None:
+    for listed, logged in found.items():
+        log.coverage[NotChecked.UNCHAINED_LEAVES] += not is_comparable(listed, logged)
+        for problem in differences(listed, logged):
+            log.add(problem, places[listed]._replace(record_id=listed.id))
+
+
+def differences(listed: ListedRecord, logged: LoggedRecord) -> Iterator[Problem]:
+    """Yield the first field in which a record is not as a batch lists it."""
+    pairs = {
+        "id": (listed.id, logged.id),
+        "chain.hash": (listed.hash if is_comparable(listed, logged) else None, logged.hash),
+        "flags": (None if listed.flags is None else sorted(listed.flags), sorted(logged.flags)),
+        "in_hash": (listed.in_hash, logged.in_hash),
+        "out_hash": (listed.out_hash, logged.out_hash),
+    }
+    for field, (claim, fact) in pairs.items():
+        if claim not in (None, fact):
+            message = f"lists {listed.name} with another {field} than it has at {logged.place}"
+            yield Problem(rules.BATCH_RECORD_CHANGED, "record_hashes", message)
+            return
+
+
+def is_comparable(listed: ListedRecord, logged: LoggedRecord) -> bool:
+    """Say whether a leaf should be the record's `chain.hash`.
+
+    The Go SDK also lists unchained records, under a hash that it never stores. Only the Python
+    SDK lists `in_hash`, and it lists chained records alone.
+    """
+    return bool(logged.hash or listed.in_hash)
+
+
+def removed(
+    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: NearbyLogs
+) -> list[ListedRecord]:
+    """Return the listed records that the logs lack, unless rotation explains that.
+
+    A batch lists its records oldest first, and rotation takes the oldest away.
+    """
+    present = [record for record in batch.listed if record in logged]
+    if present:
+        has_older_logs = nearby.oldest_ts < min(logged[each].ts for each in present)
+        rotated = 0 if has_older_logs else batch.listed.index(present[0])
+    else:
+        has_older_logs = nearby.oldest_ts < batch.batch_ts and batch.record_count < _FULL_BATCH
+        rotated = 0 if has_older_logs else len(batch.listed)
+    return [record for record in batch.listed[rotated:] if record not in logged]
+
+
+def missing_problem(listed: ListedRecord) -> Problem:
+    """Describe a listed record that was removed from the logs."""
+    message = f"lists {listed.name}, which is missing although older records are here"
+    return Problem(rules.BATCH_RECORD_MISSING, "record_hashes", message)
+
+
+def root_follows_from_logs(
+    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: NearbyLogs
+) -> bool:
+    """Say whether the logs' scanner records, which a batch never lists, complete its root."""
+    listed = [logged[each] for each in batch.listed if each in logged]
+    earlier = [record for record in nearby.scanner_records if record.ts <= batch.batch_ts]
+    unlisted = sorted(earlier, key=_order_in_batch)[-batch.unlisted :]
+    records = sorted([*listed, *unlisted], key=_order_in_batch)
+    is_complete = len(records) == batch.record_count
+    return is_complete and merkle_root([record.hash for record in records]) == batch.merkle_root
+
+
+def unverifiable_problem(batch: Batch) -> Problem:
+    """Describe a batch whose root cannot be computed again."""
+    records = counted(batch.record_count, "record")
+    message = f"cannot be computed again: the batch lists {len(batch.listed):,} of its {records}"
+    return Problem(rules.BATCH_UNVERIFIABLE, "merkle_root", message, topic="")
+
+
+def _order_in_batch(record: LoggedRecord) -> tuple[int, int]:
+    """Sort as the Python SDK does: by time, and within a millisecond the later line first."""
+    return record.ts, -record.place.line

@@ -1,19 +1,35 @@
-"""Tells proof packages, batches and anchor receipts apart, and applies the checks of each."""
+"""Tells proof packages, batches and receipts apart, and checks packages (ruling 21).
 
+A package's records go through the same checks as those of a log. No message repeats an agent's
+input or output.
+"""
+
+import ast
 import re
+import warnings
 from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain, repeat, zip_longest
 from typing import Any
 
-from ecp_tools.checks import fields, packages
-from ecp_tools.checks.batches import Batch, batch_problems, read_batch
-from ecp_tools.checks.content import has_unhashed_fields
-from ecp_tools.checks.receipts import Receipt, read_receipt, receipt_problems
+from ecp_tools.checks import fields
+from ecp_tools.checks.batches import (
+    Batch,
+    Receipt,
+    batch_problems,
+    read_batch,
+    read_receipt,
+    receipt_problems,
+)
 from ecp_tools.model import rules
 from ecp_tools.model.actions import JsonObject
-from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, kind_of
-from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.protocol.variants import published_schema
+from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, kind_of, quote
+from ecp_tools.model.rules import Severity
+from ecp_tools.protocol.actions import content_hashes_of
+from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.dialects import identify, value_at
+from ecp_tools.protocol.hashing import content_hash
+from ecp_tools.protocol.schemas import published_schema
+from ecp_tools.protocol.signatures import Keyring, dids_of, is_signature, is_signed_by
 from ecp_tools.reading.parsing import Parsed
 
 PACKAGE, BATCH, RECEIPT = "proof-package", "batch", "anchor-receipt"
@@ -50,11 +66,11 @@ class EvidenceChecker:
         """Check a readable package, and yield each of its records with its line."""
         package, coverage = parsed.value, self._log.coverage
         coverage.update([Checked.PACKAGES, NotChecked.PACKAGE_SELECTION])
-        self._report(packages.package_problems(package, self._keyring), line)
+        self._report(package_problems(package, self._keyring), line)
         signature_problems: Iterable[Problem | None] = repeat(None)
         if self._keyring is None:
             coverage[NotChecked.PACKAGE_KEYS] += 1
-            signature_problems = packages.own_key_problems(package)
+            signature_problems = own_key_problems(package)
         contents = {
             str(each["record"].get("id")): each.get("content") for each in package["entries"]
         }
@@ -63,7 +79,7 @@ class EvidenceChecker:
             coverage[NotChecked.CONTENT_FIELDS] += has_unhashed_fields(content or {})
         lines = chain(_lines_of_records(parsed.text, line), repeat(line))
         for entry, at, unsigned in zip(package["entries"], lines, signature_problems, strict=False):
-            problems = [*packages.entry_problems(entry, package), *filter(None, [unsigned])]
+            problems = [*entry_problems(entry, package), *filter(None, [unsigned])]
             self._report(problems, at, fields.as_name(entry["record"].get("id")))
             yield at, entry["record"]
 
@@ -95,3 +111,119 @@ def _lines_of_records(text: bytes, line: int) -> Iterator[int]:
         line += text.count(b"\n", counted_to, match.start())
         counted_to = match.start()
         yield line
+
+
+def package_problems(package: JsonObject, keyring: Keyring | None) -> Iterator[Problem]:
+    """Find where a package that fits the schema contradicts itself, or the given keys."""
+    yield from _second_copy_problems(package)
+    yield from _count_problems(package["summary"], package["entries"])
+    did, key = package["agent"]["did"], _key_of(package)
+    if did not in dids_of(key):
+        yield _inconsistent("agent.did", f"is not that of agent.public_key, {dids_of(key)[0]}")
+    if keyring and not keyring.keys_for(did):
+        yield Problem(rules.BAD_SIGNATURE, "agent.did", keyring.why_no_key_for(did))
+
+
+def entry_problems(entry: JsonObject, package: JsonObject) -> Iterator[Problem]:
+    """Find what is wrong with the content and the session of one entry."""
+    record, content, status = entry["record"], entry.get("content"), entry["content_status"]
+    dialect = identify(record)
+    if (content is not None) != (status == "included"):
+        has = "has no content" if content is None else "has content"
+        yield _inconsistent("content_status", f"is {quote(status)}, but the entry {has}")
+    if content is not None:
+        for problem in content_problems(content, *content_hashes_of(record, dialect)):
+            yield problem._replace(field=f"content.{problem.field}")
+    session_id, field = package["summary"].get("session_id"), dialect.detail_field("session_id")
+    if session_id and value_at(record, field) != session_id:
+        yield _inconsistent(field, f"is not the package's session, {quote(session_id)}")
+
+
+def own_key_problems(package: JsonObject) -> Iterator[Problem | None]:
+    """Yield for each entry what is wrong with its signature, by the key in the package.
+
+    That key may be outdated, so a failure is an error only where it signed the agent's other
+    records.
+    """
+    key, records = _key_of(package), [entry["record"] for entry in package["entries"]]
+    verified = [
+        is_signed_by(key, record["sig"], str(value_at(record, "chain.hash")))
+        if is_signature(record.get("sig"))
+        else None
+        for record in records
+    ]
+    is_key_in_use = any(verified)
+    for record, is_verified in zip(records, verified, strict=True):
+        is_error = is_key_in_use and record.get("agent") == package["agent"]["did"]
+        severity = Severity.ERROR if is_error else Severity.WARNING
+        message = "was not made by the key in the package"
+        problem = Problem(rules.BAD_SIGNATURE, "sig", message, severity=severity)
+        yield problem if is_verified is False else None
+
+
+def _second_copy_problems(package: JsonObject) -> Iterator[Problem]:
+    copies = zip_longest(package["entries"], package["records"]) if "records" in package else ()
+    for index, (entry, copy) in enumerate(copies):
+        if canonical_json(entry) != canonical_json(copy):
+            yield _inconsistent(f"records[{index}]", f"is not the same as entries[{index}]")
+
+
+def _count_problems(summary: JsonObject, entries: list[JsonObject]) -> Iterator[Problem]:
+    statuses = [entry["content_status"] for entry in entries]
+    counts = {
+        "total_records": len(entries),
+        "content_included": statuses.count("included"),
+        "content_redacted": statuses.count("redacted"),
+        "chain_verified": sum(entry["chain_hash_verified"] for entry in entries),
+    }
+    for name, count in counts.items():
+        if summary[name] != count:
+            message = f"is {summary[name]}, but the entries give {count}"
+            yield _inconsistent(f"summary.{name}", message)
+
+
+def _key_of(package: JsonObject) -> bytes:
+    return bytes.fromhex(package["agent"]["public_key"])
+
+
+def _inconsistent(field: str, message: str) -> Problem:
+    return Problem(rules.INCONSISTENT_PACKAGE, field, message)
+
+
+_KNOWN_FIELDS = {"record_id", "input", "output", "input_hash_verified", "output_hash_verified"}
+_AS_PYTHON_WRITES_IT = "the Python SDK kept this content in Python's notation, and hashed its JSON"
+
+
+def content_problems(content: JsonObject, in_hash: object, out_hash: object) -> Iterator[Problem]:
+    """Yield a problem for the `input` and for the `output`, unless it is what was hashed."""
+    for field, hash_field, stated in (
+        ("input", "in_hash", in_hash),
+        ("output", "out_hash", out_hash),
+    ):
+        if field not in content:
+            yield Problem(rules.CONTENT_MISMATCH, field, "is missing")
+        elif content_hash(content[field]) == stated:
+            continue
+        elif _is_python_notation_of(content[field], stated):
+            yield Problem(rules.SDK_DIALECT, field, _AS_PYTHON_WRITES_IT)
+        else:
+            yield Problem(
+                rules.CONTENT_MISMATCH, field, f"does not match the record's {hash_field}"
+            )
+
+
+def has_unhashed_fields(content: JsonObject) -> bool:
+    """Say whether content comes with more than its record's hashes cover."""
+    return not _KNOWN_FIELDS.issuperset(content)
+
+
+def _is_python_notation_of(text: object, stated: object) -> bool:
+    """Say whether a text is exactly what `str` makes of the value that was hashed."""
+    if not isinstance(text, str):
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they would quote the content
+            value = ast.literal_eval(text)
+        return str(value) == text and content_hash(value) == stated
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return False  # each is a way in which literal_eval says that the text is no literal

@@ -1,17 +1,18 @@
-"""Words schema violations, unknown fields and unknown flags so that a person can act on them."""
+"""Words what is wrong with a record's fields, hash and signature, so that a person can act."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from ecp_tools.model import rules
-from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.actions import HashStatus, JsonObject
 from ecp_tools.model.findings import Problem, quote
 from ecp_tools.model.times import to_datetime
 from ecp_tools.protocol.actions import PROVIDER_ERROR, flags_of, is_imported
-from ecp_tools.protocol.dialects import SDK_FLAGS
-from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.variants import CompiledSchema, SchemaVariant, Violation
+from ecp_tools.protocol.dialects import SDK_FLAGS, SchemaVariant, value_at
+from ecp_tools.protocol.hashing import HashOutcome, hash_text, mistake_behind
+from ecp_tools.protocol.schemas import CompiledSchema, Violation, standard_flags
+from ecp_tools.protocol.signatures import Keyring, is_signature
 
 _TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
 _NUMBER_TYPES = ("integer", "number")
@@ -181,3 +182,48 @@ def _suggestion(name: str, known: tuple[str, ...]) -> str:
 
     nearest = get_close_matches(name[:80].lower(), known, n=1)
     return f'; did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def hash_problems(record: JsonObject, digest: bytes, outcome: HashOutcome) -> Iterator[Problem]:
+    """Yield a problem for a hash that does not recompute as section 5 says.
+
+    `digest` is the record's fingerprint.
+    """
+    status, detail = outcome
+    if status is HashStatus.VERIFIED and detail:
+        yield other_spelling(detail)
+    elif status is HashStatus.PARTIAL:
+        yield Problem(rules.HASH_PARTIAL, detail, "is not covered by the record's hash")
+    elif status is HashStatus.UNVERIFIABLE:
+        yield Problem(rules.HASH_UNVERIFIABLE, "chain.hash", f"cannot be verified: {detail}")
+    # A hash that is missing or no string is the schema's to report.
+    elif status is HashStatus.FAILED and isinstance(stated := value_at(record, "chain.hash"), str):
+        message = f"does not match the record, which hashes to {hash_text(digest)}"
+        if mistake := mistake_behind(record, stated):
+            message += f"; it is the hash of the record's JSON {mistake}"
+        yield Problem(rules.HASH_MISMATCH, "chain.hash", message)
+
+
+def other_spelling(language: str) -> Problem:
+    """Warn of a hash that is right for the JSON of one language's SDK."""
+    message = f"verified over the {language} SDK's JSON, which differs from section 5's"
+    return Problem(rules.SDK_DIALECT, "chain.hash", message)
+
+
+def signature_problems(
+    record: JsonObject, status: HashStatus, keyring: Keyring | None
+) -> Iterator[Problem]:
+    """Yield the reason why the keys, if any were given, do not vouch for a record (ruling 10)."""
+    if keyring is None:
+        return
+    signature, agent = record.get("sig"), record.get("agent")
+    if not is_signature(signature):
+        yield Problem(rules.UNSIGNED_RECORD, "sig", "the record is not signed")
+    elif status not in (HashStatus.VERIFIED, HashStatus.PARTIAL):
+        yield _bad("signs only the hash, and the hash does not vouch for the record's content")
+    elif fault := keyring.why_not_signed(str(agent), signature, record["chain"]["hash"]):
+        yield _bad(fault)
+
+
+def _bad(message: str) -> Problem:
+    return Problem(rules.BAD_SIGNATURE, "sig", message)

@@ -1,18 +1,20 @@
-"""Finds ids that occur more than once, and decides which of their records counts.
+"""Finds ids that occur more than once, and agents whose names a reader would take for one.
 
-The search costs eight bytes a record. The decision does not depend on the order of the input.
+The search for ids costs eight bytes a record. Which of an id's records counts does not depend on
+the order of the input.
 """
 
+import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress, count
 from typing import NamedTuple
 
 from ecp_tools.checks.table import PackedRows, Table
 from ecp_tools.model import rules, sizes
 from ecp_tools.model.actions import Revision
-from ecp_tools.model.findings import FindingLog, Place, Problem
+from ecp_tools.model.findings import FindingLog, Place, Problem, quote
 
 _BUCKETS = 256
 _MAX_PASSES = 16
@@ -112,3 +114,39 @@ def _compare(table: Table, keys: set[int]) -> Iterator[tuple[Occurrence, Occurre
             this = Occurrence(start + row, place, fingerprint, packed.revisions.get(fingerprint))
             if (first := firsts.setdefault(ids[row], this)) is not this:
                 yield first, this
+
+
+_MOST_SPELLINGS = 20  # compared with each new one, which keeps the time linear
+
+
+class AgentNames:
+    """The spellings that one run has met, in its logs and in its ledger."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, list[str]] = {}
+
+    def problems(
+        self, first_places: Mapping[str, Place], present_name: Callable[[str], str]
+    ) -> Iterator[tuple[Problem, Place]]:
+        """Yield a warning for each new spelling of a known name, unless a rename joins the two."""
+        for name, place in first_places.items():
+            known = self._spellings.setdefault(_plain_form(name), [])
+            if name in known[:_MOST_SPELLINGS]:
+                continue
+            if known and present_name(name) not in map(present_name, known[:_MOST_SPELLINGS]):
+                yield Problem(rules.SIMILAR_AGENT, "agent", _contrast(name, known[0])), place
+            known.append(name)
+
+
+def _plain_form(name: str) -> str:
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def _contrast(name: str, other: str) -> str:
+    if name.strip() == other.strip():
+        difference = "outer spaces"
+    elif name.strip().casefold() == other.strip().casefold():
+        difference = "letter case"
+    else:
+        difference = "Unicode form"
+    return f"{quote(name)} differs from {quote(other)} in {difference}, so they count as two agents"

@@ -10,12 +10,11 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import TypeAlias
 
-from ecp_tools.checks.batches import Batch, ListedRecord
+from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
 from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.receipts import Receipt
 from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
 from ecp_tools.checks.spilling import IdentityLoader, SpilledActions
-from ecp_tools.checks.summary_links import Located, distinct
+from ecp_tools.checks.summaries import Located, distinct
 from ecp_tools.checks.table import StoredRows, Table
 from ecp_tools.checks.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
 from ecp_tools.checks.workers import Workers
@@ -24,7 +23,7 @@ from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.protocol.actions import FAILURE_FLAGS
 from ecp_tools.reading.chunks import GAVE_UP, chunks_of
-from ecp_tools.reading.sources import Source, total_size
+from ecp_tools.reading.files import Source, total_size
 
 _logger = logging.getLogger(__name__)
 

@@ -1,18 +1,26 @@
-"""Checks the arithmetic of a single session summary (rulings 14, 15 and 17)."""
+"""Checks session summaries: the arithmetic of each, and the links among them (rulings 14 to 19)."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
 from operator import attrgetter
+from typing import NamedTuple
 
+from ecp_tools.checks import fields
+from ecp_tools.checks.chains import find_roots
 from ecp_tools.checks.fields import unknown_flags
+from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.repeats import repeat_problem
 from ecp_tools.model import rules
 from ecp_tools.model.actions import JsonObject
-from ecp_tools.model.findings import Problem, quote
+from ecp_tools.model.findings import FindingLog, Place, Problem, quote
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import RECORD_COUNTS, Totals
+from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import hash_text, summary_id, without
-from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.summaries import POOLED_NAME, OverallTotals, Summary
+from ecp_tools.protocol.schemas import standard_flags, summary_schema
+from ecp_tools.protocol.summaries import POOLED_NAME, OverallTotals, SessionSummary, Summary
 from ecp_tools.protocol.summary_json import (
     RATE_DECIMALS,
     has_own_format,
@@ -20,7 +28,52 @@ from ecp_tools.protocol.summary_json import (
     read_overall,
     stated_digest,
     stated_session_id,
+    summary_from,
 )
+from ecp_tools.reading.parsing import Parsed
+
+
+def read_checked_summary(
+    parsed: Parsed, place: Place, options: ScanOptions, log: FindingLog
+) -> SessionSummary | None:
+    """Log a summary's problems, and return it unless they keep it from being used."""
+    document, nulls = without_nulls(parsed.value)
+    schema = summary_schema()
+    problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
+    is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
+    if is_readable:
+        problems += fields.future_time(document, "session_end", options.latest_ts, problems)
+        problems += summary_problems(document)
+        is_readable = not problems or has_readable_rows(document)
+    problems += nulls
+    problems += fields.repeated_keys(parsed.repeated_keys)
+    problems += fields.unknown_fields(document, schema)
+    errors = [log.add(each, place) for each in _with_tolerated_scores(problems, document, options)]
+    if not is_readable or (any(errors) and options.collect_actions):
+        return None
+    text = parsed.text.lstrip()
+    if nulls or ord("\n") in text or ord("\r") in text:
+        text = canonical_json(document, sort_keys=False)
+    summary = summary_from(document, text)
+    if options.tolerate_scores == "all" and any(map(_is_wrong_score, problems)):
+        # A score that is only claimed must not hide the failures that are counted beside it.
+        counted = read_overall(document).totals.delivery_score
+        return replace(summary, delivery_score=min(summary.delivery_score, counted))
+    return summary
+
+
+def _with_tolerated_scores(
+    problems: list[Problem], summary: JsonObject, options: ScanOptions
+) -> list[Problem]:
+    whose = options.tolerate_scores
+    if not problems or whose == "none" or (whose == "external" and has_own_format(summary)):
+        return problems
+    return [each.as_warning() if each.rule is rules.SCORE_MISMATCH else each for each in problems]
+
+
+def _is_wrong_score(problem: Problem) -> bool:
+    return problem.rule is rules.SCORE_MISMATCH and problem.field == "delivery_score"
+
 
 _counts_in = attrgetter(*RECORD_COUNTS)
 _OPTIONAL_FIELDS = ("agent", "prev_session", "meta")
@@ -146,3 +199,110 @@ def _overcounted(summary: Summary, stated: OverallTotals) -> list[str]:
 
 def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_SUMMARY, field, message)
+
+
+_LINK = "prev_session"
+_START = Problem(rules.SESSION_START, _LINK, "the agent's history begins before the input does")
+_UNLINKED = Problem(rules.SESSION_UNLINKED, _LINK, "is absent, so time gives the order")
+_CYCLE = Problem(rules.SESSION_CYCLE, _LINK, "leads back to this summary")
+
+
+class Located(NamedTuple):
+    """A summary and its place in the input."""
+
+    summary: SessionSummary
+    place: Place
+
+
+def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located], set[str]]:
+    """Return the first summary with each id, and the ids whose conflict counts as an error."""
+    firsts: dict[str, Located] = {}
+    disputed = set()
+    for entry in entries:
+        if (first := firsts.setdefault(entry.summary.id, entry)) is not entry:
+            same = first.summary.to_dict() == entry.summary.to_dict()
+            if log.add(repeat_problem(first.place, same_content=same), entry.place):
+                disputed.add(entry.summary.id)
+    return list(firsts.values()), disputed
+
+
+def histories(entries: list[Located], log: FindingLog) -> dict[str, list[SessionSummary]]:
+    """Return each agent's summaries, oldest first, with agents in order of code point."""
+    entries = sorted(entries, key=lambda entry: (entry.summary.session_start, entry.summary.id))
+    ordered = {}
+    for agent, members in sorted(_by_agent(entries).items()):
+        in_order, problems = _follow_links(members)
+        ordered[agent] = [entry.summary for entry in in_order]
+        for problem, place in problems:
+            log.add(problem, place)
+    return ordered
+
+
+def _parents(entries: list[Located]) -> list[int]:
+    positions = {entry.summary.id: index for index, entry in enumerate(entries)}
+    return [positions.get(entry.summary.prev_session or "", -1) for entry in entries]
+
+
+def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
+    """Group summaries by agent. One that names no agent takes the agent of its chain.
+
+    Those with neither an agent nor any link make up one group.
+    """
+    roots: list[int] = []
+    names: dict[int, str] = {}
+    if not all(entry.summary.agent for entry in entries):
+        roots = list(find_roots(_parents(entries))[0])
+        for root, entry in zip(roots, entries, strict=True):
+            if entry.summary.agent:
+                names.setdefault(root, entry.summary.agent)
+        sizes = Counter(roots)
+        unnamed = [root for root in sizes if root not in names]
+        lone = [r for r in unnamed if sizes[r] == 1 and not entries[r].summary.prev_session]
+        names |= {root: entries[root].summary.id for root in unnamed}
+        names |= dict.fromkeys(lone, entries[lone[0]].summary.id if lone else "")
+    groups = defaultdict(list)
+    for index, entry in enumerate(entries):
+        groups[entry.summary.agent or names[roots[index]]].append(entry)
+    return groups
+
+
+def _follow_links(entries: list[Located]) -> tuple[list[Located], list[tuple[Problem, Place]]]:
+    """Put one agent's summaries in the order of their links, and list the links' problems.
+
+    They arrive in order of time, and keep that order unless the links make a single chain.
+    """
+    parents = _parents(entries)
+    successors: dict[int, int] = {}
+    problems = [(_CYCLE, entries[index].place) for index in find_roots(parents)[1]]
+    for index, parent in enumerate(parents):
+        if parent < 0:
+            continue
+        if (rival := successors.setdefault(parent, index)) != index:
+            message = f"names the same summary as {entries[rival].place} does"
+            problems.append((Problem(rules.SESSION_FORK, _LINK, message), entries[index].place))
+        # Overlap is no fault: sessions interleave, and a writer may link them as they close.
+        elif entries[parent].summary.session_start > entries[index].summary.session_end:
+            message = "names a session that starts after this one has ended"
+            problem = Problem(rules.INCONSISTENT_SUMMARY, _LINK, message)
+            problems.append((problem, entries[index].place))
+    heads = [index for index, parent in enumerate(parents) if parent < 0]
+    problems += _head_problems([entries[index] for index in heads])
+    order = list(_walk(heads[0], successors)) if len(heads) == 1 else []
+    return ([entries[i] for i in order] if len(order) == len(entries) else entries), problems
+
+
+def _head_problems(heads: list[Located]) -> Iterator[tuple[Problem, Place]]:
+    if heads and heads[0].summary.prev_session:
+        yield _START, heads[0].place
+    for summary, place in heads[1:]:
+        if summary.prev_session:
+            message = f"{quote(summary.prev_session)} is not among this agent's summaries"
+            yield Problem(rules.SESSION_GAP, _LINK, message), place
+        else:
+            yield _UNLINKED, place
+
+
+def _walk(index: int | None, successors: dict[int, int]) -> Iterator[int]:
+    while index is not None:
+        yield index
+        index = successors.get(index)

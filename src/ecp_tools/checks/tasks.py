@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ecp_tools.checks.batches import Batch
+from ecp_tools.checks.batches import Batch, Receipt
 from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.receipts import Receipt
 from ecp_tools.checks.records import Checker
 from ecp_tools.checks.spilling import IdentityLoader, SpilledActions, spill, spill_identities
 from ecp_tools.checks.table import Rows, StoredRows
@@ -15,7 +14,7 @@ from ecp_tools.model.actions import ActionsByAgent, SessionKey, time_of
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.reading.chunks import Chunk
-from ecp_tools.reading.sources import Source
+from ecp_tools.reading.files import Source
 
 _FILE_OVERHEAD = 1000
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ecp_tools.checks import fields
-from ecp_tools.checks.content import content_problems, has_unhashed_fields
+from ecp_tools.checks.evidence import content_problems, has_unhashed_fields
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.table import LoggedRecord
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_EVIDENCE_BYTES
 from ecp_tools.model.errors import explaining_os_errors
 from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem
+from ecp_tools.reading.discovery import UPLOAD_QUEUE, vaults_beside
+from ecp_tools.reading.files import read_text
 from ecp_tools.reading.parsing import Parsed, Unreadable, parse
-from ecp_tools.reading.stores import UPLOAD_QUEUE, vaults_beside
-from ecp_tools.reading.streams import read_text
 
 
 def count_unopened_vaults(scan: Scan, log: FindingLog) -> None:

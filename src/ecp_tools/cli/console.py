@@ -19,7 +19,7 @@ from ecp_tools.model.errors import EcpError, InvalidInputError, explaining_os_er
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.rules import UNKNOWN_FLAG, Severity
 from ecp_tools.reading.discovery import Found, find_logs
-from ecp_tools.reading.sources import STDIN, identify_file
+from ecp_tools.reading.files import STDIN, identify_file
 from ecp_tools.reports.omissions import Read, omission_sentences
 from ecp_tools.reports.phrases import notable
 from ecp_tools.reports.progress import ProgressBar

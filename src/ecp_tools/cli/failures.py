@@ -15,7 +15,7 @@ from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import Console
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.reading.file_kinds import has_name_of_json_lines, holds_report, may_hold_data
-from ecp_tools.reading.paths import descriptor_named_by
+from ecp_tools.reading.files import descriptor_named_by
 from ecp_tools.reports import views
 from ecp_tools.reports.terminal import Styled
 from ecp_tools.reports.text.findings import outcome

@@ -11,10 +11,9 @@ from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
 from ecp_tools.protocol.actions import IMPORT_REVISION
-from ecp_tools.reading.batches import first_document
-from ecp_tools.reading.discovery import Found, discover
-from ecp_tools.reading.sources import excluding
-from ecp_tools.reading.trace_files import find_traces
+from ecp_tools.reading.chunks import first_document
+from ecp_tools.reading.discovery import Found, discover, find_traces
+from ecp_tools.reading.files import excluding
 from ecp_tools.reports.text.findings import findings
 
 

@@ -21,7 +21,7 @@ from ecp_tools.model.times import (
     to_milliseconds,
 )
 from ecp_tools.protocol.sessions import By
-from ecp_tools.reading.paths import user_path
+from ecp_tools.reading.files import user_path
 from ecp_tools.version import __version__
 
 Decorator: TypeAlias = Callable[[Any], Any]

@@ -13,7 +13,7 @@ from ecp_tools.checks.workers import OBJECTS_BETWEEN_COLLECTIONS, STOP_SIGNALS
 from ecp_tools.cli.console import NOT_DONE, Console, discard_further_output
 from ecp_tools.cli.failures import describe_failure
 from ecp_tools.model.errors import EcpError
-from ecp_tools.reading.sources import blocking
+from ecp_tools.reading.files import blocking
 
 _KILLED_BY = 128  # plus the signal's number, as shells report it
 _SECONDS_UNTIL_RETRY = 0.05

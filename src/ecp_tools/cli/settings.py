@@ -12,7 +12,7 @@ import click
 from ecp_tools.cli.settings_files import EVENTS, TABLE, Table, find_settings, read_settings
 from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.events import Event, read_events
-from ecp_tools.reading.paths import user_path
+from ecp_tools.reading.files import user_path
 
 _NOT_SETTINGS = ("config", "help", "version")
 _FILE_SETTINGS = ("output", "ledger", "seal")

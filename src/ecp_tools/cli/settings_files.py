@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ecp_tools.model.errors import EcpError, explaining_os_errors
-from ecp_tools.reading.streams import read_text
+from ecp_tools.reading.files import read_text
 
 TABLE = "ecp-tools"
 EVENTS = "events"

@@ -14,7 +14,6 @@ from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Val
 from ecp_tools.importing.values import digest_of_parts
 from ecp_tools.protocol.actions import TOOL_CALL
 
-
 _MAX_LEAD_UP = 1000  # rows between a call and its input; only a loop has more
 _ANTHROPIC_TOOL_ID = "toolu_"
 _REVISIONS_PER_TOKEN = 1000

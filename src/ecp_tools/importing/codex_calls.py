@@ -13,7 +13,6 @@ from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Val
 from ecp_tools.importing.values import digest_of_parts
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
-
 _KNOWN_TO_RECORD_RESPONSES = (0, 177)
 _SUCCESS = Outcome(has_finish_reason=True)  # a cut-off would have ended the turn
 _TOTALS = "totals"

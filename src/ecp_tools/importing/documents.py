@@ -25,7 +25,7 @@ from ecp_tools.importing.spans.json_formats import CONSOLE_READER, OTLP_READER
 from ecp_tools.model import rules
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.model.rules import Severity
-from ecp_tools.reading.batches import Batch, Form
+from ecp_tools.reading.chunks import Batch, Form
 from ecp_tools.reading.parsing import describe_stray_text
 
 Groups: TypeAlias = dict[tuple[Assemble, str], list[Any]]

@@ -23,8 +23,8 @@ from ecp_tools.model import sizes
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.canonical import utf8
-from ecp_tools.reading.batches import Batch, batches_of
-from ecp_tools.reading.sources import Source, total_size
+from ecp_tools.reading.chunks import Batch, batches_of
+from ecp_tools.reading.files import Source, total_size
 
 T = TypeVar("T")
 Result = TypeVar("Result")

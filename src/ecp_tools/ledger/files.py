@@ -10,8 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ecp_tools.model.errors import EcpError, explaining_os_errors
-from ecp_tools.reading.compression import compression_named_by
-from ecp_tools.reading.paths import StrPath, descriptor_named_by
+from ecp_tools.reading.files import StrPath, compression_named_by, descriptor_named_by
 
 _logger = logging.getLogger(__name__)
 

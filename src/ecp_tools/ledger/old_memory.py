@@ -25,7 +25,7 @@ from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.protocol.summaries import LinesByKey, checksum_of, lines_from
 from ecp_tools.protocol.summary_json import read_line
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.files import StrPath
 
 _logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from ecp_tools.ledger.old_memory import write_next_memory
 from ecp_tools.ledger.outcome import Update
 from ecp_tools.model.errors import explaining_os_errors
 from ecp_tools.protocol.summaries import checksum_of, lines_by_key
-from ecp_tools.reading.paths import StrPath
+from ecp_tools.reading.files import StrPath
 
 
 def save_update(ledger: StrPath, update: Update, *, has_new_lines: bool) -> None:

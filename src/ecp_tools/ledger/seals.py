@@ -9,10 +9,10 @@ from ecp_tools.model import rules
 from ecp_tools.model.actions import SessionKey
 from ecp_tools.model.times import DAY_MS, span_ms
 from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.schemas import published_schema
 from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
 from ecp_tools.protocol.summary_days import restricted
 from ecp_tools.protocol.summary_json import summary_from
-from ecp_tools.protocol.variants import published_schema
 
 PAYLOAD_TYPE = "application/vnd.ecp-tools.seal+json"
 MAX_SEAL_BYTES = 1 << 30

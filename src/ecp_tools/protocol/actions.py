@@ -9,8 +9,7 @@ from ecp_tools.model.actions import (
     JsonObject,
     Revision,
 )
-from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect
-from ecp_tools.protocol.variants import value_at
+from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect, value_at
 
 MODEL_CALL = "llm_call"
 TOOL_CALL = "tool_call"

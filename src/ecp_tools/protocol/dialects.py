@@ -1,23 +1,23 @@
 """Describes all that the official SDKs do differently from the specification (rulings 1, 6 to 8).
 
 A dialect is a published schema plus the quirks of one family of writers. Nothing outside this
-module and `serialisations` knows one SDK from another.
+module and `canonical` knows one SDK from another.
+
+A variant is a dialect's schema, changed by one set of its quirks. A record that fits a variant is
+valid, and earns exactly that variant's warnings. A log has few variants, so SDK output is checked
+as quickly as the specification's.
 """
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
+from typing import Any
 
 from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, JsonObject
-from ecp_tools.protocol.canonical import utf8
-from ecp_tools.protocol.schemas import inlined_schema
-from ecp_tools.protocol.serialisations import (
-    GO_JSON,
-    TYPESCRIPT_JSON,
-    Serialisation,
-    go_json,
-)
+from ecp_tools.protocol.canonical import GO_JSON, TYPESCRIPT_JSON, Serialisation, go_json, utf8
+from ecp_tools.protocol.schemas import CompiledSchema, compile_schema, inlined_schema
 
 UNSIGNED = "unverified"
 GENESIS_LINKS = ("genesis", "")
@@ -254,3 +254,54 @@ def identify(record: JsonObject) -> Dialect:
 def is_scanner_id(record_id: str) -> bool:
     """Say whether an id is from the transcript scanner, which rewrites history as it goes."""
     return record_id.startswith("recT_")
+
+
+class SchemaVariant(CompiledSchema):
+    """The schema of the records that have exactly these quirks."""
+
+    def __init__(self, dialect: Dialect, quirks: tuple[Quirk, ...]) -> None:
+        schema = dialect.schema()
+        for quirk in quirks:
+            _impose(quirk, schema)
+        super().__init__(schema)
+        self.dialect = dialect
+        self.quirks = quirks
+        self.flags_field = dialect.detail_field("flags")
+
+
+def variant_of(record: JsonObject) -> SchemaVariant:
+    """Return the variant that an action record must fit."""
+    dialect = identify(record)
+    return _variant(dialect, tuple([each for each in dialect.quirks if _has_quirk(record, each)]))
+
+
+def value_at(document: Any, field: str) -> Any:
+    """Return the value of a dotted field, or None if it is not there."""
+    for key in field.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+_variant = cache(SchemaVariant)
+
+
+@cache
+def _matcher(quirk: Quirk) -> Callable[[Any], bool]:
+    return compile_schema(quirk.rule).is_valid
+
+
+def _has_quirk(record: JsonObject, quirk: Quirk) -> bool:
+    value = value_at(record, quirk.field)
+    try:
+        return value is not None and _matcher(quirk)(value)
+    except ValueError:  # a lone surrogate, which no quirk allows where it looks
+        return False
+
+
+def _impose(quirk: Quirk, schema: JsonObject) -> None:
+    """Require the quirk's value in place of the specification's."""
+    *parents, name = quirk.field.split(".")
+    for key in (*parents, name):
+        schema["required"] = list(dict.fromkeys([*schema.get("required", ()), key]))
+        holder, schema = schema["properties"], schema["properties"].get(key)
+    holder[name] = quirk.rule

@@ -1,11 +1,12 @@
-"""Computes fingerprints, digests and ids, and verifies a record's own hash (rulings 5 to 8)."""
+"""Computes fingerprints, digests, ids and Merkle roots, and verifies hashes (rulings 5 to 8)."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ecp_tools.model.actions import HashStatus, JsonObject
-from ecp_tools.protocol.canonical import canonical_json, utf8
+from ecp_tools.protocol.canonical import canonical_json, typescript_json, utf8
 from ecp_tools.protocol.dialects import Dialect
 
 EMPTY_DIGEST = bytes(32)
@@ -127,3 +128,51 @@ def without(document: JsonObject, field: str) -> JsonObject:
         return {name: value for name, value in document.items() if name != key}
     inner = document.get(key)
     return {**document, key: without(inner, rest)} if isinstance(inner, dict) else document
+
+
+def mistake_behind(record: JsonObject, stated_hash: str) -> str | None:
+    """Say how a record's JSON was written wrongly, if that gives the hash that it states."""
+    for mistake, text in _wrong_texts(hashed_form(record)):
+        if hash_text(sha256(text).digest()) == stated_hash:
+            return mistake
+    return None
+
+
+def _wrong_texts(hashed: JsonObject) -> Iterator[tuple[str, bytes]]:
+    unsigned = without(hashed, "sig")
+    yield 'without "sig":""', canonical_json(unsigned)
+    yield 'without "hash":""', canonical_json(without(hashed, "chain.hash"))
+    yield 'without "hash":"" and "sig":""', canonical_json(without(unsigned, "chain.hash"))
+    yield "without meta", canonical_json(without(hashed, "meta"))
+    yield "with keys unsorted", canonical_json(hashed, sort_keys=False)
+    top_sorted = dict(sorted(hashed.items()))
+    yield "with only the outer keys sorted", canonical_json(top_sorted, sort_keys=False)
+    yield "with spaces", utf8(json.dumps(hashed, sort_keys=True, ensure_ascii=False))
+    yield "with \\u escapes", utf8(json.dumps(hashed, sort_keys=True, separators=(",", ":")))
+    yield "with JavaScript's numbers or order of keys", typescript_json(hashed)
+
+
+class Sibling(NamedTuple):
+    """One step of an inclusion proof: a hash, and the side on which it stands."""
+
+    hash: str
+    position: Literal["left", "right"]
+
+
+def merkle_root(leaves: Sequence[str]) -> str:
+    """Return the root over leaves in the order given."""
+    level = list(leaves) or [content_hash("empty")]
+    while len(level) > 1:
+        if len(level) % 2:
+            level.append(level[-1])
+        pairs = zip(level[::2], level[1::2], strict=True)
+        level = [content_hash(left + right) for left, right in pairs]
+    return level[0]
+
+
+def root_by_proof(leaf: str, proof: Iterable[Sibling]) -> str:
+    """Return the root to which an inclusion proof leads from a leaf."""
+    node = leaf
+    for sibling, position in proof:
+        node = content_hash(sibling + node if position == "left" else node + sibling)
+    return node

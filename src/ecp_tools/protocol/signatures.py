@@ -1,8 +1,10 @@
-"""Decides which keys may sign for an agent, and verifies signatures (ruling 10)."""
+"""Decides which keys may sign for an agent (ruling 10), and signs and verifies with Ed25519."""
 
+import base64
+import json
 from collections.abc import Iterable
 from hashlib import sha256
-from typing import TypeGuard
+from typing import NamedTuple, TypedDict, TypeGuard
 
 from ecp_tools.model.actions import DER_PREFIX, PublicKey
 from ecp_tools.model.findings import quote
@@ -83,3 +85,63 @@ def _owners(key: PublicKey) -> set[str]:
 def _derived_dids(keys: list[bytes]) -> str:
     dids = some_names([dids_of(key)[0] for key in keys])
     return f"the key derives {dids}" if len(keys) == 1 else f"the keys derive {dids}"
+
+
+class Envelope(NamedTuple):
+    """A payload and its type, which the signatures cover together.
+
+    This is DSSE, version 1: https://github.com/secure-systems-lab/dsse.
+    """
+
+    payload_type: str
+    payload: bytes
+    signatures: tuple[bytes, ...]
+
+    def is_signed_by(self, keys: Iterable[bytes]) -> bool:
+        """Say whether any of the keys made any of the signatures."""
+        message = _pre_authentication_encoding(self.payload_type, self.payload)
+        return any(verifies(key, each, message) for key in keys for each in self.signatures)
+
+
+class _StoredSignature(TypedDict):
+    sig: str
+
+
+class _StoredEnvelope(TypedDict):
+    payloadType: str
+    payload: str
+    signatures: list[_StoredSignature]
+
+
+def write_envelope(payload_type: str, payload: bytes, private_key: bytes) -> str:
+    """Sign a payload, and return the envelope as a line of JSON."""
+    from nacl.signing import SigningKey
+
+    key = SigningKey(private_key)
+    signature = key.sign(_pre_authentication_encoding(payload_type, payload)).signature
+    key_id = sha256(bytes(key.verify_key)).hexdigest()
+    envelope = {
+        "payloadType": payload_type,
+        "signatures": [{"keyid": key_id, "sig": base64.b64encode(signature).decode()}],
+        "payload": base64.b64encode(payload).decode(),
+    }
+    return json.dumps(envelope) + "\n"
+
+
+def read_envelope(text: bytes) -> Envelope:
+    """Read an envelope without verifying it. Raise ValueError if the text is none."""
+    import msgspec  # only a seal repays its start-up
+
+    stored = msgspec.json.decode(text, type=_StoredEnvelope)
+    signatures = tuple(_from_base64(each["sig"]) for each in stored["signatures"])
+    return Envelope(stored["payloadType"], _from_base64(stored["payload"]), signatures)
+
+
+def _pre_authentication_encoding(payload_type: str, payload: bytes) -> bytes:
+    kind = payload_type.encode()
+    return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
+
+
+def _from_base64(text: str) -> bytes:
+    """Decode the standard alphabet or the URL-safe one, since DSSE allows both."""
+    return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)

@@ -1,18 +1,25 @@
-"""Finds the files that a list of paths means."""
+"""Finds the files that a list of paths means: logs by their names, and traces by their place."""
 
 import json
 import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ecp_tools.model.errors import InvalidValueError, explaining_os_errors
-from ecp_tools.reading import stores
 from ecp_tools.reading.file_kinds import has_log_name, is_left_alone, mentions_json_lines
-from ecp_tools.reading.paths import StrPath, is_pattern, matches_of, user_path
-from ecp_tools.reading.sources import STDIN, Source, identify_file
+from ecp_tools.reading.files import (
+    STDIN,
+    Source,
+    StrPath,
+    identify_file,
+    is_pattern,
+    matches_of,
+    user_path,
+)
 
 Input: TypeAlias = StrPath | Mapping[str, Any]
 """A file, a folder, a pattern, or a record in memory."""
@@ -133,10 +140,10 @@ def _as_line(record: object, number: int) -> bytes:
 
 def _logs_in(folder: Path) -> Entries:
     real, entries = folder.resolve(), Entries([], [])
-    if stores.holds_plaintext(real):
+    if holds_plaintext(real):
         return entries
-    if stores.is_store(real):
-        return Entries(stores.log_folders(folder), stores.stray_logs(folder))
+    if is_store(real):
+        return Entries(log_folders(folder), stray_logs(folder))
     for entry in sorted(folder.iterdir()):
         if not is_left_alone(entry):
             is_log = entry.is_dir() or (has_log_name(entry.name) and not entry.is_fifo())
@@ -146,6 +153,112 @@ def _logs_in(folder: Path) -> Entries:
 
 def _logs_and_queue_in(folder: Path) -> Entries:
     """Put the queue first, so that it lists no record that came after the logs were read."""
-    queue, logs = folder / stores.UPLOAD_QUEUE, _logs_in(folder)
-    has_queue = stores.is_store(folder.resolve()) and queue.is_file()
+    queue, logs = folder / UPLOAD_QUEUE, _logs_in(folder)
+    has_queue = is_store(folder.resolve()) and queue.is_file()
     return logs._replace(wanted=[queue] * has_queue + logs.wanted)
+
+
+UPLOAD_QUEUE = "upload_queue.jsonl"
+_LOG_FOLDERS = ("records", "agents")
+_PLAINTEXT_FOLDERS = ("vault", "local")
+
+
+def is_store(folder: Path) -> bool:
+    """Say whether a folder, whose path is resolved, is an SDK's store."""
+    has_marker = any((folder / name).is_file() for name in ("identity.json", "index.json"))
+    return folder.name == ".ecp" or (has_marker and (folder / "records").is_dir())
+
+
+def log_folders(store: Path) -> list[Path]:
+    """Return the folders of a store that hold records."""
+    return [store / name for name in _LOG_FOLDERS if (store / name).is_dir()]
+
+
+def stray_logs(store: Path) -> list[Path]:
+    """Return the files of JSON Lines that lie in a store, but outside its folders of records."""
+    known = (*_LOG_FOLDERS, *_PLAINTEXT_FOLDERS, UPLOAD_QUEUE)
+    others = [entry for entry in sorted(store.iterdir()) if entry.name not in known]
+    files = [each for entry in others for each in (entry, *sorted(entry.glob("*")))]
+    return [each for each in files if mentions_json_lines(each.name) and not is_left_alone(each)]
+
+
+def holds_plaintext(folder: Path) -> bool:
+    """Say whether a folder, whose path is resolved, is where a store keeps prompts and answers."""
+    owner = folder.parent
+    return folder.name in _PLAINTEXT_FOLDERS and (
+        is_store(owner) or (owner.parent.name == "agents" and is_store(owner.parent.parent))
+    )
+
+
+def vaults_beside(log_folder: Path) -> list[Path]:
+    """Return the vaults in which the SDK keeps the content of a folder's records."""
+    if log_folder.resolve().name != "records":
+        return [log_folder / "vault"] if (log_folder / "vault").is_dir() else []
+    store = log_folder.parent if log_folder.name == "records" else log_folder.resolve().parent
+    return [
+        each for each in (store / "vault", *sorted(store.glob("agents/*/vault"))) if each.is_dir()
+    ]
+
+
+class _Home(NamedTuple):
+    """The home folder of a coding agent, in which credentials lie beside the logs."""
+
+    name: str
+    credentials: str
+    logs: str
+    sample: str
+    """A pattern that only its folder of logs matches."""
+
+    def is_at(self, folder: Path) -> bool:
+        return (
+            folder.name == self.name
+            or ((folder / self.credentials).is_file() and (folder / self.logs).is_dir())
+            or any((folder / self.logs).glob(self.sample))
+        )
+
+
+_HOMES = (
+    _Home(".claude", ".credentials.json", "projects", "*-*/????????-????-????-????-*.jsonl*"),
+    _Home(".codex", "auth.json", "sessions", "*/*/*/rollout-*"),
+)
+_is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fullmatch
+
+
+def find_traces(paths: StrPath | Iterable[StrPath]) -> Found:
+    """Find each file once. Hidden files, and those beside an agent's logs, are left unopened."""
+    logs_in = cache(_log_folders_of_home)  # each folder asks about all of its ancestors
+
+    def choose(folder: Path) -> Entries:
+        entries, is_wanted = Entries([], []), _filter_for(folder.resolve(), logs_in)
+        for entry in sorted(folder.iterdir()):
+            if not is_wanted(entry):
+                entries.passed_over.append(entry)
+            elif not is_left_alone(entry):
+                entries.wanted.append(entry)
+        return entries
+
+    return find(paths, choose)
+
+
+def _log_folders_of_home(folder: Path) -> list[str]:
+    """Return the names of a folder's folders of logs, if it is a home."""
+    return [home.logs for home in _HOMES if home.is_at(folder)]
+
+
+def _filter_for(folder: Path, logs_in: Callable[[Path], list[str]]) -> Callable[[Path], bool]:
+    if logs := logs_in(folder):
+        return lambda entry: entry.name in logs and entry.is_dir()
+    # Among transcripts lie the results of tools, which may be anything.
+    is_among_logs = any(each.name in logs_in(each.parent) for each in (folder, *folder.parents))
+
+    def is_wanted(entry: Path) -> bool:
+        is_log = not is_among_logs or bool(_is_transcript(entry.name))
+        return _is_open_to_view(entry) and (entry.is_dir() or (entry.is_file() and is_log))
+
+    return is_wanted
+
+
+def _is_open_to_view(path: Path) -> bool:
+    is_home = any(path.name == home.name for home in _HOMES)
+    is_credentials = any(path.name == home.credentials for home in _HOMES)
+    return is_home or not (path.name.startswith(".") or is_credentials)

@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 from ecp_tools.model.errors import EcpError
-from ecp_tools.reading.compression import COMPRESSIONS
+from ecp_tools.reading.files import COMPRESSIONS, read_text
 from ecp_tools.reading.parsing import mentions_ecp
-from ecp_tools.reading.streams import read_text
 
 _COMPRESSED = "|".join(re.escape(suffix) for each in COMPRESSIONS for suffix in each.suffixes)
 _ROTATED = r"[._-]\d[\d._:+TZ-]*(?<![._-])|\.old"  # a number, a date or a time

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ecp_tools.model.actions import DER_PREFIX, MAX_RECORD_BYTES, PublicKey
 from ecp_tools.model.errors import EcpError, InvalidValueError
-from ecp_tools.reading.paths import StrPath, user_path
-from ecp_tools.reading.streams import read_text
+from ecp_tools.reading.files import StrPath, read_text, user_path
 
 # In order of precedence: a migrated Python identity signs with the first (ruling 10).
 _KEY_FIELDS = ("crypto_pub_key", "pub_key", "public_key")

@@ -7,6 +7,7 @@ import codecs
 import json
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -17,8 +18,6 @@ import orjson
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_DEPTH, MAX_RECORD_BYTES, JsonObject
 from ecp_tools.model.findings import Problem
-from ecp_tools.reading.envelopes import describe_prefix
-from ecp_tools.reading.lines import RECORD_END, without_hole
 
 TOO_DEEP = Problem(rules.LIMIT_EXCEEDED, None, f"the record is over {MAX_DEPTH} levels deep")
 DISGUISED_QUOTE = rb"\u0022"
@@ -29,6 +28,9 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKET = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 RECORD_START = re.compile(rb'\{\s*"(?:ecp|id|action|agent)"\s*:')
+RECORD_END = re.compile(rb'\}(?=[ \t\0]*+\{\s*+"\w++"\s*+:)')
+"""Where one object ends and another follows at once, which no valid JSON has within it."""
+_NUL_RUN = re.compile(rb"\0\0+")
 mentions_ecp = re.compile(
     rb"""["'](?:ecp|ecp_proof|merkle_root|in_hash|out_hash|prev)\\?["']\s*:"""
     rb'|"id"\s*:\s*"(?:recT?|sess)_'
@@ -112,6 +114,11 @@ def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JS
     if not start.startswith(_STRAY_MARKS):
         return otherwise
     return next(message for marks, message in _STRAY_TEXT if start.startswith(marks))
+
+
+def without_hole(line: bytes | bytearray) -> bytes:
+    """Shorten each run of NUL bytes to one. Truncating a live log leaves megabytes of them."""
+    return _NUL_RUN.sub(b"\0", line)
 
 
 def _is_too_long(text: bytes, limit: int) -> bool:
@@ -237,3 +244,52 @@ def _separate(text: bytes) -> list[Parsed | Unreadable]:
     if any(isinstance(part, Unreadable) for part in parts):
         return parts
     return [_NO_LINE_BREAK, *parts]
+
+
+_MAX_ENVELOPES, _MAX_ITEMS, _MAX_KEY_LENGTH = 3, 50, 80
+_holds_record = re.compile(r'[^{]{0,400}\{\s*(?=").{0,2000}"(?:ecp|in_hash)"\s*:').match
+_is_time_prefix = re.compile(rb"[^{}]{0,80}?(?:\d\d:\d\d:\d\d|\b1\d{9})[^{}]{0,300}").fullmatch
+
+
+def describe_envelope(value: Any) -> str | None:
+    """Say where a JSON value that is no record holds one, and how to get it out."""
+    if not (found := _find_record(value, _MAX_ENVELOPES)):
+        return None
+    path, record = found
+    path = path if path.startswith(".") else f".{path}"
+    # Docker splits a long line into several entries, and keeps the line break in the last.
+    option = "-c" if isinstance(record, dict) else "-j" if record.endswith("\n") else "-r"
+    command = f"jq {option} {shlex.quote(path)}"
+    return f"the record is wrapped in the field {path}; `{command}` unwraps it"
+
+
+def describe_prefix(text: bytes) -> str | None:
+    """Say how to remove the text before a record, if it is a log's prefix with a time."""
+    if not _is_time_prefix(text):
+        return None
+    return 'a time and other text wrap the record; `jq -Rr \'sub("^[^{]*"; "")\'` unwraps it'
+
+
+def _find_record(value: Any, depth: int) -> tuple[str, str | dict[str, Any]] | None:
+    """Return the `jq` path of the first record within a value, and that record."""
+    if isinstance(value, str):
+        return ("", value) if _holds_record(value) else None
+    if (
+        isinstance(value, dict)
+        and "id" in value
+        and not value.keys().isdisjoint(("ecp", "in_hash"))
+    ):
+        return "", value
+    steps = []
+    if isinstance(value, dict):
+        steps = [(_step(key), each) for key, each in value.items() if len(key) <= _MAX_KEY_LENGTH]
+    elif isinstance(value, list):
+        steps = [("[]", each) for each in value[:_MAX_ITEMS]]
+    for step, inner in steps if depth else ():
+        if found := _find_record(inner, depth - 1):
+            return step + found[0], found[1]
+    return None
+
+
+def _step(key: str) -> str:
+    return f".{key}" if key.isascii() and key.isidentifier() else f".{json.dumps(key)}"

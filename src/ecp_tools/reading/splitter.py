@@ -11,8 +11,8 @@ from typing import TypeAlias
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_DEPTH, MAX_EVIDENCE_BYTES, MAX_RECORD_BYTES
 from ecp_tools.model.findings import Problem
+from ecp_tools.reading.files import HEAD_BYTES, Blocks
 from ecp_tools.reading.parsing import RECORD_START, TOO_DEEP, describe_stray_text, too_long
-from ecp_tools.reading.streams import HEAD_BYTES, Blocks
 
 RawRecord: TypeAlias = tuple[int, bytes | Problem]
 """A line number, and the object that starts there or what is wrong there."""

@@ -15,9 +15,7 @@ from ecp_tools.analysis.trends.profiles import (
     best_first,
     get_reliable_agents,
 )
-from ecp_tools.integrations.openagents.assignments import Assignments
-from ecp_tools.integrations.openagents.sessions import EndedTask, Outcome
-from ecp_tools.integrations.openagents.settings import Settings
+from ecp_tools.integrations.openagents.sessions import Assignments, EndedTask, Outcome, Settings
 from ecp_tools.integrations.openagents.tracker import Tracker
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.errors import EcpError, InvalidValueError

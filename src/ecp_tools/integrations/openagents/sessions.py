@@ -4,13 +4,20 @@ An agent's newest summary is its open session, and grows in place. Whether it ha
 from its count and its age, so closing needs no timer and a restart needs no other state.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+import logging
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from os import PathLike
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
-from ecp_tools.integrations.openagents.settings import Settings
+from ecp_tools.model.errors import InvalidValueError, require_count
+from ecp_tools.model.times import MILLISECOND, parse_duration
 from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.summaries import Histories, SessionSummary
 from ecp_tools.protocol.summary_json import with_links, write_counts, writer_of
+from ecp_tools.reading.files import StrPath
 
 Outcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
 
@@ -22,12 +29,80 @@ _FLAGS: dict[Outcome, str] = {"failed": "error", "rejected": "incomplete", "time
 _WRITER = "ecp-tools/openagents"
 
 
+MAX_OPEN_TASKS = 100_000
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Where the history is kept, when a session closes, and how much is remembered."""
+
+    history: StrPath = "ecp-history.jsonl"
+    tasks_per_session: int = 20
+    idle_gap: str = "30m"
+    window_sessions: int = 10
+    keep_sessions: int = 1000
+    keep_agents: int = 1000
+
+    def __post_init__(self) -> None:
+        if not self.history or not isinstance(self.history, str | PathLike):
+            raise InvalidValueError(f"history must be the path of a file; got {self.history!r}")
+        if not isinstance(self.idle_gap, str) or not self.idle_gap_ms:
+            raise InvalidValueError(
+                f"idle_gap must be a duration above 0, such as 30m; got {self.idle_gap!r}"
+            )
+        require_count("tasks_per_session", self.tasks_per_session, 1)
+        require_count("window_sessions", self.window_sessions, 1)
+        # The open session is kept too, and is not part of the window.
+        require_count("keep_sessions", self.keep_sessions, self.window_sessions + 1)
+        require_count("keep_agents", self.keep_agents, 1)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        """Read the settings. Refuse an unknown key, or a typo would leave a default in force."""
+        known = [field.name for field in fields(cls)]
+        for key in config:
+            if key not in known:
+                raise InvalidValueError(f"{key!r} is not a setting; use {', '.join(known)}")
+        return cls(**config)
+
+    @cached_property
+    def idle_gap_ms(self) -> int:
+        """Return the longest pause within a session, in milliseconds."""
+        return parse_duration(self.idle_gap) // MILLISECOND
+
+
 class EndedTask(NamedTuple):
     """How an agent's task ended, and when, in Unix milliseconds."""
 
     agent: str
     outcome: Outcome
     ts: int
+
+
+class Assignments:
+    """The tasks that have been handed to an agent and have not ended.
+
+    An outcome counts only if it closes one of them. The host announces a timeout to both parties,
+    and again after every restart. It also times out every task that went to a remote URL, however
+    well that went.
+    """
+
+    def __init__(self) -> None:
+        self._assignees: OrderedDict[str, str] = OrderedDict()
+
+    def open(self, task_id: str, *, assignee: str, delegator: str) -> None:
+        """Await a task's outcome, unless the agent set it for itself and so proves nothing."""
+        if assignee != delegator:
+            self._assignees[task_id] = assignee
+        if len(self._assignees) > MAX_OPEN_TASKS:
+            oldest, _ = self._assignees.popitem(last=False)
+            _logger.warning("Over %d tasks are open; %s will not count", MAX_OPEN_TASKS, oldest)
+
+    def close(self, task_id: str) -> str | None:
+        """Close a task, and return the agent that answers for it, or None if it was not open."""
+        return self._assignees.pop(task_id, None)
 
 
 def with_tasks(histories: Histories, tasks: Iterable[EndedTask], settings: Settings) -> Histories:

@@ -1,6 +1,7 @@
-"""Accepts, a block at a time, records that the ordinary checks would find no error in.
+"""Checks the records of a large input quickly, a block at a time.
 
-It does the same checks (schema, repeated keys, limits, hash) on every record that it takes.
+It does the ordinary checks (schema, repeated keys, limits, hash), and can only accept. Whatever it
+declines takes the ordinary path, so it changes no result.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,16 +14,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ecp_tools.checks import fields
-from ecp_tools.checks.fast.decoders import FastDecoder, Values, decoder_for
-from ecp_tools.checks.integrity import other_spelling
+from ecp_tools.checks.fast_decoders import FastDecoder, Values, decoder_for
+from ecp_tools.checks.fields import other_spelling
 from ecp_tools.checks.table import Columns
 from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, HashStatus, Revision
 from ecp_tools.model.findings import Problem
 from ecp_tools.protocol.actions import IMPORT_REVISION, MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
-from ecp_tools.protocol.dialects import FLAT, SCANNER
+from ecp_tools.protocol.dialects import FLAT, SCANNER, variant_of
 from ecp_tools.protocol.hashing import hash_text, sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.variants import variant_of
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
 
 _DECODERS_PER_BLOCK = 8
