@@ -50,6 +50,50 @@ _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
 
 
+class EntryRow(NamedTuple):
+    """Some entries of one group."""
+
+    group_key: bytes
+    packed: bytes
+
+
+class CallRow(NamedTuple):
+    """One version of a call."""
+
+    key: bytes
+    revision: int
+    is_copy: bool
+    start_ns: int
+    end_ns: int
+    packed: bytes
+
+
+class Sorter:
+    """The tables of one import."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.executescript(_TABLES)
+
+    def add_entries(self, rows: Iterable[EntryRow]) -> None:
+        """Store entries, in any order."""
+        self._database.executemany("INSERT INTO entries VALUES (?, ?)", rows)
+
+    def groups(self) -> Iterator[list[bytes]]:
+        """Yield all the packed entries of each group."""
+        rows = self._database.execute("SELECT * FROM entries ORDER BY group_key")
+        for _, own_rows in groupby(rows, itemgetter(0)):
+            yield [packed for _, packed in own_rows]
+
+    def add_calls(self, rows: Iterable[CallRow]) -> None:
+        """Store versions of calls, in any order."""
+        self._database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def calls(self) -> Iterator[bytes]:
+        """Yield the fullest version of each call, by its start, and the longer of two first."""
+        return map(itemgetter(0), self._database.execute(_BEST_VERSIONS_BY_TIME))
+
+
 class _ReadBatch(NamedTuple):
     path: str
     rows: list[EntryRow]
@@ -108,50 +152,6 @@ class Import:
             self.skipped += skipped
             versions += len(rows)
         return versions
-
-
-class EntryRow(NamedTuple):
-    """Some entries of one group."""
-
-    group_key: bytes
-    packed: bytes
-
-
-class CallRow(NamedTuple):
-    """One version of a call."""
-
-    key: bytes
-    revision: int
-    is_copy: bool
-    start_ns: int
-    end_ns: int
-    packed: bytes
-
-
-class Sorter:
-    """The tables of one import."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-        database.executescript(_TABLES)
-
-    def add_entries(self, rows: Iterable[EntryRow]) -> None:
-        """Store entries, in any order."""
-        self._database.executemany("INSERT INTO entries VALUES (?, ?)", rows)
-
-    def groups(self) -> Iterator[list[bytes]]:
-        """Yield all the packed entries of each group."""
-        rows = self._database.execute("SELECT * FROM entries ORDER BY group_key")
-        for _, own_rows in groupby(rows, itemgetter(0)):
-            yield [packed for _, packed in own_rows]
-
-    def add_calls(self, rows: Iterable[CallRow]) -> None:
-        """Store versions of calls, in any order."""
-        self._database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
-
-    def calls(self) -> Iterator[bytes]:
-        """Yield the fullest version of each call, by its start, and the longer of two first."""
-        return map(itemgetter(0), self._database.execute(_BEST_VERSIONS_BY_TIME))
 
 
 class Spool:
