@@ -4,9 +4,11 @@ import errno
 import logging
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from ecp_tools.model.errors import EcpError, explaining_os_errors
@@ -15,6 +17,11 @@ from ecp_tools.reading.files import StrPath, compression_named_by, descriptor_na
 _logger = logging.getLogger(__name__)
 
 LOCK_WAIT_SECONDS = 600
+
+
+def memory_path(ledger: StrPath) -> Path:
+    """Return where a ledger's memory is kept."""
+    return Path(f"{os.path.realpath(ledger)}.memory")
 
 
 def write_atomically(path: StrPath, blocks: Iterable[bytes]) -> None:
@@ -50,9 +57,7 @@ def temporary_beside(path: StrPath) -> Iterator[Path]:
     temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     temporary.touch(exist_ok=False)
     try:
-        _give_to_owner(target, temporary)
-        if target.exists():
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode) | stat.S_IWUSR)
+        share(temporary, like=target)
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
@@ -61,8 +66,7 @@ def temporary_beside(path: StrPath) -> Iterator[Path]:
 def replace_file(source: Path, path: StrPath) -> None:
     """Rename a finished file, in a way that survives a power cut."""
     target = Path(os.path.realpath(path))
-    with source.open("rb+") as file:
-        os.fsync(file.fileno())
+    sync(source)
     if target.exists():
         source.chmod(stat.S_IMODE(target.stat().st_mode))
     try:
@@ -75,7 +79,48 @@ def replace_file(source: Path, path: StrPath) -> None:
             "is. Mount the folder that holds it instead"
         ) from error
     _logger.info("wrote %s", target)
-    _sync_folder(target.parent)
+    sync(target.parent)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's names, survive a power cut. Windows opens no folder."""
+    if os.name == "posix" or path.is_file():
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path, *, like: StrPath) -> None:
+    """Make a folder, unless it is there, for those who may use the file `like`."""
+    if not folder.is_dir():
+        folder.mkdir()
+        share(folder, like=like)
+
+
+def share(path: Path, *, like: StrPath) -> None:
+    """Give a new file or folder the owner and the readers of another file, if that exists."""
+    if (model := Path(like)).exists():
+        _give_to_owner(model, path)
+        mode = stat.S_IMODE(model.stat().st_mode) | stat.S_IWUSR
+        may_enter = (mode & 0o444) >> 2 if path.is_dir() else 0
+        path.chmod(mode | may_enter)
+
+
+def free_backup_name(ledger: StrPath) -> Path:
+    """Return FILE.1.bak, or the first such name that is not taken, nor that of its memory."""
+    names = (Path(f"{os.path.realpath(ledger)}.{number}.bak") for number in count(1))
+    return next(name for name in names if not (name.exists() or memory_path(name).exists()))
+
+
+def back_up(ledger: StrPath) -> Path:
+    """Copy a ledger, and return the copy's path."""
+    backup = free_backup_name(ledger)
+    with explaining_os_errors(f"write {backup}"), temporary_beside(ledger) as temporary:
+        shutil.copyfile(ledger, temporary)
+        replace_file(temporary, backup)
+    return backup
 
 
 @contextmanager
@@ -107,16 +152,6 @@ def _give_to_owner(target: Path, new_file: Path) -> None:
         # Only root may give a file away, and some file systems refuse even that.
         with suppress(OSError):
             os.chown(new_file, owner, status.st_gid, follow_symlinks=False)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make the rename itself survive a power cut. Windows cannot open a folder."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _remove_leftovers(target: Path) -> None:
