@@ -14,6 +14,7 @@ def as_if_large(monkeypatch):
     tiny = {
         "BLOCK_BYTES": 1000,
         "CHUNK_BYTES": 3000,
+        "CACHED_CHUNK_BYTES": 1000,
         "BATCH_BYTES": 3000,
         "ACTIONS_PER_SLICE": 4,
         "TASKS_WITHOUT_WORKERS": 0,

@@ -15,7 +15,7 @@ from ecp_tools.checks.records import Checker
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.canonical import GO_JSON, TYPESCRIPT_JSON
 from ecp_tools.protocol.dialects import variant_of
-from ecp_tools.reading.parsing import RawRecords
+from ecp_tools.reading.chunks import RawRecords
 from tests.strategies import REAL_DOCUMENTS, json_values, mutated_documents, seeded
 from tests.support import START, canonical, hashed, record, sealed, sound_chain
 
@@ -34,9 +34,9 @@ def outcome(texts, **options):
         sorted(log.findings(), key=repr),
         log.by_rule,
         log.coverage,
-        checker.rows.pack() if checker.rows else None,
-        checker.rejects.left_out,
-        checker.agents,
+        checker.rows.pack(),
+        checker.outcome.left_out,
+        checker.outcome.agents,
         actions,
     )
 

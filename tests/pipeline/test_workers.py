@@ -78,7 +78,7 @@ def test_progress_reaches_the_total(log):
 
 def test_a_file_that_is_replaced_midway_is_an_error(log, tmp_path):
     (path := tmp_path / "log").write_bytes(log.read_bytes())
-    *_, last = chunks_of(discover(path)[0])
+    *_, last = chunks_of(discover(path)[0], 1 << 22)
     path.write_bytes(b"{}\n")
     with pytest.raises(ecp_tools.EcpError, match="replaced or cut short"):
         last.read()

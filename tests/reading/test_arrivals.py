@@ -100,14 +100,16 @@ def test_a_log_that_is_renamed_after_the_listing_is_still_read(logs):
     (source,) = discover(logs)
     (logs / "agent.jsonl").rename(logs / "agent.jsonl.1")
     (logs / "agent.jsonl").touch()
-    assert b"".join(text for chunk in chunks_of(source) for text in chunk.read().texts) == REST
+    assert (
+        b"".join(text for chunk in chunks_of(source, 1000) for text in chunk.read().texts) == REST
+    )
 
 
 def test_a_log_that_is_truncated_after_the_listing_is_an_error(logs):
     (source,) = discover(logs)
     (logs / "agent.jsonl").write_bytes(b"")
     with pytest.raises(ecp_tools.EcpError, match="cut short while it was being read; run again"):
-        list(chunks_of(source))
+        list(chunks_of(source, 1000))
 
 
 @pytest.mark.parametrize(

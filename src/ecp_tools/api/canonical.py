@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ecp_tools.checks.evidence import PACKAGE, evidence_kind
+from ecp_tools.model import sizes
 from ecp_tools.model.errors import EcpError
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import value_at
@@ -38,7 +39,7 @@ def _records_in(value: Any) -> list[Any]:
 
 def _parsed_lines(source: Source) -> Iterator[tuple[int, Parsed | Unreadable]]:
     offset = 0
-    for chunk in chunks_of(source):
+    for chunk in chunks_of(source, sizes.CHUNK_BYTES):
         texts = chunk.read()
         yield from ((offset + line, Unreadable(problem)) for line, problem in texts.faults)
         for line, text in zip(texts.lines, texts.texts, strict=True):

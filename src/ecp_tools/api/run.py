@@ -12,6 +12,7 @@ from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.repeats import AgentNames
 from ecp_tools.checks.scan import Scan, scanned
 from ecp_tools.checks.workers import require_main_guard
+from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import InvalidInputError, require_count
 from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS, Finding, FindingLog
 from ecp_tools.model.not_counted import Conflict, MemoryState, NotCounted, Omissions, RecordTally
@@ -105,11 +106,16 @@ class Run:
 
     @contextmanager
     def scan(
-        self, sources: list[Source], options: ScanOptions, log: FindingLog | None = None
+        self,
+        sources: list[Source],
+        options: ScanOptions,
+        log: FindingLog | None = None,
+        *,
+        cache: Cache | None = None,
     ) -> Iterator[Scan]:
         """Read and check the sources, into this run's log unless another is given."""
         options = options._replace(latest_ts=self.latest_ts)
-        with scanned(sources, options, log or self.log, self.jobs, self._progress) as scan:
+        with scanned(sources, options, log or self.log, self.jobs, self._progress, cache) as scan:
             for problem, place in self._agent_names.problems(scan.agents, self.present_name):
                 scan.log.add(problem, place)
             yield scan

@@ -48,11 +48,9 @@ def evidence_kind(value: Any) -> str | None:
 
 
 class EvidenceChecker:
-    """Checks the evidence in one chunk, and keeps what must be held against the logs."""
+    """Checks the evidence in one chunk."""
 
     def __init__(self, path: str, keyring: Keyring | None, log: FindingLog) -> None:
-        self.batches: list[tuple[int, Batch]] = []
-        self.receipts: list[tuple[int, Receipt]] = []
         self._path, self._keyring, self._log = path, keyring, log
 
     def is_readable(self, kind: str, line: int, parsed: Parsed) -> bool:
@@ -83,21 +81,21 @@ class EvidenceChecker:
             self._report(problems, at, fields.as_name(entry["record"].get("id")))
             yield at, entry["record"]
 
-    def check_batch(self, line: int, document: JsonObject) -> None:
-        """Check a readable batch."""
+    def check_batch(self, line: int, document: JsonObject) -> Batch:
+        """Check a readable batch, and return what must be held against the logs."""
         batch = read_batch(document)
         self._log.coverage[Checked.BATCHES] += 1
         self._log.coverage[NotChecked.BATCH_FIELDS] += self._keyring is not None
         self._report(batch_problems(batch, document, self._keyring), line)
-        self.batches.append((line, batch))
+        return batch
 
-    def check_receipt(self, line: int, document: JsonObject) -> None:
-        """Check a readable receipt."""
+    def check_receipt(self, line: int, document: JsonObject) -> Receipt:
+        """Check a readable receipt, and return what must be held against its batch."""
         receipt = read_receipt(document)
         self._log.coverage.update([Checked.RECEIPTS, NotChecked.ANCHORS])
         self._log.coverage[NotChecked.INCLUSION_PROOFS] += receipt.super_merkle_root is None
         self._report(receipt_problems(receipt), line)
-        self.receipts.append((line, receipt))
+        return receipt
 
     def _report(self, problems: Iterable[Problem], line: int, record_id: str = "") -> None:
         for problem in problems:

@@ -21,7 +21,7 @@ from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, HashStatus, Revisi
 from ecp_tools.model.findings import Problem
 from ecp_tools.protocol.actions import IMPORT_REVISION, MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
 from ecp_tools.protocol.dialects import FLAT, SCANNER, variant_of
-from ecp_tools.protocol.hashing import hash_text, sha256_of_each
+from ecp_tools.protocol.hashing import hash_lines, hash_text, sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
 
@@ -46,10 +46,10 @@ class Accepted(NamedTuple):
         """Return what the checks across records need, but for the lines."""
         values, size = self.values, len(self.positions)
         statuses = [HashStatus.VERIFIED if self.decoder.is_chained else HashStatus.ABSENT] * size
-        columns = [values["id"], self.fingerprints, statuses]
+        columns = [values["id"], self.fingerprints, statuses, self._detail("flags")]
         if with_links:
             columns += [values.get(field, [""] * size) for field in ("chain.hash", "chain.prev")]
-            columns += [values["ts"], values["agent"], self._detail("flags")]
+            columns += [values["ts"], values["agent"]]
             for field in self.decoder.variant.dialect.content_hash_fields:
                 stated = values.get(field, [""] * size)
                 columns.append(stated if all(stated) else [each or "" for each in stated])
@@ -204,10 +204,10 @@ def _decode_or_none(decoder: FastDecoder, text: bytes) -> Any:
 
 def _mismatches(fingerprints: list[bytes], stated: Sequence[str]) -> Iterable[int]:
     """Find the hashes that are not the fingerprint. Usually one comparison shows none."""
-    expected = "sha256:" + b"".join(fingerprints).hex(" ", 32).replace(" ", " sha256:")
-    if expected == " ".join(stated):
+    expected = hash_lines(b"".join(fingerprints))
+    if expected == "\n".join(stated):
         return ()
-    return compress(count(), map(ne, expected.split(" "), stated))
+    return compress(count(), map(ne, expected.split("\n"), stated))
 
 
 def _lines_needing_full_check(

@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 from ecp_tools.checks import fields
+from ecp_tools.checks.batches import Batch, Receipt
 from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
 from ecp_tools.checks.fields import as_name, hash_problems, signature_problems
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.summaries import read_checked_summary
-from ecp_tools.checks.table import Rows
+from ecp_tools.checks.table import Rows, StoredRows
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, ActionsByAgent, JsonObject
 from ecp_tools.model.findings import FindingLog, NotChecked, Place, Problem
@@ -29,9 +31,9 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import SchemaVariant, variant_of
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
 from ecp_tools.protocol.summaries import SessionSummary
+from ecp_tools.reading.chunks import GAVE_UP, RawRecords
 from ecp_tools.reading.parsing import (
     Parsed,
-    RawRecords,
     Unreadable,
     describe_envelope,
     mentions_ecp,
@@ -41,6 +43,46 @@ from ecp_tools.reading.parsing import (
 
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
 _JUNK_LINES = 200  # in one block, after which more of the same is counted and not parsed
+_NOT_ECP = Problem(
+    rules.NOT_ECP, None, "this is JSON, but neither an action record nor a session summary"
+)
+_UNFINISHED = "the last line is unfinished, and was skipped; its writer may be at work"
+_SHORTEST_RECORD = 100  # bytes; its two hashes alone have more
+_MORE_JUNK = "holds no record, like the hundreds of lines before it"
+_mentions_failure = re.compile(
+    rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
+).search
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What one chunk held, with lines counted from its start."""
+
+    log: FindingLog
+    lines: int = 0
+    rows: StoredRows | None = None
+    package_rows: StoredRows | None = None
+    """The records of proof packages, whose links may lead anywhere."""
+    summaries: list[tuple[int, SessionSummary]] = field(default_factory=list)
+    unusable_summaries: int = 0
+    batches: list[tuple[int, Batch]] = field(default_factory=list)
+    receipts: list[tuple[int, Receipt]] = field(default_factory=list)
+    agents: dict[str, int] = field(default_factory=dict)
+    """The first line of each agent."""
+    partly_counted: set[bytes] = field(default_factory=set)
+    """The fingerprints of the actions that were collected without an invalid detail."""
+    left_out: int = 0
+    left_out_failures: int = 0
+    """Those left out that can be seen to have a flag of failure."""
+    not_ecp: int = 0
+    """Texts that held no record, and so suggest that the file is something else."""
+    has_ecp: bool = False
+    """Whether anything, valid or not, suggests that the file is a log."""
+    was_given_up: bool = False
+    is_provisional: bool = False
+    """Whether it has a time in the future or an unfinished line, which a later run may count."""
+    fast_records: int = 0
+    cached_records: int = 0
 
 
 class Checker:
@@ -49,41 +91,33 @@ class Checker:
     def __init__(
         self, path: str, options: ScanOptions, log: FindingLog, actions: ActionsByAgent
     ) -> None:
+        self.outcome = Outcome(log)
         self.rows = Rows(with_links=options.check_links)
         self.package_rows = Rows(with_links=options.check_links)
-        """The records of proof packages, whose links may lead anywhere."""
-        self.evidence = EvidenceChecker(path, options.keyring, log)
-        self.summaries: list[tuple[int, SessionSummary]] = []
-        self.summaries_met = 0
-        self.fast_records = 0
-        self.rejects = Rejects(
-            path, log, allow_unfinished_last_line=options.allow_unfinished_last_line
-        )
-        self.partly_counted: set[bytes] = set()
-        """The fingerprints of the actions that were collected without an invalid detail."""
-        self.agents: dict[str, int] = {}
-        """The first line of each agent."""
-        self.recognised = False
-        self._path, self._options, self.log, self._actions = path, options, log, actions
+        self._evidence = EvidenceChecker(path, options.keyring, log)
+        self._rejects = _Rejects(path, options, self.outcome)
+        self._path, self._options, self._log, self._actions = path, options, log, actions
 
     def check(self, texts: RawRecords) -> None:
         """Check every text of the chunk."""
+        self.outcome.lines = texts.lines_added
+        self.outcome.was_given_up = (1, GAVE_UP) in texts.faults
         for line, problem in texts.faults:
-            self.rejects.add_unreadable(line, Unreadable(problem))
+            self._rejects.add_unreadable(line, Unreadable(problem))
         everything, follows_junk = range(len(texts.lines)), False
         for start in everything[::_BLOCK_LINES]:
             part = slice(start, start + _BLOCK_LINES)
-            is_junk = not any(map(may_be_record, texts.texts[part]))
+            is_junk = not any(map(_may_be_record, texts.texts[part]))
             if is_junk and follows_junk:
-                self.rejects.add_junk(texts.lines[part], texts.texts[part])
+                self._rejects.add_junk(texts.lines[part], texts.texts[part])
             else:
                 faults_before = self._count_faults()
                 self._check_block(texts, everything[part])
                 follows_junk = is_junk and self._count_faults() - faults_before > _JUNK_LINES
-        self.rejects.report_wrapped()
+        self._rejects.report_wrapped()
 
     def _count_faults(self) -> int:
-        return self.rejects.not_ecp + self.log.by_severity[Severity.ERROR]
+        return self.outcome.not_ecp + self._log.by_severity[Severity.ERROR]
 
     def _check_block(self, texts: RawRecords, block: range) -> None:
         use_fast_path = self._options.use_fast_path and not self._options.keyring
@@ -99,16 +133,16 @@ class Checker:
             block, texts.texts[block.start : block.stop], self._options.latest_ts
         )
         for each in accepted:
-            self.recognised = True
-            self.fast_records += len(each.positions)
+            self.outcome.has_ecp = True
+            self.outcome.fast_records += len(each.positions)
             lines = list(map(texts.lines.__getitem__, each.positions))
             self.rows.extend(each.positions, [lines, *each.rows(with_links=self.rows.with_links)])
             for problem, first, times in each.warnings():
                 place = Place(self._path, lines[first], each.values["id"][first])
-                self.log.add(problem, place, times)
+                self._log.add(problem, place, times)
             self.rows.revisions.update(each.revisions())
             if each.decoder.is_anchored:
-                self.log.coverage[NotChecked.ANCHORS] += len(lines)
+                self._log.coverage[NotChecked.ANCHORS] += len(lines)
             self._note_agents(each.values["agent"], lines)
             if self._options.collect_actions:
                 self._collect(each.actions())
@@ -117,72 +151,76 @@ class Checker:
     def _check_text(self, line: int, text: bytes, limit: int) -> None:
         for result in parse(text, limit):
             if isinstance(result, Unreadable):
-                self.rejects.add_unreadable(line, result, text)
+                self._rejects.add_unreadable(line, result, text)
             elif kind := evidence_kind(result.value):
-                self.recognised = True
+                self.outcome.has_ecp = True
                 self._check_evidence(kind, line, result)
             elif len(result.text) > MAX_RECORD_BYTES:
-                self.rejects.add_unreadable(
+                self._rejects.add_unreadable(
                     line, Unreadable(too_long(MAX_RECORD_BYTES)), result.text
                 )
             elif not _looks_like_ecp(result.value):
-                self.rejects.add_other_json(line, result.value, result.text)
+                self._rejects.add_other_json(line, result.value, result.text)
             elif result.value.get("type") == "session_summary":
-                self.recognised = True
+                self.outcome.has_ecp = True
                 self._check_summary(line, result)
             else:
-                self.recognised = True
+                self.outcome.has_ecp = True
                 self._check_record(line, result, self.rows)
 
     def _check_evidence(self, kind: str, line: int, parsed: Parsed) -> None:
-        if not self.evidence.is_readable(kind, line, parsed):
-            self.rejects.leave_out()
+        if not self._evidence.is_readable(kind, line, parsed):
+            self._rejects.leave_out()
         elif kind == PACKAGE:
-            for at, record in self.evidence.check_package(line, parsed):
+            for at, record in self._evidence.check_package(line, parsed):
                 alone = Parsed(record, b"", surrogates=parsed.surrogates)
                 self._check_record(at, alone, self.package_rows)
         elif kind == BATCH:
-            self.evidence.check_batch(line, parsed.value)
+            self.outcome.batches.append((line, self._evidence.check_batch(line, parsed.value)))
         else:
-            self.evidence.check_receipt(line, parsed.value)
+            self.outcome.receipts.append((line, self._evidence.check_receipt(line, parsed.value)))
 
     def _check_record(self, line: int, parsed: Parsed, rows: Rows) -> None:
         record: JsonObject = parsed.value
         variant, digest = variant_of(record), fingerprint(record)
-        outcome = verify_hash(record, digest, variant.dialect)
+        hashed = verify_hash(record, digest, variant.dialect)
         invalid = fields.schema_problems(record, variant, surrogates=parsed.surrogates)
         future = fields.future_time(record, "ts", self._options.latest_ts, invalid)
         broken = [each.field or "" for each in invalid if each.rule is rules.SCHEMA_VIOLATION]
-        dispensable = [field for field in broken if is_dispensable(field, record, variant.dialect)]
+        dispensable = [name for name in broken if is_dispensable(name, record, variant.dialect)]
         record_id = as_name(record.get("id"))
         problems = [
             *fields.repeated_keys(parsed.repeated_keys),
             *invalid,
             *future,
             *fields.remarks(record, variant),
-            *hash_problems(record, digest, outcome),
-            *signature_problems(record, outcome.status, self._options.keyring),
+            *hash_problems(record, digest, hashed),
+            *signature_problems(record, hashed.status, self._options.keyring),
         ]
         has_error = self._report_record(problems, dispensable, line, record_id)
+        self.outcome.is_provisional |= bool(future)
         if "anchor" in record:
-            self.log.coverage[NotChecked.ANCHORS] += 1
+            self._log.coverage[NotChecked.ANCHORS] += 1
         self._note_agents([record.get("agent")], [line])
         is_readable = not broken or can_be_read(set(broken).difference(dispensable))
         readable = reduce(without, dispensable, record)
         if self._options.collect_actions and (has_error or not is_readable):
-            self.rejects.leave_out(parsed.text or canonical_json(record))
+            self._rejects.leave_out(parsed.text or canonical_json(record))
             if not self._options.check_links:
                 return
             rows.left_out.add((line, record_id))
         elif self._options.collect_actions:
             self._collect([action_of(readable, variant.dialect, digest)])
-            self.partly_counted.update([digest] if dispensable else ())
+            self.outcome.partly_counted.update([digest] if dispensable else ())
         if is_readable and (revision := revision_of(readable, variant.dialect)):
             # A version that is left out until its time has come must not replace another.
             rows.revisions[digest] = () if future else revision
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         ts = 0 if "ts" in broken else int(record["ts"])
-        rows.append(line, record_id, digest, outcome.status, *_link_columns(record, variant, ts))
+        flags = tuple(flags_of(record, variant.flags_field))
+        rows.append(
+            line, record_id, digest, hashed.status, flags, *_link_columns(record, variant, ts)
+        )
 
     def _report_record(
         self, problems: list[Problem], dispensable: list[str], line: int, record_id: str
@@ -196,13 +234,13 @@ class Checker:
         return self._report((each for each in problems if each not in minor), line, record_id)
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
-        self.summaries_met += 1
         place = Place(self._path, line, as_name(parsed.value.get("id")) or None)
-        if summary := read_checked_summary(parsed, place, self._options, self.log):
-            self.summaries.append((line, summary))
+        if summary := read_checked_summary(parsed, place, self._options, self._log):
+            self.outcome.summaries.append((line, summary))
             self._note_agents([summary.agent], [line])
         else:
-            self.rejects.leave_out()
+            self.outcome.unusable_summaries += 1
+            self._rejects.leave_out()
 
     def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
         by_agent = self._actions
@@ -214,13 +252,13 @@ class Checker:
 
     def _report(self, problems: Iterable[Problem], line: int, record_id: str) -> bool:
         place = Place(self._path, line, record_id or None)
-        return sum([self.log.add(problem, place) for problem in problems]) > 0
+        return sum([self._log.add(problem, place) for problem in problems]) > 0
 
     def _note_agents(self, names: Sequence[object], lines: Sequence[int]) -> None:
         for name in names if len(names) == 1 else dict.fromkeys(names):
             if isinstance(name, str):
                 line = lines[names.index(name)]
-                self.agents[name] = min(line, self.agents.get(name, line))
+                self.outcome.agents[name] = min(line, self.outcome.agents.get(name, line))
 
 
 def _looks_like_ecp(value: Any) -> bool:
@@ -239,69 +277,51 @@ def _link_columns(record: JsonObject, variant: SchemaVariant, ts: int) -> tuple[
         as_name(links.get("prev")),
         ts,
         str(record.get("agent")),
-        tuple(flags_of(record, variant.flags_field)),
         *map(as_name, content_hashes_of(record, variant.dialect)),
     )
 
 
-_NOT_ECP = Problem(
-    rules.NOT_ECP, None, "this is JSON, but neither an action record nor a session summary"
-)
-_UNFINISHED = "the last line is unfinished, and was skipped; its writer may be at work"
-_SHORTEST_RECORD = 100  # bytes; its two hashes alone have more
-_MORE_JUNK = "holds no record, like the hundreds of lines before it"
-_mentions_failure = re.compile(
-    rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
-).search
-
-
-def may_be_record(text: bytes) -> bool:
+def _may_be_record(text: bytes) -> bool:
     """Say at a glance whether a text deserves to be parsed."""
     return len(text) >= _SHORTEST_RECORD and bool(mentions_ecp(text))
 
 
-class Rejects:
-    """What was left out of one chunk, and what that suggests about its file."""
+class _Rejects:
+    """Reports and counts the texts of a chunk that hold no record which can be used."""
 
-    def __init__(self, path: str, log: FindingLog, *, allow_unfinished_last_line: bool) -> None:
-        self.left_out = 0
-        self.failures = 0
-        """Those left out that can be seen to have a flag of failure."""
-        self.not_ecp = 0
-        """Texts that held no record, and so suggest that the file is something else."""
-        self.mention_ecp = False
-        self._path, self._log = path, log
-        self._allow_unfinished_last_line = allow_unfinished_last_line
+    def __init__(self, path: str, options: ScanOptions, outcome: Outcome) -> None:
+        self._path, self._options, self._outcome, self._log = path, options, outcome, outcome.log
         self._last_rule = rules.NOT_ECP
         self._wrapped: Counter[str] = Counter()
         self._first_wrapped: dict[str, int] = {}
 
     def leave_out(self, text: bytes = b"") -> None:
         """Count a text that will be in no summary."""
-        self.left_out += 1
-        self.failures += bool(_mentions_failure(text))
+        self._outcome.left_out += 1
+        self._outcome.left_out_failures += bool(_mentions_failure(text))
 
     def add_unreadable(self, line: int, fault: Unreadable, text: bytes = b"") -> None:
         """Report a text that could not be parsed."""
         problem = fault.problem
         is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
-        if is_cut_short and text and self._allow_unfinished_last_line:
+        if is_cut_short and text and self._options.allow_unfinished_last_line:
             problem = problem._replace(message=_UNFINISHED).as_warning()
+            self._outcome.is_provisional = True
         elif fault.is_loss:
             self.leave_out(text)
         self._log.add(problem, Place(self._path, line + fault.lines_in))
         self._last_rule = problem.rule
         # Text that was never looked at, or is just cut short, does not show what the file is.
         was_read = problem.rule not in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE)
-        self.not_ecp += was_read and not is_cut_short
-        self.mention_ecp = self.mention_ecp or bool(mentions_ecp(text))
+        self._outcome.not_ecp += was_read and not is_cut_short
+        self._outcome.has_ecp |= bool(mentions_ecp(text))
 
     def add_other_json(self, line: int, value: Any, text: bytes) -> None:
         """Report a value that is no record, although it may wrap one."""
         if message := describe_envelope(value):
             self._wrapped[message] += 1
             self._first_wrapped.setdefault(message, line)
-            self.mention_ecp = True
+            self._outcome.has_ecp = True
             self.leave_out(text)
         else:
             self.add_unreadable(line, Unreadable(_NOT_ECP))
@@ -312,8 +332,8 @@ class Rejects:
         if filled:
             problem = Problem(self._last_rule, None, _MORE_JUNK)
             self._log.add(problem, Place(self._path, filled[0]), len(filled))
-            self.left_out += len(filled)
-            self.not_ecp += len(filled)
+            self._outcome.left_out += len(filled)
+            self._outcome.not_ecp += len(filled)
 
     def report_wrapped(self) -> None:
         """Report each kind of envelope once, since a shipper wraps every line alike."""

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools.checks.table import PackedRows, Table
+from ecp_tools.checks.table import Integers, PackedRows, Table
 from ecp_tools.model import rules, sizes
 from ecp_tools.model.actions import Revision
 from ecp_tools.model.findings import FindingLog, Place, Problem, quote
 
 _BUCKETS = 256
 _MAX_PASSES = 16
+_MOST_SPELLINGS = 20  # compared with each new one, which keeps the time linear
 
 
 class Occurrence(NamedTuple):
@@ -32,7 +33,7 @@ class Occurrence(NamedTuple):
 class Repeats(NamedTuple):
     """The records whose id was met before, and the fingerprints of those that do not count."""
 
-    rows: "array[int]"
+    rows: Integers
     """Pairs of a row and the first row with its id."""
     replaced: set[bytes]
     """They gave way to a later version (ruling 20)."""
@@ -109,14 +110,13 @@ def _compare(table: Table, keys: set[int]) -> Iterator[tuple[Occurrence, Occurre
     firsts: dict[str, Occurrence] = {}
     for start, packed in table.chunks():
         ids = packed.counted_ids()
-        for row in compress(count(), map(keys.__contains__, map(hash, ids))):
+        rows = list(compress(count(), map(keys.__contains__, map(hash, ids))))
+        revisions = table.details(start).revisions if rows else {}
+        for row in rows:
             place, fingerprint = table.place(start + row), packed.fingerprint(row)
-            this = Occurrence(start + row, place, fingerprint, packed.revisions.get(fingerprint))
+            this = Occurrence(start + row, place, fingerprint, revisions.get(fingerprint))
             if (first := firsts.setdefault(ids[row], this)) is not this:
                 yield first, this
-
-
-_MOST_SPELLINGS = 20  # compared with each new one, which keeps the time linear
 
 
 class AgentNames:

@@ -7,22 +7,23 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, groupby, islice
-from typing import TypeAlias
+from itertools import chain, groupby, islice, starmap
+from typing import NamedTuple, TypeAlias
 
 from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
+from ecp_tools.checks.cache import ChunkCache, entry_of, put_value, replay
 from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.records import Checker, Outcome
 from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
-from ecp_tools.checks.spilling import IdentityLoader, SpilledActions
+from ecp_tools.checks.spilling import IdentityLoader, SpilledActions, spill, spill_identities
 from ecp_tools.checks.summaries import Located, distinct
-from ecp_tools.checks.table import StoredRows, Table
-from ecp_tools.checks.tasks import CheckedChunk, CheckedTask, check_task, into_tasks
-from ecp_tools.checks.workers import Workers
+from ecp_tools.checks.table import Details, Integers, PackedRows, StoredRows, Table
+from ecp_tools.checks.workers import Put, Scratch, Workers, gathered
 from ecp_tools.model import rules, sizes
-from ecp_tools.model.actions import Action, SessionKey
+from ecp_tools.model.actions import Action, ActionsByAgent, Cache, SessionKey, time_of
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.protocol.actions import FAILURE_FLAGS
-from ecp_tools.reading.chunks import GAVE_UP, chunks_of
+from ecp_tools.reading.chunks import GAVE_UP, MAX_JUNK_LINES, Chunk, chunks_of
 from ecp_tools.reading.files import Source, total_size
 
 _logger = logging.getLogger(__name__)
@@ -30,8 +31,41 @@ _logger = logging.getLogger(__name__)
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
 
+_FILE_OVERHEAD = 1000
 _RULES_OF_JUNK = (rules.NOT_ECP, rules.INVALID_JSON, rules.LIMIT_EXCEEDED)
 _NOT_ECP = Problem(rules.NOT_ECP, None, "this file holds no action records or session summaries")
+
+
+class _Work(NamedTuple):
+    """A chunk to check, or to replay if the cache has an entry under its key."""
+
+    chunk: Chunk
+    key: bytes | None = None
+    entry: bytes | None = None
+
+
+class _CheckedChunk(NamedTuple):
+    source: Source
+    progress: int
+    outcome: Outcome
+
+
+class _NewEntry(NamedTuple):
+    """A chunk that the cache may take, once its records have been counted."""
+
+    key: bytes
+    load: Callable[[], bytes]
+    rows: StoredRows | None
+
+
+class _CheckedTask(NamedTuple):
+    """A task's chunks, and their actions by partition."""
+
+    chunks: list[_CheckedChunk]
+    new_entries: list[_NewEntry]
+    spilled: dict[int, SpilledActions]
+    identities: dict[int, IdentityLoader]
+    newest_times: dict[SessionKey, int]
 
 
 class Scan:
@@ -50,7 +84,7 @@ class Scan:
         self.summaries: list[Located] = []
         self.unusable_summaries = 0
         self.spilled: dict[int, list[SpilledActions]] = defaultdict(list)
-        """The actions of each partition."""
+        """The actions of each partition, but for those of the chunks that the cache knew."""
         self.identities: dict[int, list[IdentityLoader]] = defaultdict(list)
         """Their ids and fingerprints, in step with `spilled`, if the options ask for them."""
         self.newest_times: dict[SessionKey, int] = {}
@@ -67,6 +101,10 @@ class Scan:
         """The fingerprints of the actions that lack an optional detail, since it was invalid."""
         self.agents: dict[str, Place] = {}
         """Where each agent first appears."""
+        self.skipped_records = 0
+        """The rows that came from the cache."""
+        self._new_entries: list[_NewEntry] = []
+        self._chunk_cache: ChunkCache | None = None
         self._finder = RepeatFinder()
         self._packages: list[tuple[str, int, StoredRows]] = []
         self._listed: dict[ListedRecord, ListedRecord] = {}
@@ -77,7 +115,7 @@ class Scan:
         return len(self.table) - len(self.repeats) // 2
 
     @property
-    def repeats_in_logs(self) -> "array[int]":
+    def repeats_in_logs(self) -> Integers:
         """Return those of `repeats` whose rows are both in the logs."""
         if self.logs is self.table:
             return self.repeats
@@ -86,14 +124,26 @@ class Scan:
 
     def leave_out(self, fingerprints: set[bytes]) -> None:
         """Drop some records after all, and count them among those that were left out."""
-        failed = {
-            action.fingerprint
-            for _, action in self.actions_with(fingerprints)
-            if not FAILURE_FLAGS.isdisjoint(action.flags)
-        }
+        flags = self.table.flags_by_fingerprint(fingerprints).values()
         self.dropped |= fingerprints
         self.left_out += len(fingerprints)
-        self.left_out_failures += len(failed)
+        self.left_out_failures += sum(not FAILURE_FLAGS.isdisjoint(each) for each in flags)
+
+    def has_fingerprints(self, wanted: set[bytes]) -> set[bytes]:
+        """Return those of the fingerprints that the input has, whether or not the cache knew it."""
+        chunks = self.table.chunks() if wanted else ()
+        return {each for _, rows in chunks for each in wanted.intersection(rows.all_fingerprints())}
+
+    def remember(self, cache: Cache, uncounted: set[bytes]) -> None:
+        """Let later scans skip the chunks of which the ledger now holds every record."""
+        if self._chunk_cache is None:
+            return
+        absent = uncounted | self.dropped
+        for key, load, rows in self._new_entries:
+            if not absent or not rows or absent.isdisjoint(rows.load().all_fingerprints()):
+                put_value(cache, key, load())
+        for key, index in self._chunk_cache.indexes.items():
+            put_value(cache, key, index)
 
     def actions_with(self, fingerprints: Collection[bytes]) -> Iterator[tuple[str, Action]]:
         """Yield each collected action that has one of these fingerprints, after its agent."""
@@ -103,21 +153,25 @@ class Scan:
                     if action.fingerprint in fingerprints:
                         yield agent, action
 
-    def run(self, options: ScanOptions, progress: Progress | None) -> None:
+    def run(self, options: ScanOptions, progress: Progress | None, cache: Cache | None) -> None:
         """Read and check everything."""
-        # Whoever ignores junk wants the records after it, and would not be told of their loss.
-        accepts_junk = any(map(self.log.is_ignored, _RULES_OF_JUNK))
-        cut = partial(chunks_of, most_junk_lines=math.inf) if accepts_junk else chunks_of
-        tasks = into_tasks(chain.from_iterable(map(cut, self.sources)))
+        sized = gathered(
+            self._cut(options, cache),
+            lambda work: work.chunk.size + _FILE_OVERHEAD,
+            sizes.CHUNK_BYTES * 0.7,
+        )
+        tasks = (task for task, _ in sized)
         first = list(islice(tasks, sizes.TASKS_WITHOUT_WORKERS + 1))
         if len(first) > sizes.TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()
             options = options._replace(use_fast_path=True)
         _logger.info("the fast path is %s", _fast_path_state(options))
-        work = partial(check_task, options, self.log.empty_copy(), self.workers.scratch)
+        work = partial(_check_task, options, self.log.empty_copy(), self.workers.scratch)
         chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
         for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):
-            self._take_file(source.name, its_chunks)
+            self._take_file(source.name, (chunk.outcome for chunk in its_chunks))
+        if cache is not None:
+            _logger.info("records that an earlier run had checked: %d", self.skipped_records)
         self._add_packages()
         self._resolve_repeats()
         self.summaries, disputed = distinct(self.summaries, self.log)
@@ -126,9 +180,22 @@ class Scan:
             self.left_out += 2 * len(disputed)
             self.left_out_among_summaries += len(disputed)
 
+    def _cut(self, options: ScanOptions, cache: Cache | None) -> Iterator[_Work]:
+        # Whoever ignores junk wants the records after it, and would not be told of their loss.
+        accepts_junk = any(map(self.log.is_ignored, _RULES_OF_JUNK))
+        cut = partial(chunks_of, most_junk_lines=math.inf if accepts_junk else MAX_JUNK_LINES)
+        if cache is None:
+            for source in self.sources:
+                yield from map(_Work, cut(source, sizes.CHUNK_BYTES))
+            return
+        self._chunk_cache = ChunkCache(cache, options, self.log)
+        for source in self.sources:
+            chunks = cut(source, sizes.CACHED_CHUNK_BYTES)
+            yield from starmap(_Work, self._chunk_cache.look_up(source, chunks))
+
     def _chunks(
-        self, results: Iterable[CheckedTask], progress: Progress | None
-    ) -> Iterator[CheckedChunk]:
+        self, results: Iterable[_CheckedTask], progress: Progress | None
+    ) -> Iterator[_CheckedChunk]:
         done, total = 0, total_size(self.sources)
         for result in results:
             for partition, actions in result.spilled.items():
@@ -137,16 +204,17 @@ class Scan:
                 self.identities[partition].append(identities)
             for key, ts in result.newest_times.items():
                 self.newest_times[key] = max(ts, self.newest_times.get(key, 0))
+            self._new_entries += result.new_entries
             yield from result.chunks
             done += sum(chunk.progress for chunk in result.chunks)
             if progress:
                 progress(done, total)
 
-    def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
+    def _take_file(self, path: str, chunks: Iterable[Outcome]) -> None:
         log = self.log.empty_copy()
         offset = not_ecp = left_out = fast_records = 0
         rows_before = len(self.table)
-        recognised, was_given_up, summaries_before = False, False, len(self.summaries)
+        has_ecp, was_given_up, summaries_before = False, False, len(self.summaries)
         for chunk in chunks:
             log.merge(chunk.log, offset)
             if chunk.rows:
@@ -164,15 +232,16 @@ class Scan:
             offset += chunk.lines
             not_ecp += chunk.not_ecp
             left_out += chunk.left_out
-            recognised |= chunk.recognised
+            has_ecp |= chunk.has_ecp
             was_given_up |= chunk.was_given_up
             fast_records += chunk.fast_records
+            self.skipped_records += chunk.cached_records
         summaries = len(self.summaries) - summaries_before
         _logger.info(
             "read %s: records %d (on the fast path %d), summaries %d, left out %d",
             *(path, len(self.table) - rows_before, fast_records, summaries, left_out),
         )
-        if not_ecp and not recognised:
+        if not_ecp and not has_ecp:
             self.log.add(GAVE_UP if was_given_up else _NOT_ECP, Place(path, 1))
             self.left_out += 1
         else:
@@ -180,7 +249,7 @@ class Scan:
             self.left_out += left_out
             self.left_out_among_summaries += left_out if summaries else 0
 
-    def _take_evidence(self, path: str, offset: int, chunk: CheckedChunk) -> None:
+    def _take_evidence(self, path: str, offset: int, chunk: Outcome) -> None:
         if chunk.package_rows:
             self._packages.append((path, offset, chunk.package_rows))
         for line, batch in chunk.batches:
@@ -203,6 +272,49 @@ class Scan:
         self.leave_out(repeats.disputed)
 
 
+def _check_task(
+    options: ScanOptions, log: FindingLog, scratch: Scratch, task: list[_Work]
+) -> _CheckedTask:
+    """Check chunks, each with an empty copy of `log`, and put aside what is needed later."""
+    actions: ActionsByAgent = {}
+    chunks, new_entries = [], []
+    with scratch.writer() as put:
+        for chunk, key, entry in task:
+            if entry:
+                outcome = replay(entry, chunk.source.name, log.empty_copy(), put)
+            else:
+                checker = Checker(chunk.source.name, options, log.empty_copy(), actions)
+                checker.check(chunk.read())
+                outcome, rows = checker.outcome, checker.rows.pack()
+                outcome.rows = _put_rows(rows, put)
+                outcome.package_rows = _put_rows(checker.package_rows.pack(), put)
+                if key and (new_entry := entry_of(outcome, rows)):
+                    new_entries.append(_NewEntry(key, put(new_entry), outcome.rows))
+            chunks.append(_CheckedChunk(chunk.source, chunk.progress, outcome))
+    return _CheckedTask(
+        chunks,
+        new_entries,
+        spill(actions, scratch) if actions else {},
+        spill_identities(actions, scratch) if actions and options.keep_identities else {},
+        _newest_times(actions, options.latest_ts),
+    )
+
+
+def _put_rows(rows: tuple[PackedRows, Details] | None, put: Put) -> StoredRows | None:
+    return StoredRows(put(rows[0]), put(rows[1])) if rows else None
+
+
+def _newest_times(by_agent: ActionsByAgent, latest_ts: float) -> dict[SessionKey, int]:
+    """Return the time of each session id's newest action that is not in the future, or else 0."""
+    newest = {}
+    for agent, by_session in by_agent.items():
+        for session_id, actions in by_session.items():
+            if (ts := max(map(time_of, actions))) > latest_ts:
+                ts = max((each.ts for each in actions if each.ts <= latest_ts), default=0)
+            newest[SessionKey(agent, session_id)] = ts
+    return newest
+
+
 def _fast_path_state(options: ScanOptions) -> str:
     if options.keyring:
         return "off, since it checks no signatures"
@@ -216,9 +328,10 @@ def scanned(
     log: FindingLog,
     jobs: int,
     progress: Progress | None,
+    cache: Cache | None = None,
 ) -> Iterator[Scan]:
     """Scan the sources. Rows and actions can be fetched until the block ends."""
     with Workers(jobs) as workers:
         scan = Scan(sources, log, workers)
-        scan.run(options, progress)
+        scan.run(options, progress, cache)
         yield scan

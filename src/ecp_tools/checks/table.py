@@ -2,13 +2,19 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from itertools import count, repeat
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence, Set
+from itertools import chain, count, repeat
+from struct import iter_unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ecp_tools.model.actions import HashStatus, Revision
 from ecp_tools.model.findings import Place
 from ecp_tools.protocol.dialects import GENESIS_LINKS
+
+if TYPE_CHECKING:
+    Integers: TypeAlias = array[int]
+else:
+    Integers = array  # it takes no parameter before Python 3.12
 
 NO_PARENT = -1
 UNRESOLVED = -2
@@ -18,30 +24,32 @@ _FINGERPRINT_BYTES = 32
 _LATEST = 2**63 - 1
 
 Columns: TypeAlias = list[Sequence[Any]]
-"""Line, id, fingerprint and hash status; then, if links are checked, chain.hash, chain.prev, ts,
-agent, flags, in_hash and out_hash."""
-_COLUMNS, _COLUMNS_WITH_LINKS = 4, 11
+"""Line, id, fingerprint, hash status and flags; then, if links are checked, chain.hash, chain.prev,
+ts, agent, in_hash and out_hash."""
+_COLUMNS, _COLUMNS_WITH_LINKS = 5, 11
 
 
 class Links(NamedTuple):
     """The chain columns of a chunk."""
 
-    parents: "array[int]"
+    parents: Integers
     """For each row, the row in this chunk that it links to, NO_PARENT or UNRESOLVED."""
     unresolved: str
     """The links of the UNRESOLVED rows, one a line."""
     hashes: str
-    times: "array[int]"
+    times: Integers
     agents: list[str]
-    agent_codes: "array[int]"
+    agent_codes: Integers
 
 
 class Details(NamedTuple):
-    """The columns of a chunk that only batches and vaults need, and that are loaded only then."""
+    """The columns of a chunk that only repeated ids, batches and vaults need."""
 
+    revisions: dict[bytes, Revision]
+    """By fingerprint, for the records that their writer may rewrite."""
     flags: list[tuple[str, ...]]
-    in_hashes: str
-    out_hashes: str
+    in_hashes: str = ""
+    out_hashes: str = ""
 
 
 class LoggedRecord(NamedTuple):
@@ -62,13 +70,11 @@ class LoggedRecord(NamedTuple):
 class PackedRows(NamedTuple):
     """The rows of one chunk. Texts are joined by newlines, which makes them cheap to move."""
 
-    lines: "array[int]"
+    lines: Integers
     ids: str
     fingerprints: bytes
     statuses: bytes
     links: Links | None
-    revisions: dict[bytes, Revision]
-    """By fingerprint, for the records that their writer may rewrite."""
     left_out: set[tuple[int, str]]
     """The line and id of each record that does not count, and only holds its place in a chain."""
 
@@ -82,6 +88,10 @@ class PackedRows(NamedTuple):
     def fingerprint(self, row: int) -> bytes:
         """Return the fingerprint in a row."""
         return self.fingerprints[row * _FINGERPRINT_BYTES : (row + 1) * _FINGERPRINT_BYTES]
+
+    def all_fingerprints(self) -> Iterator[bytes]:
+        """Return the fingerprint of each row."""
+        return chain.from_iterable(iter_unpack(f"{_FINGERPRINT_BYTES}s", self.fingerprints))
 
 
 class Rows:
@@ -114,19 +124,21 @@ class Rows:
         for column, values in zip(self.columns, columns, strict=True):
             column.extend(values)
 
-    def pack(self) -> tuple[PackedRows, Details | None]:
-        """Return the rows in the order of their texts, with the links among them resolved."""
+    def pack(self) -> tuple[PackedRows, Details] | None:
+        """Return any rows in the order of their texts, with the links among them resolved."""
+        if not self:
+            return None
         columns, positions = self.columns, self._positions
         if positions != sorted(positions):
             order = sorted(range(len(positions)), key=positions.__getitem__)
             columns = [[column[row] for row in order] for column in columns]
-        lines, ids, fingerprints, statuses, *link_columns = columns
-        links = details = None
+        lines, ids, fingerprints, statuses, flags, *link_columns = columns
+        links, details = None, Details(self.revisions, [own or () for own in flags])
         if link_columns:
-            hashes, prevs, times, agents, flags, in_hashes, out_hashes = link_columns
+            hashes, prevs, times, agents, in_hashes, out_hashes = link_columns
             links = _pack_links(ids, hashes, prevs, times, agents)
-            details = Details(
-                [own or () for own in flags], "\n".join(in_hashes), "\n".join(out_hashes)
+            details = details._replace(
+                in_hashes="\n".join(in_hashes), out_hashes="\n".join(out_hashes)
             )
         packed = PackedRows(
             array("q", lines),
@@ -134,7 +146,6 @@ class Rows:
             b"".join(fingerprints),
             bytes(map(_STATUS_CODES.__getitem__, statuses)),
             links,
-            self.revisions,
             self.left_out,
         )
         return packed, details
@@ -166,7 +177,7 @@ class StoredRows(NamedTuple):
     """Fetches a chunk's rows, at any time and in any process."""
 
     load: Callable[[], PackedRows]
-    load_details: Callable[[], Details | None]
+    load_details: Callable[[], Details]
 
 
 class _Chunk(NamedTuple):
@@ -212,6 +223,19 @@ class Table:
         for start, chunk in zip(self._starts, self._chunks, strict=True):
             yield chunk.path, _records_of(chunk, start)
 
+    def details(self, row: int) -> Details:
+        """Load the details of the chunk that holds a row."""
+        return self._chunks[bisect_right(self._starts, row) - 1].stored.load_details()
+
+    def flags_by_fingerprint(self, wanted: Set[bytes]) -> dict[bytes, Sequence[str]]:
+        """Return the flags of the rows that have one of these fingerprints."""
+        found: dict[bytes, Sequence[str]] = {}
+        for start, packed in self.chunks() if wanted else ():
+            if not wanted.isdisjoint(packed.all_fingerprints()):
+                rows = zip(packed.all_fingerprints(), self.details(start).flags, strict=True)
+                found.update(row for row in rows if row[0] in wanted)
+        return found
+
     def place(self, row: int) -> Place:
         """Return a row's place in the input. Ask in order: each change of chunk is a load."""
         index = bisect_right(self._starts, row) - 1
@@ -228,7 +252,6 @@ def _records_of(chunk: _Chunk, start: int) -> Iterator[LoggedRecord]:
     packed, details = chunk.stored.load(), chunk.stored.load_details()
     links = packed.links
     assert links
-    assert details
     texts = (packed.ids, links.hashes, details.in_hashes, details.out_hashes)
     rows = zip(*(text.split("\n") for text in texts), strict=True)
     for index, (record_id, stated, in_hash, out_hash) in enumerate(rows):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, TypeVar
 
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 
@@ -54,17 +54,31 @@ T = TypeVar("T")
 _ITEMS_PER_FETCH = 500
 
 
+class Put(Protocol):
+    """Puts a value aside."""
+
+    def __call__(self, value: T, /) -> Callable[[], T]:
+        """Return a function that fetches it, in this process or another."""
+
+
 class Scratch(NamedTuple):
     """A private folder that all processes of a run share, or None to keep values as they are."""
 
     folder: str | None = None
 
+    @contextmanager
+    def writer(self) -> Iterator[Put]:
+        """Yield a function that puts values into one file. They can be fetched after the block."""
+        if self.folder is None:
+            yield lambda value: partial(_same, value)
+        else:
+            with _new_file(self.folder) as file:
+                yield partial(_append, file)
+
     def put(self, values: Iterable[T]) -> list[Callable[[], T]]:
         """Return for each value a function that fetches it, in this process or another."""
-        if self.folder is None:
-            return [partial(_same, value) for value in values]
-        with _new_file(self.folder) as file:
-            return [_append(file, value) for value in values]
+        with self.writer() as put:
+            return list(map(put, values))
 
     def put_sequences(self, sequences: Sequence[Iterable[T]]) -> Sequence[Iterable[T]]:
         """Return sequences that any process can iterate over without holding one whole."""

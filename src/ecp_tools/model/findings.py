@@ -186,6 +186,10 @@ class FindingLog:
             for place, problem, occurrences in sorted(shown, key=_position)
         )
 
+    def entries(self) -> list[tuple[Place, Problem, int]]:
+        """Return all that is kept, each with its number of occurrences."""
+        return [entry for rule_id in self.by_rule for entry in self._entries(rule_id)]
+
     def _entries(self, rule_id: str) -> list[_Entry]:
         return [*self._errors.get(rule_id, ()), *self._remarks.get(rule_id, {}).values()]
 

@@ -25,6 +25,11 @@ def hash_text(digest: bytes) -> str:
     return "sha256:" + digest.hex()
 
 
+def hash_lines(digests: bytes) -> str:
+    """Write digests that lie end to end, one a line, far quicker than one by one."""
+    return "sha256:" + digests.hex("\n", 32).replace("\n", "\nsha256:")
+
+
 def hash_bytes(text: str) -> bytes:
     """Return the digest that `hash_text` wrote as this text."""
     return bytes.fromhex(text.removeprefix("sha256:"))

@@ -17,11 +17,10 @@ class Keyring:
     """The keys that the user trusts."""
 
     def __init__(self, keys: Iterable[PublicKey]) -> None:
+        self.keys = tuple(keys)
         self._own: dict[str, list[bytes]] = {}
         self._unbound: list[bytes] = []
-        self._all: list[bytes] = []
-        for key in keys:
-            self._all.append(key.raw)
+        for key in self.keys:
             for agent in _owners(key):
                 self._own.setdefault(agent, []).append(key.raw)
             if key.bound_to is None:
@@ -41,7 +40,7 @@ class Keyring:
 
     def why_no_key_for(self, agent: str) -> str:
         """Say that no key may sign for an agent, and whose keys they are."""
-        whose = _derived_dids(self._all)
+        whose = _derived_dids([key.raw for key in self.keys])
         return f"none of the given keys may sign for agent {quote(agent)}; {whose}"
 
 

@@ -156,7 +156,7 @@ def _rotated(source: Source) -> EcpError:
     return EcpError(f"{source.name} was replaced or cut short while it was being read; run again")
 
 
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _UNPACKED_BYTES = 1 << 12  # few, since corrupt data takes the whole of a read with it
 
 
@@ -190,7 +190,11 @@ COMPRESSIONS = (
     Compression("gzip", rb"\x1f\x8b", (".gz",), "gzip", "zlib:error"),
     # pzstd begins with a skippable frame.
     Compression(
-        "zstd", rb"\(\xb5/\xfd|[P-_]\*M\x18", (".zst", ".zstd"), _ZSTD, f"{_ZSTD}:ZstdError"
+        "zstd",
+        rb"\(\xb5/\xfd|[P-_]\*M\x18",
+        (".zst", ".zstd"),
+        ZSTD_MODULE,
+        f"{ZSTD_MODULE}:ZstdError",
     ),
     Compression("xz", rb"\xfd7zXZ\0", (".xz",), "lzma", "lzma:LZMAError"),
     Compression("bzip2", rb"BZh\d(1AY&SY|\x17rE8P)", (".bz2",), "bz2", "builtins:OSError"),
@@ -284,6 +288,11 @@ class Decoder:
             self.damage = str(error)
 
 
+def blocks_of(file: BinaryIO) -> Blocks:
+    """Return the rest of an open file, in blocks."""
+    return iter(partial(file.read, sizes.BLOCK_BYTES), b"")
+
+
 def as_utf8(blocks: Blocks) -> Blocks:
     """Return a text in UTF-8, whatever its encoding and line ends."""
     head, blocks = peek(blocks)
@@ -299,7 +308,7 @@ def read_text(path: str | Path, limit: int) -> bytes:
     """Return a small file's text in UTF-8, or so much of it as shows that it is over `limit`."""
     text = bytearray()
     with explaining_os_errors(f"read {path}"), Path(path).open("rb") as file:
-        for block in Decoder().decode(iter(partial(file.read, sizes.BLOCK_BYTES), b"")):
+        for block in Decoder().decode(blocks_of(file)):
             text += block
             if len(text) > limit + len(codecs.BOM_UTF8):
                 break

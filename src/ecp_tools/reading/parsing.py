@@ -9,7 +9,7 @@ import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -47,17 +47,6 @@ _STRAY_TEXT = (
     ((",",), "a trailing or stray comma is not allowed"),
 )
 _STRAY_MARKS = tuple(mark for marks, _ in _STRAY_TEXT for mark in marks)
-
-
-class RawRecords(NamedTuple):
-    """Texts that should each hold a record, with lines counted on from the chunks before."""
-
-    lines: Sequence[int]
-    texts: list[bytes]
-    faults: Sequence[tuple[int, Problem]] = ()
-    lines_added: int = 0
-    limit: int = MAX_RECORD_BYTES
-    """The most bytes that one of the texts may have."""
 
 
 class Parsed(NamedTuple):
