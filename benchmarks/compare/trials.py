@@ -8,12 +8,10 @@ from typing import NamedTuple
 from benchmarks.monitor import scenarios
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, Change, Scenario
 from benchmarks.monitor.summaries import summary_of
-from ecp_tools.analysis.comparing.arms import Session, select
-from ecp_tools.analysis.comparing.comparison import compare_sessions
-from ecp_tools.analysis.comparing.verdicts import ComparisonVerdict, Tolerance
+from ecp_tools.analysis.arms import Session, select
+from ecp_tools.analysis.compare import ComparisonVerdict, Tolerance, compare_sessions
 from ecp_tools.analysis.totals import Key
 from ecp_tools.model.events import Timeline
-from ecp_tools.model.metrics import MetricKind
 from ecp_tools.model.times import days_between
 from ecp_tools.protocol.summary_json import write_in_full
 
@@ -27,7 +25,7 @@ class Trial(NamedTuple):
 
     scenario: Scenario
     share: float = 0.1
-    metric: MetricKind = MetricKind.DELIVERY
+    metric: str = "delivery"
     switch_day: int = 0
     """If not 0, the canary has all sessions from this day on, and none before."""
 
@@ -54,9 +52,9 @@ TRIALS = {
     "same": Trial(_canary("canary_same")),
     "worse_05": Trial(_canary("canary_worse_05", _drop(0.05))),
     "worse_10": Trial(_canary("canary_worse_10", _drop(0.10))),
-    "same_latency": Trial(_canary("canary_same"), metric=MetricKind.LATENCY),
+    "same_latency": Trial(_canary("canary_same"), metric="latency"),
     "slower_50": Trial(
-        _canary("canary_slower_50", Change("latency", 0.5, onset=0)), metric=MetricKind.LATENCY
+        _canary("canary_slower_50", Change("latency", 0.5, onset=0)), metric="latency"
     ),
     "same_few": Trial(_canary("few", sizes=_few, correlation=0.05), share=0.5),
     "worse_10_few": Trial(_canary("few", _drop(0.10), sizes=_few, correlation=0.05), share=0.5),

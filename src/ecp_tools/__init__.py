@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ecp_tools.version import __version__
 
 if TYPE_CHECKING:
-    from ecp_tools.analysis.comparing.verdicts import ComparedMetric, ComparisonVerdict
+    from ecp_tools.analysis.compare import ComparedMetric, ComparisonVerdict
     from ecp_tools.analysis.monitoring.results import (
         AgentStatus,
         Alarm,
@@ -133,7 +133,7 @@ _NAMES_BY_MODULE = {
     "api.seal": ("SealResult", "seal"),
     "api.summarize": ("SummaryResult", "summarize"),
     "api.validate": ("ValidationResult", "validate"),
-    "analysis.comparing.verdicts": ("ComparedMetric", "ComparisonVerdict"),
+    "analysis.compare": ("ComparedMetric", "ComparisonVerdict"),
     "model.errors": ("EcpError", "InvalidInputError", "InvalidValueError"),
     "model.events": ("Event",),
     "model.findings": ("Finding",),

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Unpack
 
-from ecp_tools.analysis.comparing.arms import Selection, Selector, Session, select
-from ecp_tools.analysis.comparing.comparison import compare_sessions
-from ecp_tools.analysis.comparing.measures import METRICS, parse_metrics, unserved_calls
-from ecp_tools.analysis.comparing.verdicts import (
+from ecp_tools.analysis.arms import Selection, Selector, Session, select
+from ecp_tools.analysis.compare import (
     ComparedMetric,
     ComparisonVerdict,
     Tolerance,
+    compare_sessions,
     overall,
+    unserved_calls,
 )
 from ecp_tools.analysis.totals import Key
 from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
@@ -20,6 +20,7 @@ from ecp_tools.api.run import Result, as_tuple
 from ecp_tools.model.errors import InvalidValueError, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
 from ecp_tools.model.findings import quote
+from ecp_tools.model.metrics import COMPARE_FAILS_ON, COMPARED, parse_compared
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import DAY_MS, days_between, span_ms
 from ecp_tools.reading.discovery import Paths
@@ -80,7 +81,7 @@ def compare(
     *,
     control: str,
     candidate: str,
-    fail_on: Iterable[str] = "delivery",
+    fail_on: Iterable[str] = COMPARE_FAILS_ON,
     min_drop: float = 0.03,
     min_rise: float = 0.1,
     since: date | timedelta | None = None,
@@ -96,7 +97,7 @@ def compare(
     run = SessionRun(options)
     require_number("min_drop", min_drop, 0, 1)
     require_number("min_rise", min_rise, 0)
-    failing, period = parse_metrics(as_tuple(fail_on)), days_between(since, until)
+    failing, period = parse_compared(as_tuple(fail_on)), days_between(since, until)
     timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
     key, values = _what_to_compare(Selector.parse(control), Selector.parse(candidate), timeline)
     loaded = load_histories(paths, run, timeline, may_pool_days=False)
@@ -107,7 +108,7 @@ def compare(
 
     of_control, of_candidate = (selection.sessions[value] for value in values)
     tolerance = Tolerance(min_drop, min_rise)
-    matching, arms, metrics = compare_sessions(of_control, of_candidate, METRICS, tolerance)
+    matching, arms, metrics = compare_sessions(of_control, of_candidate, COMPARED, tolerance)
     days = [session.day for arm in arms for session in arm]
     return ComparisonResult(
         verdict=overall([metrics[metric] for metric in failing]),
@@ -117,7 +118,7 @@ def compare(
         side_by_side=matching.same_day,
         same_agents=matching.same_agent,
         period=span_ms(range(min(days), max(days) + 1)) if days else None,
-        fail_on=tuple(map(str, failing)),
+        fail_on=failing,
         min_drop=min_drop,
         min_rise=min_rise,
         unknown_records=selection.unknown_records,

@@ -25,7 +25,7 @@ from ecp_tools.api.run import as_tuple
 from ecp_tools.model.actions import DEFAULT_SETTLE
 from ecp_tools.model.errors import require_number
 from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
-from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, Metric
+from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of, parse_metric
 from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
 from ecp_tools.protocol.summaries import Histories, newest_record
 from ecp_tools.reading.discovery import Paths, each_of, find_logs_and_batches
@@ -55,7 +55,7 @@ def monitor(
     run, ledger = SessionRun(options), user_path(ledger)
     require_number("min_delivery", min_delivery or 0, 0, 1)
     max_age_ms = duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
-    failing, known_events = list(map(Metric.parse, as_tuple(fail_on))), read_events(events)
+    failing, known_events = tuple(map(parse_metric, as_tuple(fail_on))), read_events(events)
     latest_ts = run.latest_ts if until is None else min(run.latest_ts, end_of_day(until))
     now, timeline = min(run.now, latest_ts), Timeline(known_events, latest_ts // DAY_MS)
     how = IntakeOptions(init, keys, duration_ms("settle", settle), timeline.all_names(run.agents))
@@ -100,7 +100,7 @@ def monitor(
         update=intake.update,
         findings=run.log.findings(),
         failing_warnings=run.failing_warnings,
-        fail_on=tuple(map(str, failing)),
+        fail_on=failing,
         min_delivery=min_delivery,
         max_age=max_age,
         strict=run.strict,
@@ -147,11 +147,9 @@ def _with_failed_records(
 
 
 def _unknown_metrics(
-    failing: Sequence[Metric], events: Sequence[Event], agents: Collection[MonitoredAgent]
+    failing: Sequence[str], events: Sequence[Event], agents: Collection[MonitoredAgent]
 ) -> tuple[str, ...]:
     judged = {agent.agent for agent in agents}
     accepted = [name for event in events if event.agent in judged for name in event.metrics or ()]
-    named = {
-        str(each) for each in (*failing, *map(Metric.parse, accepted)) if each.name is not None
-    }
+    named = {name for name in (*failing, *accepted) if component_of(name) is not None}
     return tuple(sorted(named.difference(*(agent.metrics for agent in agents))))

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from ecp_tools.analysis.comparing.arms import Selector
-from ecp_tools.analysis.comparing.measures import METRICS, parse_metrics
+from ecp_tools.analysis.arms import Selector
 from ecp_tools.api import compare as api
 from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
+from ecp_tools.model.metrics import COMPARE_FAILS_ON, COMPARED, parse_compared
 from ecp_tools.reports import comparison, views
 from ecp_tools.reports.text import compare as text
 from ecp_tools.reports.text.sessions import records_beside_ledger
@@ -30,9 +30,10 @@ _SELECTOR = options.checked_by("KEY=VALUE", Selector.parse)
 @click.option(
     "--fail-on",
     multiple=True,
-    type=options.checked_by("METRIC,...", lambda text: parse_metrics([text])),
-    default=["delivery"],
-    help=f"The metrics that decide: any of {', '.join(METRICS)}.  [default: delivery]",
+    type=options.checked_by("METRIC,...", lambda text: parse_compared([text])),
+    default=COMPARE_FAILS_ON,
+    help=f"The metrics that decide: any of {', '.join(COMPARED)}.  "
+    f"[default: {', '.join(COMPARE_FAILS_ON)}]",
 )
 @options.min_drop
 @click.option(

@@ -11,7 +11,7 @@ from ecp_tools.cli import options, settings
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
 from ecp_tools.ledger.old_memory import memory_path
-from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT
+from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, SHOWN_WITHOUT_FAILING
 from ecp_tools.reading.discovery import find_logs_and_batches
 from ecp_tools.reports import monitor_tally, views
 from ecp_tools.reports.text import monitor as text
@@ -47,7 +47,7 @@ _FORMATS = ("text", "json", "github", "junit", "markdown", "prometheus", "html")
     type=options.METRIC,
     default=FAIL_ON_BY_DEFAULT,
     help="Fail only on alarms of this metric, such as delivery, cost or model:NAME. Repeat it "
-    "for more.  [default: all but steps, hedging and overconfidence]",
+    f"for more.  [default: all but {', '.join(SHOWN_WITHOUT_FAILING)}]",
 )
 @options.switch("exit-zero", "Exit 0 even if the run fails.")
 @options.grouping

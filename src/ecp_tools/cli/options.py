@@ -10,7 +10,7 @@ from ecp_tools.cli.settings import load_settings
 from ecp_tools.model.actions import DEFAULT_SETTLE
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS
-from ecp_tools.model.metrics import Metric
+from ecp_tools.model.metrics import parse_metric
 from ecp_tools.model.rules import RULES
 from ecp_tools.model.times import (
     DAY_MS,
@@ -49,7 +49,7 @@ class _UserPath(click.Path):
 DURATION = _Parsed("duration", parse_duration)
 START = _Parsed("when", parse_moment)
 END = _Parsed("when", lambda text: parse_moment(text, whole_day=True))
-METRIC = _Parsed("metric", lambda text: str(Metric.parse(text)))
+METRIC = _Parsed("metric", parse_metric)
 FRACTION = click.FloatRange(0, 1)
 FILE = _UserPath(allow_dash=True, readable=False)
 

@@ -6,7 +6,6 @@ A check that merely fails is a result, never an exception.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import StrEnum
 from typing import TypeVar
 
 from ecp_tools.model.findings import Finding
@@ -51,14 +50,14 @@ def require_count(name: str, value: object, low: int = 0) -> None:
         raise InvalidValueError(f"{name} must be a whole number of {low} or more; got {value!r}")
 
 
-_Choice = TypeVar("_Choice", bound=StrEnum)
+_Choice = TypeVar("_Choice", bound=str)
 
 
 def parse_choices(
     texts: Iterable[str], choices: Sequence[_Choice], refusal: str
 ) -> tuple[_Choice, ...]:
     """Read one or more choices, each once. Commas separate them, and any letter case will do."""
-    by_name = {choice.value: choice for choice in choices}
+    by_name = {str(choice): choice for choice in choices}
     words = [word.strip() for text in texts for word in str(text).split(",") if word.strip()]
     if not words:
         raise InvalidValueError(f"{refusal} nothing; use any of {', '.join(by_name)}")

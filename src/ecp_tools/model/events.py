@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
 from ecp_tools.model.errors import InvalidValueError
-from ecp_tools.model.metrics import Metric
+from ecp_tools.model.metrics import is_among, parse_metric
 from ecp_tools.model.times import DAY_MS, day_of_date, to_date
 
 # For each kind, the fields that it needs and those that it may have. Any may have a reason.
@@ -99,7 +99,7 @@ def _metric_names(given: object) -> tuple[str, ...]:
     names = given if isinstance(given, list | tuple) else [given]
     if not names:
         raise InvalidValueError("metrics is empty; leave it out to accept every metric")
-    return tuple(str(Metric.parse(name)) for name in names)
+    return tuple(parse_metric(name) for name in names)
 
 
 class Timeline:
@@ -108,7 +108,7 @@ class Timeline:
     def __init__(self, events: Sequence[Event], today: int) -> None:
         self._events = events
         self._new_names = _final_names(events)
-        self._accepted: dict[str | None, list[tuple[int, list[Metric]]]] = defaultdict(list)
+        self._accepted: dict[str | None, list[tuple[int, Sequence[str]]]] = defaultdict(list)
         self._outages: dict[str | None, list[range]] = defaultdict(list)
         self._begun: dict[str | None, list[Event]] = defaultdict(list)
         self._retired: dict[str | None, int] = {}
@@ -119,7 +119,7 @@ class Timeline:
                 continue
             self._begun[agent].append(event)
             if event.kind == "accepted":
-                self._accepted[agent].append((day, [*map(Metric.parse, event.metrics or ())]))
+                self._accepted[agent].append((day, event.metrics or ()))
             elif event.kind == "outage":
                 last = day_of_date(event.until) if event.until else day
                 self._outages[agent].append(range(day, last + 1))
@@ -136,14 +136,14 @@ class Timeline:
         names = set(map(self.name_of, agents))
         return names | {old for old, new in self._new_names.items() if new in names}
 
-    def accepted_days(self, agent: str, metric: Metric, *, by_name: bool = False) -> list[int]:
+    def accepted_days(self, agent: str, metric: str, *, by_name: bool = False) -> list[int]:
         """Return, in order, the days from which a metric's level is a new normal.
 
         With `by_name`, an event that accepts every metric without naming any does not count.
         """
         accepted = self._accepted.get(agent, ())
         return sorted(
-            {day for day, chosen in accepted if metric.is_among(chosen) or not (chosen or by_name)}
+            {day for day, chosen in accepted if is_among(metric, chosen) or not (chosen or by_name)}
         )
 
     def outages(self, agent: str) -> list[range]:

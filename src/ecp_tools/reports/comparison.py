@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.analysis.comparing.verdicts import ComparedMetric, ComparisonVerdict
+from ecp_tools.analysis.compare import ComparedMetric, ComparisonVerdict
 from ecp_tools.api.compare import ComparedArm, ComparisonResult
-from ecp_tools.model.metrics import MetricKind
+from ecp_tools.model.metrics import metric_of
 from ecp_tools.model.text import Name, counted, printable
-from ecp_tools.reports import caveats, levels, phrases
+from ecp_tools.reports import caveats, phrases
 from ecp_tools.reports.gates import settings_origin
 
 TITLES = ("Metric", "Control", "Candidate", "Difference", "Interval", "Verdict")
@@ -147,16 +147,16 @@ def _arm_notes(role: str, described: ComparedArm, result: ComparisonResult) -> I
 def _level(compared: ComparedMetric, value: float | None) -> str:
     if value is None:
         return "-"
-    is_delivery = compared.metric == MetricKind.DELIVERY
-    return f"{value:.3f}" if is_delivery else levels.level(compared.metric, value)
+    unit = metric_of(compared.metric).unit
+    return f"{value:.3f}" if unit.is_score else unit.format(value)
 
 
 def _difference(compared: ComparedMetric, value: float) -> str:
     """Give an amount's difference as a share of the control's level, if that is not 0."""
-    if compared.metric == MetricKind.DELIVERY:
+    if not metric_of(compared.metric).scale.is_amount:
         return f"{value:+z.3f}"
     if not compared.control:
-        return ("-" if value < 0 else "+") + levels.level(compared.metric, abs(value))
+        return ("-" if value < 0 else "+") + _level(compared, abs(value))
     share = max(-1, value / compared.control)
     if share <= _WIDEST_RISE:
         return f"{share:+z.0%}"

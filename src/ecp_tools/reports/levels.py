@@ -1,6 +1,6 @@
 """Names metrics, and gives their levels with units."""
 
-from ecp_tools.model.metrics import Metric, MetricKind
+from ecp_tools.analysis.monitoring.kinds import Metric, MetricKind
 from ecp_tools.model.text import Name, printable
 
 _SUBJECTS = {

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from typing import TypeVar
 
-from ecp_tools.analysis.comparing.verdicts import ComparisonVerdict
+from ecp_tools.analysis.compare import ComparisonVerdict
 from ecp_tools.analysis.monitoring.results import MonitoredAgent
 from ecp_tools.analysis.trends.assessment import AgentDrift
 from ecp_tools.api.audit import AuditResult

@@ -6,6 +6,7 @@ A `name` argument marks up users' text for the format at hand.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.analysis.monitoring.results import (
     AgentStatus,
     Alarm,
@@ -15,7 +16,6 @@ from ecp_tools.analysis.monitoring.results import (
 )
 from ecp_tools.analysis.monitoring.series import DAYS_TO_LEARN
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.model.metrics import MetricKind
 from ecp_tools.model.text import Name, counted, printable
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.reports.levels import level, subject

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ecp_tools.analysis.monitoring.causes import find_causes
+from ecp_tools.analysis.monitoring.kinds import Metric, MetricKind
 from ecp_tools.analysis.monitoring.levels import describe, find_worsening
 from ecp_tools.analysis.monitoring.measures import MEASURES, as_level
 from ecp_tools.analysis.monitoring.outages import USUAL_DAYS
@@ -11,7 +12,6 @@ from ecp_tools.analysis.monitoring.results import Alarm, AlarmCause
 from ecp_tools.analysis.monitoring.series import Observation
 from ecp_tools.analysis.monitoring.silence import Silence
 from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import Metric, MetricKind
 from ecp_tools.model.times import DAY_MS
 
 _DAYS_FOR_CAUSES = 7

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ecp_tools.analysis.monitoring.alarms import alarm_of_rise, alarm_of_silence, made_every_record
+from ecp_tools.analysis.monitoring.kinds import NAMED_KINDS, Metric, MetricKind
 from ecp_tools.analysis.monitoring.measures import MEASURES, as_level, series_by_metric
 from ecp_tools.analysis.monitoring.results import (
     AgentStatus,
@@ -21,7 +22,7 @@ from ecp_tools.analysis.monitoring.watching import Watch, watch
 from ecp_tools.analysis.trends.profiles import reaches
 from ecp_tools.model.days import Activity, Day
 from ecp_tools.model.events import Timeline
-from ecp_tools.model.metrics import NAMED_KINDS, Metric, MetricKind
+from ecp_tools.model.metrics import is_among
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Totals
 
@@ -41,7 +42,7 @@ class Look(NamedTuple):
     new_since: int
     """The first day whose alarms count as new."""
     timeline: Timeline
-    fail_on: Sequence[Metric]
+    fail_on: Sequence[str]
     min_delivery: float | None = None
     seen_since: int | None = None
     hides_provider_errors: bool = False
@@ -54,14 +55,14 @@ def assess_agent(agent: str, activity: Activity, look: Look) -> MonitoredAgent:
     days = [day for day in activity.days if not any(day.number in each for each in left_out)]
     series, active = series_by_metric(days), [day.number for day in days]
     watches = {
-        metric: watch(metric.kind, its_days, timeline.accepted_days(agent, metric), active)
+        metric: watch(metric.kind, its_days, timeline.accepted_days(agent, str(metric)), active)
         for metric, its_days in series.items()
         if not _only_repeats_delivery(metric, days, look)
     }
     excuses = Excuses(
         left_out,
-        timeline.accepted_days(agent, _SILENCE),
-        timeline.accepted_days(agent, _SILENCE, by_name=True),
+        timeline.accepted_days(agent, str(_SILENCE)),
+        timeline.accepted_days(agent, str(_SILENCE), by_name=True),
     )
     rhythm = find_silences(activity.alive, look.last_day, excuses)
     raised = [*_alarms_of_rises(watches, days, look), *map(alarm_of_silence, rhythm.silences)]
@@ -106,7 +107,7 @@ def _status(watches: Mapping[Metric, Watch], needs_attention: bool) -> AgentStat
 
 
 def _only_repeats_delivery(metric: Metric, days: Sequence[Day], look: Look) -> bool:
-    is_needed = metric.is_among(look.fail_on) and not _DELIVERY.is_among(look.fail_on)
+    is_needed = is_among(str(metric), look.fail_on) and "delivery" not in look.fail_on
     return not is_needed and made_every_record(metric, days)
 
 
@@ -127,7 +128,7 @@ def _marked(alarm: Alarm, look: Look, *, is_retired: bool) -> Alarm:
     return replace(
         alarm,
         is_new=alarm.is_new or alarm.raised >= look.new_since * DAY_MS,
-        fails=is_open and Metric.parse(alarm.metric).is_among(look.fail_on),
+        fails=is_open and is_among(alarm.metric, look.fail_on),
     )
 
 

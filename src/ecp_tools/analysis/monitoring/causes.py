@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from ecp_tools.analysis.monitoring.kinds import NAMED_KINDS, Metric, MetricKind
 from ecp_tools.analysis.monitoring.measures import MEASURES, Measure
 from ecp_tools.analysis.monitoring.results import AlarmCause
 from ecp_tools.analysis.monitoring.spans import Span
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import NAMED_KINDS, Metric, MetricKind
 from ecp_tools.model.totals import Totals
 
 _SUSPECT_FLAGS = {

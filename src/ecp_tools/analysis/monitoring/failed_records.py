@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from heapq import nlargest
 
+from ecp_tools.analysis.monitoring.kinds import Metric, MetricKind
 from ecp_tools.analysis.monitoring.results import Alarm, MonitoredAgent
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS, Action
-from ecp_tools.model.metrics import Metric, MetricKind
 
 _MOST_IDS = 3
 _FAILURE_FLAGS = {

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from ecp_tools.analysis.monitoring.kinds import NAMED_KINDS, Metric, MetricKind
 from ecp_tools.analysis.monitoring.series import Observation, Scale
 from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import NAMED_KINDS, Metric, MetricKind
 from ecp_tools.model.totals import Totals
 
 Count: TypeAlias = tuple[int, float]

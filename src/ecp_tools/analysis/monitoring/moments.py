@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.analysis.monitoring.results import Alarm
 from ecp_tools.analysis.trends.changes import Change, describe_slide
-from ecp_tools.model.metrics import MetricKind
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import SessionSummary, start_of
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from ecp_tools.analysis.monitoring.kinds import Metric, MetricKind
 from ecp_tools.analysis.monitoring.levels import describe
 from ecp_tools.analysis.monitoring.measures import MEASURES
 from ecp_tools.analysis.monitoring.replay import replay
 from ecp_tools.analysis.monitoring.results import Alarm, Story
 from ecp_tools.analysis.monitoring.series import Observation
 from ecp_tools.model.events import Event
-from ecp_tools.model.metrics import Metric, MetricKind
 from ecp_tools.model.times import DAY_MS, date_of_day
 
 _FAILURES = {

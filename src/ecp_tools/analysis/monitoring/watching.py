@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ecp_tools.analysis.monitoring.disuse import cut_at_disuse
 from ecp_tools.analysis.monitoring.history import MIN_BASELINE_DAYS
+from ecp_tools.analysis.monitoring.kinds import NAMED_KINDS, MetricKind
 from ecp_tools.analysis.monitoring.measures import MEASURES
 from ecp_tools.analysis.monitoring.replay import Rise, replay
 from ecp_tools.analysis.monitoring.series import (
@@ -15,7 +16,6 @@ from ecp_tools.analysis.monitoring.series import (
     FULL_BASELINE_DAYS,
     Observation,
 )
-from ecp_tools.model.metrics import NAMED_KINDS, MetricKind
 
 _MOST_CALLS = 0.5
 

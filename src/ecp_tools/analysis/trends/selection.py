@@ -7,7 +7,6 @@ from math import inf
 from typing import NamedTuple
 
 from ecp_tools.model.events import Timeline
-from ecp_tools.model.metrics import Metric, MetricKind
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import Histories, SessionSummary, last_seen, start_of
 from ecp_tools.protocol.summary_days import restricted
@@ -54,7 +53,7 @@ def select(
 
 def since_accepted(period: Period, agent: str, timeline: Timeline) -> Period:
     """Shorten a period to the time since the agent's delivery was last accepted."""
-    days = timeline.accepted_days(agent, Metric(MetricKind.DELIVERY))
+    days = timeline.accepted_days(agent, "delivery")
     return period._replace(since=max([period.since, *(day * DAY_MS for day in days)]))
 
 

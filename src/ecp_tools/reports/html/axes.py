@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
-from ecp_tools.model.metrics import MetricKind
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.model.times import DAY_MS, MINUTE_MS, to_datetime, to_milliseconds
 
 _MOST_INTERVALS = 4

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.analysis.trends.assessment import AgentDrift
 from ecp_tools.analysis.trends.changes import Change
 from ecp_tools.analysis.trends.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
-from ecp_tools.model.metrics import MetricKind
 from ecp_tools.model.text import counted
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports import caveats, gates, phrases, prose

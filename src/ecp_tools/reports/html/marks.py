@@ -5,8 +5,8 @@ from itertools import pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.model.events import Event
-from ecp_tools.model.metrics import MetricKind
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, MINUTE_MS, day_of_date
 from ecp_tools.reports import phrases

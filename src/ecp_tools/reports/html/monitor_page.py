@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ecp_tools.analysis.monitoring.kinds import Metric, MetricKind
 from ecp_tools.analysis.monitoring.moments import earlier_slide, moment_of_fall
 from ecp_tools.analysis.monitoring.results import AgentStatus, Alarm, MonitoredAgent
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.model.metrics import Metric, MetricKind
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.reports import levels, monitor_tally, phrases, stories
 from ecp_tools.reports.event_settings import settings_lines

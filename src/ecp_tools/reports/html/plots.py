@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ecp_tools.model.metrics import MetricKind
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.reports.html.axes import LevelAxis, Tick, TimeAxis
 from ecp_tools.reports.html.marks import Guide, Mark
 from ecp_tools.reports.html.series import Chart, Series

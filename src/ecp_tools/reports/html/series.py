@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ecp_tools.analysis.monitoring.kinds import MetricKind
 from ecp_tools.analysis.monitoring.measures import as_level, series_by_metric
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import MetricKind
 from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.reports import levels, phrases

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.analysis.comparing.verdicts import ComparisonVerdict
+from ecp_tools.analysis.compare import ComparisonVerdict
 from ecp_tools.api.compare import ComparisonResult
 from ecp_tools.reports import comparison
 from ecp_tools.reports.terminal import Line, Styled, paragraph, table

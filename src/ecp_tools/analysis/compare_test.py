@@ -1,11 +1,16 @@
-"""Bounds the difference between two arms, in a way that bears a look every night."""
+"""Bounds the difference between two arms, in a way that bears a look every night.
+
+It takes bare numbers. Both arms weigh a stratum alike, as Mantel and Haenszel do, so what a
+stratum does to both cancels in their difference.
+"""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple, TypeAlias
 
-from ecp_tools.analysis.comparing.estimates import Estimate, Estimates
 from ecp_tools.analysis.trends.significance import normal_tail, t_quantile
+from ecp_tools.model.metrics import Mean
 
 _ALPHA = 0.1
 """The chance that the interval ever misses the truth, over any number of looks: half each way."""
@@ -16,6 +21,95 @@ _FEW_FAILURES = 5
 _ASSUMED_CORRELATION, _MOST_ASSUMED_DISPERSION = 0.2, 4
 _BISECTIONS = 50
 _LARGEST_EXPONENT = 30
+
+Arm: TypeAlias = Mapping[Hashable, Mapping[Hashable, Mean]]
+"""For each stratum, the means of its clusters. The records of a cluster share their luck."""
+
+
+class Scatter(NamedTuple):
+    """How far an arm's clusters lie from the fit, and how far independent records would."""
+
+    squares: float
+    own: float
+    """The squares to expect for each unit of variance of the arm's own records."""
+    other: float
+    """The same for the other arm's, whose luck enters through the means of the strata."""
+
+    def dispersion(self, own_variance: float, other_variance: float) -> float:
+        """Return how many times more the clusters scatter than independent records would."""
+        expected = self.own * own_variance + self.other * other_variance
+        return self.squares / expected if expected > 0 else 0.0
+
+
+class Estimate(NamedTuple):
+    """One arm's level, and what its certainty rests on."""
+
+    level: float
+    scatter: Scatter
+    records: float
+    """As many records of equal weight would give the level as exactly."""
+    clusters: float
+    """The same for clusters."""
+
+
+class Estimates(NamedTuple):
+    """Both arms' estimates. `spare_clusters` are those left to show scatter after the fit."""
+
+    control: Estimate
+    candidate: Estimate
+    spare_clusters: int
+
+
+class _Stratum(NamedTuple):
+    """A stratum's sums, as one of the arms sees it."""
+
+    own: Mean
+    other: Mean
+
+    @property
+    def weight(self) -> float:
+        return self.own.size * self.other.size / (self.own.size + self.other.size)
+
+
+def estimate(control: Arm, candidate: Arm) -> Estimates | None:
+    """Return the estimates over the strata that hold both arms, or None if none does."""
+    shared = [name for name in control if name in candidate]
+    if not shared:
+        return None
+    arms = [{name: arm[name] for name in shared} for arm in (control, candidate)]
+    cells = sum(len(clusters) for arm in arms for clusters in arm.values())
+    return Estimates(_estimate(*arms), _estimate(*reversed(arms)), cells - len(shared) - 1)
+
+
+def _estimate(arm: Arm, other: Arm) -> Estimate:
+    strata = {
+        name: _Stratum(Mean.pooled(arm[name].values()), Mean.pooled(other[name].values()))
+        for name in arm
+    }
+    all_weight = math.fsum(each.weight for each in strata.values())
+    level = math.fsum(each.weight * each.own.value for each in strata.values()) / all_weight
+    other_level = math.fsum(each.weight * each.other.value for each in strata.values()) / all_weight
+    errors: dict[Hashable, float] = defaultdict(float)
+    shares: dict[Hashable, float] = defaultdict(float)
+    squared_weights = of_own = of_other = 0.0
+    for name, stratum in strata.items():
+        both = stratum.own.plus(stratum.other)
+        fitted = both.value + (level - other_level) * stratum.other.size / both.size
+        weight = stratum.weight / all_weight / stratum.own.size  # of one record
+        squared_weights += stratum.own.size * weight**2
+        for cluster, (total, records) in arm[name].items():
+            errors[cluster] += weight * (total - records * fitted)
+            shares[cluster] += weight * records
+            # A cluster pulls its stratum's mean towards itself, which hides some of its luck.
+            pull = records / both.size
+            of_own += weight**2 * (records * (1 - 2 * pull) + pull**2 * stratum.own.size)
+            of_other += weight**2 * pull**2 * stratum.other.size
+    return Estimate(
+        level=level,
+        scatter=Scatter(math.fsum(error**2 for error in errors.values()), of_own, of_other),
+        records=1 / squared_weights,
+        clusters=1 / math.fsum(share**2 for share in shares.values()),
+    )
 
 
 class Interval(NamedTuple):

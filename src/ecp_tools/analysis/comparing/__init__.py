@@ -1,1 +1,0 @@
-"""Compares a candidate with a control. docs/methods/compare.md describes the method."""
