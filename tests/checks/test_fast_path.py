@@ -111,10 +111,10 @@ def test_it_declines_what_a_right_hash_could_hide(old, new):
     assert outcome(texts, use_fast_path=True)[0]
 
 
-@pytest.mark.parametrize("field", ["tool", "version", "import_revision"])
-@pytest.mark.parametrize("value", ["search", 2, 2.5, True, None, [], 2**70])
+@pytest.mark.parametrize("field", ["tool", "version", "import_revision", "merged_ids"])
+@pytest.mark.parametrize("value", ["search", 2, 2.5, True, None, [], ["a"], ["a", 1], 2**70])
 def test_fields_that_may_hold_anything_are_read_alike(field, value):
-    usual = {"tool": "search", "version": "1.0", "import_revision": 1}
+    usual = {"tool": "search", "version": "1.0", "import_revision": 1, "merged_ids": ["rec_1"]}
     documents = [record(0, **usual), record(1, **usual | {field: value})]
     assert_same_outcome(encoded([*documents, *map(sealed, documents)]))
 

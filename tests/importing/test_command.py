@@ -114,7 +114,6 @@ def test_the_function_gives_the_commands_records_and_counts():
         ecp_tools.import_records(folder / "expected.json")
 
 
-@pytest.mark.parametrize("command", ["validate", "summarize", "drift", "agents", "monitor"])
 @pytest.mark.parametrize(
     "name",
     [
@@ -125,12 +124,11 @@ def test_the_function_gives_the_commands_records_and_counts():
         "claude-code/**/*.jsonl",
     ],
 )
-def test_other_commands_point_to_import(tmp_path, command, name):
+def test_validate_points_to_import(tmp_path, name):
     (folder := tmp_path / "logs").mkdir()
     file = shutil.copy(min(CAPTURES.glob(name)), folder)
-    ledger = ["--ledger", tmp_path / "ledger.jsonl", "--init"] if command == "monitor" else []
     for path in (file, folder):
-        run = ecp(command, path, *ledger)
+        run = ecp("validate", path)
         assert run.exit_code != 0
         assert "`ecp import`" in " ".join(run.output.split())
 

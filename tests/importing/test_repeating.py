@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 import ecp_tools
 from tests.importing.traces import CAPTURES, counts, lines_by_file
-from tests.support import DAY, loads
+from tests.support import loads
+
+pytestmark = pytest.mark.usefixtures("after_the_captures")
 
 LOGS = {folder.name: lines_by_file(folder) for folder in sorted(CAPTURES.iterdir())}
 SELF_CONTAINED = [name for name in LOGS if not name.startswith("codex")]
@@ -43,12 +45,6 @@ def totals(ledger):
     summaries = loads(ledger)
     tokens = (sum(each["meta"][key] for each in summaries) for key in ("tokens_in", "tokens_out"))
     return sum(each["record_count"] for each in summaries), *tokens
-
-
-@pytest.fixture(autouse=True)
-def _after_the_captures(monkeypatch):
-    """A ledger leaves out records from the future, whatever this machine's clock says."""
-    monkeypatch.setattr("ecp_tools.api.run.DAY_MS", 100_000 * DAY)
 
 
 @pytest.mark.parametrize("name", LOGS)

@@ -52,7 +52,8 @@ def test_the_published_schemas_accept_sound_input_unaided():
 def test_rules_that_the_schemas_share_are_the_same():
     flat, nested, summary = map(ecp_tools.schema, PROTOCOL)
     details = flat["properties"]["meta"]["properties"]
-    del details["import_revision"]  # it is for unchained records, which version 0.1 does not have
+    # These are for unchained records, which version 0.1 does not have.
+    del details["import_revision"], details["merged_ids"]
     assert details.items() <= nested["properties"]["step"]["properties"].items()
     for name in ("hash", "timestamp", "count", "fraction", "agent"):
         assert flat["$defs"][name] == nested["$defs"][name] == summary["$defs"][name]

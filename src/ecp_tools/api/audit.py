@@ -8,7 +8,7 @@ from typing import NamedTuple, Unpack
 
 from ecp_tools.api.inputs import COLLECT_ACTIONS
 from ecp_tools.api.ledgers import read_ledger
-from ecp_tools.api.run import Options, Result, Run, describe
+from ecp_tools.api.run import InputOptions, Result, Run, describe
 from ecp_tools.api.seal import open_seal
 from ecp_tools.api.validate import load_keys
 from ecp_tools.checks.scan import Scan
@@ -21,8 +21,9 @@ from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.not_counted import NotCounted
 from ecp_tools.model.times import to_milliseconds
 from ecp_tools.protocol.summaries import Histories
-from ecp_tools.reading.discovery import Paths, discover, each_of, find_logs
+from ecp_tools.reading.discovery import Paths, discover, each_of
 from ecp_tools.reading.files import Source, StrPath, each_path, excluding
+from ecp_tools.reading.inputs import find_inputs
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,14 +91,14 @@ def audit(
     seals: Iterable[StrPath] = (),
     seal_keys: Iterable[StrPath] = (),
     skip_invalid: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[InputOptions],
 ) -> AuditResult:
     """Prove a ledger's summaries against raw records, against seals, or both.
 
     An audit of records that proves no summary is never `ok`. With `since`, a time or an age, only
     sessions from then on are held against the records, and the logs must reach back that far.
     """
-    run = Run(options)
+    run = Run(options, InputOptions.__optional_keys__)
     opened, given = _open_seals(each_path(seals), each_path(seal_keys)), list(each_of(paths))
     stored = discover(ledger)
     known = read_ledger(stored, run, may_be_damaged=bool(opened))
@@ -110,7 +111,7 @@ def audit(
         bool(given or not opened) and not known.is_damaged,
     )
     if logs_audited:
-        sources = excluding(run.take(find_logs(given)), [*stored, *discover(list(opened))])
+        sources = excluding(run.take(find_inputs(given)), [*stored, *discover(list(opened))])
         logs = _audit_logs(sources, known.histories, since, run, skip_invalid=skip_invalid)
     checked = {session.id for session in logs.sessions if session.status is not AuditStatus.ROTATED}
     for each in filter(None, by_seal.values()):
@@ -160,7 +161,7 @@ def _audit_logs(
     *,
     skip_invalid: bool,
 ) -> _LogsAudit:
-    with run.scan(logs, COLLECT_ACTIONS._replace(invalid_details="count and warn")) as scan:
+    with run.scan_input(logs, COLLECT_ACTIONS._replace(invalid_details="count and warn")) as scan:
         if not skip_invalid:
             run.require_no_errors()
         run.require_some(scan.records, f"no action records in {describe(logs)}")

@@ -10,26 +10,16 @@ import orjson
 
 from ecp_tools.api.run import Options, Run
 from ecp_tools.importing.calls import Lack, Skipped, what_was_skipped
-from ecp_tools.importing.pipeline import Import, Spool
-from ecp_tools.importing.records import Recorder, require_prices
-from ecp_tools.importing.values import MAX_NAME_LENGTH, name_of
+from ecp_tools.importing.pipeline import Import, Spool, importing
+from ecp_tools.importing.records import ImportOptions
 from ecp_tools.model.actions import JsonObject
-from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json, some_names
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
-from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.reading.discovery import find_traces
+from ecp_tools.reading.discovery import Found, find_traces
 from ecp_tools.reading.files import StrPath, each_path
 
 _logger = logging.getLogger(__name__)
-
-_LAST_WORDS_OF_CONTENT = frozenset(
-    {
-        *("messages", "message", "prompt", "completion", "content", "text", "value", "input"),
-        *("output", "arguments", "args", "result", "instructions", "system_instructions"),
-    }
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,37 +69,17 @@ def import_records(
     The same input gives the same records, in any order of files or lines.
     """
     run, paths = Run(options), each_path(paths)
-    _require_one_name(agent_name, agent_from)
-    if estimate_cost:
-        require_prices()
-    sources, unopened = find_traces(paths)
-    for source in sources:
+    chosen = ImportOptions(agent_name, agent_from, estimate_cost)
+    chosen.require_valid()
+    found = find_traces(paths)
+    for source in found.sources:
         _logger.info("found %s", source.name)
-    for path in unopened:
+    for path in found.passed_over:
         _logger.info("left %s unopened", path)
-    stages = Import(sources, agent_from, run.log)
-    recorder = Recorder(agent_name, agent_from, estimate_cost)
-    records = map(recorder.record, stages.calls(run.jobs, options.get("progress")))
-    lines = Spool(canonical_json(record, sort_keys=False) + b"\n" for record in records)
-    stages.skipped[Skipped.UNOPENED] = len(unopened)
-    duplicates = stages.skipped.pop(Skipped.DUPLICATE, 0)
-    result = ImportResult(
-        ok=not (run.errors or run.failing_warnings),
-        files=len(sources),
-        llm_calls=recorder.actions[MODEL_CALL],
-        tool_calls=recorder.actions[TOOL_CALL],
-        duplicates=duplicates,
-        skipped={each.value: stages.skipped[each] for each in Skipped if stages.skipped[each]},
-        skipped_paths={
-            Skipped.OTHER_FILE.value: tuple(stages.other_files),
-            Skipped.UNOPENED.value: tuple(unopened),
-        },
-        lacking={each.value: recorder.lacking[each] for each in Lack if recorder.lacking[each]},
-        estimated_costs=recorder.estimated,
-        unpriced_models=dict(sorted(recorder.unpriced.items())),
-        findings=run.log.findings(),
-        _lines=lines,
-    )
+    with importing(chosen, run.log, run.jobs) as traces:
+        traces.read(found.sources, options.get("progress"))
+        lines = Spool(traces.lines())
+    result = _result(traces, lines, found, run)
     if not len(result) and run.errors:
         raise run.refusal(_what_was_found(paths, result))
     hint = "; --allow-empty accepts that, and the next command in a pipe needs it too"
@@ -117,14 +87,27 @@ def import_records(
     return result
 
 
-def _require_one_name(agent_name: str | None, agent_from: str | None) -> None:
-    if agent_name is not None and agent_from is not None:
-        raise InvalidValueError("give --agent-name or --agent-from, not both")
-    for option, value in (("--agent-name", agent_name), ("--agent-from", agent_from)):
-        if value is not None and not (isinstance(value, str) and name_of(value) == value):
-            raise InvalidValueError(f"{option} must be a name of 1 to {MAX_NAME_LENGTH} characters")
-    if agent_from and agent_from.rpartition(".")[2] in _LAST_WORDS_OF_CONTENT:
-        raise InvalidValueError(f"--agent-from {agent_from} would copy content into the records")
+def _result(traces: Import, lines: Spool, found: Found, run: Run) -> ImportResult:
+    recorder, skipped = traces.recorder, traces.skipped.copy()
+    skipped[Skipped.UNOPENED] = len(found.passed_over)
+    duplicates = skipped.pop(Skipped.DUPLICATE, 0)
+    return ImportResult(
+        ok=not (run.errors or run.failing_warnings),
+        files=len(found.sources),
+        llm_calls=recorder.actions[MODEL_CALL],
+        tool_calls=recorder.actions[TOOL_CALL],
+        duplicates=duplicates,
+        skipped={each.value: skipped[each] for each in Skipped if skipped[each]},
+        skipped_paths={
+            Skipped.OTHER_FILE.value: tuple(traces.other_files),
+            Skipped.UNOPENED.value: tuple(found.passed_over),
+        },
+        lacking={each.value: recorder.lacking[each] for each in Lack if recorder.lacking[each]},
+        estimated_costs=recorder.estimated,
+        unpriced_models=dict(sorted(recorder.unpriced.items())),
+        findings=run.log.findings(),
+        _lines=lines,
+    )
 
 
 def _what_was_found(paths: list[StrPath], result: ImportResult) -> str:

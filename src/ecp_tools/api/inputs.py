@@ -16,7 +16,7 @@ from ecp_tools.api.ledgers import (
     require_grouping,
     warn_of_missing_records,
 )
-from ecp_tools.api.run import Options, Run, as_tuple, describe
+from ecp_tools.api.run import InputOptions, Run, as_tuple, describe
 from ecp_tools.checks.options import InvalidDetails, ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
@@ -35,7 +35,8 @@ from ecp_tools.protocol.sessions import DEFAULT_IDLE_GAP_MS, By, Grouping
 from ecp_tools.protocol.summaries import Histories, OwnSummary, checksum_of, lines_by_key
 from ecp_tools.protocol.summary_days import activity_of, daily_summaries
 from ecp_tools.protocol.summary_json import require_known_format
-from ecp_tools.reading.discovery import Paths, find_logs
+from ecp_tools.reading.discovery import Paths
+from ecp_tools.reading.inputs import find_inputs
 
 COLLECT_ACTIONS = ScanOptions(collect_actions=True, allow_unfinished_last_line=True)
 # An archive has no memory, so a missing one is reported only if no file has one.
@@ -47,7 +48,7 @@ _STATES_TO_REPORT = (
 )
 
 
-class SessionOptions(Options, total=False):
+class SessionOptions(InputOptions, total=False):
     """The keyword arguments of every function that folds records into sessions."""
 
     by: By | None
@@ -109,10 +110,10 @@ def load_histories(
 ) -> Loaded:
     """Put summaries in order, and fold any records onto them as an update of a ledger would."""
     run.present_name = timeline.name_of
-    sources, names = run.take(find_logs(paths)), timeline.all_names(run.agents)
+    sources, names = run.take(find_inputs(paths)), timeline.all_names(run.agents)
     # Any input may prove to be a ledger with a memory.
     checks = run.checks._replace(tolerate_scores="all", keep_identities=True)
-    with run.scan(sources, checks) as scan:
+    with run.scan_input(sources, checks) as scan:
         known = histories(scan.summaries, run.log)
         _require_whole_chains(scan, run)
         run.require_usable_input()

@@ -107,7 +107,7 @@ def taking_in(
         grouping = grouping_for(old.histories, run, f"the summaries in {ledger}")
         how = UpdateOptions(grouping, run.latest_ts, old.memory.is_in_use, options.settle_ms)
         checks = checks._replace(keep_identities=bool(old.memory.sessions))
-        with run.scan(excluding(sources, old.sources), checks) as scan:
+        with run.scan_input(excluding(sources, old.sources), checks) as scan:
             lack = f"no action records in {describe(scan.sources)}"
             run.require_some(scan.records or scan.left_out, lack)
             with reporting_links_meanwhile(scan, run):

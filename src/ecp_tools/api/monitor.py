@@ -28,8 +28,9 @@ from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
 from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of, parse_metric
 from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
 from ecp_tools.protocol.summaries import Histories, newest_record
-from ecp_tools.reading.discovery import Paths, each_of, find_logs_and_batches
+from ecp_tools.reading.discovery import Paths, each_of
 from ecp_tools.reading.files import StrPath, user_path
+from ecp_tools.reading.inputs import find_inputs
 
 NEW_DAYS = 3
 
@@ -60,7 +61,9 @@ def monitor(
     now, timeline = min(run.now, latest_ts), Timeline(known_events, latest_ts // DAY_MS)
     how = IntakeOptions(init, keys, duration_ms("settle", settle), timeline.all_names(run.agents))
     run.present_name = timeline.name_of
-    sources = run.take(find_logs_and_batches(given)) if (given := list(each_of(paths))) else None
+    sources = (
+        run.take(find_inputs(given, with_batches=True)) if (given := list(each_of(paths))) else None
+    )
     with (
         read_only(ledger, run, init=init)
         if sources is None

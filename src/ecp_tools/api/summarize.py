@@ -31,8 +31,9 @@ from ecp_tools.model.not_counted import MemoryState, RecordTally
 from ecp_tools.model.times import duration_ms
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.summaries import Histories, SessionSummary
-from ecp_tools.reading.discovery import Paths, find_logs
+from ecp_tools.reading.discovery import Paths
 from ecp_tools.reading.files import StrPath, excluding, user_path
+from ecp_tools.reading.inputs import find_inputs
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,15 +82,15 @@ def summarize(
             raise InvalidValueError(
                 "--rebuild recomputes a ledger's sessions, so it needs --ledger"
             )
-        with run.scan(run.take(find_logs(paths)), checks) as scan:
+        with run.scan_input(run.take(find_inputs(paths)), checks) as scan:
             no_memory = Memory(MemoryState.MISSING, {})
             return summary_result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
     require_ledger_path(ledger := user_path(ledger))
-    sources = run.take(find_logs(paths))
+    sources = run.take(find_inputs(paths))
     with opened_for_update(ledger, run) as old:
         require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {ledger}")
         checks = checks._replace(keep_identities=bool(old.memory.sessions))
-        with run.scan(excluding(sources, old.sources), checks) as scan:
+        with run.scan_input(excluding(sources, old.sources), checks) as scan:
             known = Ledger(old.histories, old.entries)
             update = _checked_update(scan, known, old.memory, run, settle_ms, rebuild=rebuild)
             old.save(update)

@@ -76,7 +76,8 @@ def validate(
         (report_vaults if content else count_unopened_vaults)(scan, run.log)
     result = validation_result(scan, run, len(trusted))
     has_any = result.records or result.summaries or result.rules or any(result.checked.values())
-    run.require_some(has_any, f"no records in {describe(sources)}")
+    lack = f"no records in {describe(sources)}"
+    run.require_some(has_any, lack if sources else f"{lack} (traces need `ecp import`)")
     return result
 
 

@@ -14,7 +14,7 @@ import msgspec
 import orjson
 from msgspec import Meta
 
-from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, JsonObject
 from ecp_tools.protocol.dialects import SchemaVariant
 from ecp_tools.protocol.schemas import compile_schema
 
@@ -30,6 +30,7 @@ _UNDERSTOOD_AT_TOP = {*_UNDERSTOOD, "$id", "dependentRequired", "allOf"}
 _SET_FOR_HASHING = ("anchor", "chain", "hash", "sig")
 _ABSENT: JsonObject = {"not": {}}
 _ANYTHING: JsonObject = {}
+_MERGED_IDS = f"meta.{MERGED_IDS}"
 _NO_CHAIN = {"hash": ""}
 _PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16  # the floats that msgspec spells as section 5 does
 
@@ -105,11 +106,22 @@ class FastDecoder:
                     self._set(records[position], field, msgspec.Raw(repr(numbers[position])))
         return list(map(self._encode, records))
 
-    def encode_without_anchor(self, records: Sequence[Any]) -> list[bytes]:
-        """Return the canonical JSON that the fingerprints of blanked records cover."""
-        for record in records:
-            record.anchor = None
-        return list(map(self._encode, records))
+    def encode_for_fingerprints(
+        self, records: Sequence[Any], columns: Values, whole: list[bytes]
+    ) -> list[bytes]:
+        """Return the JSON that the fingerprints cover, given that of the blanked records."""
+        if self.is_anchored:
+            for record in records:
+                record.anchor = None
+            whole = list(map(self._encode, records))
+        if self.is_chained or _MERGED_IDS not in columns:
+            return whole
+        covered, revisions = whole.copy(), columns[f"meta.{IMPORT_REVISION}"]
+        for position, merged_ids in enumerate(columns[_MERGED_IDS]):
+            if merged_ids is not None and revisions[position] is not None:
+                self._set(records[position], _MERGED_IDS, None)
+                covered[position] = self._encode(records[position])
+        return covered
 
     def _set(self, record: Any, field: str, value: Any) -> None:
         holder = field.rpartition(".")[0]
@@ -206,7 +218,8 @@ def _check_for(schema_text: bytes) -> FieldCheck:
     if rule.keys() in ({"const"}, {"enum"}):
         return FieldCheck(Literal[tuple(rule.get("enum", [rule.get("const")]))])
     if rule.keys() == {"examples"}:  # any value is valid, but only the usual kind is quick
-        return FieldCheck(str if isinstance(rule["examples"][0], str) else Annotated[int, bounds])
+        usual = {str: str, int: Annotated[int, bounds], list: tuple[str, ...]}
+        return FieldCheck(usual[type(rule["examples"][0])])
     if kind == "integer" and others <= {"minimum", "maximum"}:
         return FieldCheck(Annotated[int, bounds])
     if kind == "number":

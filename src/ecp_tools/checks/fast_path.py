@@ -17,9 +17,16 @@ from ecp_tools.checks import fields
 from ecp_tools.checks.fast_decoders import FastDecoder, Values, decoder_for
 from ecp_tools.checks.fields import other_spelling
 from ecp_tools.checks.table import Columns
-from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, HashStatus, Revision
+from ecp_tools.model.actions import (
+    IMPORT_REVISION,
+    MAX_RECORD_BYTES,
+    MERGED_IDS,
+    Action,
+    HashStatus,
+    Revision,
+)
 from ecp_tools.model.findings import Problem
-from ecp_tools.protocol.actions import IMPORT_REVISION, MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
+from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
 from ecp_tools.protocol.dialects import FLAT, SCANNER, variant_of
 from ecp_tools.protocol.hashing import hash_lines, hash_text, sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
@@ -68,6 +75,7 @@ class Accepted(NamedTuple):
             "flags": [flags or () for flags in self._detail("flags")],
             "latency_ms": self._detail(dialect.latency),
             "revision": list(map(revisions.get, self.fingerprints)),
+            "merged_ids": self._merged_ids() if revisions else [()] * len(kinds),
         }
         ordered = (columns.get(field) or self._detail(field) for field in Action._fields)
         actions = map(_as_action, zip(*ordered, strict=True))
@@ -101,6 +109,10 @@ class Accepted(NamedTuple):
             if any(carriers):
                 for problem in fields.unknown_flags([flag], variant.flags_field):
                     yield problem, carriers.index(True), sum(carriers)
+
+    def _merged_ids(self) -> list[tuple[str, ...]]:
+        stated = zip(self._detail(MERGED_IDS), self._detail(IMPORT_REVISION), strict=True)
+        return [ids if ids and revision is not None else () for ids, revision in stated]
 
     def _detail(self, name: str) -> Sequence[Any]:
         field = self.decoder.variant.dialect.detail_field(name)
@@ -154,7 +166,7 @@ def _check_with(
 
     values = decoder.transpose(records)
     whole = decoder.blank_and_encode(records, values)
-    canonical = decoder.encode_without_anchor(records) if decoder.is_anchored else whole
+    canonical = decoder.encode_for_fingerprints(records, values, whole)
     fingerprints = sha256_of_each(canonical)
     rejected = {
         *decoder.invalid_rows(values),

@@ -191,7 +191,10 @@ class Scan:
         self._chunk_cache = ChunkCache(cache, options, self.log)
         for source in self.sources:
             chunks = cut(source, sizes.CACHED_CHUNK_BYTES)
-            yield from starmap(_Work, self._chunk_cache.look_up(source, chunks))
+            if source.content is None:
+                yield from starmap(_Work, self._chunk_cache.look_up(source, chunks))
+            else:  # the records of traces may have been withdrawn since they were last given
+                yield from map(_Work, chunks)
 
     def _chunks(
         self, results: Iterable[_CheckedTask], progress: Progress | None

@@ -78,6 +78,7 @@ def _from_json(rows: list[Any]) -> list[Action]:
         action._replace(
             fingerprint=bytes.fromhex(str(action.fingerprint)),
             flags=tuple(action.flags),
+            merged_ids=tuple(action.merged_ids),
             revision=None if action.revision is None else tuple(action.revision),
         )
         for action in map(Action._make, rows)

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from ecp_tools.cli import options
 from ecp_tools.cli.console import FAILED, Console
 from ecp_tools.cli.examples import command
-from ecp_tools.protocol.actions import IMPORT_REVISION
+from ecp_tools.model.actions import IMPORT_REVISION
 from ecp_tools.reading.chunks import first_document
 from ecp_tools.reading.discovery import Found, discover, find_traces
 from ecp_tools.reading.files import excluding

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,8 +10,12 @@ from ecp_tools.model.text import counted, some_names
 from ecp_tools.protocol.actions import MODEL_CALL
 
 
-class Value(Struct, frozen=True, array_like=True, gc=False):
-    """A frozen value that is cheap to store. An import makes millions of them."""
+class Value(Struct, frozen=True, gc=False):
+    """A frozen value that is cheap to store. An import makes millions of them.
+
+    Ledgers keep entries as JSON, by the names of their fields and classes. So a name never
+    changes, and a new field has a default.
+    """
 
 
 class Skipped(StrEnum):
@@ -90,6 +95,16 @@ class Caller(Value, frozen=True):
 
     session_id: str | None = None
 
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """Return the names that its agent can be given, the best first."""
+        return self.chosen_agent, self.agent, self.workflow, self.service
+
+    @property
+    def name_rank(self) -> int:
+        """Count the better names that it lacks."""
+        return next((rank for rank, name in enumerate(self.names) if name), len(self.names))
+
     def filled_from(self, other: "Caller") -> "Caller":
         """Take what is not stated here from `other`, but not the version of another agent."""
         is_same_agent = self.agent in (None, other.agent)
@@ -118,6 +133,8 @@ class Tracing(Value, frozen=True):
     """When the first of the call's spans ended. That span is also the first in a log."""
     shared_key: str | None
     """A key from this first span that the call's other spans would give too."""
+    lacks_ancestors: bool = False
+    """Whether the root of its trace is still unknown."""
 
 
 class Call(Value, frozen=True, kw_only=True):
@@ -146,6 +163,10 @@ class Call(Value, frozen=True, kw_only=True):
     hides_failures: bool = False
     """Whether its source logs only the calls that succeed."""
     tracing: Tracing | None = None
+    merged_keys: tuple[str, ...] = ()
+    """The keys that its spans would have alone, if it has several."""
+    groups: tuple[str, ...] = ()
+    """The keys of the traces, or of the transcript, that it was assembled from."""
 
     @property
     def model(self) -> str | None:
@@ -173,7 +194,7 @@ _NOUNS = {
 }
 
 
-def what_was_skipped(skipped: Mapping[str, int], paths: Mapping[str, Sequence[str]]) -> str:
+def what_was_skipped(skipped: Mapping[Any, int], paths: Mapping[str, Sequence[str]]) -> str:
     """List each reason with its count, and name the first files."""
     parts = []
     for reason, (noun, rest) in _NOUNS.items():

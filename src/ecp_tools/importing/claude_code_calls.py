@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Value
+from ecp_tools.importing.readers import Assembler
 from ecp_tools.importing.values import digest_of_parts
 from ecp_tools.protocol.actions import TOOL_CALL
 
@@ -19,12 +20,17 @@ _ANTHROPIC_TOOL_ID = "toolu_"
 _REVISIONS_PER_TOKEN = 1000
 
 
-class Row(Value, frozen=True):
+class Row(Value, frozen=True, tag=True):
     """A line that is only a link between others, such as an attachment."""
 
     uuid: str
     parent: str | None
     time_ns: int
+
+    @property
+    def id(self) -> str:
+        """Tell it from the other rows."""
+        return self.uuid
 
 
 class Prompt(Row, frozen=True):
@@ -90,11 +96,16 @@ class Retry(Row, frozen=True):
     """A failed attempt, after which the request is sent again."""
 
 
-class Request(Value, frozen=True):
+class Request(Value, frozen=True, tag=True):
     """A request as it was sent. Nothing else names the model of a call that failed."""
 
     time_ns: int
     model: str
+
+    @property
+    def id(self) -> int:
+        """Tell it from the other rows."""
+        return self.time_ns
 
 
 class _Transcript:
@@ -144,7 +155,7 @@ class _Transcript:
             yield row
 
 
-def assemble_transcript(entries: list[Row | Request]) -> Iterator[Call | Skipped]:
+def _assemble(entries: list[Row | Request]) -> Iterator[Call | Skipped]:
     """Yield a call for each message, failure and tool result, or the reason why there is none."""
     transcript = _Transcript(entries)
     rows = transcript.rows.values()
@@ -289,3 +300,7 @@ def _fullness(row: Row) -> tuple[int, bool, bytes]:
     """Rank two lines with one uuid, in a way that does not depend on their order."""
     has_stopped = isinstance(row, Answer) and row.outcome.has_finish_reason
     return _tokens_out(row), has_stopped, msgspec.msgpack.encode(row)
+
+
+_Entries = list[Row | Prompt | Results | Answer | Failure | Retry | Request]
+TRANSCRIPTS = Assembler("claude-code", msgspec.json.Decoder(_Entries).decode, _assemble)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Caller, Skipped, Usage
 from ecp_tools.importing.claude_code_calls import (
+    TRANSCRIPTS,
     Answer,
     Failure,
     Prompt,
@@ -19,9 +20,8 @@ from ecp_tools.importing.claude_code_calls import (
     Row,
     ToolResult,
     ToolUse,
-    assemble_transcript,
 )
-from ecp_tools.importing.readers import Damage, Document, Entry, Reader
+from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
     amount_of,
@@ -40,6 +40,7 @@ from ecp_tools.importing.values import (
     time_of,
     usage_of,
 )
+from ecp_tools.protocol.canonical import utf8
 
 _MAX_PROJECT_DEPTH = 64
 _SYNTHETIC_MODEL = "<synthetic>"
@@ -91,7 +92,7 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 _decode_message_line = msgspec.json.Decoder(_MessageLine, strict=False).decode
 
 
-def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
+def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
     """Yield a line's row, in the group of its session or sub-agent."""
     line = _decode_line(document.text)
     link = Row(name_of(line.uuid) or "", name_of(line.parent_uuid), time_of(line.timestamp))
@@ -99,7 +100,7 @@ def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
     if line.type not in ("user", "assistant"):
         yield Skipped.OTHER_LINE
         if is_plausible_time(link.time_ns) and (row := _other_row(line, link)):
-            yield Entry(assemble_transcript, group, row)
+            yield TRANSCRIPTS.place(row, group)
         return
     full = _decode_message_line(document.text)
     if not (full.message and link.uuid and is_plausible_time(link.time_ns)):
@@ -108,10 +109,10 @@ def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
     row = _message_row(full, full.message, link, document)
     if not isinstance(row, Answer | Failure | Results):
         yield Skipped.OTHER_LINE
-    yield Entry(assemble_transcript, group, row)
+    yield TRANSCRIPTS.place(row, group)
     # In version 2.0, a fork's file keeps the old session's id on its prompts, and on them alone.
     if isinstance(row, Prompt) and not line.agent_id and (own := _stem(document.path)) != group:
-        yield Entry(assemble_transcript, own, row)
+        yield TRANSCRIPTS.place(row, own)
 
 
 def _other_row(line: _Line, link: Row) -> Row | Request | None:
@@ -220,7 +221,7 @@ def _project_name(cwd: str, path: str) -> str:
 
 @lru_cache(maxsize=16)
 def _stem(path: str) -> str:
-    return parts_of(path)[-1].partition(".")[0]
+    return utf8(parts_of(path)[-1].partition(".")[0]).decode()
 
 
 _MARKER = b"parentUuid"

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Value
+from ecp_tools.importing.readers import Assembler
 from ecp_tools.importing.values import digest_of_parts
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
@@ -21,7 +22,7 @@ _REVISIONS_FOR_A_CUT_OFF = 4  # more than all else that can be known of a call
 _REVISIONS_PER_FORK = 10
 
 
-class Thread(Value, frozen=True):
+class Thread(Value, frozen=True, tag=True):
     """A conversation's first line. A fork repeats those of its ancestors."""
 
     id: str
@@ -30,23 +31,23 @@ class Thread(Value, frozen=True):
     chosen_agent: str | None
 
 
-class Context(Value, frozen=True):
+class Context(Value, frozen=True, tag=True):
     """The settings of the requests that follow."""
 
     model: str | None
 
 
-class Input(Value, frozen=True):
+class Input(Value, frozen=True, tag=True):
     """A message to the model."""
 
     digest: bytes | None
 
 
-class Restart(Value, frozen=True):
+class Restart(Value, frozen=True, tag=True):
     """A token count with no usage yet, after which the totals begin again."""
 
 
-class Output(Value, frozen=True):
+class Output(Value, frozen=True, tag=True):
     """A message or the reasoning of the model."""
 
     digest: bytes | None
@@ -59,7 +60,7 @@ class ToolUse(Output, frozen=True):
     name: str | None
 
 
-class Response(Value, frozen=True):
+class Response(Value, frozen=True, tag=True):
     """The usage of one response."""
 
     id: str
@@ -67,14 +68,14 @@ class Response(Value, frozen=True):
     usage: Usage | None
 
 
-class TokenCount(Value, frozen=True):
+class TokenCount(Value, frozen=True, tag=True):
     """The usage of the latest response, as older versions state it: again and again."""
 
     totals: tuple[int, ...]
     usage: Usage
 
 
-class ToolStatus(Value, frozen=True):
+class ToolStatus(Value, frozen=True, tag=True):
     """How a tool's run ended."""
 
     call_id: str
@@ -88,23 +89,23 @@ class ToolOutput(ToolStatus, frozen=True):
     digest: bytes | None
 
 
-class TurnError(Value, frozen=True):
+class TurnError(Value, frozen=True, tag=True):
     """The end of a turn whose last request did not succeed."""
 
     turn_id: str
     outcome: Outcome
 
 
-Fact: TypeAlias = (
-    Thread | Context | Input | Restart | Output | Response | TokenCount | ToolStatus | TurnError
+Fact: TypeAlias = (Thread | Context | Input | Restart | Output | ToolUse) | (
+    Response | TokenCount | ToolStatus | ToolOutput | TurnError
 )
-ORDER_WITHIN_A_REQUEST = (
+_ORDER_WITHIN_A_REQUEST = (
     *(Thread, Input, Context, Restart, Output, ToolUse),
     *(Response, TokenCount, ToolStatus, ToolOutput, TurnError),
 )
 
 
-class Row(NamedTuple):
+class Row(Value, frozen=True):
     """One line."""
 
     time_ns: int
@@ -115,8 +116,13 @@ class Row(NamedTuple):
     file_thread_id: str
     """The id in the name of its file, if that is still Codex's own."""
 
+    @property
+    def id(self) -> tuple[int, int, type]:
+        """Tell it from the other rows, as far as a rollout allows."""
+        return self.time_ns, self.ordinal, type(self.fact)
 
-_RANKS = {kind: rank for rank, kind in enumerate(ORDER_WITHIN_A_REQUEST)}
+
+_RANKS = {kind: rank for rank, kind in enumerate(_ORDER_WITHIN_A_REQUEST)}
 
 
 class _Lineage(NamedTuple):
@@ -298,7 +304,7 @@ class _Conversation:
             self._answer = None
 
 
-def assemble_rollout(rows: list[Row]) -> Iterator[Call | Skipped]:
+def _assemble(rows: list[Row]) -> Iterator[Call | Skipped]:
     """Yield the calls of a file. It has one thread, unless several files were joined."""
     for own_rows in _by_thread(rows):
         distinct = {_order(row): row for row in own_rows}
@@ -374,3 +380,6 @@ def _calls_of(
         thread.take(row)
     thread.finish()
     yield from thread.found
+
+
+ROLLOUTS = Assembler("codex", msgspec.json.Decoder(list[Row]).decode, _assemble)

@@ -8,6 +8,7 @@ import msgspec
 
 from ecp_tools.importing.calls import Outcome, Skipped, Usage
 from ecp_tools.importing.codex_calls import (
+    ROLLOUTS,
     Context,
     Fact,
     Input,
@@ -21,9 +22,8 @@ from ecp_tools.importing.codex_calls import (
     ToolStatus,
     ToolUse,
     TurnError,
-    assemble_rollout,
 )
-from ecp_tools.importing.readers import Damage, Document, Entry, Reader
+from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
     as_list,
@@ -67,7 +67,7 @@ class _Line(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
+def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
     """Yield a line's row, in the group of its file: most lines do not name their thread."""
     line = _decode(document.text)
     fact = _fact_of(line.type, as_object(line.payload), document.agent_from)
@@ -80,7 +80,7 @@ def _read_line(document: Document) -> Iterator[Entry | Skipped | Damage]:
         return
     named = _THREAD_IN_FILE_NAME.search(document.path)
     row = Row(time_ns, count_of(line.ordinal) or 0, fact, document.line, named[1] if named else "")
-    yield Entry(assemble_rollout, row.file_thread_id or document.path, row)
+    yield ROLLOUTS.place(row, row.file_thread_id or document.file_id)
 
 
 def _fact_of(kind: Any, payload: Members, agent_from: str | None) -> Fact | None:

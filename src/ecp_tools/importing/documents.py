@@ -4,34 +4,38 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from ecp_tools.importing.calls import Skipped
+from ecp_tools.importing.calls import Skipped, Value
+from ecp_tools.importing.claude_code_calls import TRANSCRIPTS
 from ecp_tools.importing.claude_code_lines import CLAUDE_CODE_READERS
+from ecp_tools.importing.codex_calls import ROLLOUTS
 from ecp_tools.importing.codex_lines import CODEX_READER
 from ecp_tools.importing.readers import (
     UNREADABLE,
-    Assemble,
+    Assembler,
     Damage,
     Document,
     Entry,
+    GroupedEntry,
     Reader,
     Reading,
 )
 from ecp_tools.importing.spans.json_formats import CONSOLE_READER, OTLP_READER
+from ecp_tools.importing.spans.traces import TRACES
 from ecp_tools.model import rules
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.model.rules import Severity
 from ecp_tools.reading.chunks import Batch, Form
 from ecp_tools.reading.parsing import describe_stray_text
 
-Groups: TypeAlias = dict[tuple[Assemble, str], list[Any]]
+READERS = (OTLP_READER, CONSOLE_READER, *CLAUDE_CODE_READERS, CODEX_READER)
+_ASSEMBLERS = {each.name: each for each in (TRACES, TRANSCRIPTS, ROLLOUTS)}
+
 _PADDING = b"\0\xef\xbb\xbf \t\r\n"  # what a crash, a byte order mark or an editor leaves
 _is_bracket_of_an_array = re.compile(rb"[\[\]]\s*").fullmatch  # of one with an object a line
-READERS = (OTLP_READER, CONSOLE_READER, *CLAUDE_CODE_READERS, CODEX_READER)
 _SKIPPED_BY_KEY = {
     "resourceLogs": Skipped.LOGS_OR_METRICS,
     "resourceMetrics": Skipped.LOGS_OR_METRICS,
@@ -44,50 +48,63 @@ _decode_leniently = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
 _NEXT_VALUE = re.compile(r"[^\s,]")
 
 
-@dataclass(slots=True)
-class FileTally:
-    """What a file, or part of one, held besides calls."""
+class DamagedLine(Value, frozen=True):
+    """A line that could not be read, counted from the first of its batch."""
 
-    log: FindingLog
-    doubtful_log: FindingLog
-    """Text that cannot be read. It is damage only in a file that should hold nothing else."""
-    skipped: Counter[Skipped] = field(default_factory=Counter)
-    doubtful: int = 0
+    offset: int
+    damage: Damage
+    is_certain: bool
+    """If not, it is damage only in a file that should hold nothing but documents."""
+
+
+class BatchTally(msgspec.Struct):
+    """What a batch held besides entries."""
+
+    skipped: dict[Skipped, int] = {}
+    damaged: list[DamagedLine] = []
     is_recognised: bool = False
     is_exclusive: bool = False
     """Whether it has a source that writes nothing but documents."""
 
-    def note(self, damage: Damage, place: Place, *, is_certain: bool) -> None:
-        """Count what could not be read. A file that is still being written may end anywhere."""
-        problem = Problem(rules.DAMAGED_TRACE, None, damage.cause)
-        if damage.breaks_off:
-            message = "the file's end is unfinished, and was skipped; its writer may be at work"
-            problem = Problem(rules.DAMAGED_TRACE, None, message, place.path, Severity.WARNING)
-        (self.log if is_certain else self.doubtful_log).add(problem, place)
-        if is_certain:
-            self.skipped[Skipped.DAMAGED] += 1
-        else:
-            self.doubtful += 1
 
-    def add(self, other: "FileTally") -> None:
-        """Take in another part of the same file."""
-        self.log.merge(other.log)
-        self.doubtful_log.merge(other.doubtful_log)
-        self.skipped += other.skipped
-        self.doubtful += other.doubtful
-        self.is_recognised |= other.is_recognised
-        self.is_exclusive |= other.is_exclusive
+class FileTally:
+    """What the batches of one file held besides entries."""
 
-    def closed(self, log: FindingLog) -> Counter[Skipped]:
-        """Log the file's damage, and return what was skipped. An empty file has nothing."""
-        log.merge(self.log)
-        if self.is_exclusive:
-            log.merge(self.doubtful_log)
-        unreadable = Skipped.DAMAGED if self.is_exclusive else Skipped.UNKNOWN_LINE
-        skipped = self.skipped + Counter({unreadable: self.doubtful})
-        if skipped.keys() == {Skipped.UNKNOWN_LINE} and not self.is_recognised:
+    def __init__(self, path: str, log: FindingLog) -> None:
+        self._path, self._log = path, log
+        self._skipped: Counter[Skipped] = Counter()
+        self._doubtful, self._doubtful_log = 0, log.empty_copy()
+        self._is_recognised = self._is_exclusive = False
+
+    def add(self, batch: BatchTally, first_line: int) -> None:
+        """Take in the next batch."""
+        self._skipped.update(batch.skipped)
+        self._is_recognised |= batch.is_recognised
+        self._is_exclusive |= batch.is_exclusive
+        for line in batch.damaged:
+            problem, place = self._problem(line.damage), Place(self._path, first_line + line.offset)
+            if not line.is_certain:
+                self._doubtful += 1
+                self._doubtful_log.add(problem, place)
+            else:
+                self._skipped[Skipped.DAMAGED] += 1
+                self._log.add(problem, place)
+
+    def close(self) -> Counter[Skipped]:
+        """Log the rest of the damage, and return what was skipped. An empty file has nothing."""
+        if self._is_exclusive:
+            self._log.merge(self._doubtful_log)
+        unreadable = Skipped.DAMAGED if self._is_exclusive else Skipped.UNKNOWN_LINE
+        skipped = self._skipped + Counter({unreadable: self._doubtful})
+        if skipped.keys() == {Skipped.UNKNOWN_LINE} and not self._is_recognised:
             return Counter([Skipped.OTHER_FILE])
         return skipped
+
+    def _problem(self, damage: Damage) -> Problem:
+        if not damage.breaks_off:
+            return Problem(rules.DAMAGED_TRACE, None, damage.cause)
+        message = "the file's end is unfinished, and was skipped; its writer may be at work"
+        return Problem(rules.DAMAGED_TRACE, None, message, self._path, Severity.WARNING)
 
 
 class _Read(NamedTuple):
@@ -97,27 +114,34 @@ class _Read(NamedTuple):
     found: Reading
 
 
-def read_batch(batch: Batch, agent_from: str | None, log: FindingLog) -> tuple[Groups, FileTally]:
-    """Return a batch's entries by group, and its tally with copies of `log`."""
-    groups: Groups = defaultdict(list)
-    tally = FileTally(log.empty_copy(), log.empty_copy())
+def assembler_of(group: str) -> Assembler:
+    """Return the assembler that a group's key names."""
+    return _ASSEMBLERS[group.partition(" ")[0]]
+
+
+def read_batch(
+    batch: Batch, file_id: str, agent_from: str | None
+) -> tuple[dict[str, list[Entry]], BatchTally]:
+    """Return a batch's entries by group, and its tally."""
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    tally = BatchTally()
     if batch.fault:
-        damage = Damage(batch.fault, breaks_off=batch.is_last)
-        tally.note(damage, Place(batch.path, batch.first_line), is_certain=True)
+        tally.damaged.append(DamagedLine(0, Damage(batch.fault, batch.is_last), is_certain=True))
     for line, text in batch.documents():
-        for reader, found in _read(Document(text, batch.path, line, agent_from), batch.form):
+        document = Document(text, batch.path, file_id, line, agent_from)
+        for reader, found in _read(document, batch.form):
             if reader:
                 tally.is_recognised = True
                 tally.is_exclusive |= not reader.shares_its_file
             for each in found:
-                if isinstance(each, Entry):
-                    groups[each.assemble, each.group].append(each.value)
+                if isinstance(each, GroupedEntry):
+                    groups[each.group].append(each.entry)
                 elif isinstance(each, Skipped):
-                    tally.skipped[each] += 1
+                    tally.skipped[each] = tally.skipped.get(each, 0) + 1
                 else:
                     damage = each._replace(breaks_off=each.breaks_off and batch.may_go_on(text))
                     is_certain = bool(reader) or _looks_like_a_source(text)
-                    tally.note(damage, Place(batch.path, line), is_certain=is_certain)
+                    tally.damaged.append(DamagedLine(line - batch.first_line, damage, is_certain))
     return groups, tally
 
 

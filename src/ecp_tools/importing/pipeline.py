@@ -1,157 +1,203 @@
-"""Runs an import's stages: reads batches, assembles groups, and puts the calls in order."""
+"""Runs an import: reads files into entries, assembles each group, and puts the calls in order.
 
-import pickle
+The steps hand on their results through a temporary database, so that memory stays small. SQLite
+keeps a few megabytes in memory, and the rest in a file that has no name and goes with the process.
+"""
+
 import sqlite3
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from hashlib import sha256
 from itertools import chain, groupby
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
 from ecp_tools.importing.calls import Call, Skipped
-from ecp_tools.importing.documents import FileTally, read_batch
-from ecp_tools.importing.spans.merging import paired
+from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
+from ecp_tools.importing.records import ImportOptions, Recorder
+from ecp_tools.importing.spans.merging import end_of, paired
+from ecp_tools.importing.spans.traces import TRACES
+from ecp_tools.importing.values import NS_PER_MS
 from ecp_tools.model import sizes
+from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.reading.chunks import Batch, batches_of
 from ecp_tools.reading.files import Source, total_size
+from ecp_tools.version import __version__
 
 T = TypeVar("T")
 Result = TypeVar("Result")
+_CallRow: TypeAlias = tuple[str, int, bool, bool, int, int, bytes]
+
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
 _FILE_OVERHEAD = 1000
-_pack_call = msgspec.msgpack.Encoder().encode
-_unpack_call = msgspec.msgpack.Decoder(Call).decode
-_TABLES = """
-    PRAGMA journal_mode = OFF;
-    CREATE TABLE entries (group_key BLOB, packed BLOB);
-    CREATE TABLE calls (key BLOB, revision INT, is_copy INT, start_ns INT, end_ns INT, packed BLOB);
-"""
-_BEST_VERSIONS_BY_TIME = """
-    SELECT packed FROM (
-        SELECT *, row_number() OVER (PARTITION BY key ORDER BY revision DESC, is_copy, packed) AS n
-        FROM calls
-    )
-    WHERE n = 1
-    ORDER BY start_ns, end_ns DESC, key
-"""
+_BYTES_OF_A_FIRST_LINE = 4096
 _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
+_LONGEST_PAUSE_NS = 3600 * 10**9
+"""A trace that has had no new span for this long is taken to have ended."""
+
+_TABLES = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE entries (group_key TEXT, read_with TEXT, array BLOB);
+    CREATE TABLE groups (key TEXT PRIMARY KEY, start_ns INT, end_ns INT, names TEXT) WITHOUT ROWID;
+    CREATE TABLE calls (
+        key TEXT, revision INT, is_copy INT, is_span INT, start_ns INT, end_ns INT, packed BLOB
+    );
+"""
+_NEW_GROUPS = """
+    SELECT group_key, array FROM entries WHERE group_key NOT IN (SELECT key FROM groups)
+    ORDER BY group_key
+"""
+_BEST_VERSIONS_BY_TIME = """
+    SELECT packed FROM calls WHERE rowid IN (
+        SELECT first_value(rowid) OVER (PARTITION BY key ORDER BY revision DESC, is_copy, packed)
+        FROM calls
+    )
+    ORDER BY start_ns, end_ns DESC, key
+"""
+
+_to_json = msgspec.json.Encoder().encode
+_pack_call = msgspec.msgpack.Encoder().encode
+_unpack_call = msgspec.msgpack.Decoder(Call).decode
 
 
-class EntryRow(NamedTuple):
-    """Some entries of one group."""
+class _Part(NamedTuple):
+    """A batch to read, or without its text one that an earlier run has read."""
 
-    group_key: bytes
-    packed: bytes
+    batch: Batch
+    file_id: str
+    digest: bytes = b""
+    known: BatchTally | None = None
 
-
-class CallRow(NamedTuple):
-    """One version of a call."""
-
-    key: bytes
-    revision: int
-    is_copy: bool
-    start_ns: int
-    end_ns: int
-    packed: bytes
+    def cache_keys(self) -> tuple[bytes, bytes]:
+        """Return the key for spans, which may move to any file, and the one for other lines."""
+        place = f"{self.file_id} {self.batch.first_line}".encode()
+        return self.digest, sha256(self.digest + place).digest()
 
 
-class Sorter:
-    """The tables of one import."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-        database.executescript(_TABLES)
-
-    def add_entries(self, rows: Iterable[EntryRow]) -> None:
-        """Store entries, in any order."""
-        self._database.executemany("INSERT INTO entries VALUES (?, ?)", rows)
-
-    def groups(self) -> Iterator[list[bytes]]:
-        """Yield all the packed entries of each group."""
-        rows = self._database.execute("SELECT * FROM entries ORDER BY group_key")
-        for _, own_rows in groupby(rows, itemgetter(0)):
-            yield [packed for _, packed in own_rows]
-
-    def add_calls(self, rows: Iterable[CallRow]) -> None:
-        """Store versions of calls, in any order."""
-        self._database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
-
-    def calls(self) -> Iterator[bytes]:
-        """Yield the fullest version of each call, by its start, and the longer of two first."""
-        return map(itemgetter(0), self._database.execute(_BEST_VERSIONS_BY_TIME))
+class _ReadPart(NamedTuple):
+    part: _Part
+    entries: dict[str, bytes]
+    """A JSON array for each group."""
+    tally: BatchTally
 
 
-class _ReadBatch(NamedTuple):
-    path: str
-    rows: list[EntryRow]
-    tally: FileTally
+class _Assembled(NamedTuple):
+    groups: list[tuple[str, int, int, str]]
+    calls: list[_CallRow]
+    skipped: Counter[Skipped]
 
 
 class Import:
     """One run over some files, and what it has left out."""
 
-    def __init__(self, sources: list[Source], agent_from: str | None, log: FindingLog) -> None:
+    def __init__(
+        self, options: ImportOptions, log: FindingLog, workers: Workers, tables: sqlite3.Connection
+    ) -> None:
+        self.options, self.tables, self.recorder = options, tables, Recorder()
+        self.read_with = f"{__version__} {options.agent_from or ''}".strip()
+        """All that an entry depends on, beside its span or line."""
         self.skipped: Counter[Skipped] = Counter()
         self.other_files: list[str] = []
-        self._sources, self._agent_from, self._log = sources, agent_from, log
+        self.in_flight = 0
+        self.has_known_batches = False
+        """Whether the cache spared it the reading of some."""
+        self._imported_with = repr((__version__, options, options.prices()))
+        self._log, self._workers = log, workers
+        tables.executescript(_TABLES)
 
-    def calls(self, jobs: int, progress: Progress | None) -> Iterator[Call]:
-        """Yield each call once, in the order of time. The counts are complete at the end."""
-        with sorter() as tables:
-            with Workers(min(jobs, _MAX_JOBS)) as workers:
-                self._read(tables, workers, progress)
-                versions = self._assemble(tables, workers)
-            calls = 0
-            for call in paired(map(_unpack_call, tables.calls())):
-                calls += 1
-                yield call
-            self.skipped[Skipped.DUPLICATE] += versions - calls
-
-    def _read(self, tables: Sorter, workers: Workers, progress: Progress | None) -> None:
-        tasks = _gathered(self._batches(progress), lambda batch: batch.size + _FILE_OVERHEAD)
-        work = partial(_read_batches, self._agent_from, self._log.empty_copy())
-        results = chain.from_iterable(_run(workers, work, tasks))
-        for path, own_results in groupby(results, attrgetter("path")):
-            tally = FileTally(self._log.empty_copy(), self._log.empty_copy())
+    def read(
+        self, sources: list[Source], progress: Progress | None, cache: Cache | None = None
+    ) -> None:
+        """Store the entries of some files, but for the batches that the cache knows."""
+        parts = _parts_of(sources, progress)
+        if cache is not None:
+            parts = (self._looked_up(part, cache) for part in parts)
+        tasks = _gathered(parts, lambda part: part.batch.size + _FILE_OVERHEAD)
+        work = partial(_read_parts, self.options.agent_from)
+        results = chain.from_iterable(_run(self._workers, work, tasks))
+        for path, own_results in groupby(results, lambda result: result.part.batch.path):
+            file = FileTally(path, self._log)
             for result in own_results:
-                tables.add_entries(result.rows)
-                tally.add(result.tally)
-            skipped = tally.closed(self._log)
+                rows = ((group, self.read_with, array) for group, array in result.entries.items())
+                self.add_entries(rows)
+                file.add(result.tally, result.part.batch.first_line)
+                if cache is not None and result.part.known is None:
+                    self._remember(result, cache)
+            skipped = file.close()
             self.skipped += skipped
-            self.other_files += [path] * skipped[Skipped.OTHER_FILE]
+            if skipped[Skipped.OTHER_FILE]:
+                self.other_files.append(path)
 
-    def _batches(self, progress: Progress | None) -> Iterator[Batch]:
-        before, total = 0, total_size(self._sources)
-        for source in self._sources:
-            done = 0
-            for batch, done in batches_of(source):
-                yield batch
-                if progress:
-                    progress(before + done, total)
-            before += done
+    def add_entries(self, rows: Iterable[tuple[str, str, bytes]]) -> None:
+        """Store arrays of entries, each after its group's key and what it was read with."""
+        self.tables.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
 
-    def _assemble(self, tables: Sorter, workers: Workers) -> int:
-        """Store the calls of every group, and count them."""
-        tasks = _gathered(tables.groups(), lambda group: sum(map(len, group)))
-        versions = 0
-        for rows, skipped in _run(workers, _assemble_groups, tasks):
-            tables.add_calls(rows)
-            self.skipped += skipped
-            versions += len(rows)
-        return versions
+    def assemble(self) -> Counter[Skipped]:
+        """Store the calls of each group that is not assembled yet, and return what has none."""
+        groups = (
+            (key, [array for _, array in rows])
+            for key, rows in groupby(self.tables.execute(_NEW_GROUPS), itemgetter(0))
+        )
+        tasks = _gathered(groups, lambda group: sum(map(len, group[1])))
+        skipped: Counter[Skipped] = Counter()
+        for result in _run(self._workers, _assemble_groups, tasks):
+            self.tables.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", result.groups)
+            self.tables.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", result.calls)
+            skipped += result.skipped
+        return skipped
+
+    def calls(self) -> Iterator[Call]:
+        """Yield each call once, by its start. The count of duplicates is complete at the end."""
+        (duplicates,) = self.tables.execute("SELECT count(*) FROM calls").fetchone()
+        best = self.tables.execute(_BEST_VERSIONS_BY_TIME)
+        for call in paired(_unpack_call(packed) for (packed,) in best):
+            duplicates -= 1
+            yield call
+        self.skipped[Skipped.DUPLICATE] += duplicates
+
+    def lines(self, in_flight: "InFlight | None" = None) -> Iterator[bytes]:
+        """Yield the records of what was read, or with `in_flight` those that need not wait."""
+        self.skipped += self.assemble()
+        for call in self.calls():
+            if in_flight and in_flight.holds_back(call, self.options):
+                self.in_flight += 1
+            else:
+                yield self.recorder.line_of(call, self.options)
+
+    def _looked_up(self, part: _Part, cache: Cache) -> _Part:
+        batch = part.batch
+        digest = sha256(repr(("traces", batch.form.name, batch.fault, batch.is_last)).encode())
+        for text in batch.parts:
+            digest.update(text)
+        part = part._replace(digest=digest.digest())
+        for value in filter(None, map(cache.get, part.cache_keys())):
+            # The options are no part of the key, so that going back to earlier ones reads again.
+            imported_with, _, tally = value.partition(b"\n")
+            if imported_with == self._imported_with.encode():
+                self.has_known_batches = True
+                known = msgspec.json.decode(tally, type=BatchTally)
+                return part._replace(batch=batch._replace(parts=[]), known=known)
+        return part
+
+    def _remember(self, result: _ReadPart, cache: Cache) -> None:
+        anywhere, in_place = result.part.cache_keys()
+        has_only_spans = all(assembler_of(group) is TRACES for group in result.entries)
+        value = self._imported_with.encode() + b"\n" + _to_json(result.tally)
+        cache.put(anywhere if has_only_spans else in_place, value)
 
 
 class Spool:
@@ -163,6 +209,11 @@ class Spool:
         with explaining_os_errors("write to a temporary file (TMPDIR names the place)"):
             for line in lines:  # `writelines` would keep them all in memory until its end
                 self._file.write(line)
+            self._file.flush()
+
+    def as_source(self, name: str) -> Source:
+        """Return the lines as an input, which can be read for as long as this is kept."""
+        return Source(name, None, name, cast("BinaryIO", self._file))
 
     def __iter__(self) -> Iterator[bytes]:
         position = 0
@@ -173,6 +224,76 @@ class Spool:
                 return
             position = self._file.tell()
             yield from lines
+
+
+class InFlight:
+    """Tells the calls whose agent will be named by a span that has not ended yet.
+
+    Such a call lacks an ancestor, and has a poorer name for its agent than other calls of its
+    service have. It waits until the newest span of all is an hour later than its trace's last.
+    The wall clock has no say, so the same spans always give the same result.
+    """
+
+    def __init__(self, tables: sqlite3.Connection, latest_ts: int) -> None:
+        self._tables, self.latest_ns = tables, latest_ts * NS_PER_MS
+        self._newest_ns = 0
+        self._best_names: dict[str, int] = {}
+        self._has_read_groups = False
+
+    def note(self, newest_ns: int, best_names: str) -> None:
+        """Take in the end of some groups, and as JSON the best `name_rank` of each service."""
+        if newest_ns <= self.latest_ns:
+            self._newest_ns = max(self._newest_ns, newest_ns)
+        for service, rank in msgspec.json.decode(best_names).items():
+            self._best_names[service] = min(rank, self._best_names.get(service, rank))
+
+    def holds_back(self, call: Call, options: ImportOptions) -> bool:
+        """Say whether a call must wait."""
+        if options.agent_name or not (call.tracing and call.tracing.lacks_ancestors):
+            return False
+        if not self._has_read_groups:
+            self._read_groups()
+        rank = call.caller.name_rank
+        if rank <= self._best_names.get(call.caller.service or "", rank):
+            return False
+        return any(self._may_go_on(group) for group in call.groups)
+
+    def _read_groups(self) -> None:
+        for end_ns, names in self._tables.execute("SELECT end_ns, names FROM groups"):
+            self.note(end_ns, names)
+        self._has_read_groups = True
+
+    def _may_go_on(self, group: str) -> bool:
+        found = self._tables.execute("SELECT end_ns FROM groups WHERE key = ?", (group,))
+        end_ns: int = found.fetchone()[0]
+        return self._newest_ns - _LONGEST_PAUSE_NS < end_ns <= self.latest_ns
+
+
+@contextmanager
+def importing(options: ImportOptions, log: FindingLog, jobs: int) -> Iterator[Import]:
+    """Begin an import, and remove its tables and workers after."""
+    try:
+        with closing(sqlite3.connect("")) as tables, Workers(min(jobs, _MAX_JOBS)) as workers:
+            yield Import(options, log, workers, tables)
+    except sqlite3.OperationalError as error:
+        raise EcpError(f"cannot use a temporary file (TMPDIR names the place): {error}") from error
+
+
+def _parts_of(sources: list[Source], progress: Progress | None) -> Iterator[_Part]:
+    before, total = 0, total_size(sources)
+    for source in sources:
+        done, file_id = 0, None
+        for batch, done in batches_of(source):
+            file_id = file_id or _file_id(batch)
+            yield _Part(batch, file_id)
+            if progress:
+                progress(before + done, total)
+        before += done
+
+
+def _file_id(first: Batch) -> str:
+    start = first.parts[0][:_BYTES_OF_A_FIRST_LINE] if first.parts else b""
+    return sha256(utf8(first.path) + b"\n" + start.partition(b"\n")[0]).hexdigest()
 
 
 def _gathered(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[tuple[list[T], int]]:
@@ -201,42 +322,40 @@ def _run(
         yield from run(work, map(itemgetter(0), like_tasks))
 
 
-def _read_batches(
-    agent_from: str | None, log: FindingLog, batches: list[Batch]
-) -> list[_ReadBatch]:
+def _read_parts(agent_from: str | None, parts: list[_Part]) -> list[_ReadPart]:
     results = []
-    for batch in batches:
-        groups, tally = read_batch(batch, agent_from, log)
-        rows = [
-            EntryRow(utf8(f"{assemble.__name__} {group}"), pickle.dumps((assemble, entries)))
-            for (assemble, group), entries in groups.items()
-        ]
-        results.append(_ReadBatch(batch.path, rows, tally))
+    for part in parts:
+        if part.known is None:
+            groups, tally = read_batch(part.batch, part.file_id, agent_from)
+            entries = {group: _to_json(own) for group, own in groups.items()}
+        else:
+            entries, tally = {}, part.known
+        without_text = part._replace(batch=part.batch._replace(parts=[]))
+        results.append(_ReadPart(without_text, entries, tally))
     return results
 
 
-def _assemble_groups(groups: list[list[bytes]]) -> tuple[list[CallRow], Counter[Skipped]]:
-    rows: list[CallRow] = []
-    skipped: Counter[Skipped] = Counter()
-    for group in groups:
-        parts = [pickle.loads(packed) for packed in group]
-        assemble = parts[0][0]
-        for each in assemble([entry for _, entries in parts for entry in entries]):
-            if isinstance(each, Call):
-                times = (each.start_ns, each.end_ns or each.start_ns)
-                rows.append(
-                    CallRow(utf8(each.key), each.revision, each.is_copy, *times, _pack_call(each))
-                )
-            else:
-                skipped[each] += 1
-    return rows, skipped
+def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
+    result = _Assembled([], [], Counter())
+    for key, arrays in groups:
+        assembler = assembler_of(key)
+        entries = [entry for array in arrays for entry in assembler.decode(array)]
+        times = [entry.time_ns for entry in entries if entry.time_ns]
+        best_names: dict[str, int] = {}
+        for found in assembler.assemble(entries):
+            if isinstance(found, Skipped):
+                result.skipped[found] += 1
+                continue
+            call = replace(found, groups=(key,))
+            result.calls.append(_row_of(call))
+            times.append(call.start_ns)
+            service, rank = call.caller.service or "", call.caller.name_rank
+            best_names[service] = min(rank, best_names.get(service, rank))
+        period = (min(times, default=0), max(times, default=0))
+        result.groups.append((key, *period, _to_json(best_names).decode()))
+    return result
 
 
-@contextmanager
-def sorter() -> Iterator[Sorter]:
-    """Make the tables, and remove them after."""
-    try:
-        with closing(sqlite3.connect("")) as database:
-            yield Sorter(database)
-    except sqlite3.OperationalError as error:
-        raise EcpError(f"cannot use a temporary file (TMPDIR names the place): {error}") from error
+def _row_of(call: Call) -> _CallRow:
+    period = (call.start_ns, end_of(call))
+    return call.key, call.revision, call.is_copy, bool(call.tracing), *period, _pack_call(call)

@@ -1,9 +1,9 @@
 """Defines what a source must provide to be imported."""
 
 import re
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Set
 from json import JSONDecodeError
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msgspec import DecodeError, ValidationError
 
@@ -13,8 +13,39 @@ UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 """What decoding the fields of well-formed JSON can raise."""
 _PART_OF_A_WORD = re.compile(r"[\w.+\\-]*")
 
-Assemble: TypeAlias = Callable[[list[Any]], Iterable[Call | Skipped]]
-"""Makes calls of all the entries of one group, which come in any order and may be repeated."""
+
+class Entry(Protocol):
+    """What is kept of a span or a line. It has no content."""
+
+    @property
+    def id(self) -> Hashable:
+        """Tell it from the others of its group, in the same way under any options."""
+
+    @property
+    def time_ns(self) -> int:
+        """Return when it was written, or 0 if that is unknown."""
+
+
+class Assembler(NamedTuple):
+    """Makes calls of the entries of one group, which is a trace, a transcript or a rollout."""
+
+    name: str
+    """The first word of its groups' keys, which ledgers keep."""
+    decode: Callable[[bytes], list[Any]]
+    """Reads a JSON array of its entries."""
+    assemble: Callable[[list[Any]], Iterable[Call | Skipped]]
+    """Takes entries in any order, and with repeats."""
+
+    def place(self, entry: Entry, group: str) -> "GroupedEntry":
+        """Put an entry in one of its groups."""
+        return GroupedEntry(f"{self.name} {group}", entry)
+
+
+class GroupedEntry(NamedTuple):
+    """An entry, and the key of the group in which it makes sense."""
+
+    group: str
+    entry: Entry
 
 
 class Document(NamedTuple):
@@ -22,17 +53,11 @@ class Document(NamedTuple):
 
     text: bytes
     path: str
+    file_id: str
+    """Stays the same while its file grows, and changes when another file takes the name."""
     line: int
     agent_from: str | None
     """The attribute that the user wants agents to be named after."""
-
-
-class Entry(NamedTuple):
-    """What is kept of a span or a line, and the trace or session in which it makes sense."""
-
-    assemble: Assemble
-    group: str
-    value: Any
 
 
 class Damage(NamedTuple):
@@ -58,7 +83,7 @@ class Damage(NamedTuple):
         return cls("the JSON holds a number that is out of range")
 
 
-Reading: TypeAlias = Iterable[Entry | Skipped | Damage]
+Reading: TypeAlias = Iterable[GroupedEntry | Skipped | Damage]
 
 
 class Reader(NamedTuple):

@@ -14,6 +14,9 @@ MAX_EVIDENCE_BYTES = 256 << 20
 MAX_DEPTH = 64
 DEFAULT_SETTLE = timedelta(days=14)
 
+IMPORT_REVISION = "import_revision"
+MERGED_IDS = "merged_ids"
+
 NEGATIVE_FLAGS = ("retried", "incomplete", "error")
 PROVIDER_FAILURE_FLAGS = ("infra_error", "provider_error", "client_error", "http_4xx", "http_5xx")
 
@@ -46,6 +49,8 @@ class Action(NamedTuple):
     cost_usd: int | float | None
     confidence: int | float | None
     revision: Revision | None
+    merged_ids: tuple[str, ...] = ()
+    """The other ids that the parts of an imported call would have alone (ruling 20)."""
 
 
 time_of: Callable[[Action], int] = attrgetter("ts")

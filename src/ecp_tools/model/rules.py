@@ -68,10 +68,10 @@ WRAPPED_RECORD = _declare(
 DAMAGED_TRACE = _declare(
     "damaged-trace",
     Severity.ERROR,
-    "`ecp import` could not read a line, a span or a file, so any calls in it have no record. "
-    "The rest was imported. A line may have up to 128 MiB.",
-    "Restore the file from its source, or remove the damaged part. To accept the loss, run "
-    "`ecp import` with --ignore damaged-trace.",
+    "A line, a span or a file of traces could not be read, so any calls in it have no record. "
+    "The rest was read. A line may have up to 128 MiB.",
+    "Restore the file from its source, or remove the damaged part. To accept the loss, add "
+    "--ignore damaged-trace.",
 )
 LIMIT_EXCEEDED = _declare(
     "limit-exceeded",

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from ecp_tools.model.actions import (
+    IMPORT_REVISION,
+    MERGED_IDS,
     NEGATIVE_FLAGS,
     PROVIDER_FAILURE_FLAGS,
     Action,
@@ -13,7 +15,6 @@ from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect, value_at
 
 MODEL_CALL = "llm_call"
 TOOL_CALL = "tool_call"
-IMPORT_REVISION = "import_revision"
 PROVIDER_ERROR = "provider_error"
 FAILURE_FLAGS = frozenset({*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS})
 
@@ -43,6 +44,7 @@ def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple
         cost_usd=details.get("cost_usd"),
         confidence=details.get("confidence"),
         revision=revision_of(record, dialect),
+        merged_ids=merged_ids_of(record, dialect),
     )
     return record["agent"], details.get("session_id", ""), action
 
@@ -54,6 +56,14 @@ def revision_of(record: JsonObject, dialect: Dialect) -> Revision | None:
         growing = (record["ts"], details.get("tokens_out", 0), details.get("latency_ms", 0))
         return tuple(map(int, growing))
     return (details[IMPORT_REVISION],) if is_imported(record, dialect) else None
+
+
+def merged_ids_of(record: JsonObject, dialect: Dialect) -> tuple[str, ...]:
+    """Return the other ids of the call that an imported record describes (ruling 20)."""
+    stated = value_at(record, dialect.detail_field(MERGED_IDS))
+    if not (isinstance(stated, list) and is_imported(record, dialect)):
+        return ()
+    return tuple(each for each in stated if isinstance(each, str))
 
 
 def is_imported(record: JsonObject, dialect: Dialect) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
-from ecp_tools.model.actions import HashStatus, JsonObject
+from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, HashStatus, JsonObject
 from ecp_tools.protocol.canonical import canonical_json, typescript_json, utf8
 from ecp_tools.protocol.dialects import Dialect
 
@@ -46,9 +46,15 @@ def blanked(record: JsonObject) -> JsonObject:
 
 
 def hashed_form(record: JsonObject) -> JsonObject:
-    """Return the record as its fingerprint covers it: blanked, and without `anchor`."""
+    """Return the record as its fingerprint covers it: blanked, and without `anchor`.
+
+    An imported record's `merged_ids` only name the same call again, and are left out too.
+    """
     content = blanked(record)
     content.pop("anchor", None)
+    meta = record.get("meta")
+    if "chain" not in record and isinstance(meta, dict) and type(meta.get(IMPORT_REVISION)) is int:
+        content["meta"] = {name: value for name, value in meta.items() if name != MERGED_IDS}
     return content
 
 

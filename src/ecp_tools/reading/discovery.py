@@ -58,12 +58,12 @@ def discover(paths: Paths) -> list[Source]:
 
 def find_logs(paths: Paths) -> Found:
     """Find the logs of records and summaries."""
-    return find(paths, _logs_in)
+    return find(paths, logs_in)
 
 
 def find_logs_and_batches(paths: Paths) -> Found:
     """Find the logs, and each store's upload queue too."""
-    return find(paths, _logs_and_queue_in)
+    return find(paths, logs_and_queue_in)
 
 
 def find(paths: Paths, choose: _Chooser) -> Found:
@@ -138,7 +138,8 @@ def _as_line(record: object, number: int) -> bytes:
     raise InvalidValueError(f"expected a path or a dict; got {type(record).__name__}")
 
 
-def _logs_in(folder: Path) -> Entries:
+def logs_in(folder: Path) -> Entries:
+    """Choose a folder's logs by their names."""
     real, entries = folder.resolve(), Entries([], [])
     if holds_plaintext(real):
         return entries
@@ -151,9 +152,9 @@ def _logs_in(folder: Path) -> Entries:
     return entries
 
 
-def _logs_and_queue_in(folder: Path) -> Entries:
+def logs_and_queue_in(folder: Path) -> Entries:
     """Put the queue first, so that it lists no record that came after the logs were read."""
-    queue, logs = folder / UPLOAD_QUEUE, _logs_in(folder)
+    queue, logs = folder / UPLOAD_QUEUE, logs_in(folder)
     has_queue = is_store(folder.resolve()) and queue.is_file()
     return logs._replace(wanted=[queue] * has_queue + logs.wanted)
 
@@ -226,39 +227,46 @@ _is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fu
 
 def find_traces(paths: StrPath | Iterable[StrPath]) -> Found:
     """Find each file once. Hidden files, and those beside an agent's logs, are left unopened."""
-    logs_in = cache(_log_folders_of_home)  # each folder asks about all of its ancestors
-
-    def choose(folder: Path) -> Entries:
-        entries, is_wanted = Entries([], []), _filter_for(folder.resolve(), logs_in)
-        for entry in sorted(folder.iterdir()):
-            if not is_wanted(entry):
-                entries.passed_over.append(entry)
-            elif not is_left_alone(entry):
-                entries.wanted.append(entry)
-        return entries
-
-    return find(paths, choose)
+    logs_of_home = cache(log_folders_of_home)  # each folder asks about all of its ancestors
+    return find(paths, lambda folder: traces_in(folder, logs_of_home))
 
 
-def _log_folders_of_home(folder: Path) -> list[str]:
+def traces_in(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> Entries:
+    """Choose the entries of a folder that an import may open."""
+    entries, is_wanted = Entries([], []), _filter_for(folder.resolve(), logs_of_home)
+    for entry in sorted(folder.iterdir()):
+        if not is_wanted(entry):
+            entries.passed_over.append(entry)
+        elif not is_left_alone(entry):
+            entries.wanted.append(entry)
+    return entries
+
+
+def is_within_home(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> bool:
+    """Say whether a folder, whose path is resolved, is among a coding agent's logs."""
+    return any(each.name in logs_of_home(each.parent) for each in (folder, *folder.parents))
+
+
+def log_folders_of_home(folder: Path) -> list[str]:
     """Return the names of a folder's folders of logs, if it is a home."""
     return [home.logs for home in _HOMES if home.is_at(folder)]
 
 
-def _filter_for(folder: Path, logs_in: Callable[[Path], list[str]]) -> Callable[[Path], bool]:
-    if logs := logs_in(folder):
+def _filter_for(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> Callable[[Path], bool]:
+    if logs := logs_of_home(folder):
         return lambda entry: entry.name in logs and entry.is_dir()
     # Among transcripts lie the results of tools, which may be anything.
-    is_among_logs = any(each.name in logs_in(each.parent) for each in (folder, *folder.parents))
+    is_among_logs = is_within_home(folder, logs_of_home)
 
     def is_wanted(entry: Path) -> bool:
         is_log = not is_among_logs or bool(_is_transcript(entry.name))
-        return _is_open_to_view(entry) and (entry.is_dir() or (entry.is_file() and is_log))
+        return is_open_to_view(entry) and (entry.is_dir() or (entry.is_file() and is_log))
 
     return is_wanted
 
 
-def _is_open_to_view(path: Path) -> bool:
+def is_open_to_view(path: Path) -> bool:
+    """Say whether an entry is neither hidden nor a coding agent's credentials."""
     is_home = any(path.name == home.name for home in _HOMES)
     is_credentials = any(path.name == home.credentials for home in _HOMES)
     return is_home or not (path.name.startswith(".") or is_credentials)

@@ -70,8 +70,9 @@ class Source(NamedTuple):
     size: int | None
     """None for a pipe, which can be read only once and from its start."""
     identity: tuple[int, int] | str | None
-    content: bytes | None = None
-    """The records that were given in memory, as JSON Lines."""
+    content: bytes | BinaryIO | None = None
+    """The records that were given in memory or made of traces, as JSON Lines."""
+    is_trace: bool = False
 
 
 STDIN = Source("<stdin>", None, None)
@@ -104,8 +105,11 @@ def identify_file(path: StrPath, status: os.stat_result) -> tuple[int, int] | st
 def opened(source: Source) -> Iterator[BinaryIO]:
     """Open a source. Raise if the file has lost, by the block's end, what it had when listed."""
     with explaining_os_errors(f"read {source.name}"):
-        if source.content is not None:
+        if isinstance(source.content, bytes):
             yield io.BytesIO(source.content)
+        elif source.content is not None:
+            source.content.seek(0)
+            yield source.content
         elif source == STDIN:
             if sys.stdin is None:
                 raise EcpError("cannot read standard input: it is closed")

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Tracing
-from ecp_tools.importing.readers import Damage, Entry
+from ecp_tools.importing.readers import Damage, GroupedEntry
 from ecp_tools.importing.spans.conventions import CONVENTIONS
 from ecp_tools.importing.spans.span import (
     Kind,
@@ -14,14 +14,14 @@ from ecp_tools.importing.spans.span import (
     is_paused,
     outcome_of_span,
 )
-from ecp_tools.importing.spans.traces import Node, assemble_trace
+from ecp_tools.importing.spans.traces import TRACES, Node
 from ecp_tools.importing.values import is_plausible_time, name_of
 
 _PRODUCERS = {"ai": "vercel-ai", "gen_ai": "vercel-ai-otel"}  # scopes whose names say too little
 _NO_CALLER = Caller()
 
 
-def entry_of(span: Span, agent_from: str | None) -> Entry | Damage:
+def entry_of(span: Span, agent_from: str | None) -> GroupedEntry | Damage:
     """Return a span's entry, in the group of its trace."""
     if not (span.trace_id and span.span_id):
         return Damage("a span has no valid trace id or span id")
@@ -38,8 +38,9 @@ def entry_of(span: Span, agent_from: str | None) -> Entry | Damage:
         is_attempt=meaning.is_attempt,
         has_scope=bool(span.scope.name),
         call=_completed(call, span, convention, meaning) if call else None,
+        time_ns=next(filter(is_plausible_time, (span.end_ns, span.start_ns)), 0),
     )
-    return Entry(assemble_trace, span.trace_id, node)
+    return TRACES.place(node, span.trace_id)
 
 
 def _meaning_of(span: Span) -> tuple[str, Meaning]:

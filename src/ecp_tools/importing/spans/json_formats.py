@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ecp_tools.importing.readers import UNREADABLE, Damage, Document, Entry, Reader
+from ecp_tools.importing.readers import UNREADABLE, Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.spans.entries import entry_of
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
 from ecp_tools.importing.values import as_object, time_of
@@ -107,7 +107,7 @@ _decode_request = msgspec.json.Decoder(_Request, strict=False).decode
 _decode_span = msgspec.json.Decoder(_Span, strict=False).decode
 
 
-def _read_otlp(document: Document) -> Iterator[Entry | Damage]:
+def _read_otlp(document: Document) -> Iterator[GroupedEntry | Damage]:
     for resource_spans in _decode_request(document.text).resource_spans:
         resource = _attributes((resource_spans.resource or _Resource()).attributes)
         for scope_spans in resource_spans.scope_spans:
@@ -192,7 +192,7 @@ class _PrintedSpan(msgspec.Struct):
 _decode_printed = msgspec.json.Decoder(_PrintedSpan).decode
 
 
-def _read_printed(document: Document) -> Iterator[Entry | Damage]:
+def _read_printed(document: Document) -> Iterator[GroupedEntry | Damage]:
     printed = _decode_printed(document.text)
     resource = printed.resource or {}
     span = Span(

@@ -116,6 +116,11 @@ def have_equal_ids(first: Call, second: Call) -> bool:
     return call_id is not None and call_id == tracing_of(second).call_id
 
 
+def keys_of(*parts: Call) -> tuple[str, ...]:
+    """Return the keys of all the spans that some calls were made of."""
+    return tuple({key: None for part in parts for key in (part.key, *part.merged_keys)})
+
+
 def with_retry(earlier: Call, later: Call) -> Call:
     """Return a call that lasts over both attempts, and ends as the later one did."""
     first = tracing_of(earlier)
@@ -123,6 +128,7 @@ def with_retry(earlier: Call, later: Call) -> Call:
     return replace(
         later,
         key=earlier.key,
+        merged_keys=keys_of(earlier, later),
         revision=earlier.revision + later.revision,
         start_ns=earlier.start_ns,
         outcome=later.outcome | Outcome(retried=True),
@@ -140,6 +146,8 @@ def merged(outer: Call, inner: Call) -> Call:
     return replace(
         outer,
         key=first.key,
+        merged_keys=keys_of(outer, inner),
+        groups=tuple(sorted({*outer.groups, *inner.groups})),
         revision=outer.revision + inner.revision,
         # A stream's outer span may end as soon as the stream has begun.
         end_ns=max(end_of(outer), end_of(inner)),
@@ -158,6 +166,7 @@ def merged(outer: Call, inner: Call) -> Call:
             call_id=inside.call_id or outside.call_id,
             first_end_ns=tracing_of(first).first_end_ns,
             shared_key=tracing_of(first).shared_key,
+            lacks_ancestors=outside.lacks_ancestors or inside.lacks_ancestors,
         ),
     )
 

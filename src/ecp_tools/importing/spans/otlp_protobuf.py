@@ -11,7 +11,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from ecp_tools.importing.calls import Skipped
-from ecp_tools.importing.readers import Damage, Document, Entry, Reader, Reading
+from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader, Reading
 from ecp_tools.importing.spans.entries import entry_of
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
 
@@ -42,7 +42,9 @@ def _other_signal(text: bytes) -> list[Skipped | Damage]:
     return [Damage("the protobuf message is damaged")]
 
 
-def _entries(traces: trace_pb2.TracesData, agent_from: str | None) -> Iterator[Entry | Damage]:
+def _entries(
+    traces: trace_pb2.TracesData, agent_from: str | None
+) -> Iterator[GroupedEntry | Damage]:
     for resource_spans in traces.resource_spans:
         resource = _attributes(resource_spans.resource.attributes)
         for scope_spans in resource_spans.scope_spans:

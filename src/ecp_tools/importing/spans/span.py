@@ -1,7 +1,7 @@
 """Defines a span as all file formats give it, and says whether it failed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -87,7 +87,7 @@ class Span(NamedTuple):
         return self.attributes.get(key) not in (None, _REDACTED)
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     """What a span stands for."""
 
     MODEL = auto()

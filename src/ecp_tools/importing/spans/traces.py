@@ -8,10 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Value
+from ecp_tools.importing.readers import Assembler
 from ecp_tools.importing.spans.merging import (
     can_be_within,
     failed_before,
     is_retry,
+    keys_of,
     merged,
     outlived_a_failure,
     tracing_of,
@@ -40,6 +42,12 @@ class Node(Value, frozen=True):
     is_attempt: bool
     has_scope: bool
     call: Call | None
+    time_ns: int
+
+    @property
+    def id(self) -> str:
+        """Tell it from the other spans of its trace."""
+        return self.span_id
 
 
 class _Placed(NamedTuple):
@@ -52,6 +60,7 @@ class _Placed(NamedTuple):
     parent: Node | None
     within: Node | None
     """The nearest ancestor that is a call, an agent or a step."""
+    lacks_ancestors: bool
 
 
 class _Request(NamedTuple):
@@ -79,7 +88,7 @@ def _from_the_roots(by_id: dict[str, Node]) -> Iterator[_Placed]:
         children[node.parent_id].append(node)
     unseen = set(by_id)
     for top in sorted(by_id.values(), key=lambda node: (node.parent_id in by_id, node.span_id)):
-        pending = [_Placed(top, top.caller, 0, None, None)]
+        pending = [_Placed(top, top.caller, 0, None, None, bool(top.parent_id))]
         while pending:
             placed = pending.pop()
             if placed.node.span_id in unseen:
@@ -91,21 +100,22 @@ def _from_the_roots(by_id: dict[str, Node]) -> Iterator[_Placed]:
 def _under(parent: _Placed, child: Node) -> _Placed:
     within = parent.within if parent.node.kind in _TRANSPARENT_KINDS else parent.node
     caller = child.caller.filled_from(parent.caller)
-    return _Placed(child, caller, parent.ancestors + 1, parent.node, within)
+    return _Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.lacks_ancestors)
 
 
 def _preference(node: Node) -> tuple[bool, bytes]:
     return node.has_scope, msgspec.msgpack.encode(node)
 
 
-def assemble_trace(nodes: list[Node]) -> Iterator[Call | Skipped]:
+def _assemble(nodes: list[Node]) -> Iterator[Call | Skipped]:
     """Yield the calls of one trace, and a reason for each other span."""
     by_id, repeats = _distinct(nodes)
     yield from (Skipped.DUPLICATE if node.call else Skipped.OTHER_SPAN for node in repeats)
     placed = list(_from_the_roots(by_id))
     yield from _other_spans(placed)
     requests = _outermost_requests(placed)
-    calls = _with_shared_keys(_with_attempts_folded(requests))
+    shared_keys = {n.call.key: tracing_of(n.call).shared_key for n in by_id.values() if n.call}
+    calls = _with_shared_keys(_with_attempts_folded(requests), shared_keys)
     yield from calls
     yield from [Skipped.DUPLICATE] * (sum(bool(each.node.call) for each in placed) - len(calls))
 
@@ -147,7 +157,8 @@ def _placed_call(call: Call, placed: _Placed, failed_http_requests: int) -> Call
         outcome |= Outcome(provider_failed=outcome.failed, retried=True)
     known_spans = 1 + placed.ancestors + failed_http_requests
     revision = known_spans + _REVISION_FOR_AN_AGENT * bool(placed.caller.agent)
-    return replace(call, caller=placed.caller, outcome=outcome, revision=revision)
+    tracing = replace(tracing_of(call), lacks_ancestors=placed.lacks_ancestors)
+    return replace(call, caller=placed.caller, outcome=outcome, revision=revision, tracing=tracing)
 
 
 def _with_inner_calls(outer: Call, inner: list[Call]) -> list[Call]:
@@ -156,14 +167,15 @@ def _with_inner_calls(outer: Call, inner: list[Call]) -> list[Call]:
         return [outer]
     *attempts, last = sorted(inner, key=_order_in_the_log)
     if outlived_a_failure(outer, last):  # as with a fallback, whose success has no span of its own
-        attempts, call = [*attempts, last], outer
-    elif all(failed_before(attempt, last) for attempt in attempts):
-        call = merged(outer, last)
+        are_attempts = all(attempt.outcome.failed for attempt in attempts)
+        call, failures = outer, [*attempts, last]
     else:
-        return inner
-    if not all(attempt.outcome.failed for attempt in attempts):
-        return inner
-    for attempt in reversed(attempts):
+        are_attempts = all(failed_before(attempt, last) for attempt in attempts)
+        call, failures = merged(outer, last), attempts
+    if not are_attempts:
+        # Once the spans within it have been rotated away, the outer one looks like a call.
+        return [*attempts, replace(last, merged_keys=keys_of(last, outer))]
+    for attempt in reversed(failures):
         call = with_retry(attempt, call)
     return [replace(call, start_ns=outer.start_ns)]
 
@@ -198,18 +210,27 @@ def _folded(attempts: list[Call]) -> list[Call]:
     return calls
 
 
-def _with_shared_keys(calls: Iterable[Call]) -> list[Call]:
+def _with_shared_keys(calls: Iterable[Call], shared_keys: dict[str, str | None]) -> list[Call]:
     """Key each call by what all its spans share, so that any of them alone gives the same id.
 
-    A cache or a local server may repeat a response's id. Later calls then keep their span's key.
+    A cache or a local server may repeat a response's id. Later calls then keep their spans' keys.
     """
-    keyed, taken = [], set()
-    for call in sorted(calls, key=_order_in_the_log):
-        key = tracing_of(call).shared_key
-        keyed.append(replace(call, key=key) if key and key not in taken else call)
-        taken.add(key)
-    return keyed
+    ordered = sorted(calls, key=_order_in_the_log)
+    owners: dict[str, Call] = {}
+
+    def claim(call: Call, span_key: str) -> str:
+        shared = shared_keys[span_key]
+        return shared if shared and owners.setdefault(shared, call) is call else span_key
+
+    keys = [claim(call, call.key) for call in ordered]
+    return [
+        replace(call, key=key, merged_keys=tuple(claim(call, each) for each in call.merged_keys))
+        for call, key in zip(ordered, keys, strict=True)
+    ]
 
 
 def _order_in_the_log(call: Call) -> tuple[int, str]:
     return tracing_of(call).first_end_ns, call.key
+
+
+TRACES = Assembler("trace", msgspec.json.Decoder(list[Node]).decode, _assemble)
