@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, PackedRows, Table
+from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, Integers, PackedRows, Table
 from ecp_tools.model import rules, sizes
 from ecp_tools.model.actions import HashStatus
 from ecp_tools.model.findings import Place, Problem
@@ -14,6 +14,8 @@ from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.dialects import is_scanner_id
 
 _UNCHAINED = STATUSES.index(HashStatus.ABSENT)
+_IS_UNCHAINED = bytes(code == _UNCHAINED for code in range(256))
+_UNSEEN, _ON_PATH = -1, -2
 _MAX_PASSES = 16
 _FIELD = "chain.prev"
 
@@ -31,14 +33,14 @@ class _LooseEnd(NamedTuple):
     root: int
 
 
-def chain_problems(table: Table, repeats: "array[int]") -> Iterator[tuple[Problem, Place]]:
+def chain_problems(table: Table, repeats: Integers) -> Iterator[tuple[Problem, Place]]:
     """Yield the gaps, forks, cycles and starts of all chains.
 
     `repeats` holds pairs of a row and the first row with the same id.
     """
     parents = _resolve(table)
     # A record with no place in any chain is no loose end, just as one with a child is none.
-    settled = bytearray(status == _UNCHAINED for status in table.statuses)
+    settled = table.statuses.translate(_IS_UNCHAINED)
     if repeats:
         _merge_repeats(parents, settled, repeats)
     statuses = table.statuses
@@ -58,7 +60,7 @@ def chain_problems(table: Table, repeats: "array[int]") -> Iterator[tuple[Proble
         yield from _judge_dangling(table, dangling, parents, roots, settled)
 
 
-def _resolve(table: Table) -> "array[int]":
+def _resolve(table: Table) -> Integers:
     """Return each row's parent row. Links out of a chunk are looked up in bounded passes."""
     parents = array("i")
     wanted: dict[str, list[int]] = defaultdict(list)
@@ -75,7 +77,7 @@ def _resolve(table: Table) -> "array[int]":
     return parents
 
 
-def _look_up(wanted: dict[str, list[int]], table: Table, parents: "array[int]") -> None:
+def _look_up(wanted: dict[str, list[int]], table: Table, parents: Integers) -> None:
     kinds = {prev.startswith("sha256:") for prev in wanted}
     for start, packed in table.chunks() if wanted else ():
         assert packed.links
@@ -87,7 +89,7 @@ def _look_up(wanted: dict[str, list[int]], table: Table, parents: "array[int]") 
     wanted.clear()
 
 
-def _merge_repeats(parents: "array[int]", settled: bytearray, repeats: "array[int]") -> None:
+def _merge_repeats(parents: Integers, settled: bytearray, repeats: Integers) -> None:
     """Take later copies out of the chains, and point their children at the first copy."""
     firsts = array("i", range(len(parents)))
     for row, first in zip(repeats[::2], repeats[1::2], strict=True):
@@ -186,11 +188,7 @@ def _earliest(ends: Iterable[_LooseEnd]) -> list[_LooseEnd]:
     return list(by_root.values())[:2]
 
 
-_UNSEEN = -1
-_ON_PATH = -2
-
-
-def find_roots(parents: Sequence[int]) -> tuple["array[int]", list[int]]:
+def find_roots(parents: Sequence[int]) -> tuple[Integers, list[int]]:
     """Return each node's root, and each cycle's lowest node, which stands in for a root.
 
     A negative parent means none. The time is linear, whatever the order of the nodes.
@@ -207,7 +205,7 @@ def find_roots(parents: Sequence[int]) -> tuple["array[int]", list[int]]:
     return roots, cycles
 
 
-def _climb(node: int, parents: Sequence[int], roots: "array[int]", cycles: list[int]) -> None:
+def _climb(node: int, parents: Sequence[int], roots: Integers, cycles: list[int]) -> None:
     path = array("i")
     while roots[node] == _UNSEEN and parents[node] >= 0:
         roots[node] = _ON_PATH

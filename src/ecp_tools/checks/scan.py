@@ -167,8 +167,10 @@ class Scan:
             options = options._replace(use_fast_path=True)
         _logger.info("the fast path is %s", _fast_path_state(options))
         work = partial(_check_task, options, self.log.empty_copy(), self.workers.scratch)
-        chunks = self._chunks(self.workers.map(work, chain(first, tasks)), progress)
-        for source, its_chunks in groupby(chunks, key=lambda chunk: chunk.source):
+        results = self.workers.map(work, chain(first, tasks), _is_cached)
+        for source, its_chunks in groupby(
+            self._chunks(results, progress), key=lambda chunk: chunk.source
+        ):
             self._take_file(source.name, (chunk.outcome for chunk in its_chunks))
         if cache is not None:
             _logger.info("records that an earlier run had checked: %d", self.skipped_records)
@@ -184,17 +186,15 @@ class Scan:
         # Whoever ignores junk wants the records after it, and would not be told of their loss.
         accepts_junk = any(map(self.log.is_ignored, _RULES_OF_JUNK))
         cut = partial(chunks_of, most_junk_lines=math.inf if accepts_junk else MAX_JUNK_LINES)
-        if cache is None:
-            for source in self.sources:
-                yield from map(_Work, cut(source, sizes.CHUNK_BYTES))
-            return
-        self._chunk_cache = ChunkCache(cache, options, self.log)
+        if cache is not None:
+            self._chunk_cache = ChunkCache(cache, options, self.log)
         for source in self.sources:
-            chunks = cut(source, sizes.CACHED_CHUNK_BYTES)
-            if source.content is None:
+            # The records of traces may have been withdrawn since they were last given.
+            if self._chunk_cache and source.content is None:
+                chunks = cut(source, sizes.CACHED_CHUNK_BYTES)
                 yield from starmap(_Work, self._chunk_cache.look_up(source, chunks))
-            else:  # the records of traces may have been withdrawn since they were last given
-                yield from map(_Work, chunks)
+            else:
+                yield from map(_Work, cut(source, sizes.CHUNK_BYTES))
 
     def _chunks(
         self, results: Iterable[_CheckedTask], progress: Progress | None
@@ -301,6 +301,10 @@ def _check_task(
         spill_identities(actions, scratch) if actions and options.keep_identities else {},
         _newest_times(actions, options.latest_ts),
     )
+
+
+def _is_cached(task: list[_Work]) -> bool:
+    return all(work.entry for work in task)
 
 
 def _put_rows(rows: tuple[PackedRows, Details] | None, put: Put) -> StoredRows | None:

@@ -197,14 +197,22 @@ class Workers(ExitStack):
                 self._pool = pool
                 self.callback(pool.shutdown, cancel_futures=True)
 
-    def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        """Yield the results in order. Tasks are drawn only a little ahead, to bound memory."""
+    def map(
+        self,
+        work: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        is_light: Callable[[Task], bool] = lambda _: False,
+    ) -> Iterator[Result]:
+        """Yield the results in order. Tasks are drawn only a little ahead, to bound memory.
+
+        A light task runs in this process, since sending it would cost more than it does.
+        """
         if self._pool is None:
             yield from map(work, tasks)
             return
         running: deque[Callable[[], Result]] = deque()
         for task in tasks:
-            running.append(self.start(work, task))
+            running.append(partial(work, task) if is_light(task) else self.start(work, task))
             if len(running) > 2 * self._jobs:
                 yield running.popleft()()
         while running:

@@ -7,7 +7,7 @@ BLOCK_BYTES = 1 << 18
 """One read of a file."""
 CHUNK_BYTES = 4 << 20
 """The records that a worker checks at once."""
-CACHED_CHUNK_BYTES = 1 << 18
+CACHED_CHUNK_BYTES = 1 << 20
 """The records that a cache knows by one hash. A log that grows has its last chunk checked again."""
 BATCH_BYTES = 1 << 20
 """The traces that a worker reads at once."""
