@@ -65,6 +65,62 @@ def test_another_agents_loose_end_makes_no_gap():
     assert validate(finished + rotated)["rules"] == {"chain-start": 1}
 
 
+def write_runs(folder, names, runs):
+    for name, run in zip(names.split(), runs, strict=True):
+        write(folder / name, run)
+    return ecp_json("validate", folder, "--jobs=1")["rules"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "a/log.jsonl.1 a/log.jsonl b/log.jsonl.1 b/log.jsonl",
+        "1/2026-03-01.jsonl 1/2026-03-02.jsonl 3/2026-03-03.jsonl 3/2026-03-04.jsonl",
+        "web-1-20260301.jsonl web-1-20260302.jsonl web-3-20260303.jsonl web-3.jsonl",
+        "2026/03/01/eu.jsonl 2026/03/02/eu.jsonl 2026/03/03/us.jsonl 2026/03/04/us.jsonl",
+        "host1.jsonl.1 host1.jsonl host2.jsonl.1 host2.jsonl",
+        "a/monday.jsonl a/tuesday.jsonl b/thursday.jsonl b/friday.jsonl",
+    ],
+)
+@pytest.mark.parametrize("is_first_rotated", [False, True])
+def test_another_hosts_loose_end_makes_no_gap(names, is_first_rotated, tmp_path):
+    retired = sound_chain(5)[is_first_rotated:]
+    rotated = chained(map(record, range(10, 16)), prev="rec_" + "f" * 16)
+    runs = [retired[:2], retired[2:], rotated[:3], rotated[3:]]
+    starts = {"chain-start": 1 + is_first_rotated}
+    assert write_runs(tmp_path, names, runs) == starts
+    runs[-1] = [rotated[3], rotated[5]]
+    assert write_runs(tmp_path, names, runs) == starts | {"chain-gap": 1}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "2026-03-01.jsonl 2026-03-03.jsonl",
+        "bot-2026-03-01T09:00:00Z.ndjson bot.ndjson",
+        "bot.jsonl.2 bot.jsonl",
+        "bot.jsonl-20260301 bot.jsonl",
+        "1772355600.jsonl 1772555600.jsonl",
+        "2026/02/28/bot.jsonl 2026/03/02/bot.jsonl",
+        "dt=2026-03-01/bot.jsonl dt=2026-03-03/bot.jsonl",
+        "part-1.jsonl part-3.jsonl",
+        "aa.jsonl ac.jsonl",
+        "monday.jsonl wednesday.jsonl thursday.jsonl",
+        "x/7f3a.jsonl y/c01d.jsonl z/52be.jsonl",
+    ],
+)
+def test_a_deleted_file_of_one_log_is_a_gap(names, tmp_path):
+    records = sound_chain(8)
+    runs = [records[:2], records[4:6], records[6:]][: len(names.split())]
+    assert write_runs(tmp_path, names, runs) == {"chain-gap": 1}
+
+
+def test_a_copy_in_another_folder_does_not_hide_a_gap(tmp_path):
+    records = sound_chain(5)
+    runs = [records[:2], records[:2] + records[3:]]
+    assert write_runs(tmp_path, "backup/log.jsonl live/log.jsonl", runs)["chain-gap"] == 1
+
+
 def test_a_later_run_makes_no_gap():
     assert validate(sound_chain(3)[1:] + chained(map(record, (7, 8))))["rules"] == {
         "chain-start": 1

@@ -2,8 +2,9 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, count
+from operator import ne, not_
 from typing import NamedTuple
 
 from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, Integers, PackedRows, Table
@@ -12,6 +13,7 @@ from ecp_tools.model.actions import HashStatus
 from ecp_tools.model.findings import Place, Problem
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.dialects import is_scanner_id
+from ecp_tools.reading.discovery import LogName, logs_of
 
 _UNCHAINED = STATUSES.index(HashStatus.ABSENT)
 _IS_UNCHAINED = bytes(code == _UNCHAINED for code in range(256))
@@ -57,7 +59,16 @@ def chain_problems(table: Table, repeats: Integers) -> Iterator[tuple[Problem, P
     for row in sorted(cycles):
         yield _CYCLE, table.place(row)
     if dangling:
-        yield from _judge_dangling(table, dangling, parents, roots, settled)
+        times, writers = _times_and_writers(table, _logs_of(table, parents, repeats))
+        ends = _loose_ends(settled, parents, roots, times, writers)
+        # Without an earlier loose end, nothing shows that the missing record was ever there.
+        gaps = {
+            row
+            for row in dangling
+            if any(end.ts <= times[row] and end.root != row for end in ends[writers[row]])
+        }
+        yield from ((_START, table.place(row)) for row in dangling if row not in gaps)
+        yield from _gap_problems(gaps, table)
 
 
 def _resolve(table: Table) -> Integers:
@@ -101,43 +112,20 @@ def _merge_repeats(parents: Integers, settled: bytearray, repeats: Integers) -> 
             parents[row] = firsts[parent]
 
 
-def _judge_dangling(
-    table: Table,
-    dangling: Sequence[int],
-    parents: Sequence[int],
-    roots: Sequence[int],
-    settled: bytearray,
-) -> Iterator[tuple[Problem, Place]]:
-    """Report each link to a missing record: as a gap if an earlier loose end exists.
-
-    Without such an end, nothing shows that the record was ever there, so the link is a start.
-    """
-    times, agents = _times_and_agents(table)
-    ends: dict[int, list[_LooseEnd]] = defaultdict(list)
-    for row in compress(count(), map((0).__eq__, settled)):
-        end = _LooseEnd(times[row], row, roots[row])
-        ends[agents[row]] = _earliest([*ends[agents[row]], end])
-    shared = _ends_of_partners(ends, parents, roots, agents)
-    for row, link in _links_of(dangling, table):
-        candidates = (*ends[agents[row]], *shared[agents[row]])
-        place = table.place(row)
-        if not any(end.ts <= times[row] and end.root != row for end in candidates):
-            yield _START, place
-        elif is_scanner_id(place.record_id or ""):
-            message = (
-                f"names {link}, which is missing; the transcript scanner may have rewritten it"
-            )
-            yield Problem(rules.CHAIN_GAP, _FIELD, message, "", Severity.WARNING), place
-        else:
-            message = f"names {link}, which is missing although older records of its chain are here"
-            yield Problem(rules.CHAIN_GAP, _FIELD, message), place
+def _gap_problems(gaps: set[int], table: Table) -> Iterator[tuple[Problem, Place]]:
+    for start, packed in table.chunks() if gaps else ():
+        for row, link in _links_out_of(packed, start):
+            if row in gaps:
+                place = table.place(row)
+                yield _gap(link, place.record_id or ""), place
 
 
-def _links_of(dangling: Sequence[int], table: Table) -> Iterator[tuple[int, str]]:
-    """Yield each of the rows, in order, with the link that leads nowhere."""
-    wanted = set(dangling)
-    for start, packed in table.chunks():
-        yield from (pair for pair in _links_out_of(packed, start) if pair[0] in wanted)
+def _gap(link: str, record_id: str) -> Problem:
+    if is_scanner_id(record_id):
+        message = f"names {link}, which is missing; the transcript scanner may have rewritten it"
+        return Problem(rules.CHAIN_GAP, _FIELD, message, "", Severity.WARNING)
+    message = f"names {link}, which is missing although older records of its chain are here"
+    return Problem(rules.CHAIN_GAP, _FIELD, message)
 
 
 def _links_out_of(packed: PackedRows, start: int) -> Iterator[tuple[int, str]]:
@@ -147,34 +135,51 @@ def _links_out_of(packed: PackedRows, start: int) -> Iterator[tuple[int, str]]:
     return zip(rows, packed.links.unresolved.split("\n"), strict=False)
 
 
-def _times_and_agents(table: Table) -> tuple[Sequence[int], Sequence[int]]:
-    times, agents = array("q"), array("i")
-    numbers: dict[str, int] = {}
-    for _, packed in table.chunks():
+def _logs_of(table: Table, parents: Integers, repeats: Integers) -> dict[str, LogName]:
+    """Return the log of each file. A link or a copy shows that two files have one writer."""
+    paths, files = table.paths_of_rows()
+    pairs = {(files[row], files[parents[row]]) for row in _crossings(files, parents)}
+    pairs.update(zip(*(map(files.__getitem__, repeats[at::2]) for at in (0, 1)), strict=True))
+    return logs_of(paths, [(paths[one], paths[other]) for one, other in pairs])
+
+
+def _times_and_writers(table: Table, logs: Mapping[str, LogName]) -> tuple[Integers, Integers]:
+    """Return each row's time, and a number for its writer: its agent within its log."""
+    times, writers = array("q"), array("i")
+    numbers: dict[tuple[LogName, str], int] = {}
+    for start, packed in table.chunks():
         assert packed.links
-        renumbered = [numbers.setdefault(agent, len(numbers)) for agent in packed.links.agents]
+        log = logs[table.path(start)]
+        own = [numbers.setdefault((log, agent), len(numbers)) for agent in packed.links.agents]
         times += packed.links.times
-        agents.extend(map(renumbered.__getitem__, packed.links.agent_codes))
-    return times, agents
+        writers.extend(map(own.__getitem__, packed.links.agent_codes))
+    return times, writers
 
 
-def _ends_of_partners(
-    ends: dict[int, list[_LooseEnd]],
-    parents: Sequence[int],
-    roots: Sequence[int],
-    agents: Sequence[int],
+def _loose_ends(
+    settled: bytearray, parents: Integers, roots: Integers, times: Integers, writers: Integers
 ) -> dict[int, list[_LooseEnd]]:
-    """Return, for each agent, the earliest loose ends of those that share a chain with it."""
+    """Return the earliest loose ends of each writer, and of those that share a chain with it."""
+    own: dict[int, list[_LooseEnd]] = defaultdict(list)
+    for row in compress(count(), map(not_, settled)):
+        end = _LooseEnd(times[row], row, roots[row])
+        own[writers[row]] = _earliest([*own[writers[row]], end])
     members: dict[int, set[int]] = defaultdict(set)
-    for row, parent in enumerate(parents):
-        if parent >= 0 and agents[row] != agents[parent]:
-            members[roots[row]].update((agents[row], agents[parent]))
-    shared: dict[int, list[_LooseEnd]] = defaultdict(list)
+    for row in _crossings(writers, parents):
+        members[roots[row]].update((writers[row], writers[parents[row]]))
+    ends = own.copy()
     for partners in members.values():
-        pooled = _earliest(end for agent in partners for end in ends[agent])
-        for agent in partners:
-            shared[agent] = _earliest([*shared[agent], *pooled])
-    return shared
+        pooled = _earliest(end for writer in partners for end in own[writer])
+        for writer in partners:
+            ends[writer] = _earliest([*ends[writer], *pooled])
+    return ends
+
+
+def _crossings(labels: Integers, parents: Integers) -> Iterator[int]:
+    """Yield the rows whose parent has another label. Labels are numbered from 0."""
+    if any(labels):
+        differs = map(ne, labels, map(labels.__getitem__, parents))
+        yield from (row for row in compress(count(), differs) if parents[row] >= 0)
 
 
 def _earliest(ends: Iterable[_LooseEnd]) -> list[_LooseEnd]:

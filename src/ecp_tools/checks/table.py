@@ -223,6 +223,18 @@ class Table:
         for start, chunk in zip(self._starts, self._chunks, strict=True):
             yield chunk.path, _records_of(chunk, start)
 
+    def path(self, row: int) -> str:
+        """Return the path of the file that holds a row."""
+        return self._chunks[bisect_right(self._starts, row) - 1].path
+
+    def paths_of_rows(self) -> tuple[list[str], Integers]:
+        """Return the paths of all files, and for each row the index of its own."""
+        indexes: dict[str, int] = {}
+        files = array("i")
+        for chunk, end in zip(self._chunks, [*self._starts[1:], len(self)], strict=True):
+            files += array("i", [indexes.setdefault(chunk.path, len(indexes))]) * (end - len(files))
+        return list(indexes), files
+
     def details(self, row: int) -> Details:
         """Load the details of the chunk that holds a row."""
         return self._chunks[bisect_right(self._starts, row) - 1].stored.load_details()

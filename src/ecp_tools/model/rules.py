@@ -128,7 +128,7 @@ CHAIN_GAP = _declare(
     "chain-gap",
     Severity.ERROR,
     "A record links to one that is missing or has lost its chain, although older records of the "
-    "chain are present.",
+    "chain are in the same log.",
     "Pass the whole store, since a chain can run through other files and agents. If the gap "
     "stays, a record was removed: restore it.",
 )

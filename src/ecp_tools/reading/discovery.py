@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +26,11 @@ Input: TypeAlias = StrPath | Mapping[str, Any]
 """A file, a folder, a pattern, or a record in memory."""
 Paths: TypeAlias = Input | Iterable[Input]
 
+LogName: TypeAlias = tuple[str, ...]
+"""The parts of the path that a log's files have in common."""
+
+_ENDING = re.compile(r"\.(?:jsonl|ndjson|json|log)(?![a-z])[^/]*\Z", re.IGNORECASE)
+_DATE_OR_TIME = re.compile(r"[._-]?(?<!\d)(?:20\d\d[._/-]?[01]\d|1\d{9})(?:[._:+T/-]?\d)*Z?")
 _is_json_text = re.compile(r'[\s\[]*\{\s*"').match
 _IN_MEMORY = "<records>"
 
@@ -270,3 +276,31 @@ def is_open_to_view(path: Path) -> bool:
     is_home = any(path.name == home.name for home in _HOMES)
     is_credentials = any(path.name == home.credentials for home in _HOMES)
     return is_home or not (path.name.startswith(".") or is_credentials)
+
+
+def logs_of(paths: Iterable[str], joined: Iterable[tuple[str, str]]) -> dict[str, LogName]:
+    """Say which files were written as one log, and which by different hosts (ruling 9).
+
+    A log's paths differ only in dates and in what rotation adds. But where two files of other
+    names are known to have one writer, names tell nothing, and their whole folder is one log.
+    """
+    stems = {path: _ENDING.sub("", Path(os.path.abspath(path)).as_posix()) for path in paths}  # noqa: PTH100
+    names = {path: tuple(_DATE_OR_TIME.sub("", stem).split("/")) for path, stem in stems.items()}
+    folders = {
+        tuple(os.path.commonprefix([names[one], names[other]]))  # noqa: RUF071 - these are tuples
+        for one, other in (*joined, *_around_missing_files(stems))
+    }
+
+    def widest_log(name: LogName) -> LogName:
+        return next((name[:end] for end in range(len(name)) if name[:end] in folders), name)
+
+    return {path: widest_log(name) for path, name in names.items()}
+
+
+def _around_missing_files(stems: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the files on both sides of a hole in a count, such as part-1 and part-3."""
+    undated = [path for path, stem in stems.items() if not _DATE_OR_TIME.search(Path(stem).name)]
+    for one, other in pairwise(sorted(undated, key=stems.__getitem__)):
+        before, after = stems[one], stems[other]
+        if before[:-1] == after[:-1] and ord(after[-1]) - ord(before[-1]) > 1:
+            yield one, other
