@@ -16,6 +16,9 @@ from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.protocol.hashing import Sibling, merkle_root, root_by_proof
 from ecp_tools.protocol.signatures import Keyring, is_signature
 
+# The Python SDK stops a batch here, so a full one need not reach up to the time when it was made.
+_FULL_BATCH = 1000
+
 
 class ListedRecord(NamedTuple):
     """What a batch states of one record. None means "not stated"."""
@@ -50,6 +53,17 @@ class Batch(NamedTuple):
     def unlisted(self) -> int:
         """Count the records that the batch claims without listing them."""
         return max(0, self.record_count - len(self.listed))
+
+
+class Receipt(NamedTuple):
+    """The server's word that a batch was anchored, alone or as a leaf of a super-batch."""
+
+    batch_merkle_root: str
+    agent_did: str
+    record_count: int
+    attestation_uid: str
+    super_merkle_root: str | None
+    inclusion_proof: tuple[Sibling, ...]
 
 
 def read_batch(document: JsonObject) -> Batch:
@@ -123,17 +137,6 @@ def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_BATCH, field, message)
 
 
-class Receipt(NamedTuple):
-    """The server's word that a batch was anchored, alone or as a leaf of a super-batch."""
-
-    batch_merkle_root: str
-    agent_did: str
-    record_count: int
-    attestation_uid: str
-    super_merkle_root: str | None
-    inclusion_proof: tuple[Sibling, ...]
-
-
 def read_receipt(document: JsonObject) -> Receipt:
     """Read a receipt that fits the schema."""
     proof = document.get("inclusion_proof", ())
@@ -157,20 +160,7 @@ def receipt_problems(receipt: Receipt) -> Iterator[Problem]:
         yield Problem(rules.MERKLE_MISMATCH, "inclusion_proof", message)
 
 
-def differences_from_batch(receipt: Receipt, batch: Batch) -> Iterator[Problem]:
-    """Find where a receipt contradicts the batch with its root."""
-    for field in ("agent_did", "record_count"):
-        claim, fact = getattr(receipt, field), getattr(batch, field)
-        if fact not in (None, claim):
-            message = f"is {quote(claim)}, but the batch with this root has {quote(fact)}"
-            yield Problem(rules.INCONSISTENT_BATCH, field, message)
-
-
-# The Python SDK stops a batch here, so a full one need not reach up to the time when it was made.
-_FULL_BATCH = 1000
-
-
-class NearbyLogs(NamedTuple):
+class _NearbyLogs(NamedTuple):
     """What is known of the logs in which a batch's records belong."""
 
     oldest_ts: float
@@ -214,7 +204,7 @@ class _Logs:
                 writer = _Writer(folder, record.agent)
                 self._oldest[writer] = min(record.ts, self._oldest.get(writer, math.inf))
 
-    def near(self, batch: Batch, place: Place) -> NearbyLogs:
+    def near(self, batch: Batch, place: Place) -> _NearbyLogs:
         """Describe the logs that hold a batch's records, or else those of its store or its DID."""
         own_store = Path(place.path).parent / "records"
         present = [self.in_logs[record] for record in batch.listed if record in self.in_logs]
@@ -225,7 +215,7 @@ class _Logs:
             or {writer for writer in self._oldest if writer.agent == batch.agent_did}
         )
         folders = {own_store, *(writer.folder for writer in writers)}
-        return NearbyLogs(
+        return _NearbyLogs(
             min((self._oldest.get(writer, math.inf) for writer in writers), default=math.inf),
             [record for folder in folders for record in self._scanner_records[folder]],
         )
@@ -242,7 +232,7 @@ def report_batches(
     by_root = {batch.merkle_root: batch for batch, _ in batches}
     for receipt, place in receipts:
         if batch := by_root.get(receipt.batch_merkle_root):
-            for problem in differences_from_batch(receipt, batch):
+            for problem in _differences_from_batch(receipt, batch):
                 log.add(problem, place)
     if not batches:
         return
@@ -254,12 +244,12 @@ def report_batches(
     missing: set[str] = set()
     for batch, place in batches:
         nearby = logs.near(batch, place)
-        for record in removed(batch, logs.in_logs, nearby):
+        for record in _removed_records(batch, logs.in_logs, nearby):
             if record.name not in missing:
                 missing.add(record.name)
-                log.add(missing_problem(record), place._replace(record_id=record.id))
-        if batch.unlisted and not root_follows_from_logs(batch, logs.in_input, nearby):
-            log.add(unverifiable_problem(batch), place)
+                log.add(_missing_problem(record), place._replace(record_id=record.id))
+        if batch.unlisted and not _root_follows_from_logs(batch, logs.in_input, nearby):
+            log.add(_unverifiable_problem(batch), place)
             log.coverage[NotChecked.BATCH_ROOTS] += 1
     _report_changes(logs.in_input, first_places, log)
     compared = {record.name for record in logs.in_input}
@@ -275,16 +265,25 @@ def _report_changes(
     log: FindingLog,
 ) -> None:
     for listed, logged in found.items():
-        log.coverage[NotChecked.UNCHAINED_LEAVES] += not is_comparable(listed, logged)
-        for problem in differences(listed, logged):
+        log.coverage[NotChecked.UNCHAINED_LEAVES] += not _is_comparable(listed, logged)
+        for problem in _differences_from_log(listed, logged):
             log.add(problem, places[listed]._replace(record_id=listed.id))
 
 
-def differences(listed: ListedRecord, logged: LoggedRecord) -> Iterator[Problem]:
+def _differences_from_batch(receipt: Receipt, batch: Batch) -> Iterator[Problem]:
+    """Find where a receipt contradicts the batch with its root."""
+    for field in ("agent_did", "record_count"):
+        claim, fact = getattr(receipt, field), getattr(batch, field)
+        if fact not in (None, claim):
+            message = f"is {quote(claim)}, but the batch with this root has {quote(fact)}"
+            yield Problem(rules.INCONSISTENT_BATCH, field, message)
+
+
+def _differences_from_log(listed: ListedRecord, logged: LoggedRecord) -> Iterator[Problem]:
     """Yield the first field in which a record is not as a batch lists it."""
     pairs = {
         "id": (listed.id, logged.id),
-        "chain.hash": (listed.hash if is_comparable(listed, logged) else None, logged.hash),
+        "chain.hash": (listed.hash if _is_comparable(listed, logged) else None, logged.hash),
         "flags": (None if listed.flags is None else sorted(listed.flags), sorted(logged.flags)),
         "in_hash": (listed.in_hash, logged.in_hash),
         "out_hash": (listed.out_hash, logged.out_hash),
@@ -296,7 +295,7 @@ def differences(listed: ListedRecord, logged: LoggedRecord) -> Iterator[Problem]
             return
 
 
-def is_comparable(listed: ListedRecord, logged: LoggedRecord) -> bool:
+def _is_comparable(listed: ListedRecord, logged: LoggedRecord) -> bool:
     """Say whether a leaf should be the record's `chain.hash`.
 
     The Go SDK also lists unchained records, under a hash that it never stores. Only the Python
@@ -305,8 +304,8 @@ def is_comparable(listed: ListedRecord, logged: LoggedRecord) -> bool:
     return bool(logged.hash or listed.in_hash)
 
 
-def removed(
-    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: NearbyLogs
+def _removed_records(
+    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: _NearbyLogs
 ) -> list[ListedRecord]:
     """Return the listed records that the logs lack, unless rotation explains that.
 
@@ -322,14 +321,14 @@ def removed(
     return [record for record in batch.listed[rotated:] if record not in logged]
 
 
-def missing_problem(listed: ListedRecord) -> Problem:
+def _missing_problem(listed: ListedRecord) -> Problem:
     """Describe a listed record that was removed from the logs."""
     message = f"lists {listed.name}, which is missing although older records are here"
     return Problem(rules.BATCH_RECORD_MISSING, "record_hashes", message)
 
 
-def root_follows_from_logs(
-    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: NearbyLogs
+def _root_follows_from_logs(
+    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: _NearbyLogs
 ) -> bool:
     """Say whether the logs' scanner records, which a batch never lists, complete its root."""
     listed = [logged[each] for each in batch.listed if each in logged]
@@ -340,7 +339,7 @@ def root_follows_from_logs(
     return is_complete and merkle_root([record.hash for record in records]) == batch.merkle_root
 
 
-def unverifiable_problem(batch: Batch) -> Problem:
+def _unverifiable_problem(batch: Batch) -> Problem:
     """Describe a batch whose root cannot be computed again."""
     records = counted(batch.record_count, "record")
     message = f"cannot be computed again: the batch lists {len(batch.listed):,} of its {records}"

@@ -34,6 +34,8 @@ from ecp_tools.reading.parsing import Parsed
 
 PACKAGE, BATCH, RECEIPT = "proof-package", "batch", "anchor-receipt"
 _ENTRY_RECORD = re.compile(rb'"record"\s*:\s*\{')
+_KNOWN_FIELDS = {"record_id", "input", "output", "input_hash_verified", "output_hash_verified"}
+_AS_PYTHON_WRITES_IT = "the Python SDK kept this content in Python's notation, and hashed its JSON"
 
 
 def evidence_kind(value: Any) -> str | None:
@@ -64,11 +66,11 @@ class EvidenceChecker:
         """Check a readable package, and yield each of its records with its line."""
         package, coverage = parsed.value, self._log.coverage
         coverage.update([Checked.PACKAGES, NotChecked.PACKAGE_SELECTION])
-        self._report(package_problems(package, self._keyring), line)
+        self._report(_package_problems(package, self._keyring), line)
         signature_problems: Iterable[Problem | None] = repeat(None)
         if self._keyring is None:
             coverage[NotChecked.PACKAGE_KEYS] += 1
-            signature_problems = own_key_problems(package)
+            signature_problems = _own_key_problems(package)
         contents = {
             str(each["record"].get("id")): each.get("content") for each in package["entries"]
         }
@@ -77,7 +79,7 @@ class EvidenceChecker:
             coverage[NotChecked.CONTENT_FIELDS] += has_unhashed_fields(content or {})
         lines = chain(_lines_of_records(parsed.text, line), repeat(line))
         for entry, at, unsigned in zip(package["entries"], lines, signature_problems, strict=False):
-            problems = [*entry_problems(entry, package), *filter(None, [unsigned])]
+            problems = [*_entry_problems(entry, package), *filter(None, [unsigned])]
             self._report(problems, at, fields.as_name(entry["record"].get("id")))
             yield at, entry["record"]
 
@@ -111,7 +113,7 @@ def _lines_of_records(text: bytes, line: int) -> Iterator[int]:
         yield line
 
 
-def package_problems(package: JsonObject, keyring: Keyring | None) -> Iterator[Problem]:
+def _package_problems(package: JsonObject, keyring: Keyring | None) -> Iterator[Problem]:
     """Find where a package that fits the schema contradicts itself, or the given keys."""
     yield from _second_copy_problems(package)
     yield from _count_problems(package["summary"], package["entries"])
@@ -122,7 +124,7 @@ def package_problems(package: JsonObject, keyring: Keyring | None) -> Iterator[P
         yield Problem(rules.BAD_SIGNATURE, "agent.did", keyring.why_no_key_for(did))
 
 
-def entry_problems(entry: JsonObject, package: JsonObject) -> Iterator[Problem]:
+def _entry_problems(entry: JsonObject, package: JsonObject) -> Iterator[Problem]:
     """Find what is wrong with the content and the session of one entry."""
     record, content, status = entry["record"], entry.get("content"), entry["content_status"]
     dialect = identify(record)
@@ -137,7 +139,7 @@ def entry_problems(entry: JsonObject, package: JsonObject) -> Iterator[Problem]:
         yield _inconsistent(field, f"is not the package's session, {quote(session_id)}")
 
 
-def own_key_problems(package: JsonObject) -> Iterator[Problem | None]:
+def _own_key_problems(package: JsonObject) -> Iterator[Problem | None]:
     """Yield for each entry what is wrong with its signature, by the key in the package.
 
     That key may be outdated, so a failure is an error only where it signed the agent's other
@@ -186,10 +188,6 @@ def _key_of(package: JsonObject) -> bytes:
 
 def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_PACKAGE, field, message)
-
-
-_KNOWN_FIELDS = {"record_id", "input", "output", "input_hash_verified", "output_hash_verified"}
-_AS_PYTHON_WRITES_IT = "the Python SDK kept this content in Python's notation, and hashed its JSON"
 
 
 def content_problems(content: JsonObject, in_hash: object, out_hash: object) -> Iterator[Problem]:

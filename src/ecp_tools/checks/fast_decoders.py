@@ -33,6 +33,19 @@ _ANYTHING: JsonObject = {}
 _MERGED_IDS = f"meta.{MERGED_IDS}"
 _NO_CHAIN = {"hash": ""}
 _PLAIN_FROM, _PLAIN_BELOW = 1e-4, 1e16  # the floats that msgspec spells as section 5 does
+_NESTING_IN_FREE_VALUES = 4
+_LARGEST = 2**63 - 1  # beyond it, parsers part ways
+_HEX_PATTERN = re.compile(r"\^([A-Za-z0-9_:]*)\[0-9a-f\]\{([0-9]+)\}\$")
+_HEX_TO_ZERO = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
+
+
+class FieldCheck(NamedTuple):
+    """A type for the decoder to enforce, and whatever is then left to check in a column."""
+
+    type: Any
+    accepts_all: Callable[[Sequence[Any]], bool] | None = None
+    has_floats: bool = False
+    may_be_object: bool = False
 
 
 class FastDecoder:
@@ -186,21 +199,6 @@ def _free_float(text: str) -> float:
     if _PLAIN_FROM <= abs(number := float(text)) < _PLAIN_BELOW or text == "0.0":
         return number
     raise ValueError("msgspec would spell this float in its own way")
-
-
-_NESTING_IN_FREE_VALUES = 4
-_LARGEST = 2**63 - 1  # beyond it, parsers part ways
-_HEX_PATTERN = re.compile(r"\^([A-Za-z0-9_:]*)\[0-9a-f\]\{([0-9]+)\}\$")
-_HEX_TO_ZERO = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
-
-
-class FieldCheck(NamedTuple):
-    """A type for the decoder to enforce, and whatever is then left to check in a column."""
-
-    type: Any
-    accepts_all: Callable[[Sequence[Any]], bool] | None = None
-    has_floats: bool = False
-    may_be_object: bool = False
 
 
 def check_for(schema: JsonObject) -> FieldCheck:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, groupby, islice, starmap
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
@@ -155,32 +156,13 @@ class Scan:
 
     def run(self, options: ScanOptions, progress: Progress | None, cache: Cache | None) -> None:
         """Read and check everything."""
-        sized = gathered(
-            self._cut(options, cache),
-            lambda work: work.chunk.size + _FILE_OVERHEAD,
-            sizes.CHUNK_BYTES * 0.7,
-        )
-        tasks = (task for task, _ in sized)
-        first = list(islice(tasks, sizes.TASKS_WITHOUT_WORKERS + 1))
-        if len(first) > sizes.TASKS_WITHOUT_WORKERS:
-            self.workers.scale_up()
-            options = options._replace(use_fast_path=True)
-        _logger.info("the fast path is %s", _fast_path_state(options))
-        work = partial(_check_task, options, self.log.empty_copy(), self.workers.scratch)
-        results = self.workers.map(work, chain(first, tasks), _is_cached)
-        for source, its_chunks in groupby(
-            self._chunks(results, progress), key=lambda chunk: chunk.source
-        ):
-            self._take_file(source.name, (chunk.outcome for chunk in its_chunks))
+        results = self._check(self._cut(options, cache), options)
+        for source, chunks in groupby(self._chunks(results, progress), attrgetter("source")):
+            self._take_file(source.name, (chunk.outcome for chunk in chunks))
         if cache is not None:
             _logger.info("records that an earlier run had checked: %d", self.skipped_records)
         self._add_packages()
-        self._resolve_repeats()
-        self.summaries, disputed = distinct(self.summaries, self.log)
-        if options.collect_actions and disputed:
-            self.summaries = [each for each in self.summaries if each.summary.id not in disputed]
-            self.left_out += 2 * len(disputed)
-            self.left_out_among_summaries += len(disputed)
+        self._resolve_repeats(options)
 
     def _cut(self, options: ScanOptions, cache: Cache | None) -> Iterator[_Work]:
         # Whoever ignores junk wants the records after it, and would not be told of their loss.
@@ -195,6 +177,20 @@ class Scan:
                 yield from starmap(_Work, self._chunk_cache.look_up(source, chunks))
             else:
                 yield from map(_Work, cut(source, sizes.CHUNK_BYTES))
+
+    def _check(self, chunks: Iterable[_Work], options: ScanOptions) -> Iterator[_CheckedTask]:
+        """Gather the chunks into tasks, which go to workers if there are more than a few."""
+        sized = gathered(
+            chunks, lambda work: work.chunk.size + _FILE_OVERHEAD, sizes.CHUNK_BYTES * 0.7
+        )
+        tasks = (task for task, _ in sized)
+        first = list(islice(tasks, sizes.TASKS_WITHOUT_WORKERS + 1))
+        if len(first) > sizes.TASKS_WITHOUT_WORKERS:
+            self.workers.scale_up()
+            options = options._replace(use_fast_path=True)
+        _logger.info("the fast path is %s", _fast_path_state(options))
+        work = partial(_check_task, options, self.log.empty_copy(), self.workers.scratch)
+        return self.workers.map(work, chain(first, tasks), _is_cached)
 
     def _chunks(
         self, results: Iterable[_CheckedTask], progress: Progress | None
@@ -268,11 +264,16 @@ class Scan:
         for package in self._packages:
             self._finder.note(self.table.add(*package))
 
-    def _resolve_repeats(self) -> None:
+    def _resolve_repeats(self, options: ScanOptions) -> None:
         repeats = resolve_repeats(self._finder.repeats(self.table), self.log)
         self.repeats = repeats.rows
         self.dropped, self.replaced = set(repeats.replaced), len(repeats.replaced)
         self.leave_out(repeats.disputed)
+        self.summaries, disputed = distinct(self.summaries, self.log)
+        if options.collect_actions and disputed:
+            self.summaries = [each for each in self.summaries if each.summary.id not in disputed]
+            self.left_out += 2 * len(disputed)
+            self.left_out_among_summaries += len(disputed)
 
 
 def _check_task(

@@ -32,19 +32,37 @@ from ecp_tools.protocol.summary_json import (
 )
 from ecp_tools.reading.parsing import Parsed
 
+_counts_in = attrgetter(*RECORD_COUNTS)
+_OPTIONAL_FIELDS = ("agent", "prev_session", "meta")
+_FEWEST_DECIMALS = 2
+# A rate that lies exactly halfway may be rounded either way, and floats blur that point.
+_FLOAT_NOISE = 1e-12
+
+_LINK = "prev_session"
+_START = Problem(rules.SESSION_START, _LINK, "the agent's history begins before the input does")
+_UNLINKED = Problem(rules.SESSION_UNLINKED, _LINK, "is absent, so time gives the order")
+_CYCLE = Problem(rules.SESSION_CYCLE, _LINK, "leads back to this summary")
+
+
+class Located(NamedTuple):
+    """A summary and its place in the input."""
+
+    summary: SessionSummary
+    place: Place
+
 
 def read_checked_summary(
     parsed: Parsed, place: Place, options: ScanOptions, log: FindingLog
 ) -> SessionSummary | None:
     """Log a summary's problems, and return it unless they keep it from being used."""
-    document, nulls = without_nulls(parsed.value)
+    document, nulls = _without_nulls(parsed.value)
     schema = summary_schema()
     problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
     is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
     if is_readable:
         problems += fields.future_time(document, "session_end", options.latest_ts, problems)
-        problems += summary_problems(document)
-        is_readable = not problems or has_readable_rows(document)
+        problems += _summary_problems(document)
+        is_readable = not problems or _has_readable_rows(document)
     problems += nulls
     problems += fields.repeated_keys(parsed.repeated_keys)
     problems += fields.unknown_fields(document, schema)
@@ -75,14 +93,7 @@ def _is_wrong_score(problem: Problem) -> bool:
     return problem.rule is rules.SCORE_MISMATCH and problem.field == "delivery_score"
 
 
-_counts_in = attrgetter(*RECORD_COUNTS)
-_OPTIONAL_FIELDS = ("agent", "prev_session", "meta")
-_FEWEST_DECIMALS = 2
-# A rate that lies exactly halfway may be rounded either way, and floats blur that point.
-_FLOAT_NOISE = 1e-12
-
-
-def without_nulls(summary: JsonObject) -> tuple[JsonObject, list[Problem]]:
+def _without_nulls(summary: JsonObject) -> tuple[JsonObject, list[Problem]]:
     """Take out the optional fields that are null, and return a warning for each (ruling 19)."""
     nulls = [field for field in _OPTIONAL_FIELDS if summary.get(field, "") is None]
     totals = summary.get("flag_totals")
@@ -94,7 +105,7 @@ def without_nulls(summary: JsonObject) -> tuple[JsonObject, list[Problem]]:
     return reduce(without, nulls, summary), warnings
 
 
-def summary_problems(summary: JsonObject) -> Iterator[Problem]:
+def _summary_problems(summary: JsonObject) -> Iterator[Problem]:
     """Find what is wrong with a summary that fits the schema."""
     count, totals = summary["record_count"], summary["flag_totals"]
     if summary["session_end"] < summary["session_start"]:
@@ -115,7 +126,7 @@ def summary_problems(summary: JsonObject) -> Iterator[Problem]:
         yield from _meta_problems(summary)
 
 
-def has_readable_rows(document: JsonObject) -> bool:
+def _has_readable_rows(document: JsonObject) -> bool:
     """Say whether each row of a summary that fits the schema has a real date, and some records."""
     if not has_own_format(document):
         return True
@@ -199,19 +210,6 @@ def _overcounted(summary: Summary, stated: OverallTotals) -> list[str]:
 
 def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_SUMMARY, field, message)
-
-
-_LINK = "prev_session"
-_START = Problem(rules.SESSION_START, _LINK, "the agent's history begins before the input does")
-_UNLINKED = Problem(rules.SESSION_UNLINKED, _LINK, "is absent, so time gives the order")
-_CYCLE = Problem(rules.SESSION_CYCLE, _LINK, "leads back to this summary")
-
-
-class Located(NamedTuple):
-    """A summary and its place in the input."""
-
-    summary: SessionSummary
-    place: Place
 
 
 def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located], set[str]]:

@@ -19,39 +19,26 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, 
 
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+T = TypeVar("T")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
 STOP_SIGNALS = [
     number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
 ]
-
-
-@contextmanager
-def stop_signals_held() -> Iterator[None]:
-    """Deliver these signals only after the block.
-
-    The exception of a handler is dropped within a fork, and can leave a thread's lock held.
-    """
-    if sys.platform == "win32":
-        yield
-        return
-    held_before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, held_before)
-
-
-def reset_stop_signals() -> None:
-    """In a new worker, leave Ctrl-C and a hang-up to the parent, and end at SIGTERM."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_DFL if number is signal.SIGTERM else signal.SIG_IGN)
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
-T = TypeVar("T")
+OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
 
 _ITEMS_PER_FETCH = 500
+_MAX_JOBS = 61  # the most that Windows allows
+_POOL_THREADS, _BYTES_FOR_THREADS = 2, 32 << 20
+_SECONDS_BETWEEN_SIGNALS = 0.05
+_STARTING = "start worker processes (--jobs 1 needs none)"
+_MAIN_GUARD = 'a script that passes jobs must make its calls under `if __name__ == "__main__":`'
+
+_logger = logging.getLogger(__name__)
 
 
 class Put(Protocol):
@@ -131,33 +118,16 @@ def _fetch(path: str, start: int, size: int) -> Any:
         return pickle.loads(file.read(size))
 
 
-_logger = logging.getLogger(__name__)
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
-
-Item = TypeVar("Item")
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
-_MAX_JOBS = 61  # the most that Windows allows
-_POOL_THREADS, _BYTES_FOR_THREADS = 2, 32 << 20
-_SECONDS_BETWEEN_SIGNALS = 0.05
-_STARTING = "start worker processes (--jobs 1 needs none)"
-_MAIN_GUARD = 'a script that passes jobs must make its calls under `if __name__ == "__main__":`'
-OBJECTS_BETWEEN_COLLECTIONS = 200_000  # a run makes many objects and hardly any cycles
-
-
 def available_cores() -> int:
     """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def gathered(
-    items: Iterable[Item], size_of: Callable[[Item], int], enough: float
-) -> Iterator[tuple[list[Item], int]]:
+    items: Iterable[T], size_of: Callable[[T], int], enough: float
+) -> Iterator[tuple[list[T], int]]:
     """Gather small items until they are worth a trip to a worker, and give their size."""
-    task: list[Item] = []
+    task: list[T] = []
     size = 0
     for item in items:
         task.append(item)
@@ -224,6 +194,23 @@ class Workers(ExitStack):
             return partial(work, task)
         with stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
             return partial(_wait, self._pool.submit(_run_in_worker, work, task, self.scratch))
+
+
+@contextmanager
+def stop_signals_held() -> Iterator[None]:
+    """Deliver these signals only after the block.
+
+    The exception of a handler is dropped within a fork, and can leave a thread's lock held.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    held_before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, held_before)
 
 
 def require_main_guard() -> None:
@@ -300,8 +287,16 @@ def _run_in_worker(
 
 def _start_worker(folder: str) -> None:
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    reset_stop_signals()
+    _reset_stop_signals()
     threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
+
+
+def _reset_stop_signals() -> None:
+    """In a new worker, leave Ctrl-C and a hang-up to the parent, and end at SIGTERM."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL if number is signal.SIGTERM else signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def _exit_with_parent(folder: str) -> None:

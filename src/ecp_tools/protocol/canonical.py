@@ -13,6 +13,13 @@ _SORTED = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", 
 _AS_GIVEN = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 # Starts with a literal, which lets the regex engine skip ahead.
 _has_negative_exponent = re.compile(rb"-(?<=[0-9]e-)[0-9]{1,3}(?:[,\]}]|\Z)").search
+_string = json.JSONEncoder(ensure_ascii=False).encode
+_PADDED_EXPONENT = b"e-0"  # in every number that JavaScript spells differently
+# Only the end of a key can put a letter before a quote and a colon.
+_SMALL_NUMBER = re.compile(rb'(?<=\w":)[0-9.]+e-0[0-9]')
+_has_small_number = re.compile(rb"e-0(?<=[0-9]e-0)[0-9][,\]}]").search
+_has_astral_character = re.compile(rb"[\xf0-\xf4]").search
+_needs_html_escape = re.compile(rb"[<>&]|\xe2\x80[\xa8\xa9]").search
 
 
 def utf8(text: str) -> bytes:
@@ -31,15 +38,6 @@ def canonical_json(value: Any, *, sort_keys: bool = True) -> bytes:
         if text.find(b".0000") < 0 and not _has_negative_exponent(text):
             return text
     return utf8((_SORTED if sort_keys else _AS_GIVEN).encode(value))
-
-
-_string = json.JSONEncoder(ensure_ascii=False).encode
-_PADDED_EXPONENT = b"e-0"  # in every number that JavaScript spells differently
-# Only the end of a key can put a letter before a quote and a colon.
-_SMALL_NUMBER = re.compile(rb'(?<=\w":)[0-9.]+e-0[0-9]')
-_has_small_number = re.compile(rb"e-0(?<=[0-9]e-0)[0-9][,\]}]").search
-_has_astral_character = re.compile(rb"[\xf0-\xf4]").search
-_needs_html_escape = re.compile(rb"[<>&]|\xe2\x80[\xa8\xa9]").search
 
 
 class Serialisation(NamedTuple):
@@ -122,5 +120,5 @@ def _javascript_number(number: float) -> str:
         return mantissa
     if int(power) > 6:
         return f"{mantissa}e-{int(power)}"
-    sign, digits = "-" * (number < 0), mantissa.lstrip("-").replace(".", "")
+    sign, digits = "-" if number < 0 else "", mantissa.lstrip("-").replace(".", "")
     return f"{sign}0.{'0' * (int(power) - 1)}{digits}"

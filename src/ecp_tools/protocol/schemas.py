@@ -17,6 +17,7 @@ _SUFFIX = ".schema.json"
 _PACKAGED = Path(__file__).parents[1] / "schemas"
 # An editable install has no copy inside the package.
 _FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "schemas"
+_MOST_INVALID_ITEMS = 100
 
 
 def schema_names() -> list[str]:
@@ -51,9 +52,6 @@ def inlined_schema(name: str) -> JsonObject:
 def standard_flags() -> tuple[str, ...]:
     """Return the flags of section 3, in the order that summaries list them."""
     return tuple(load_schema("session-summary")["properties"]["flag_totals"]["properties"])
-
-
-_MOST_INVALID_ITEMS = 100
 
 
 class Violation(NamedTuple):
@@ -111,6 +109,11 @@ def summary_schema() -> CompiledSchema:
     return published_schema("session-summary")
 
 
+def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
+    """Return a validator whose patterns match in linear time."""
+    return jsonschema_rs.Draft202012Validator(schema, pattern_options=jsonschema_rs.RegexOptions())
+
+
 def _follow(value: Any, steps: Sequence[str | int]) -> Any:
     for step in steps:
         value = value[step]
@@ -138,8 +141,3 @@ def _shortened(value: Any, rule: JsonObject) -> Any:
 @cache
 def _validator_of(schema_text: str) -> jsonschema_rs.Draft202012Validator:
     return compile_schema(json.loads(schema_text))
-
-
-def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
-    """Return a validator whose patterns match in linear time."""
-    return jsonschema_rs.Draft202012Validator(schema, pattern_options=jsonschema_rs.RegexOptions())

@@ -353,7 +353,8 @@ def _unpacked_messages(blocks: Blocks, decoder: Decoder, broken: list[BrokenFram
         yield from message
         if decoder.damage:
             return
-        yield b"\n" * head.startswith(b"{")
+        if head.startswith(b"{"):
+            yield b"\n"
 
 
 def _messages(path: str, blocks: Blocks) -> Generator[Batch, None, int]:

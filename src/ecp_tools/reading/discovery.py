@@ -25,14 +25,18 @@ from ecp_tools.reading.files import (
 Input: TypeAlias = StrPath | Mapping[str, Any]
 """A file, a folder, a pattern, or a record in memory."""
 Paths: TypeAlias = Input | Iterable[Input]
-
 LogName: TypeAlias = tuple[str, ...]
 """The parts of the path that a log's files have in common."""
+
+UPLOAD_QUEUE = "upload_queue.jsonl"
 
 _ENDING = re.compile(r"\.(?:jsonl|ndjson|json|log)(?![a-z])[^/]*\Z", re.IGNORECASE)
 _DATE_OR_TIME = re.compile(r"[._-]?(?<!\d)(?:20\d\d[._/-]?[01]\d|1\d{9})(?:[._:+T/-]?\d)*Z?")
 _is_json_text = re.compile(r'[\s\[]*\{\s*"').match
+_is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fullmatch
 _IN_MEMORY = "<records>"
+_LOG_FOLDERS = ("records", "agents")
+_PLAINTEXT_FOLDERS = ("vault", "local")
 
 
 class Entries(NamedTuple):
@@ -162,12 +166,7 @@ def logs_and_queue_in(folder: Path) -> Entries:
     """Put the queue first, so that it lists no record that came after the logs were read."""
     queue, logs = folder / UPLOAD_QUEUE, logs_in(folder)
     has_queue = is_store(folder.resolve()) and queue.is_file()
-    return logs._replace(wanted=[queue] * has_queue + logs.wanted)
-
-
-UPLOAD_QUEUE = "upload_queue.jsonl"
-_LOG_FOLDERS = ("records", "agents")
-_PLAINTEXT_FOLDERS = ("vault", "local")
+    return logs._replace(wanted=[queue, *logs.wanted]) if has_queue else logs
 
 
 def is_store(folder: Path) -> bool:
@@ -228,7 +227,6 @@ _HOMES = (
     _Home(".claude", ".credentials.json", "projects", "*-*/????????-????-????-????-*.jsonl*"),
     _Home(".codex", "auth.json", "sessions", "*/*/*/rollout-*"),
 )
-_is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fullmatch
 
 
 def find_traces(paths: StrPath | Iterable[StrPath]) -> Found:

@@ -20,8 +20,15 @@ from ecp_tools.model import sizes
 from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Blocks: TypeAlias = Iterator[bytes]
 
+ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+HEAD_BYTES = 1 << 16
+_UNPACKED_BYTES = 1 << 12  # few, since corrupt data takes the whole of a read with it
 _MOST_LINKS = 40  # as many as Linux follows
+# What is invalid in a wide encoding becomes invalid UTF-8, to be reported on its line.
+_KEEP_INVALID = "ecp-tools-keep-invalid"
+codecs.register_error(_KEEP_INVALID, lambda error: ("\udcff", error.end))
 
 
 def each_path(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
@@ -160,10 +167,6 @@ def _rotated(source: Source) -> EcpError:
     return EcpError(f"{source.name} was replaced or cut short while it was being read; run again")
 
 
-ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-_UNPACKED_BYTES = 1 << 12  # few, since corrupt data takes the whole of a read with it
-
-
 class PackingError(Exception):
     """The rest of a file cannot be unpacked."""
 
@@ -263,14 +266,6 @@ class _BlockFile:
         del self._pending[:size]
         self.was_read_past_its_end = not data
         return data
-
-
-Blocks: TypeAlias = Iterator[bytes]
-
-HEAD_BYTES = 1 << 16
-# What is invalid in a wide encoding becomes invalid UTF-8, to be reported on its line.
-_KEEP_INVALID = "ecp-tools-keep-invalid"
-codecs.register_error(_KEEP_INVALID, lambda error: ("\udcff", error.end))
 
 
 class Decoder:

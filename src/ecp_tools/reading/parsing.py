@@ -47,6 +47,9 @@ _STRAY_TEXT = (
     ((",",), "a trailing or stray comma is not allowed"),
 )
 _STRAY_MARKS = tuple(mark for marks, _ in _STRAY_TEXT for mark in marks)
+_MAX_ENVELOPES, _MAX_ITEMS, _MAX_KEY_LENGTH = 3, 50, 80
+_holds_record = re.compile(r'[^{]{0,400}\{\s*(?=").{0,2000}"(?:ecp|in_hash)"\s*:').match
+_is_time_prefix = re.compile(rb"[^{}]{0,80}?(?:\d\d:\d\d:\d\d|\b1\d{9})[^{}]{0,300}").fullmatch
 
 
 class Parsed(NamedTuple):
@@ -233,11 +236,6 @@ def _separate(text: bytes) -> list[Parsed | Unreadable]:
     if any(isinstance(part, Unreadable) for part in parts):
         return parts
     return [_NO_LINE_BREAK, *parts]
-
-
-_MAX_ENVELOPES, _MAX_ITEMS, _MAX_KEY_LENGTH = 3, 50, 80
-_holds_record = re.compile(r'[^{]{0,400}\{\s*(?=").{0,2000}"(?:ecp|in_hash)"\s*:').match
-_is_time_prefix = re.compile(rb"[^{}]{0,80}?(?:\d\d:\d\d:\d\d|\b1\d{9})[^{}]{0,300}").fullmatch
 
 
 def describe_envelope(value: Any) -> str | None:
