@@ -99,7 +99,7 @@ def test_a_stale_ledger_cannot_hide_new_failures(by, tmp_path):
 def test_a_conflict_hides_no_new_failures_either(tmp_path):
     ecp("summarize", "--ledger", ledger := tmp_path / "ledger", stdin=jsonl(map(record, range(3))))
     log = jsonl([record(0), record(2, action="message"), record(3, flags=["error"])])
-    assert "conflict: session" in ecp("drift", ledger, "-", stdin=log).stderr
+    assert "Conflict in session" in ecp("drift", ledger, "-", stdin=log).stdout
     assert ecp_json("drift", ledger, "-", stdin=log)["agents"][0]["avg_delivery_score"] == 0.75
 
 

@@ -13,8 +13,8 @@ GATE = "min-delivery = 0.9\n"
 REPORTS = {
     "text": "FAILED: ecp drift could not be done: cannot read gone",
     "json": '"ok": false',
-    "github": "::error title=ecp drift could not be done::cannot read gone",
-    "junit": '<failure message="cannot read gone',
+    "github": "::error title=ecp drift::ecp drift could not be done: cannot read gone",
+    "junit": '<failure message="ecp drift could not be done: cannot read gone',
     "markdown": "### ecp drift: failed",
     "prometheus": "\necp_drift_ok 0\n",
     "html": "<title>ecp drift: failed</title>",

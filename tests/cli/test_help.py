@@ -124,7 +124,7 @@ def test_the_hint_on_a_conflict_works(project):
     ecp("summarize", write(project / "LOGS", [record(0), record(1)]), "--ledger=my ledger")
     write(project / "LOGS", [record(0), record(1, flags=["error"])])
     night = ("monitor", "LOGS", "--ledger=my ledger", "--max-age=9999w")
-    command = re.search("run `ecp (.*?)`", words(ecp(*night)))[1]
+    command = re.search("given: ecp (.*? --rebuild)", words(ecp(*night)))[1]
     assert [ecp(*shlex.split(command)).exit_code, ecp(*night).exit_code] == [0, 0]
 
 

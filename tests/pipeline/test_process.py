@@ -45,7 +45,7 @@ main()
 """
 SIGNAL_IN_A_FINALIZER = """
 import os, signal, time
-from ecp_tools.cli.process import run_as_process
+from ecp_tools.cli.main import run_as_process
 
 class Garbage:
     def __del__(self):
@@ -56,7 +56,7 @@ run_as_process(lambda: [bool(Garbage()), time.sleep(60)])
 """
 WITH_LITTLE_MEMORY = """
 import resource
-import ecp_tools.cli.validate
+import ecp_tools.api.validate, ecp_tools.reports.validate
 from ecp_tools.cli.main import main
 
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

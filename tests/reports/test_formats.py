@@ -126,11 +126,11 @@ def annotations(text):
 
 
 def test_github_annotations_of_drift(arguments):
-    found = list(annotations(report(arguments, "drift", "github")))
+    _gates, *found = annotations(report(arguments, "drift", "github"))
     assert [(level, list(properties)) for level, properties, _ in found] == [
         ("error", ["title"])
     ] * 8
-    expected = NAMES[4].replace("##[", "#\\x23[")
+    expected = NAMES[4].replace("##[", "#\\x23[").replace("\r\n", "\\r\\n")
     assert f"{expected}: degrading" in [properties["title"] for _, properties, _ in found]
     assert any(message.startswith(f"{expected}: Delivery fell") for _, _, message in found)
 
@@ -179,7 +179,7 @@ def test_sarif_fingerprints_are_distinct_and_survive_moved_lines():
     assert (len(set(before)), before[1:]) == (3, after)
 
 
-@pytest.mark.parametrize(("command", "tests", "failures"), [("validate", 17, 9), ("drift", 8, 8)])
+@pytest.mark.parametrize(("command", "tests", "failures"), [("validate", 17, 9), ("drift", 9, 8)])
 def test_junit_names_are_unique(command, tests, failures, arguments):
     (suite,) = JUnitXml.fromstring(report(arguments, command, "junit").encode())
     assert len({case.name for case in suite}) == suite.tests == tests
@@ -190,7 +190,7 @@ def test_junit_skips_what_it_could_not_judge():
     (suite,) = JUnitXml.fromstring(
         ecp("drift", "--format=junit", stdin=jsonl([record(0)])).stdout_bytes
     )
-    assert [case.is_skipped for case in suite] == [True]
+    assert [case.is_skipped for case in suite] == [True, True]
 
 
 def samples(text):
@@ -199,7 +199,8 @@ def samples(text):
 
 def test_prometheus_series_are_distinct_and_have_no_timestamps(arguments):
     found = samples(report(arguments, "drift", "prometheus"))
-    assert len({(each.name, *each.labels.values()) for each in found}) == len(found) == 1 + 8 * 14
+    assert len({(each.name, *each.labels.values()) for each in found}) == len(found)
+    assert sum("agent" in each.labels for each in found) == 8 * 14
     assert {each.timestamp for each in found} == {None}
     assert NAMES[2] in {each.labels.get("agent") for each in found}
 
@@ -229,7 +230,7 @@ def test_prometheus_agrees_with_json():
 
 @pytest.mark.parametrize(
     ("command", "columns", "rows"),
-    [("drift", 8, 8), ("monitor", 5, 8), ("audit", 5, 96), ("report", 15, 97)],
+    [("drift", 7, 8), ("monitor", 6, 8), ("audit", 0, 0), ("report", 15, 97)],
 )
 def test_markdown_holds_names_only_in_code_spans(command, columns, rows, arguments):
     tokens = MarkdownIt().enable("table").parse(report(arguments, command, "markdown"))

@@ -17,7 +17,8 @@ from ecp_tools.analysis.trends.verdicts import Criteria
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summary_json import summary_from
-from ecp_tools.reports import html, views
+from ecp_tools.reports.html import write_page
+from ecp_tools.reports.verdicts import drift_report
 from tests.monitoring.fleet import Job, calls, date
 from tests.support import FLEET, ecp, history, jsonl, record, write
 
@@ -52,7 +53,7 @@ def parsed(page):
 
 
 def render(result):
-    return parsed(html.drift(result))
+    return parsed(write_page(drift_report(result)))
 
 
 def sessions(scores, *, step=DAY_MS, **fields):
@@ -142,12 +143,8 @@ def fleet():
     return ecp_tools.drift(FLEET)
 
 
-def test_the_command_finds_this_format():
-    assert views.view("drift", "html") is html.drift
-
-
 def test_the_same_input_gives_the_same_bytes(fleet):
-    assert html.drift(fleet) == html.drift(ecp_tools.drift(FLEET))
+    assert write_page(drift_report(fleet)) == write_page(drift_report(ecp_tools.drift(FLEET)))
 
 
 def test_the_policy_allows_the_pages_own_style_and_script_and_nothing_else(fleet):

@@ -11,7 +11,8 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 import ecp_tools
-from ecp_tools.reports import html
+from ecp_tools.reports.html import write_page
+from ecp_tools.reports.verdicts import monitor_report
 from tests.monitoring.fleet import calls
 from tests.reports.browsers import PROGRAMS, started, visit
 from tests.support import FLEET, ecp, history, write
@@ -74,7 +75,7 @@ def thousand(tmp_path_factory):
     result = ecp_tools.monitor(write(folder / "log", records), ledger=folder / "ledger", init=True)
     agents = (replace(result.agents[n >= 200], agent=f"{PREFIX}{n}") for n in range(1000))
     page = folder / "page.html"
-    page.write_text(html.monitor(replace(result, agents=tuple(agents))), "utf-8")
+    page.write_text(write_page(monitor_report(replace(result, agents=tuple(agents)))), "utf-8")
     return page
 
 

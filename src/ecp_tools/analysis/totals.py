@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.analysis.parts import UNKNOWN, Part, parts_of
 from ecp_tools.model.errors import parse_choices
@@ -53,9 +53,23 @@ def _spell_day(day: int, key: Key) -> str:
     return format(to_datetime(day * DAY_MS), _DATE_LAYOUTS[key])
 
 
-FIGURES = (
-    *("records", "failures", "delivery_score", "provider_errors"),
-    *("tokens_in", "tokens_out", "cost_usd", "mean_latency_ms"),
+class Column(NamedTuple):
+    """A figure of each row."""
+
+    name: str
+    title: str
+    unit: Literal["count", "score", "tokens", "usd", "ms"]
+
+
+COLUMNS = (
+    Column("records", "Records", "count"),
+    Column("failures", "Failures", "count"),
+    Column("delivery_score", "Delivery", "score"),
+    Column("provider_errors", "Provider errors", "count"),
+    Column("tokens_in", "Tokens in", "tokens"),
+    Column("tokens_out", "Tokens out", "tokens"),
+    Column("cost_usd", "Cost", "usd"),
+    Column("mean_latency_ms", "Latency", "ms"),
 )
 """The columns that follow the keys."""
 

@@ -1,163 +1,184 @@
-"""Decides where a command's input comes from, and sends its report and remarks."""
+"""Runs a command's function on its input, and sends its reports and remarks where they belong."""
 
+import logging
 import os
+import platform
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from ecp_tools.checks.fields import unknown_flags
 from ecp_tools.checks.workers import available_cores
-from ecp_tools.cli import settings
-from ecp_tools.cli.verbose import start_logging
+from ecp_tools.cli import outputs, settings
 from ecp_tools.ledger.files import write_atomically
 from ecp_tools.model.errors import EcpError, InvalidInputError, explaining_os_errors
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.rules import UNKNOWN_FLAG, Severity
-from ecp_tools.reading.discovery import Found, find_logs
-from ecp_tools.reading.files import STDIN, identify_file
-from ecp_tools.reports.omissions import Read, omission_sentences
+from ecp_tools.model.text import printable
+from ecp_tools.reports.formats import FORMATS
 from ecp_tools.reports.phrases import notable
-from ecp_tools.reports.progress import ProgressBar
-from ecp_tools.reports.terminal import Line, Styled, render
-from ecp_tools.reports.text import findings as text
+from ecp_tools.reports.report import Report, State, failure_report
+from ecp_tools.reports.text import Line, ProgressBar, finding_lines, labelled, render
+from ecp_tools.version import __version__
 
-FAILED = 1
-NOT_DONE = 2
+PASSED, FAILED, NOT_DONE = 0, 1, 2
+OWN_OPTIONS = ("format_name", "output", "also", "exit_zero", "color", "quiet", "verbose")
+"""The options that the console obeys. All others are arguments of the command's function."""
+
+_logger = logging.getLogger(__name__)
+_ORIGINS = {
+    ParameterSource.COMMANDLINE: "the command line",
+    ParameterSource.ENVIRONMENT: "the environment",
+    ParameterSource.DEFAULT_MAP: "the settings",
+}
+_MAY_BE_SECRET = ("keys", "seal_keys", "signing_key")
+
+_Result = TypeVar("_Result")
+
+
+class Destination(NamedTuple):
+    """A format, and the file for it or None for standard output."""
+
+    format_name: str | None
+    path: str | None
 
 
 class Console:
-    """The streams of one command."""
+    """The streams and the output files of one command."""
 
-    def __init__(self, color: str = "auto", output: str | None = None, quiet: bool = False) -> None:
-        self._color, self._quiet = color, quiet
-        self._output = None if output == "-" else output
-        self.is_verbose = False
-        self._further: list[Console] = []
+    def __init__(self, command: str = "", params: outputs.Params | None = None) -> None:
+        self._command, self._params = command, params or {}
+        self.is_quiet: bool = self._params.get("quiet", False)
+        self.is_verbose: bool = self._params.get("verbose", False)
+        first = (self._params.get("format_name"), self._params.get("output"))
+        self.destinations = [
+            Destination(format_name, None if path == "-" else path)
+            for format_name, path in (first, *filter(None, self._params.get("also") or ()))
+        ]
 
-    @classmethod
-    def from_options(cls, options: dict[str, Any]) -> "Console":
-        """Take the options that concern display, and leave those for the command's function."""
-        console = cls(options.pop("color"), options.pop("output"), options.pop("quiet"))
-        context = click.get_current_context()
-        context.ensure_object(dict)["console"] = console
-        console.is_verbose = options.pop("verbose")
-        if console.is_verbose:
-            start_logging(context)
-        for remark in settings.loaded().remarks:
-            console.remark([[Styled("warning", "yellow"), f": {remark}"]], always=True)
-        return console
-
-    @property
-    def writes_to_file(self) -> bool:
-        """Say whether the report goes to a file, and not to standard output."""
-        return self._output is not None
-
-    def writing_to(self, output: str) -> "Console":
-        """Return a console for one more report, whose file `reading` protects like the first."""
-        further = Console(self._color, output, self._quiet)
-        if further._destination in (each._destination for each in (self, *self._further)):
-            raise click.UsageError(f"two reports would be written to {output}")
-        self._further.append(further)
-        return further
-
-    @contextmanager
-    def reading(
-        self,
-        paths: Sequence[str],
-        options: dict[str, Any],
-        also: Iterable[str | None] = (),
-        *,
-        needs_input: bool = True,
-        find: Callable[[Sequence[str]], Found] = find_logs,
-    ) -> Iterator[Sequence[str]]:
-        """Yield the paths to read, under a progress bar. No path means standard input, if needed.
-
-        Refuse an output file that is one of the inputs, or one of the files in `also`.
-        """
-        if needs_input and not paths:
-            if sys.stdin is None or sys.stdin.isatty():
-                raise click.UsageError("name a file or a directory, or pipe records in")
-            paths = ["-"]
-        kept = [path for path in (*also, settings.loaded().path) if path]
-        for console in (self, *self._further):
-            console._protect(partial(find, paths), kept)
-        for problem in unknown_flags(options.get("exclude_flags", ()), "--exclude-flag"):
+    def begin(self, context: click.Context) -> None:
+        """Start the log, point out slips in the settings and options, and refuse a clash."""
+        if self.is_verbose:
+            _start_logging(context)
+        self.remark((labelled(Severity.WARNING, e) for e in settings.loaded().remarks), always=True)
+        for problem in unknown_flags(self._params.get("exclude_flags", ()), "--exclude-flag"):
             if problem.rule is UNKNOWN_FLAG:
-                self.remark(
-                    [[Styled("warning", "yellow"), f": {problem.field}: {problem.message}"]]
-                )
-        options["jobs"] = options["jobs"] or available_cores()
-        with ProgressBar(color=self._is_colored(sys.stderr)) as bar:
-            if not (self._quiet or self.is_verbose) and is_terminal(sys.stderr):
-                options["progress"] = bar.update
-            yield paths
+                self.remark([labelled(Severity.WARNING, f"{problem.field}: {problem.message}")])
+        places = [path and os.path.realpath(path) for _, path in self.destinations]
+        for index, (_, path) in enumerate(self.destinations):
+            if places[index] in places[:index]:
+                raise click.UsageError(f"two reports would be written to {path or '-'}", context)
 
-    def write(self, report: str | Iterable[str]) -> None:
-        """Send a report to standard output or the output file, in UTF-8."""
-        parts = [report] if isinstance(report, str) else report
-        if self._output:
-            write_atomically(self._output, (part.encode() for part in parts))
-        else:
-            _send(parts, sys.stdout, "standard output")
+    def protect(self, paths: Sequence[str] = ()) -> None:
+        """Refuse any output file that must not be replaced."""
+        for _, output in self.destinations:
+            if output:
+                outputs.require_replaceable(output, self._command, paths, self._params)
+
+    def run(self, function: Callable[..., _Result], paths: Any, **arguments: Any) -> _Result:
+        """Call a command's function under a progress bar, if its output can be written."""
+        self.protect(paths)
+        arguments.setdefault("jobs", available_cores())
+        with ProgressBar(color=self._is_colored(sys.stderr)) as bar:
+            if not (self.is_quiet or self.is_verbose) and is_terminal(sys.stderr):
+                arguments["progress"] = bar.update
+            return function(paths, **arguments)
+
+    def finish(self, report: Report) -> int:
+        """Write a report, tell a job's log what it would not see there, and give the exit code."""
+        is_on_screen = Destination("text", None) in self.destinations
+        if report.result and not (is_on_screen and report.findings):
+            self.remark_on_findings(report.result.findings)
+        self.write_reports(report)
+        if not is_on_screen:
+            first = self.destinations[0].format_name
+            is_only_data = first is not None and report.command in FORMATS[first].only_data
+            self.remark_on_omissions(report, all_of_them=is_only_data)
+        return self.exit_code(report)
+
+    def exit_code(self, report: Report) -> int:
+        """Return the exit code of a run that could be done."""
+        has_failed = report.state is State.FAILED and not self._params.get("exit_zero")
+        return FAILED if has_failed else PASSED
+
+    def write_reports(self, report: Report) -> None:
+        """Write a report in each format that was asked for."""
+        for destination in self.destinations:
+            self._write_report(report, destination)
+
+    def write(self, parts: Iterable[str]) -> None:
+        """Send data to standard output or the output file, in UTF-8."""
+        _write(parts, self.destinations[0].path)
 
     def show(self, lines: Iterable[Line]) -> None:
-        """Send a report of styled text to standard output or the output file."""
-        self.write(render(lines, color=self._is_colored(None if self._output else sys.stdout)))
+        """Send lines of text to standard output."""
+        self.write([self._colored_for(sys.stdout, render(lines))])
 
     def remark(self, lines: Iterable[Line], *, always: bool = False) -> None:
         """Say something on standard error, unless told to be quiet."""
-        if always or not self._quiet:
-            _send([render(lines, color=self._is_colored(sys.stderr))], sys.stderr, "standard error")
+        if always or not self.is_quiet:
+            _send([self._colored_for(sys.stderr, render(lines))], sys.stderr, "standard error")
 
     def remark_on_findings(self, findings: Sequence[Finding]) -> None:
         """Mention what the checks found on the way."""
-        is_strict = click.get_current_context().params["strict"]
-        self.remark(text.findings(notable(findings, do_warnings_fail=is_strict), hints=False))
+        self.remark(finding_lines(notable(findings, do_warnings_fail=self._params["strict"])))
 
-    def remark_on_input(self, result: Read) -> None:
-        """Mention the findings, and even when quiet, what was left out."""
-        self.remark_on_findings(result.findings)
-        self.remark(([sentence] for sentence in omission_sentences(result)), always=True)
+    def remark_on_omissions(self, report: Report, *, all_of_them: bool = False) -> None:
+        """Say what was not counted, even when quiet. What users must expect needs `all_of_them`."""
+        sentences = [note.text for note in report.warnings if note.state is not State.INFO]
+        if all_of_them:
+            sentences += (each.sentence for each in report.expected_omissions)
+        self.remark(([sentence] for sentence in sentences), always=True)
 
     def report_error(self, error: EcpError) -> None:
         """Say why the job could not be done."""
-        if isinstance(error, InvalidInputError):
-            errors = [finding for finding in error.findings if finding.severity is Severity.ERROR]
-            self.remark(text.findings(errors or error.findings, hints=False), always=True)
-        self.remark([[Styled("error", "bold red"), f": {error}"]], always=True)
+        lines = [*finding_lines(_findings_of(error)), labelled(Severity.ERROR, str(error))]
+        self.remark(lines, always=True)
 
-    @property
-    def _destination(self) -> str | None:
-        return self._output and os.path.realpath(self._output)
+    def replace_reports(self, error: Exception) -> None:
+        """Show a failure in each report's file, where last night's would say that all is well."""
+        if self._command == "summarize":  # its output is data, which stays as it was
+            return
+        report = failure_report(self._command, describe_failure(error), _findings_of(error))
+        is_typo = isinstance(error, click.UsageError)
+        for format_name, path in self.destinations if "format_name" in self._params else ():
+            try:
+                if path and outputs.may_show_failure(
+                    path, self._params, only_over_a_report=is_typo
+                ):
+                    self._write_report(report, Destination(format_name or "text", path))
+            except EcpError as second:
+                stale = f"{path} may still hold an earlier report: {second}"
+                self.remark([labelled(Severity.WARNING, stale)], always=True)
+
+    def _write_report(self, report: Report, destination: Destination) -> None:
+        format_name, path = destination
+        if format_name is None:
+            return
+        parts = FORMATS[format_name].write(report)
+        if format_name == "text":
+            parts = [self._colored_for(None if path else sys.stdout, part) for part in parts]
+        _write(parts, path)
+
+    def _colored_for(self, stream: TextIO | None, text: str) -> str:
+        return text if self._is_colored(stream) else click.unstyle(text)
 
     def _is_colored(self, stream: TextIO | None) -> bool:
-        if self._color != "auto":
-            return self._color == "always"
+        if (color := self._params.get("color")) in ("always", "never"):
+            return bool(color == "always")
         is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         return is_terminal(stream) and not is_plain
 
-    def _protect(self, inputs: Callable[[], Found], also: list[str]) -> None:
-        if self._output is None:
-            return
-        output = Path(self._output)
-        is_input = os.path.realpath(output) in map(os.path.realpath, also)
-        with explaining_os_errors(f"write {output}"):
-            if not output.parent.is_dir() or output.is_dir():
-                raise EcpError(f"cannot write {output}: name a file in a folder that exists")
-            if output.is_file():
-                identities = [
-                    identify_file("-", os.fstat(0)) if source == STDIN else source.identity
-                    for source in inputs().sources
-                ]
-                is_input |= output.suffix == ".memory" or output.name == "pyproject.toml"
-                is_input |= identify_file(output, output.stat()) in identities
-        if is_input:
-            raise EcpError(f"{output} is also an input, so it will not be overwritten")
+
+def or_standard_input(paths: Sequence[str]) -> Sequence[str]:
+    """Take no path for standard input, unless a person would have to type it."""
+    if not paths and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("name a file or a directory, or pipe records in")
+    return paths or ["-"]
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -169,6 +190,32 @@ def discard_further_output(stream: TextIO | None) -> None:
     """Keep the interpreter from trying a failed write again at exit, and complaining."""
     if stream is not None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def describe_failure(error: Exception) -> str:
+    """Say in a line why a run could not be done."""
+    if isinstance(error, click.ClickException):
+        return error.format_message()
+    if isinstance(error, MemoryError):
+        return "out of memory. Give fewer logs at a time, or use fewer --jobs"
+    if isinstance(error, ImportError):
+        return f"cannot load a library, since memory ran out or the install is broken: {error}"
+    if isinstance(error, OSError):
+        return f"cannot use {error.filename or 'a standard stream'}: {error.strerror or error}"
+    return str(error) if isinstance(error, EcpError) else f"a fault in ecp-tools: {error!r}"
+
+
+def _findings_of(error: Exception) -> Sequence[Finding]:
+    """Return the findings for which an input was refused."""
+    findings = error.findings if isinstance(error, InvalidInputError) else ()
+    return [each for each in findings if each.severity is Severity.ERROR] or findings
+
+
+def _write(parts: Iterable[str], path: str | None) -> None:
+    if path:
+        write_atomically(path, (part.encode() for part in parts))
+    else:
+        _send(parts, sys.stdout, "standard output")
 
 
 def _send(parts: Iterable[str], stream: TextIO | None, name: str) -> None:
@@ -185,3 +232,26 @@ def _send(parts: Iterable[str], stream: TextIO | None, name: str) -> None:
             discard_further_output(stream)
             if not isinstance(error, BrokenPipeError):  # a reader like `head` has had enough
                 raise
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def _start_logging(context: click.Context) -> None:
+    """Show the log until the command ends, beginning with the options and where each came from."""
+    package, handler = logging.getLogger("ecp_tools"), logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(name)s: %(message)s"))
+    context.call_on_close(partial(package.setLevel, package.level))
+    context.call_on_close(partial(package.removeHandler, handler))
+    package.addHandler(handler)
+    package.setLevel(logging.INFO)
+    _logger.info("ecp-tools %s on Python %s", __version__, platform.python_version())
+    _logger.info("settings file: %s", settings.loaded().path or "none")
+    for option in context.command.params:
+        name = str(option.name)
+        source = context.get_parameter_source(name)
+        if isinstance(option, click.Option) and source in _ORIGINS and name in context.params:
+            value = "(not shown)" if name in _MAY_BE_SECRET else context.params[name]
+            _logger.info("%s is %s, from %s", option.opts[-1], value, _ORIGINS[source])

@@ -1,81 +1,55 @@
-"""Defines the `ecp` command, and turns each way of ending into an exit code."""
+"""Defines the `ecp` command, sets up its process, and gives every way of ending an exit code."""
 
-from importlib import import_module
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
 
+from ecp_tools.checks.workers import OBJECTS_BETWEEN_COLLECTIONS, STOP_SIGNALS
 from ecp_tools.cli import options
-from ecp_tools.cli.console import NOT_DONE, Console
-from ecp_tools.cli.examples import CommandWithExample
-from ecp_tools.cli.failures import report_failure
-from ecp_tools.cli.process import run_as_process
+from ecp_tools.cli.commands import BY_PURPOSE
+from ecp_tools.cli.console import NOT_DONE, Console, describe_failure, discard_further_output
 from ecp_tools.model.errors import EcpError
+from ecp_tools.reading.files import blocking
 
-_PURPOSES = {
-    "Get records, check them and sum them up": ("import", "validate", "summarize"),
-    "Find out whether an agent is getting worse": ("drift", "monitor", "compare"),
-    "See totals and rankings": ("report", "agents"),
-    "Show an auditor": ("seal", "audit"),
-    "Look things up": ("explain", "schema", "canonical", "completion"),
-}
-_COMMANDS = {name: (name, name) for names in _PURPOSES.values() for name in names} | {
-    "import": ("importing", "import_"),
-    **{name: ("reference", name) for name in ("explain", "schema", "completion")},
-}
-"""The module and the function of each command."""
+_KILLED_BY = 128  # plus the signal's number, as shells report it
+_SECONDS_UNTIL_RETRY = 0.05
+
+
+class _Stopped(SystemExit):
+    """A signal asked the run to stop. Unwinding ends the workers, and removes temporary files."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(_KILLED_BY + number)
+        self.number = number
 
 
 class _Commands(click.Group):
-    """Imports only the command that is run."""
+    """Lists the commands by their purpose, each with an example."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:  # noqa: ARG002
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:  # noqa: ARG002
-        # A name that is unknown needs them all, for click to suggest the nearest.
-        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
-            module, function = _COMMANDS[name]
-            self.add_command(getattr(import_module(f"ecp_tools.cli.{module}"), function))
-        return self.commands.get(cmd_name)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, _COMMANDS))
-        for purpose, names in _PURPOSES.items():
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:  # noqa: ARG002
+        width = max(map(len, self.commands))
+        for purpose, commands in BY_PURPOSE.items():
             with formatter.section(purpose):
-                for name in names:
-                    command = self.get_command(ctx, name)
-                    assert isinstance(command, CommandWithExample)
-                    formatter.write(f"  {name:{width}}  {command.get_short_help_str(100)}\n")
+                for command in commands:
+                    formatter.write(
+                        f"  {command.name:{width}}  {command.get_short_help_str(100)}\n"
+                    )
                     formatter.write(f"  {'':{width}}  $ {command.example}\n")
 
     def invoke(self, ctx: click.Context) -> Any:
-        shared = ctx.ensure_object(dict)
-        try:
-            exit_code = super().invoke(ctx)
-        except click.exceptions.Exit:  # --help or --version
-            raise
-        except Exception as error:
-            console = shared.get("console", Console())
-            if isinstance(error, EcpError):
-                console.report_error(error)
-            if "call" in shared:
-                report_failure(error, ctx, *shared["call"])
-            if not isinstance(error, EcpError):
-                raise
-            exit_code = NOT_DONE
-        ctx.exit(exit_code)
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, command, arguments = super().resolve_command(ctx, args)
-        ctx.ensure_object(dict)["call"] = command, list(arguments)
-        return name, command, arguments
+        ctx.exit(super().invoke(ctx))
 
 
 @click.group(
     cls=_Commands,
+    commands=[command for commands in BY_PURPOSE.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Each command lists its options. Example: ecp monitor --help",
 )
@@ -94,3 +68,39 @@ def cli() -> None:
 def main() -> NoReturn:
     """Run the command line."""
     run_as_process(cli.main)
+
+
+def run_as_process(command_line: Callable[[], NoReturn]) -> NoReturn:
+    """Run a command line that owns the process."""
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
+    sys.unraisablehook = _stop_again
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    with blocking(sys.stdout), blocking(sys.stderr):
+        try:
+            command_line()
+        except (OSError, MemoryError, ImportError, EcpError) as error:
+            discard_further_output(sys.stdout)
+            with suppress(EcpError):  # standard error is what failed, so only the code can tell
+                Console().report_error(EcpError(describe_failure(error)))
+        except Exception as error:  # noqa: BLE001
+            sys.excepthook(type(error), error, error.__traceback__)
+    sys.exit(NOT_DONE)  # left alone, Python would exit 1, which CI would read as a verdict
+
+
+def _stop(number: int, _frame: object) -> NoReturn:
+    for each in STOP_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    raise _Stopped(number)
+
+
+def _stop_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Repeat a signal that came within a finalizer, where Python drops the exception."""
+    if not isinstance(stop := unraisable.exc_value, _Stopped):
+        sys.__unraisablehook__(unraisable)
+        return
+    signal.signal(stop.number, _stop)
+    timer = threading.Timer(_SECONDS_UNTIL_RETRY, os.kill, (os.getpid(), stop.number))
+    timer.daemon = True
+    timer.start()

@@ -1,27 +1,25 @@
 """Defines the options that several commands share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeAlias, get_args
 
 import click
 
 from ecp_tools.cli.settings import load_settings
-from ecp_tools.model.actions import DEFAULT_SETTLE
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS
-from ecp_tools.model.metrics import parse_metric
+from ecp_tools.model.metrics import parse_compared, parse_metric
 from ecp_tools.model.rules import RULES
 from ecp_tools.model.times import (
     DAY_MS,
-    MILLISECOND,
-    format_duration,
     parse_duration,
     parse_moment,
     to_milliseconds,
 )
 from ecp_tools.protocol.sessions import By
 from ecp_tools.reading.files import user_path
+from ecp_tools.reports.formats import formats_of
 from ecp_tools.version import __version__
 
 Decorator: TypeAlias = Callable[[Any], Any]
@@ -50,18 +48,9 @@ DURATION = _Parsed("duration", parse_duration)
 START = _Parsed("when", parse_moment)
 END = _Parsed("when", lambda text: parse_moment(text, whole_day=True))
 METRIC = _Parsed("metric", parse_metric)
+COMPARED_METRICS = _Parsed("METRIC,...", lambda text: ",".join(parse_compared([text])))
 FRACTION = click.FloatRange(0, 1)
 FILE = _UserPath(allow_dash=True, readable=False)
-
-
-def checked_by(name: str, parse: Callable[[str], object]) -> click.ParamType:  # type: ignore[type-arg]
-    """Return a type whose values stay text, but are refused early if they cannot be parsed."""
-
-    def check(text: str) -> str:
-        parse(text)
-        return text
-
-    return _Parsed(name, check)
 
 
 def _all_of(*decorators: Decorator) -> Decorator:
@@ -78,13 +67,13 @@ def switch(name: str, meaning: str) -> Decorator:
     return click.option(f"--{name}/--no-{name}", help=meaning)
 
 
-def formats(names: Iterable[str], default: str | None = "text") -> Decorator:
+def formats(command: str, default: str | None = "text") -> Decorator:
     """Declare `--format` and `--output`."""
     return _all_of(
         click.option(
             "--format",
             "format_name",
-            type=click.Choice(list(names)),
+            type=click.Choice(formats_of(command)),
             default=default,
             help=f"The form of the report.  [default: {default or 'jsonl'}]",
         ),
@@ -92,8 +81,9 @@ def formats(names: Iterable[str], default: str | None = "text") -> Decorator:
     )
 
 
-def also(names: Sequence[str]) -> Decorator:
+def also(command: str) -> Decorator:
     """Declare `--also`, whose values become pairs of a format and a file."""
+    names = formats_of(command)
 
     def parse(text: str) -> tuple[str, str]:
         name, _, file = text.partition("=")
@@ -109,20 +99,6 @@ def also(names: Sequence[str]) -> Decorator:
     )
 
 
-def settle(
-    meaning: str = "How long the ledger remembers records, so that late ones count exactly once.",
-) -> Decorator:
-    """Declare `--settle`."""
-    default = format_duration(DEFAULT_SETTLE // MILLISECOND)
-    return click.option("--settle", type=DURATION, default=default, show_default=True, help=meaning)
-
-
-def key_files(given: Sequence[str]) -> list[str]:
-    """Return every file that the values of `--key` may name."""
-    names = [*given, *(key.rpartition("=")[2] for key in given)]
-    return [user_path(name) for name in names if name]
-
-
 paths = click.argument("paths", nargs=-1, type=FILE, metavar="PATH...")
 optional_paths = click.argument("paths", nargs=-1, type=FILE, metavar="[PATH]...")
 version = click.version_option(__version__, message="ecp-tools %(version)s")
@@ -134,6 +110,24 @@ color = click.option(
 )
 output = click.option(
     "-o", "--output", type=FILE, metavar="FILE", help="Write to FILE, and not to standard output."
+)
+settle = click.option(
+    "--settle",
+    type=DURATION,
+    help="Keep the row of each record only this long, to save space. By default all are kept.",
+)
+traces = _all_of(
+    click.option("--agent-name", metavar="NAME", help="Give every call in a trace this agent."),
+    click.option(
+        "--agent-from",
+        metavar="KEY",
+        help="Take a trace's agent from this attribute, or with cwd from the project's folder.",
+    ),
+    click.option(
+        "--estimate-cost/--no-estimate-cost",
+        default=None,
+        help="Price the calls in traces that state no cost. Needs genai-prices.",
+    ),
 )
 skip_invalid = switch("skip-invalid", "Leave out records with errors, instead of stopping.")
 keys = click.option(
@@ -197,6 +191,7 @@ grouping = _all_of(
 )
 sessions = _all_of(
     grouping,
+    traces,
     skip_invalid,
     switch(
         "count-partly",

@@ -1,24 +1,29 @@
 """Reads events and options' defaults from `[tool.ecp-tools]` in pyproject.toml or `--config`."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
-from ecp_tools.cli.settings_files import EVENTS, TABLE, Table, find_settings, read_settings
-from ecp_tools.model.errors import EcpError, InvalidValueError
+from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
 from ecp_tools.model.events import Event, read_events
-from ecp_tools.reading.files import user_path
+from ecp_tools.reading.files import read_text, user_path
 
+_TABLE, _EVENTS = "ecp-tools", "events"
+_MAX_BYTES = 16 << 20
+_OUR_NAME = r"ecp(?:[-_ ]?tools?)?"
 _NOT_SETTINGS = ("config", "help", "version")
 _FILE_SETTINGS = ("output", "ledger", "seal")
 _REPORT_SETTINGS = ("output", "format", "also")
 _ONLY_IN_OWN_TABLE = {"compare": ("fail-on",)}
 """Outside it, `fail-on` names the alarms of `monitor`, and must not loosen a canary's gate."""
+
+_Table: TypeAlias = dict[str, Any]
+_Options: TypeAlias = dict[str, click.Option]
 
 
 @dataclass
@@ -30,7 +35,8 @@ class Settings:
     defaults: dict[str, Any] = field(default_factory=dict)
     """The value of each option, by the name of its parameter."""
     event_tables: Any = ()
-    remarks: Sequence[str] = ()
+    remarks: list[str] = field(default_factory=list)
+    """A sentence for each setting that was meant for us, but has no effect."""
 
 
 def loaded() -> Settings:
@@ -43,20 +49,17 @@ def load_settings(context: click.Context, _option: click.Parameter, given: str |
     """Make the settings the command's defaults, which flags then override."""
     settings = loaded()
     context.default_map = settings.defaults
-    if settings.was_read:  # a failed run parses its options again, and the file may be a pipe
+    if settings.was_read:  # a faulty command line is read on, and the file may be a pipe
         return
     settings.was_read, settings.path = True, given
-    options = cache(partial(_options_by_command, context))  # this imports every command
-
-    def is_setting(key: str) -> bool:
-        return key == EVENTS or key in options() or any(key in each for each in options().values())
-
-    path, table, settings.remarks = (
-        read_settings(Path(given), is_setting) if given else find_settings(is_setting)
-    )
+    group = context.find_root().command
+    assert isinstance(group, click.Group)
+    options = {name: _long_options(command) for name, command in group.commands.items()}
+    known = {_EVENTS, *options, *(key for each in options.values() for key in each)}
+    path, table = _read_named(Path(given), known) if given else _read_nearest(known)
     if path and table:
-        settings.path, settings.event_tables = str(path), table.pop(EVENTS, [])
-        _take_defaults(context, table, options(), path)
+        settings.path, settings.event_tables = str(path), table.pop(_EVENTS, [])
+        _take_defaults(context, table, options, path)
 
 
 def events() -> tuple[Event, ...]:
@@ -69,24 +72,93 @@ def events() -> tuple[Event, ...]:
 
 def file_name() -> str | None:
     """Return the settings file as a report names it: from the working folder, if it lies within."""
-    if (
-        (path := loaded().path)
-        and Path(path).is_absolute()
-        and Path(path).is_relative_to(Path.cwd())
-    ):
+    path = loaded().path
+    if path and Path(path).is_absolute() and Path(path).is_relative_to(Path.cwd()):
         return str(Path(path).relative_to(Path.cwd()))
     return path
 
 
-def _options_by_command(context: click.Context) -> dict[str, dict[str, click.Option]]:
-    group = context.find_root().command
-    assert isinstance(group, click.Group)
-    commands = {name: group.get_command(context, name) for name in group.list_commands(context)}
-    return {name: _long_options(command) for name, command in commands.items() if command}
+def _read_nearest(known: Collection[str]) -> tuple[Path | None, _Table]:
+    """Find the nearest pyproject.toml with our table, no higher than the repository's root."""
+    with explaining_os_errors("look for pyproject.toml"):
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            path = folder / "pyproject.toml"
+            content = _read(path) if path.is_file() else b""
+            if re.search(rf"\b{_OUR_NAME}\b".encode(), content, re.IGNORECASE):
+                document = _parse(content, path)
+                loaded().remarks += _misplaced(document, path, known)
+                if table := _our_table(document, path):
+                    return path, table
+            if (folder / ".git").exists():
+                break
+    return None, {}
+
+
+def _read_named(path: Path, known: Collection[str]) -> tuple[Path, _Table]:
+    """Read the file of `--config`. Unless it is pyproject.toml, its top counts too."""
+    document, is_shared = _parse(_read(path), path), path.name == "pyproject.toml"
+    if "tool" not in document and not is_shared:
+        return path, document
+    if (table := _our_table(document, path)) is None:
+        raise EcpError(f"{path} has no table [tool.{_TABLE}]")
+    top = {} if is_shared else {key: document.pop(key) for key in document.keys() & known}
+    loaded().remarks += _misplaced(document, path, known)
+    return path, _merged(top, table)
+
+
+def _read(path: Path) -> bytes:
+    if len(content := read_text(path, _MAX_BYTES)) > _MAX_BYTES:
+        raise EcpError(f"{path} is over the limit of 16 MiB for settings")
+    return content
+
+
+def _parse(content: bytes, path: Path) -> _Table:
+    import tomllib  # most runs have no settings
+
+    try:
+        return tomllib.loads(content.decode())
+    except (ValueError, RecursionError) as error:
+        raise EcpError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
+def _our_table(document: _Table, path: Path) -> _Table | None:
+    tool = document.get("tool", {})
+    if not (isinstance(tool, dict) and isinstance(tool.get(_TABLE, {}), dict)):
+        raise EcpError(f"{path} has no table [tool.{_TABLE}]")
+    return tool.get(_TABLE)
+
+
+def _merged(top: _Table, table: _Table) -> _Table:
+    """Join the two places. Events add up, and otherwise the table has the last word."""
+    merged = top | table
+    for key in top.keys() & table.keys():
+        if isinstance(top[key], dict) and isinstance(table[key], dict):
+            merged[key] = top[key] | table[key]
+        elif key == _EVENTS and isinstance(table[key], list):
+            # What is no list is passed on as it is, to be refused with the other faults of events.
+            merged[key] = [*top[key], *table[key]] if isinstance(top[key], list) else top[key]
+    return merged
+
+
+def _misplaced(document: _Table, path: Path, known: Collection[str]) -> Iterator[str]:
+    """Point out keys outside any table, and tables with nearly our name."""
+    tables = {}
+    for key, value in document.items():
+        if not isinstance(value, dict):
+            yield f"{path}: {key!r} at the top of the file is not a setting, and has no effect"
+            continue
+        tables[key] = value
+        tables |= {f"{key}.{name}": each for name, each in value.items() if isinstance(each, dict)}
+    for name, table in tables.items():
+        is_alike = re.fullmatch(rf"(tools?\.)?{_OUR_NAME}", name, re.IGNORECASE)
+        # Another project may be called ecp, so a like name alone is not enough.
+        has_settings = any(key.replace("_", "-") in known for key in table)
+        if is_alike and has_settings and name != f"tool.{_TABLE}":
+            yield f"{path}: the settings under [{name}] have no effect. Name it [tool.{_TABLE}]"
 
 
 def _take_defaults(
-    context: click.Context, table: Table, options: dict[str, dict[str, click.Option]], path: Path
+    context: click.Context, table: _Table, options: dict[str, _Options], path: Path
 ) -> None:
     running = str(context.command.name)
     sections = {name: table.pop(name) for name in options if isinstance(table.get(name), dict)}
@@ -102,7 +174,7 @@ def _take_defaults(
         _require_known(section, set(options[name]), f"{path}, in the table for {name}")
 
 
-def _long_options(command: click.Command) -> dict[str, click.Option]:
+def _long_options(command: click.Command) -> _Options:
     return {
         flag.removeprefix("--"): option
         for option in command.params
@@ -117,10 +189,10 @@ def _require_known(table: dict[str, Any], known: set[str], place: str) -> None:
         if key not in known:
             from difflib import get_close_matches
 
-            nearest = get_close_matches(key, {*known, EVENTS}, n=1)
+            nearest = get_close_matches(key, {*known, _EVENTS}, n=1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else "settings are the long options"
-            if key == EVENTS:
-                hint = f"events hold for all commands, so start each with [[tool.{TABLE}.events]]"
+            if key == _EVENTS:
+                hint = f"events hold for all commands, so start each with [[tool.{_TABLE}.events]]"
             raise EcpError(f"{place}: unknown setting {key!r}; {hint}")
 
 

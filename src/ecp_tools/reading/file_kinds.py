@@ -1,10 +1,11 @@
 """Tells the logs in a folder from the files that systems, and this tool, keep beside them."""
 
+import os
 import re
 from pathlib import Path
 
 from ecp_tools.model.errors import EcpError
-from ecp_tools.reading.files import COMPRESSIONS, read_text
+from ecp_tools.reading.files import COMPRESSIONS, StrPath, read_text
 from ecp_tools.reading.parsing import mentions_ecp
 
 _COMPRESSED = "|".join(re.escape(suffix) for each in COMPRESSIONS for suffix in each.suffixes)
@@ -16,34 +17,29 @@ has_log_name = re.compile(rf".*\.(?:jsonl|ndjson|json){_ENDING}", _ANY_CASE).ful
 mentions_json_lines = re.compile(r"\.(?:jsonl|ndjson)", _ANY_CASE).search
 _is_system_name = re.compile(r"\._.*|lost\+found|__MACOSX|\.git", re.DOTALL).fullmatch
 _is_identity = re.compile(rf"identity\.json{_ENDING}", _ANY_CASE).fullmatch
-_is_ledger_helper = re.compile(r".*\.(?:lock|memory|memory\.next)", re.DOTALL).fullmatch
+_is_memory_name = re.compile(r"(.+)\.memory(?:\.[\w.-]+)?", _ANY_CASE).fullmatch
 _is_backup_name = re.compile(r".*\.\d+\.bak", re.DOTALL).fullmatch
 _is_json_lines_name = re.compile(rf".*\.(?:jsonl|ndjson){_ENDING}", _ANY_CASE).fullmatch
 _may_be_report = re.compile(
     rf".*\.(?:json|sarif|seal|html|xml|md|prom){_ENDING}", _ANY_CASE
 ).fullmatch
-_starts_own_report = re.compile(
+_starts_report = re.compile(
     rb"""
-    \{\s+ "ok":\ (?:true|false),\s+ "(?:files|period|last_seen|sessions|verdict|error)":
-    | \{\s+ "(?:agents":\ \[\s*(?:\],\s+"skipped"|\{\s+"agent":\ .*\s+"sessions")|group_by"):
-    | \{\s+ "\$schema":\ "[^"]*sarif (?s:.{0,200}) "name":\ "ecp-tools"
-    | \{"payloadType":\ "application/vnd\.ecp-tools
-    | <!DOCTYPE\ html> (?s:.{0,600}) (?:"generator"\ content="ecp-tools|<title>Agent\ \w+:)
-    | <\?xml .*\s+ <testsuites .*\ name="ecp\.
-    | \#\#\#\ (?:Agent\ drift|Agent\ monitor|Audit|Comparison|ecp\ \w+):
-    | \#\ HELP\ ecp_
+    \{\n\ \ "(?:ok|agents|group_by|\$schema)":
+    | (?s:.{0,600}) (?:content="ecp-tools|name="ecp\.)  # the page, and JUnit
+    | \#\#\#\ (?:Agent|Audit|Comparison|ecp) | \#\ HELP\ ecp_
     """,
     re.VERBOSE,
 ).match
-_is_other_report = re.compile(
+_is_text_report = re.compile(
     rb"""
-    \{\s*"ok": | ::error\ title=ecp | error\r\necp | .*(?i:records[ ,|]+failures|agent\ +sessions)
-    | (?s:.*\n)? (?:\x1b\[[\d;]+m)?
-      (?:OK|FAILED|LEARNING|NOTHING\ JUDGED|PARTLY\ CHECKED|WORSE|BETTER|SAME|UNDECIDED)
-      (?:\x1b\[0m)? :\ .*\n\Z
+    error\r\n | .*(?i:records[ ,|]+failures|agent\ +sessions)  # a table's first line
+    | (?s:.*\n)? (?:\x1b\[[\d;]+m)? [A-Z][A-Z ]+ (?:\x1b\[0m)? :\ .*\n\Z  # an outcome's last
     """,
     re.VERBOSE,
 ).match
+_mentions_summary = re.compile(rb'"type"\s*:\s*"session_summary"').search
+_SEAL_START = b'{"payloadType": "application/vnd.ecp-tools'
 _starts_data = re.compile(rb"\s*(?:[{\[]|-----|SQLite|[0-9a-f]{64})|[^\0]*\0").match
 _LARGEST_REPORT = 16 << 20
 
@@ -51,14 +47,32 @@ _LARGEST_REPORT = 16 << 20
 def is_left_alone(path: Path) -> bool:
     """Say whether an entry of a folder is known to be no log, and so is not worth a mention."""
     name = path.name
-    if _is_system_name(name):
+    if _is_system_name(name) or is_memory(path):
         return True
     is_hidden = name.startswith(".") and not has_log_name(name)
-    if is_hidden or _is_identity(name) or _is_ledger_helper(name):
+    if is_hidden or _is_identity(name) or name.endswith(".lock"):
         return not path.is_dir()
     if _is_backup_name(name):
         return b'"session_summary"' in _head_of(path).partition(b"\n")[0]
-    return bool(_may_be_report(name) and _starts_own_report(_head_of(path)))
+    head = _head_of(path) if _may_be_report(name) else b""
+    return head.startswith(_SEAL_START) or bool(_starts_report(head) and not mentions_ecp(head))
+
+
+def memory_of(ledger: StrPath) -> Path:
+    """Return where a ledger's rows are kept."""
+    return Path(f"{os.path.realpath(ledger)}.memory")
+
+
+def is_memory(path: Path) -> bool:
+    """Say whether a path is a ledger's memory or a draft of it, and no log with a like name."""
+    if not (match := _is_memory_name(path.name)) or has_log_name(path.name):
+        return False
+    return path.with_name(match[1]).is_file() or path.is_file() or any(path.glob("*.parquet"))
+
+
+def holds_summaries(path: Path) -> bool:
+    """Say whether a file has a session's summary, as a ledger does."""
+    return bool(_mentions_summary(read_text(path, _LARGEST_REPORT)))
 
 
 def has_name_of_json_lines(path: Path) -> bool:
@@ -69,9 +83,7 @@ def has_name_of_json_lines(path: Path) -> bool:
 def holds_report(path: Path) -> bool:
     """Say whether a file holds one of this tool's reports, in any format. A seal is none."""
     text = read_text(path, _LARGEST_REPORT)
-    if _starts_own_report(text):
-        return not text.startswith(b'{"payloadType"')
-    return bool(_is_other_report(text)) and not mentions_ecp(text)
+    return bool(_starts_report(text) or _is_text_report(text)) and not mentions_ecp(text)
 
 
 def may_hold_data(path: Path) -> bool:

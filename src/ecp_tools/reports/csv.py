@@ -1,13 +1,14 @@
-"""Renders a table as CSV (RFC 4180), for a spreadsheet."""
+"""Writes a table as CSV (RFC 4180), for a spreadsheet."""
 
 import csv
 import re
 from decimal import Decimal
 from io import StringIO
 
-from ecp_tools.analysis.totals import FIGURES
+from ecp_tools.analysis.totals import COLUMNS
 from ecp_tools.api.report import ReportResult
 from ecp_tools.model.text import printable
+from ecp_tools.reports.report import Report, unmarked
 
 # Where a formula would start. Some locales split cells at semicolons, and some take wide signs.
 _BEFORE_FORMULA = re.compile(r'(^|(?<=;))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
@@ -16,18 +17,15 @@ _LOSSY_NUMBER = re.compile(r"\d+\.\d+0|0\d+|\d+[eE]\d+|\d{16,}")
 _BYTE_ORDER_MARK = "\ufeff"
 
 
-def report(result: ReportResult) -> str:
-    """Render the rows, without a total that a sum over a column would count twice."""
-    rows = [[*result.group_by, *FIGURES]]
+def write_csv(report: Report) -> str:
+    """Write the rows, without a total that a sum over a column would count twice."""
+    if not isinstance(result := report.result, ReportResult):
+        return _table([["error"], [_text(unmarked(report.summary))]])
+    rows = [[*result.group_by, *(column.name for column in COLUMNS)]]
     for row in result.rows:
-        figures = (_number(getattr(row, figure)) for figure in FIGURES)
+        figures = (_number(getattr(row, column.name)) for column in COLUMNS)
         rows.append([*map(_text, row.group.values()), *figures])
     return _table(rows)
-
-
-def failure(command: str, message: str) -> str:
-    """Render a run that could not be done."""
-    return _table([["error"], [_text(f"ecp {command} failed: {message}")]])
 
 
 def _table(rows: list[list[str]]) -> str:

@@ -1,19 +1,19 @@
-"""Renders results as JSON. The keys are a contract, and `schemas/` describes them."""
+"""Writes results as JSON. The keys are a contract, and `schemas/` describes them."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from ecp_tools.analysis.totals import FIGURES, ReportRow
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json
 from ecp_tools.model.times import MILLISECOND
-from ecp_tools.reports.coverage import not_checked
-from ecp_tools.reports.event_settings import settings_lines
+from ecp_tools.reports.phrases import settings_lines
+from ecp_tools.reports.report import Report, unmarked
+from ecp_tools.reports.validate import not_checked
 
 if TYPE_CHECKING:  # or every command would load the code of all others
     from ecp_tools.analysis.monitoring.results import MonitoredAgent
@@ -28,87 +28,128 @@ if TYPE_CHECKING:  # or every command would load the code of all others
     from ecp_tools.api.summarize import SummaryResult
     from ecp_tools.api.validate import ValidationResult
 
+_HIDDEN_BY_SETTINGS = ("hidden_flags", "unknown_agents", "muted_agents")
+
+
+def write_json(report: Report) -> str | Iterator[str]:
+    """Write a result with what it did not count, or why there is none."""
+    if report.result is None:
+        findings = _findings(report.findings)
+        return dumps({"ok": False, "error": unmarked(report.summary), "findings": findings})
+    if report.command == "summarize":
+        return _array_of(write_json_lines(report))
+    not_counted = [
+        {"kind": each.kind, "count": each.number, "message": unmarked(each.sentence)}
+        for each in report.not_counted
+        if each.number
+    ]
+    return dumps(_DOCUMENTS[report.command](report.result) | {"not_counted": not_counted})
+
+
+def write_json_lines(report: Report) -> Iterator[str]:
+    """Yield the summaries exactly as they are kept, one on each line."""
+    return (each.to_json() + "\n" for each in cast("SummaryResult", report.result).summaries)
+
 
 def dumps(document: Any) -> str:
     """Return indented JSON that is safe to show in a terminal."""
     return printable_json(json.dumps(document, indent=2, ensure_ascii=False)) + "\n"
 
 
-def validation(result: ValidationResult) -> str:
-    """Render the tally and the findings."""
-    fields = ("ok", "files", "records", "summaries", "hashes", "keys", "rules", "ignored")
-    findings = {"findings": _findings(result.findings)}
-    return dumps(_pick(result, *fields) | _coverage(result) | findings)
+def _array_of(lines: Iterable[str]) -> Iterator[str]:
+    yield "["
+    for index, line in enumerate(lines):
+        yield (",\n" if index else "\n") + line.removesuffix("\n")
+    yield "\n]\n"
 
 
-def drift(result: DriftResult) -> str:
-    """Render each agent's trend."""
-    period = _period(result.period)
-    gates = _gates(result, "min_drop", "alpha", "max_decline")
-    agents = [_agent_drift(agent) for agent in result.agents]
-    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents", "muted_agents")
-    return dumps({"ok": result.ok, "period": period, **gates, **remarks, "agents": agents})
-
-
-def monitor(result: MonitorResult) -> str:
-    """Render each agent's standing with all of its alarms, and what became of the logs."""
-    fields = ("ok", "last_seen", "has_stopped", "lost_sessions", "fail_on", "hidden_flags")
-    document = _pick(result, *fields, "unknown_agents", "muted_agents", "unknown_metrics") | {
+def _validate(result: ValidationResult) -> JsonObject:
+    return {
+        **_pick(result, "ok", "files", "records", "summaries", "hashes", "keys", "rules"),
         "ignored": result.not_counted.ignored,
+        **_coverage(result),
+        "findings": _findings(result.findings),
+    }
+
+
+def _drift(result: DriftResult) -> JsonObject:
+    return {
+        "ok": result.ok,
+        "period": _period(result.period),
+        **_gates(result, "min_drop", "alpha", "max_decline"),
+        **_left_out(result, *_HIDDEN_BY_SETTINGS),
+        "agents": [_agent_drift(agent) for agent in result.agents],
+    }
+
+
+def _monitor(result: MonitorResult) -> JsonObject:
+    return {
+        **_pick(result, "ok", "last_seen", "has_stopped", "lost_sessions", "fail_on"),
+        **_pick(result.not_counted, *_HIDDEN_BY_SETTINGS, "ignored"),
+        "unknown_metrics": result.unknown_metrics,
         **_gates(result),
         "logs": result.validation and result.update and _logs(result.validation, result.update),
         "findings": _findings(result.findings),
         "agents": [_monitored_agent(agent) for agent in result.agents],
     }
-    return dumps(document)
 
 
-def audit(result: AuditResult) -> str:
-    """Render each session's status."""
-    sessions = [asdict(session) for session in result.sessions]
-    counts = _pick(
-        result, "uncovered", "uncovered_early", "skipped", "ledger_sessions", "unchecked"
-    )
-    counts |= asdict(result.omissions)
-    scope = _pick(result, "logs_audited", "is_ledger_damaged", "ignored")
-    seals = [
-        {"ok": each.ok, **asdict(each), "period": _period(each.period)} for each in result.seals
-    ]
-    return dumps({"ok": result.ok, "sessions": sessions} | counts | scope | {"seals": seals})
+def _audit(result: AuditResult) -> JsonObject:
+    return {
+        "ok": result.ok,
+        "sessions": [asdict(session) for session in result.sessions],
+        **_pick(result, "uncovered", "uncovered_early", "skipped", "ledger_sessions", "unchecked"),
+        **asdict(result.omissions),
+        **_pick(result, "logs_audited", "is_ledger_damaged"),
+        "ignored": result.not_counted.ignored,
+        "seals": [
+            {"ok": each.ok, **asdict(each), "period": _period(each.period)} for each in result.seals
+        ],
+    }
 
 
-def agents(result: AgentsResult) -> str:
-    """Render the ranking of agents."""
-    remarks = _caveats(result) | _pick(result, "hidden_flags", "unknown_agents", "muted_agents")
-    return dumps({"agents": [asdict(agent) for agent in result.agents], **remarks})
+def _agents(result: AgentsResult) -> JsonObject:
+    agents = [asdict(agent) for agent in result.agents]
+    return {"agents": agents, **_left_out(result, *_HIDDEN_BY_SETTINGS)}
 
 
-def report(result: ReportResult) -> str:
-    """Render the rows, their total, and what they do not show."""
-    unshown = _pick(result, "unsplit_records", "overlapping_records")
-    unshown["unpriced_calls"] = result.total.unpriced_calls
-    rows = {"rows": [_report_row(row) for row in result.rows], "total": _report_row(result.total)}
-    selection = {"group_by": result.group_by, "period": _period(result.period)}
-    return dumps(selection | rows | unshown | _account(result))
+def _report(result: ReportResult) -> JsonObject:
+    from ecp_tools.analysis.totals import COLUMNS
+
+    names = [column.name for column in COLUMNS]
+    return {
+        "group_by": result.group_by,
+        "period": _period(result.period),
+        "rows": [{**row.group, **_pick(row, *names)} for row in result.rows],
+        "total": {**result.total.group, **_pick(result.total, *names)},
+        **_pick(result, "unsplit_records", "overlapping_records"),
+        "unpriced_calls": result.total.unpriced_calls,
+        **_left_out(result, "excluded_flags", "unknown_agents"),
+    }
 
 
-def compare(result: ComparisonResult) -> str:
-    """Render the verdicts, and what they rest on."""
-    document = _pick(result, "ok", "verdict") | {
+def _compare(result: ComparisonResult) -> JsonObject:
+    return {
+        **_pick(result, "ok", "verdict"),
         "metrics": [asdict(metric) for metric in result.metrics],
         "control": asdict(result.control),
         "candidate": asdict(result.candidate),
         "period": _period(result.period),
+        **_pick(result, "side_by_side", "same_agents", "fail_on", "min_drop", "min_rise"),
+        **_pick(result, "settings_file", "unknown_records", "outage_records"),
+        **_left_out(result, "excluded_flags", "unknown_agents"),
     }
-    method = _pick(result, "side_by_side", "same_agents", "fail_on", "min_drop", "min_rise")
-    method["settings_file"] = result.settings_file
-    left_out = _pick(result, "unknown_records", "outage_records")
-    return dumps(document | method | left_out | _account(result))
 
 
-def failure(_command: str, message: str) -> str:
-    """Render a run that could not be done."""
-    return dumps({"ok": False, "error": message})
+_DOCUMENTS: dict[str, Callable[[Any], JsonObject]] = {
+    "validate": _validate,
+    "drift": _drift,
+    "monitor": _monitor,
+    "audit": _audit,
+    "agents": _agents,
+    "report": _report,
+    "compare": _compare,
+}
 
 
 def _gates(result: DriftResult | MonitorResult, *own_names: str) -> JsonObject:
@@ -117,27 +158,25 @@ def _gates(result: DriftResult | MonitorResult, *own_names: str) -> JsonObject:
     return {"gates": gates, "settings_file": result.settings_file}
 
 
-def _report_row(row: ReportRow) -> JsonObject:
-    return {**row.group, **_pick(row, *FIGURES)}
-
-
 def _period(period: tuple[int, int] | None) -> JsonObject | None:
     return period and {"start": period[0], "end": period[1]}
 
 
-def _account(result: Result) -> JsonObject:
-    return _caveats(result) | _pick(result, "excluded_flags", "unknown_agents")
-
-
-def _caveats(result: DriftResult | AgentsResult | SummaryResult | Result) -> JsonObject:
-    conflicts = [conflict.id for conflict in result.conflicts]
-    tally = _pick(result.tally, "unchecked", "future", "future_failures", "possible_repeats")
-    left_out = {"skipped": result.skipped, **asdict(result.omissions)}
-    return {**left_out, "conflicts": conflicts, **tally, "ignored": result.not_counted.ignored}
+def _left_out(result: Result, *further_names: str) -> JsonObject:
+    return {
+        "skipped": result.skipped,
+        **asdict(result.omissions),
+        "conflicts": [conflict.id for conflict in result.conflicts],
+        **_pick(result.tally, "unchecked", "future", "future_failures", "possible_repeats"),
+        **_pick(result.not_counted, "ignored", *further_names),
+    }
 
 
 def _coverage(result: ValidationResult) -> JsonObject:
-    gaps = [{"kind": kind, "count": n, "message": text} for kind, n, text in not_checked(result)]
+    gaps = [
+        {"kind": kind, "count": n, "message": unmarked(text)}
+        for kind, n, text in not_checked(result)
+    ]
     return {"checked": result.checked, "not_checked": gaps, "other_files": result.other_files}
 
 
@@ -148,8 +187,9 @@ def _findings(findings: Iterable[Finding]) -> list[JsonObject]:
 def _logs(checked: ValidationResult, update: SummaryResult) -> JsonObject:
     return {
         **_pick(checked, "files", "records", "hashes", "keys", "errors", "warnings", "rules"),
-        **_pick(update, "added", "extended", "summaries_in_input", "memory"),
-        **_caveats(update),
+        **_pick(update, "added", "extended", "memory"),
+        "summaries_in_input": update.not_counted.summaries_in_input,
+        **_left_out(update),
         **_coverage(checked),
     }
 
@@ -183,8 +223,5 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
     return figures | {"change": change, "causes": [asdict(cause) for cause in agent.causes]}
 
 
-def _pick(source: Any, *names: str) -> JsonObject:
-    return {
-        name: getattr(source if hasattr(source, name) else source.not_counted, name)
-        for name in names
-    }
+def _pick(source: object, *names: str) -> JsonObject:
+    return {name: getattr(source, name) for name in names}

@@ -1,15 +1,20 @@
-"""Puts dates, numbers and findings into words, for all formats."""
+"""Spells dates, numbers, names, findings and settings, for all formats."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from pathlib import PurePath
 
-from ecp_tools.api.validate import ValidationResult
-from ecp_tools.model.findings import Checked, Finding
-from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.events import Event
+from ecp_tools.model.findings import Finding
 from ecp_tools.model.rules import SDK_DIALECT, Severity
-from ecp_tools.model.text import counted
+from ecp_tools.model.text import is_harmless, printable
 from ecp_tools.model.times import MILLISECOND, format_duration, to_datetime
+from ecp_tools.reports.report import marked
+
+# "#" is escaped so that no name can spell a command to a CI runner, which would then be mangled.
+# A no-break space is, since a browser copies it as a plain one, which would name another agent.
+_ESCAPED_IN_TOML = '"\\#\xa0'
 
 
 def day(milliseconds: int, *, year: bool = True) -> str:
@@ -56,11 +61,6 @@ def not_seen(last_seen: int, max_age: timedelta | None) -> str:
     return f"{since}, and --max-age is {format_duration(max_age // MILLISECOND)}."
 
 
-def headline(outcome: str) -> str:
-    """Return the outcome of a run as the first words of its closing line."""
-    return outcome.replace("passed", "ok").upper()
-
-
 def notable(findings: Iterable[Finding], *, do_warnings_fail: bool) -> list[Finding]:
     """Return the errors and warnings. A dialect is nothing to act on, unless it fails the run."""
     return [
@@ -71,16 +71,6 @@ def notable(findings: Iterable[Finding], *, do_warnings_fail: bool) -> list[Find
     ]
 
 
-def sdk_differences(result: ValidationResult) -> str | None:
-    """Sum up the warnings that ask nothing of the user. In a strict run they fail, so none is."""
-    if result.strict or not (number := result.rules.get(SDK_DIALECT.id)):
-        return None
-    return (
-        f"{counted(number, 'known difference')} between an SDK and the specification. Nothing to "
-        "fix; `ecp validate --verbose` lists them."
-    )
-
-
 def what_is_wrong(finding: Finding) -> str:
     """Describe a finding without its place."""
     field = f"{finding.field}: " if finding.field else ""
@@ -88,48 +78,50 @@ def what_is_wrong(finding: Finding) -> str:
     return field + finding.message + repeats
 
 
-def conflict_reason(conflict: Conflict) -> str:
-    """Say what contradicts a summary, and how many failures that keeps out of the figures."""
-    if not conflict.held_back:
-        return conflict.reason
-    if not conflict.negative_flags:
-        return f"{conflict.reason}; no failure is known to be left out"
-    return (
-        f"{conflict.reason}; that leaves out at least {counted(conflict.negative_flags, 'failure')}"
-    )
+def relative_path(path: str) -> str:
+    """Return the path from the working directory, with forward slashes."""
+    try:
+        return PurePath(os.path.relpath(path)).as_posix()
+    except ValueError:  # it is on another Windows drive
+        return PurePath(path).as_posix()
 
 
-def ignored_rules(ignored: Sequence[str]) -> list[str]:
-    """Return a clause that names the rules which --ignore dropped, if it dropped any."""
-    return ["ignored: " + ", ".join(ignored)] if ignored else []
+def unique_names(names: Iterable[str]) -> Iterator[str]:
+    """Yield the names made printable, and numbered wherever two would be alike."""
+    numbers: dict[str, int] = {}
+    for name in map(printable, names):
+        unique = name
+        while unique in numbers:
+            numbers[name] += 1
+            unique = f"{name} ({numbers[name]})"
+        numbers[unique] = 1
+        yield unique
 
 
-def validation_tally(result: ValidationResult) -> str:
-    """Say what was read, and how much of it was really verified."""
-    checked = Counter(result.checked)
-    kinds = {
-        "record": result.records,
-        "summary": result.summaries,
-        "proof package": checked[Checked.PACKAGES],
-        "batch": checked[Checked.BATCHES],
-        "receipt": checked[Checked.RECEIPTS],
-    }
-    *others, last = [counted(n, noun) for noun, n in kinds.items() if n] or ["0 records"]
-    read = f"{', '.join(others)} and {last}" if others else last
-    parts = [
-        f"{read} in {counted(result.files, 'file')}",
-        f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
+def settings_origin(path: str | None) -> str:
+    """Name the settings file, or say that there was none."""
+    return f"Settings: {marked(path)}." if path else "No settings file."
+
+
+def settings_lines(event: Event) -> list[str]:
+    """Spell an event that accepts a change or retires an agent. Its reason is left to fill in."""
+    lines = [
+        "[[tool.ecp-tools.events]]",
+        f"kind = {_toml_string(event.kind)}",
+        f"agent = {_toml_string(event.agent or '')}",
+        f"date = {event.date}",
     ]
-    if result.records:
-        hashes = (
-            f"{n:,} {state}" for state, n in result.hashes.items() if n or state == "verified"
-        )
-        parts.append("hashes: " + ", ".join(hashes))
-    if result.records or checked[Checked.BATCHES]:
-        keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
-        parts.append(f"signatures {keys}")
-    if listed := checked[Checked.LISTED_RECORDS]:
-        parts.append(f"{counted(listed, 'record')} compared with batches")
-    if contents := checked[Checked.CONTENTS]:
-        parts.append(f"content of {counted(contents, 'record')} checked")
-    return "; ".join([*parts, *ignored_rules(result.not_counted.ignored)])
+    if event.metrics:
+        lines.append(f"metrics = [{', '.join(map(_toml_string, event.metrics))}]")
+    return [*lines, 'reason = ""']
+
+
+def _toml_string(text: str) -> str:
+    return '"' + "".join(map(_toml_character, text)) + '"'
+
+
+def _toml_character(character: str) -> str:
+    if is_harmless(character) and character not in _ESCAPED_IN_TOML:
+        return character
+    code = ord(character)
+    return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"

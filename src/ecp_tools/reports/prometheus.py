@@ -1,18 +1,20 @@
-"""Renders results as Prometheus text, without timestamps, which a textfile collector refuses."""
+"""Writes a result as Prometheus text, without timestamps, which a textfile collector refuses."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from ecp_tools.analysis.monitoring.results import AgentStatus, Alarm, MonitoredAgent
 from ecp_tools.analysis.trends.assessment import AgentDrift
 from ecp_tools.analysis.trends.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
-from ecp_tools.model.text import printable
-from ecp_tools.reports import gates
-from ecp_tools.reports.names import unique_names
+from ecp_tools.reports.phrases import unique_names
+from ecp_tools.reports.report import Report, State, unmarked
+
+_Agent = TypeVar("_Agent", AgentDrift, MonitoredAgent)
 
 _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
-_GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
+_DRIFT_GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
     "is_degrading": (
         "1 if the verdict of ecp drift is degrading.",
         lambda agent: int(agent.verdict is Verdict.DEGRADING),
@@ -31,55 +33,72 @@ _GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
     ),
 }
 _MONITOR_GAUGES: dict[str, tuple[str, Callable[[MonitoredAgent], float | None]]] = {
-    "agent_fails": ("1 if the agent fails the run.", lambda agent: int(agent.fails)),
-    "agent_delivery_score": ("Delivery on its latest days.", lambda agent: agent.delivery),
-    "agent_last_seen_timestamp_seconds": (
+    "fails": ("1 if the agent fails the run.", lambda agent: int(agent.fails)),
+    "delivery_score": ("Delivery on its latest days.", lambda agent: agent.delivery),
+    "last_seen_timestamp_seconds": (
         "The time of its newest record.",
         lambda agent: agent.last_seen / 1000,
     ),
 }
 
 
-def drift(result: DriftResult) -> Iterator[str]:
-    """Yield the gauges for each agent. A figure that is unknown has no sample."""
-    labels = _labels("agent", (agent.agent for agent in result.agents))
-    yield _header("ecp_drift_ok", "1 if the run passes.") + f"ecp_drift_ok {int(result.ok)}\n"
-    for suffix, (meaning, figure) in _GAUGES.items():
-        yield _header(f"ecp_agent_{suffix}", meaning)
-        for label, agent in zip(labels, result.agents, strict=True):
-            if (value := figure(agent)) is not None:
-                yield f"ecp_agent_{suffix}{{{label}}} {value}\n"
-    yield _header("ecp_agent_verdict", "1 for the agent's verdict, and 0 for the others.")
-    for label, agent in zip(labels, result.agents, strict=True):
-        for verdict in Verdict:
-            value = int(agent.verdict is verdict)
-            yield f'ecp_agent_verdict{{{label},verdict="{verdict}"}} {value}\n'
-    yield f"# {gates.of_drift(result)}\n"
-
-
-def monitor(result: MonitorResult) -> Iterator[str]:
-    """Yield the gauges of the run, of each agent, and of each metric that an agent has."""
-    update = result.update
-    yield from _gauge("ok", "1 if the run does not fail.", {"": int(result.ok)})
-    yield from _gauge("stopped", "1 if the whole ledger is stale.", {"": int(result.has_stopped)})
-    yield from _gauge("lost_sessions", "Gone from the ledger.", {"": result.lost_sessions})
-    hidden = {"": len(result.not_counted.hidden_flags)}
-    yield from _gauge("hidden_flags", "Flags of provider errors that are excluded.", hidden)
-    if update and result.validation:
-        yield from _gauge("log_errors", "Errors in the logs.", {"": result.validation.errors})
-        yield from _gauge("skipped_records", "Invalid records left out.", {"": update.skipped})
-        yield from _gauge("conflicts", "Contradicted summaries.", {"": len(update.conflicts)})
-    agents = dict(
-        zip(_labels("agent", (a.agent for a in result.agents)), result.agents, strict=True)
+def write_prometheus(report: Report) -> Iterator[str]:
+    """Yield the gauges of the run and of its agents. A figure that is unknown has no sample."""
+    prefix, is_ok = f"ecp_{report.command}", report.state is not State.FAILED
+    yield from _gauge(f"{prefix}_ok", "1 if the run does not fail.", {"": int(is_ok)})
+    yield from _gauge(
+        f"{prefix}_not_counted",
+        "How much of each kind the run's figures leave out.",
+        {f'kind="{each.kind}"': each.number for each in report.not_counted},
     )
-    for suffix, (meaning, figure) in _MONITOR_GAUGES.items():
-        yield from _gauge(suffix, meaning, {label: figure(each) for label, each in agents.items()})
+    if isinstance(report.result, DriftResult):
+        yield from _drift(report.result)
+    elif isinstance(report.result, MonitorResult):
+        yield from _monitor(report.result)
+    comments = [*report.details, *(note.text for note in report.warnings), report.closing]
+    yield from (f"# {unmarked(comment)}\n" for comment in comments)
+
+
+def _drift(result: DriftResult) -> Iterator[str]:
+    agents = _by_label(result.agents)
+    for name, (meaning, figure) in _DRIFT_GAUGES.items():
+        samples = {label: figure(agent) for label, agent in agents.items()}
+        yield from _gauge(f"ecp_agent_{name}", meaning, samples)
+    verdicts = {
+        f'{label},verdict="{verdict}"': int(agent.verdict is verdict)
+        for label, agent in agents.items()
+        for verdict in Verdict
+    }
+    meaning = "1 for the agent's verdict, and 0 for the others."
+    yield from _gauge("ecp_agent_verdict", meaning, verdicts)
+
+
+def _monitor(result: MonitorResult) -> Iterator[str]:
+    of_run = {
+        "stopped": ("1 if the whole ledger is stale.", int(result.has_stopped)),
+        "lost_sessions": ("Gone from the ledger.", result.lost_sessions),
+        "hidden_flags": (
+            "Excluded flags of provider errors.",
+            len(result.not_counted.hidden_flags),
+        ),
+    }
+    if result.validation:
+        of_run["log_errors"] = "Errors in the logs.", result.validation.errors
+        of_run["skipped_records"] = "Invalid records left out.", result.skipped
+        of_run["conflicts"] = "Contradicted summaries.", len(result.conflicts)
+    for name, (meaning, value) in of_run.items():
+        yield from _gauge(f"ecp_monitor_{name}", meaning, {"": value})
+    agents = _by_label(result.agents)
+    for name, (meaning, figure) in _MONITOR_GAUGES.items():
+        samples = {label: figure(agent) for label, agent in agents.items()}
+        yield from _gauge(f"ecp_monitor_agent_{name}", meaning, samples)
     statuses = {
         f'{label},status="{status}"': int(agent.status is status)
         for label, agent in agents.items()
         for status in AgentStatus
     }
-    yield from _gauge("agent_status", "1 for the agent's status, and 0 for the others.", statuses)
+    meaning = "1 for the agent's status, and 0 for the others."
+    yield from _gauge("ecp_monitor_agent_status", meaning, statuses)
     alarms = {
         f"{label},{metric}": alarm
         for label, agent in agents.items()
@@ -87,17 +106,10 @@ def monitor(result: MonitorResult) -> Iterator[str]:
     }
     is_open = {labels: int(alarm is not None) for labels, alarm in alarms.items()}
     is_new = {labels: int(bool(alarm and alarm.is_new)) for labels, alarm in alarms.items()}
-    yield from _gauge(
-        "alarm_open", "1 if open. A metric that is not judged has no sample.", is_open
-    )
-    yield from _gauge("alarm_new", "1 if open, and raised in the last three days.", is_new)
-    yield f"# {gates.of_monitor(result)}\n"
-
-
-def failure(command: str, message: str) -> str:
-    """Render a run that could not be done: its one gauge is 0."""
-    name = f"ecp_{command}_ok"
-    return _header(name, "1 if the run does not fail.") + f"{name} 0\n# {printable(message)}\n"
+    meaning = "1 if open. A metric that is not judged has no sample."
+    yield from _gauge("ecp_monitor_alarm_open", meaning, is_open)
+    meaning = "1 if open, and raised in the last three days."
+    yield from _gauge("ecp_monitor_alarm_new", meaning, is_new)
 
 
 def _open_alarms(agent: MonitoredAgent) -> Iterator[tuple[str, Alarm | None]]:
@@ -109,17 +121,16 @@ def _open_alarms(agent: MonitoredAgent) -> Iterator[tuple[str, Alarm | None]]:
     return zip(_labels("metric", judged), map(alarms.get, judged), strict=True)
 
 
-def _gauge(suffix: str, meaning: str, samples: Mapping[str, float | None]) -> Iterator[str]:
-    name = f"ecp_monitor_{suffix}"
-    yield _header(name, meaning)
+def _gauge(name: str, meaning: str, samples: Mapping[str, float | None]) -> Iterator[str]:
+    yield f"# HELP {name} {meaning}\n# TYPE {name} gauge\n"
     for labels, value in samples.items():
         if value is not None:
             yield f"{name}{{{labels}}} {value}\n" if labels else f"{name} {value}\n"
 
 
+def _by_label(agents: Sequence[_Agent]) -> dict[str, _Agent]:
+    return dict(zip(_labels("agent", (each.agent for each in agents)), agents, strict=True))
+
+
 def _labels(key: str, values: Iterable[str]) -> list[str]:
     return [f'{key}="{value.translate(_LABEL_ESCAPES)}"' for value in unique_names(values)]
-
-
-def _header(metric: str, meaning: str) -> str:
-    return f"# HELP {metric} {meaning}\n# TYPE {metric} gauge\n"

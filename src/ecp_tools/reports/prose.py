@@ -14,7 +14,6 @@ from ecp_tools.model.text import Name, counted, printable
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import OwnSummary
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
-from ecp_tools.reports.caveats import uncounted_input
 from ecp_tools.reports.phrases import day, day_and_time, not_seen, number
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -45,38 +44,6 @@ def bars(scores: Sequence[float]) -> str:
     top = max([*scores, _LEAST_SPAN])
     bottom = min([*scores, top - _LEAST_SPAN])
     return "".join(_BARS[round((s - bottom) / (top - bottom) * (len(_BARS) - 1))] for s in scores)
-
-
-def drift_outcome(result: DriftResult) -> str:
-    """Return "failed" or "passed", or "nothing judged" if no agent has a verdict."""
-    if not result.ok:
-        return "failed"
-    unjudged = (Verdict.INSUFFICIENT_DATA, Verdict.RETIRED)
-    return "nothing judged" if all(a.verdict in unjudged for a in result.agents) else "passed"
-
-
-def drift_tally(result: DriftResult) -> str:
-    """Say how many agents failed, and over what period."""
-    failed = sum(bool(agent.failed_gates) for agent in result.agents)
-    unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
-    parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
-    parts += [f"{unjudged:,} had too little data to judge"] if unjudged else []
-    if retired := sum(agent.verdict is Verdict.RETIRED for agent in result.agents):
-        parts.append(f"{retired:,} retired")
-    parts += uncounted_input(result)
-    if not (result.ok or failed):
-        parts.append(
-            f"--strict fails on {'conflicts' if result.conflicts else 'warnings'} in the input"
-        )
-    return "; ".join(parts)
-
-
-def drift_period(result: DriftResult) -> str:
-    """Describe the period that a report covers."""
-    if result.period is None:
-        return "No sessions"
-    sessions = counted(sum(agent.window for agent in result.agents), "session")
-    return f"{sessions} from {day(result.period[0])} to {day(result.period[1])}, UTC"
 
 
 def explanation(agent: AgentDrift, result: DriftResult, name: Name = printable) -> str:

@@ -1,4 +1,4 @@
-"""Renders findings as SARIF 2.1.0, for code scanning."""
+"""Writes findings as SARIF 2.1.0, for code scanning."""
 
 import os
 from collections import Counter
@@ -12,9 +12,8 @@ from ecp_tools.model.findings import Finding
 from ecp_tools.model.rules import RULES, Rule, Severity
 from ecp_tools.model.text import counted, printable
 from ecp_tools.reports import phrases
-from ecp_tools.reports.coverage import not_checked
 from ecp_tools.reports.json import dumps
-from ecp_tools.reports.names import relative_path
+from ecp_tools.reports.report import Report, unmarked
 from ecp_tools.version import __version__
 
 MAX_RESULTS = 5000  # as many as GitHub shows
@@ -25,27 +24,28 @@ _SCHEMA = (
 _MESSAGE_ESCAPES = str.maketrans({"{": "{{", "}": "}}", "[": "\\[", "]": "\\]", "\\": "\\\\"})
 
 
-def validation(result: ValidationResult) -> str:
-    """Render one run, errors first, that says how many occurrences it leaves out."""
+def write_sarif(report: Report) -> str:
+    """Write one run, errors first, that says how many occurrences it leaves out."""
+    if not isinstance(result := report.result, ValidationResult):
+        # An empty list of results would close all alerts.
+        notices = [_notice("error", report.summary)]
+        return _log_of({"invocations": [_invocation(notices, was_done=False)]})
     ranks = {severity: rank for rank, severity in enumerate(Severity)}
     shown = sorted(result.findings, key=lambda finding: ranks[finding.severity])[:MAX_RESULTS]
     omitted = sum(result.rules.values()) - sum(finding.count for finding in shown)
     notices = [_notice("warning", f"{counted(omitted, 'finding')} left out")] if omitted else []
-    notices += [_notice("note", gap.sentence) for gap in not_checked(result)]
+    notices += [_notice("warning", note.text) for note in report.warnings]
+    notices += [_notice("note", note.text) for note in report.coverage]
     run = {
-        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notices}],
+        "invocations": [_invocation(notices, was_done=True)],
         "results": list(_results(shown)),
-        "properties": {"omittedResults": omitted, "tally": phrases.validation_tally(result)},
+        "properties": {"omittedResults": omitted, "tally": unmarked(report.closing)},
     }
     return _log_of(run)
 
 
-def failure(_command: str, message: str) -> str:
-    """Render a run that could not be done. An empty list of results would close all alerts."""
-    notices = [_notice("error", message)]
-    return _log_of(
-        {"invocations": [{"executionSuccessful": False, "toolExecutionNotifications": notices}]}
-    )
+def _invocation(notices: list[JsonObject], *, was_done: bool) -> JsonObject:
+    return {"executionSuccessful": was_done, "toolExecutionNotifications": notices}
 
 
 def _log_of(run: JsonObject) -> str:
@@ -56,7 +56,7 @@ def _log_of(run: JsonObject) -> str:
 
 
 def _notice(level: str, text: str) -> JsonObject:
-    return {"level": level, "message": {"text": printable(text).translate(_MESSAGE_ESCAPES)}}
+    return {"level": level, "message": {"text": unmarked(text).translate(_MESSAGE_ESCAPES)}}
 
 
 def _rule(rule: Rule) -> JsonObject:
@@ -72,7 +72,7 @@ def _rule(rule: Rule) -> JsonObject:
 def _results(findings: Sequence[Finding]) -> Iterator[JsonObject]:
     seen: Counter[str] = Counter()
     for finding in findings:
-        uri = quote(os.fsencode(relative_path(finding.path)))
+        uri = quote(os.fsencode(phrases.relative_path(finding.path)))
         # No line number, so that an alert survives the rotation of the lines before it.
         subject = finding.record_id if finding.severity is Severity.ERROR else None
         identity = ascii((finding.rule, uri, finding.field, subject))

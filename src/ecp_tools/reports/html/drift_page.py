@@ -8,18 +8,15 @@ from ecp_tools.analysis.trends.assessment import AgentDrift
 from ecp_tools.analysis.trends.changes import Change
 from ecp_tools.analysis.trends.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
-from ecp_tools.model.text import counted
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
-from ecp_tools.reports import caveats, gates, phrases, prose
+from ecp_tools.reports import phrases, prose
 from ecp_tools.reports.html import points
 from ecp_tools.reports.html.entries import Badge, Entry, Sentence, with_low_delivery_shown
 from ecp_tools.reports.html.evidence import Annotations, Evidence, evidence_of, session_ids
 from ecp_tools.reports.html.marks import Guide, Mark, event_marks
-from ecp_tools.reports.html.page import Page, render
-from ecp_tools.reports.monitor_tally import Note
-from ecp_tools.reports.omissions import omission_sentences
+from ecp_tools.reports.html.page import render
+from ecp_tools.reports.report import Report
 
-_MOST_CONFLICTS = 20
 _SMALLEST_P_VALUE = 0.0001
 _HOW_TO_READ = (
     "Delivery is 1 minus the retried, incomplete and error flags per record. “Now” is that of the "
@@ -44,33 +41,9 @@ _GATES = {
 }
 
 
-def drift(result: DriftResult) -> str:
+def drift(report: Report, result: DriftResult) -> str:
     """Return the HTML page."""
-    conflicts = [
-        f"Session {c.id} of {c.agent}: {phrases.conflict_reason(c)}" for c in result.conflicts
-    ]
-    if (more := len(conflicts) - _MOST_CONFLICTS) > 0:
-        conflicts[_MOST_CONFLICTS:] = [f"Not listed: {more:,} more. --format json has all."]
-    contradicted = counted(len(result.conflicts), "summary")
-    page = Page(
-        title="Agent drift",
-        outcome=prose.drift_outcome(result),
-        tally=f"{prose.drift_tally(result)}. {prose.drift_period(result)}.",
-        notes=[Note(text) for text in _notes(result)],
-        how_to_read=[gates.of_drift(result, str), _HOW_TO_READ],
-        details=conflicts,
-        details_title=f"The records contradict {contradicted}, and were not counted",
-    )
-    return render(page, [_entry(agent, result) for agent in result.agents])
-
-
-def _notes(result: DriftResult) -> Iterator[str]:
-    yield from omission_sentences(result, str)
-    if clauses := caveats.tally_caveats(result.tally):
-        yield f"{'; '.join(clauses)}."
-    yield from caveats.settings_remarks(result, str)
-    if advice := prose.advice(result):
-        yield advice
+    return render(report, [_entry(agent, result) for agent in result.agents], _HOW_TO_READ)
 
 
 def _entry(agent: AgentDrift, result: DriftResult) -> Entry:

@@ -8,15 +8,15 @@ from ecp_tools.analysis.monitoring.moments import earlier_slide, moment_of_fall
 from ecp_tools.analysis.monitoring.results import AgentStatus, Alarm, MonitoredAgent
 from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.reports import levels, monitor_tally, phrases, stories
-from ecp_tools.reports.event_settings import settings_lines
+from ecp_tools.reports import levels, phrases, stories
 from ecp_tools.reports.html import points
 from ecp_tools.reports.html.entries import Badge, Entry, Remedy, Sentence, with_low_delivery_shown
 from ecp_tools.reports.html.evidence import Annotations, Evidence, evidence_of
 from ecp_tools.reports.html.marks import Guide, Mark, event_marks
-from ecp_tools.reports.html.page import Page, render
+from ecp_tools.reports.html.page import render
+from ecp_tools.reports.phrases import settings_lines
+from ecp_tools.reports.report import Report
 
-_MOST_FINDINGS = 20
 _SHOWN_BEFORE_ALARM_MS = 28 * DAY_MS
 _OUTAGES_TO_HEED = (MetricKind.DELIVERY, MetricKind.PROVIDER_ERRORS)
 _HOW_TO_READ = (
@@ -35,24 +35,9 @@ _STATUSES = {
 }
 
 
-def monitor(result: MonitorResult) -> str:
+def monitor(report: Report, result: MonitorResult) -> str:
     """Return the HTML page."""
-    findings = [
-        f"{each.path}:{each.line}: {each.rule}: {phrases.what_is_wrong(each)}"
-        for each in monitor_tally.notable_findings(result)
-    ]
-    if len(findings) > _MOST_FINDINGS:
-        findings[_MOST_FINDINGS:] = ["More are in --format json."]
-    page = Page(
-        title="Agent monitor",
-        outcome=monitor_tally.outcome(result),
-        tally=f"{monitor_tally.tally(result)}.",
-        notes=list(monitor_tally.notes(result, str)),
-        how_to_read=[*monitor_tally.coverage(result, str), _HOW_TO_READ],
-        details=findings,
-        details_title="What the checks found in the logs",
-    )
-    return render(page, [_entry(agent, result) for agent in result.agents])
+    return render(report, [_entry(agent, result) for agent in result.agents], _HOW_TO_READ)
 
 
 def _entry(agent: MonitoredAgent, result: MonitorResult) -> Entry:

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ecp_tools.model.text import counted, printable
+from ecp_tools.model.text import counted
 from ecp_tools.reports import phrases
 from ecp_tools.reports.html import plots
 from ecp_tools.reports.html.entries import Entry
 from ecp_tools.reports.html.evidence import Evidence
-from ecp_tools.reports.monitor_tally import Note
+from ecp_tools.reports.report import Report, unmarked
 from ecp_tools.version import __version__
 
 # An agent gets charts while the page is under this many bytes.
@@ -29,21 +28,7 @@ _SHORT_LIST = 5
 """In a longer list, an agent that is open from the start would push the others out of sight."""
 
 
-class Page(NamedTuple):
-    """What a page says, apart from its agents."""
-
-    title: str
-    outcome: str
-    tally: str
-    notes: Sequence[Note]
-    """What a reader must know before trusting the rest."""
-    how_to_read: Sequence[str]
-    details: Sequence[str] = ()
-    """Findings or conflicts, which stay folded away."""
-    details_title: str = ""
-
-
-def render(page: Page, entries: Sequence[Entry]) -> str:
+def render(report: Report, entries: Sequence[Entry], how_to_read: str = "") -> str:
     """Return the whole page. The entries are worst first."""
     in_order = sorted(entries, key=lambda entry: not entry.needs_attention)
     opened = 0 if len(entries) <= _SHORT_LIST else None
@@ -63,7 +48,12 @@ def render(page: Page, entries: Sequence[Entry]) -> str:
         _templates()
         .get_template("page.html")
         .render(
-            page=page,
+            report=report,
+            findings=[
+                f"{each.path}:{each.line}: {each.rule}: {phrases.what_is_wrong(each)}"
+                for each in report.findings
+            ],
+            how_to_read=how_to_read,
             attention=rendered[:attention],
             others=rendered[attention:],
             standings=Counter(badge.words for entry in in_order for badge in entry.badges),
@@ -74,12 +64,6 @@ def render(page: Page, entries: Sequence[Entry]) -> str:
             version=__version__,
         )
     )
-
-
-def failure(command: str, message: str) -> str:
-    """Return the page of a run that could not be done."""
-    notes = [Note(message, fails=True)]
-    return render(Page(f"ecp {command}", "failed", "The run could not be done.", notes, ()), [])
 
 
 def _render_entry(entry: Entry, rank: int, opened: int | None, evidence: Evidence | None) -> Markup:
@@ -110,7 +94,7 @@ def _templates() -> Environment:
 
 def _made_printable(value: object) -> object:
     """Spell out control characters in every text that a template shows, before it is escaped."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return unmarked(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _asset(name: str) -> Markup:

@@ -1,28 +1,56 @@
-"""Words the result of `ecp compare`, for every format."""
+"""Builds the report of `ecp compare`."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 from ecp_tools.analysis.compare import ComparedMetric, ComparisonVerdict
 from ecp_tools.api.compare import ComparedArm, ComparisonResult
-from ecp_tools.model.metrics import metric_of
-from ecp_tools.model.text import Name, counted, printable
-from ecp_tools.reports import caveats, phrases
-from ecp_tools.reports.gates import settings_origin
+from ecp_tools.model.metrics import COMPARED, metric_of
+from ecp_tools.model.text import counted
+from ecp_tools.reports import phrases
+from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
+from ecp_tools.reports.report import Cell, Note, Report, State, Table, marked
 
-TITLES = ("Metric", "Control", "Candidate", "Difference", "Interval", "Verdict")
+_TITLES = ("Metric", "Control", "Candidate", "Difference", "Interval", "Verdict")
 _WIDEST_RISE, _WIDEST_FACTOR = 9.99, 999
 _NOTABLE_CHANGE_OF_MIX = 0.1
+_STATES = {
+    ComparisonVerdict.WORSE: State.FAILED,
+    ComparisonVerdict.UNDECIDED: State.WARNING,
+    ComparisonVerdict.BETTER: State.PASSED,
+    ComparisonVerdict.SAME: State.PASSED,
+}
 
 
-def arm(described: ComparedArm, name: Name = printable) -> str:
+def compare_report(result: ComparisonResult) -> Report:
+    """Describe the arms, each metric, what weakens the comparison, and the verdict."""
+    rows: list[list[str | Cell]] = [
+        [*_cells(each), Cell(each.verdict, _STATES[each.verdict])] for each in result.metrics
+    ]
+    return Report(
+        command="compare",
+        title="Comparison",
+        result=result,
+        preface=[f"Control:   {_arm(result.control)}", f"Candidate: {_arm(result.candidate)}"],
+        table=Table(_TITLES, rows, numeric=_TITLES[1:-1]),
+        details=[_method(result)],
+        notes=[*describe_conflicts(result.conflicts), *map(Note, _notes(result))],
+        not_counted=describe_not_counted(result),
+        outcome=result.verdict,
+        state=_STATES[result.verdict],
+        summary=_conclusion(result),
+    )
+
+
+def _arm(described: ComparedArm) -> str:
     """Say what an arm is, and how much of it was compared."""
     return (
-        f"{described.key} {name(described.value)}, {counted(described.records, 'record')} in "
+        f"{described.key} {marked(described.value)}, {counted(described.records, 'record')} in "
         f"{counted(described.sessions, 'session')} on {counted(described.days, 'day')}"
     )
 
 
-def cells(compared: ComparedMetric) -> list[str]:
+def _cells(compared: ComparedMetric) -> list[str]:
     """Format all of a metric's row but its verdict."""
     ends = (_difference(compared, end) for end in compared.interval or ())
     return [
@@ -34,19 +62,20 @@ def cells(compared: ComparedMetric) -> list[str]:
     ]
 
 
-def method(result: ComparisonResult, name: Name = printable) -> str:
+def _method(result: ComparisonResult) -> str:
     """Say which days were compared, and which losses count."""
     days = f" {phrases.days(*result.period)}, UTC" if result.period else ""
+    *others, last = (name for name in COMPARED if metric_of(name).scale.is_amount)
     return (
         f"Compared {'within the same days' if result.side_by_side else 'across different days'}"
         f"{days}. A loss counts from {result.min_drop:g} in delivery, and from "
-        f"{100 * result.min_rise:g}% in latency, tokens and cost per call. "
+        f"{100 * result.min_rise:g}% in {', '.join(others)} and {last} per call. "
         f"Set to fail on: {', '.join(result.fail_on)}. "
-        f"{settings_origin(result.settings_file, name)}"
+        f"{phrases.settings_origin(result.settings_file)}"
     )
 
 
-def conclusion(result: ComparisonResult) -> str:
+def _conclusion(result: ComparisonResult) -> str:
     """Say why the whole has its verdict, and what lies outside it."""
     deciding = [each for each in result.metrics if each.metric in result.fail_on]
     names = " and ".join(each.metric for each in deciding if each.verdict is result.verdict)
@@ -63,10 +92,10 @@ def conclusion(result: ComparisonResult) -> str:
         parts.append(f"worse in {' and '.join(worse)}, which --fail-on does not name")
     if not result.side_by_side:
         parts.append("a weaker comparison, not side by side")
-    return "; ".join([*parts, *caveats.uncounted_input(result)])
+    return "; ".join(parts)
 
 
-def notes(result: ComparisonResult, name: Name = printable) -> Iterator[str]:
+def _notes(result: ComparisonResult) -> Iterator[str]:
     """Yield what weakens the comparison, and what it left out."""
     if result.period is None:
         yield "Nothing was compared, since the control or the candidate selects no record."
@@ -96,7 +125,6 @@ def notes(result: ComparisonResult, name: Name = printable) -> Iterator[str]:
         )
     if result.outage_records:
         yield f"Left out: {counted(result.outage_records, 'record')} in declared outages."
-    yield from caveats.left_out_by_settings(result, name)
 
 
 def _lacks(result: ComparisonResult) -> Iterator[str]:
@@ -127,7 +155,7 @@ def _metric_notes(compared: ComparedMetric) -> Iterator[str]:
 
 def _arm_notes(role: str, described: ComparedArm, result: ComparisonResult) -> Iterator[str]:
     if described.unmatched_records:
-        shared = ["time"] * result.side_by_side + ["agent"] * result.same_agents
+        shared = compress(["time", "agent"], [result.side_by_side, result.same_agents])
         yield (
             f"Left out: {counted(described.unmatched_records, 'record')} of the {role}, with "
             f"nothing of the same {' and '.join(shared)} to compare them with."

@@ -1,11 +1,12 @@
-"""Renders what an import counted, and what it left out."""
+"""Words what an import counted, and what it left out."""
 
 from collections.abc import Iterator
 
 from ecp_tools.api.importing import ImportResult
 from ecp_tools.importing.calls import Lack, Skipped, what_was_skipped
+from ecp_tools.model.rules import Severity
 from ecp_tools.model.text import counted, some_names
-from ecp_tools.reports.terminal import Line, Styled
+from ecp_tools.reports.text import Line, labelled
 
 _MODELS_SHOWN = 20
 _LACKS = {
@@ -20,7 +21,7 @@ def notes(result: ImportResult) -> Iterator[Line]:
     """Say what the sources could not tell, so that no one takes silence for success."""
     for lack, wording in _LACKS.items():
         if calls := result.lacking.get(lack):
-            yield [Styled("note", "cyan"), ": " + wording.format(counted(calls, "model call"))]
+            yield labelled(Severity.NOTE, wording.format(counted(calls, "model call")))
 
 
 def closing_line(result: ImportResult) -> Line:
@@ -45,10 +46,11 @@ def may_lack_calls(result: ImportResult) -> bool:
 
 def warnings(result: ImportResult, agent_from: str | None) -> Iterator[Line]:
     """Say where an option could not do what it was asked."""
-    label = Styled("warning", "yellow")
     if calls := result.lacking.get(Lack.AGENT_FROM):
         missing = f"{agent_from!r} is missing for {counted(calls, 'call')}"
-        yield [label, f": {missing}; the usual agent's name is used"]
+        yield labelled(Severity.WARNING, f"{missing}; the usual agent's name is used")
     if result.unpriced_models:
         models = [f"{model} ({counted(n, 'call')})" for model, n in result.unpriced_models.items()]
-        yield [label, f": no price is known for {some_names(models, most=_MODELS_SHOWN)}"]
+        yield labelled(
+            Severity.WARNING, f"no price is known for {some_names(models, most=_MODELS_SHOWN)}"
+        )

@@ -1,0 +1,188 @@
+"""Writes a report for a CI system: as GitHub's annotations, or as the tests of JUnit XML."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from ecp_tools.model.findings import Finding
+from ecp_tools.model.rules import Severity
+from ecp_tools.model.text import counted, printable
+from ecp_tools.reports.phrases import relative_path, unique_names, what_is_wrong
+from ecp_tools.reports.report import Item, Note, Report, State, unmarked
+
+_SHOWN_OF_EACH_LEVEL = 10  # for one step
+_LEVELS_OF_FINDINGS = {
+    Severity.ERROR: "error",
+    Severity.WARNING: "warning",
+    Severity.NOTE: "notice",
+}
+_MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
+_LEVELS = {State.FAILED: "error", State.WARNING: "warning"}
+_JUNIT_TAGS = {State.FAILED: "failure", State.SKIPPED: "skipped"}
+
+
+class _Annotation(NamedTuple):
+    level: str
+    title: str
+    lines: Sequence[str]
+    place: tuple[tuple[str, str], ...] = ()
+
+
+class _Test(NamedTuple):
+    name: str
+    state: State
+    message: str
+    further_lines: Sequence[str] = ()
+
+
+def write_github(report: Report) -> Iterator[str]:
+    """Yield annotations with the most important first, since GitHub shows only a few."""
+    title = f"ecp {report.command}"
+    notes = [_Annotation(_level(note.state), title, [note.text]) for note in report.warnings]
+    if report.state is State.FAILED and not (report.result and _names_a_failure(report)):
+        notes.insert(0, _Annotation("error", title, [report.summary]))
+    # One note of each level says that something is wrong with the run; the items come next.
+    first_notes = list({note.level: note for note in reversed(notes)}.values())
+    background = [*report.details, *(note.text for note in report.coverage)]
+    yield from _commands(
+        [
+            *first_notes,
+            *([_Annotation("notice", title, background)] if background else []),
+            *_annotate_items(report.items),
+            *(note for note in notes if note not in first_notes),
+            *map(_annotate_finding, report.findings),
+        ]
+    )
+    yield f"{report.headline}: {unmarked(report.closing)}\n"
+
+
+def write_junit(report: Report) -> str:
+    """Write a test for the run, and for each item, alarm, finding and thing that was left out.
+
+    A new alarm is then a test that newly fails. Whatever was not judged is skipped, not passed.
+    """
+    notes = [*report.warnings, *report.coverage]
+    tests = [
+        _test_of_run(report, notes),
+        *(test for item in report.items for test in _tests_of_item(item)),
+        *(_test_of_finding(finding, report) for finding in report.findings),
+        *(
+            _Test(note.topic, State.FAILED if note.fails else State.SKIPPED, note.text)
+            for note in notes
+            if note.topic
+        ),
+    ]
+    return _junit_document(f"ecp.{report.command}", tests)
+
+
+def _names_a_failure(report: Report) -> bool:
+    """Say whether some part of a report fails, so that the run's failure shows there."""
+    return (
+        any(note.fails for note in report.warnings)
+        or any(item.state is State.FAILED for item in report.items)
+        or any(finding.severity is Severity.ERROR for finding in report.findings)
+    )
+
+
+def _level(state: State) -> str:
+    return _LEVELS.get(state, "notice")
+
+
+def _alarm_text(alarm: Note) -> str:
+    return f"NEW: {alarm.text}" if alarm.is_new else alarm.text
+
+
+def _annotate_items(items: Sequence[Item]) -> Iterator[_Annotation]:
+    """Begin each message with the item's name, since a job's log shows no titles."""
+    incidents = [(item, incident) for item in items for incident in item.incidents]
+    for item, incident in sorted(incidents, key=lambda pair: not pair[1].is_new):
+        first, *others = map(_alarm_text, incident.alarms)
+        title = f"{item.name}: {', '.join(alarm.topic for alarm in incident.alarms)}"
+        yield _Annotation(
+            "error" if any(alarm.fails for alarm in incident.alarms) else "warning",
+            f"NEW: {title}" if incident.is_new else title,
+            [f"{item.name}: {first}", *others, incident.advice, *incident.settings],
+        )
+    for item in items:
+        if text := f"{item.why_skipped} {item.text}".strip():
+            title = f"{item.name}: {item.status}"
+            yield _Annotation(_level(item.state), title, [f"{item.name}: {text}"])
+
+
+def _annotate_finding(finding: Finding) -> _Annotation:
+    level, problem = _LEVELS_OF_FINDINGS[finding.severity], what_is_wrong(finding)
+    if not finding.path:
+        return _Annotation(level, finding.rule, [problem])
+    place = (("file", relative_path(finding.path)), ("line", str(finding.line)))
+    return _Annotation(level, finding.rule, [problem, finding.hint], place)
+
+
+def _commands(annotations: Sequence[_Annotation]) -> Iterator[str]:
+    """Yield every annotation. The last one of a level that GitHub shows counts the others."""
+    totals, written = Counter(each.level for each in annotations), Counter[str]()
+    for annotation in annotations:
+        level = annotation.level
+        written[level] += 1
+        if written[level] == _SHOWN_OF_EACH_LEVEL and totals[level] > _SHOWN_OF_EACH_LEVEL:
+            more = counted(totals[level] - written[level] + 1, f"more {level}")
+            yield _command(_Annotation(level, more, [f"The log of this step has {more}."]))
+        yield _command(annotation)
+
+
+def _command(annotation: _Annotation) -> str:
+    properties = (*annotation.place, ("title", unmarked(annotation.title)))
+    pairs = ",".join(f"{key}={value.translate(_PROPERTY_ESCAPES)}" for key, value in properties)
+    message = "\n".join(map(unmarked, annotation.lines)).translate(_MESSAGE_ESCAPES)
+    return printable(f"::{annotation.level} {pairs}::{message}") + "\n"
+
+
+def _test_of_run(report: Report, notes: Sequence[Note]) -> _Test:
+    """Fail for whatever fails the run, unless that is only its items."""
+    state = State.SKIPPED if report.state is State.WARNING else State.PASSED
+    items_fail = any(item.state is State.FAILED for item in report.items)
+    if any(note.fails for note in notes) or (report.state is State.FAILED and not items_fail):
+        state = State.FAILED
+    lines = [*(note.text for note in notes if not note.topic), *report.details]
+    return _Test("the input is sound", state, report.closing, lines)
+
+
+def _tests_of_item(item: Item) -> Iterator[_Test]:
+    alarms = (alarm for incident in item.incidents for alarm in incident.alarms)
+    topics = ", ".join(f"{each.topic} (NEW)" if each.is_new else each.topic for each in alarms)
+    status = f"{item.status}: {topics}." if topics else f"{item.status}."
+    message = " ".join(filter(None, [status, item.why_skipped, item.text]))
+    yield _Test(item.name, item.state, message)
+    for incident in item.incidents:
+        remedy = (incident.advice, *incident.settings)
+        for alarm in incident.alarms:
+            yield _Test(f"{item.name}: {alarm.topic}", alarm.state, _alarm_text(alarm), remedy)
+
+
+def _test_of_finding(finding: Finding, report: Report) -> _Test:
+    failing = (Severity.ERROR, Severity.WARNING) if report.is_strict else (Severity.ERROR,)
+    return _Test(
+        f"{finding.path}:{finding.line} {finding.rule}" if finding.path else finding.rule,
+        State.FAILED if finding.severity in failing else State.PASSED,
+        f"{finding.severity}: {what_is_wrong(finding)}",
+        [finding.hint],
+    )
+
+
+def _junit_document(name: str, tests: Sequence[_Test]) -> str:
+    states = Counter(test.state for test in tests)
+    counts = {"tests": str(len(tests)), "failures": str(states[State.FAILED]), "errors": "0"}
+    root = ElementTree.Element("testsuites", counts, name=name)
+    skipped = str(states[State.SKIPPED])
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=name, skipped=skipped)
+    for test, unique in zip(tests, unique_names(unmarked(t.name) for t in tests), strict=True):
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=unique, time="0")
+        # XML cannot hold control characters even as entities, so all text must be printable.
+        lines = [unmarked(line) for line in (test.message, *test.further_lines)]
+        if tag := _JUNIT_TAGS.get(test.state):
+            ElementTree.SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+        else:
+            ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -1,1 +1,0 @@
-"""Renders results for a person to read in a terminal."""

@@ -1,0 +1,96 @@
+"""Builds the report of `ecp report`."""
+
+from collections.abc import Iterator
+
+from ecp_tools.analysis.parts import UNKNOWN
+from ecp_tools.analysis.totals import COLUMNS, Column, ReportRow
+from ecp_tools.api.report import ReportResult
+from ecp_tools.model.text import counted
+from ecp_tools.protocol.summaries import POOLED_NAME
+from ecp_tools.reports import phrases
+from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
+from ecp_tools.reports.report import Cell, Note, Report, State, Table, marked
+
+_NO_NAME = Cell("(none)", State.SKIPPED)
+
+
+def totals_report(result: ReportResult) -> Report:
+    """Describe each group, the total, and what they do not show."""
+    decimals = _cost_decimals(result.total.cost_usd or 0)
+
+    def figures(row: ReportRow) -> list[str]:
+        return [_figure(row, column, decimals) for column in COLUMNS]
+
+    rows: list[list[str | Cell]] = [
+        [
+            *(_NO_NAME if name is None else marked(name) for name in row.group.values()),
+            *figures(row),
+        ]
+        for row in result.rows
+    ]
+    keys, titles = [key.capitalize() for key in result.group_by], [each.title for each in COLUMNS]
+    total = ["Total", *("" for _ in keys[1:]), *figures(result.total)]
+    summary = "No records"
+    if result.period:
+        summary = f"{counted(result.total.records, 'record')} {phrases.days(*result.period)}, UTC"
+    return Report(
+        command="report",
+        title="Totals",
+        result=result,
+        table=Table([*keys, *titles], rows, numeric=titles, total=total),
+        notes=[*describe_conflicts(result.conflicts), *map(Note, _notes(result))],
+        not_counted=describe_not_counted(result),
+        summary=summary,
+    )
+
+
+def _figure(row: ReportRow, column: Column, cost_decimals: int) -> str:
+    """Format a figure: "?" if it is unknown, and "-" if the records state none."""
+    value: float | None = getattr(row, column.name)
+    at_least, lacking = ("≥", "?") if row.is_partial else ("", "-")
+    match column.unit:
+        case "count":
+            return "?" if value is None else f"{value:,}"
+        case "score" if not row.records:
+            return "-"
+        case "score":
+            return "?" if value is None else f"{value:.3f}"
+        case _ if value is None:
+            return lacking
+        case "tokens":
+            return f"{at_least}{value:,}" if row.tokens_in or row.tokens_out else lacking
+        case "usd":
+            return f"{'≥' if row.unpriced_calls else at_least}${value:,.{cost_decimals}f}"
+        case "ms":
+            return f"{value:,.{1 if (value or 0) < 10 else 0}f} ms"
+
+
+def _notes(result: ReportResult) -> Iterator[str]:
+    """Yield what a reader must know before trusting the figures."""
+    rows = (*result.rows, result.total)
+    if result.unsplit_records and any(map(_has_unknowns, rows)):
+        yield (
+            f"Some names or figures are unknown for {counted(result.unsplit_records, 'record')}, "
+            "whose summaries have no breakdown: they have format 1, or come from another writer. "
+            "A report on the records alone, without those summaries, has everything."
+        )
+    if result.overlapping_records:
+        yield (
+            f"Some of {counted(result.overlapping_records, 'record')} may lie outside --since and "
+            "--until. All are counted, since their summaries cannot be split by day."
+        )
+    if any(POOLED_NAME in row.group.values() for row in rows):
+        yield f'"{POOLED_NAME}" stands for the rarest names of sessions that had too many to keep.'
+    if result.total.unpriced_calls and result.total.cost_usd is not None:
+        unpriced = counted(result.total.unpriced_calls, "model call")
+        yield f"The cost leaves out {unpriced} for which none is stated."
+
+
+def _has_unknowns(row: ReportRow) -> bool:
+    counts = row.failures, row.provider_errors, row.delivery_score if row.records else 0
+    return row.is_partial or UNKNOWN in row.group.values() or None in counts
+
+
+def _cost_decimals(total: float) -> int:
+    """Give cents, and more places if the whole table comes to little."""
+    return 2 if total >= 10 else 4 if total >= 0.01 else 6

@@ -1,0 +1,158 @@
+"""Builds the report of `ecp validate`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.findings import Checked, Finding, NotChecked
+from ecp_tools.model.rules import SDK_DIALECT
+from ecp_tools.model.text import counted
+from ecp_tools.reports.not_counted import describe_not_counted, other_files
+from ecp_tools.reports.report import Note, Report, State, state_of
+
+# For each kind: what is counted, and a sentence with a place for the count.
+_NOT_CHECKED = {
+    NotChecked.SUMMARY_SIGNATURES: (
+        "summary",
+        "who wrote {}. Summaries are not signed, so --key says nothing of them; "
+        "`ecp seal` signs them.",
+    ),
+    NotChecked.PACKAGE_KEYS: (
+        "proof package",
+        "who made {}. The key inside a package proves nothing by itself; "
+        "--key pins one that you trust.",
+    ),
+    NotChecked.PACKAGE_SELECTION: (
+        "proof package",
+        "which records were left out of {}. A package is a selection, so gaps are normal.",
+    ),
+    NotChecked.PACKAGE_CONTENTS: (
+        "record",
+        "the content of {}, which the package does not include.",
+    ),
+    NotChecked.BATCH_ROOTS: ("batch", "the Merkle root of {} with an incomplete list of records."),
+    NotChecked.BATCH_FIELDS: (
+        "batch",
+        "the time, latency and scores in {}. A batch's signature covers only its root.",
+    ),
+    NotChecked.RECORDS_OF_BATCHES: (
+        "record",
+        "{} that batches list and the input lacks. That is normal for a batch alone, or once old "
+        "logs have expired.",
+    ),
+    NotChecked.UNCHAINED_LEAVES: (
+        "listed record",
+        "the hash of {} without a chain. Only the id and the flags were compared.",
+    ),
+    NotChecked.INCLUSION_PROOFS: ("receipt", "the inclusion of {} that came with no proof."),
+    NotChecked.ANCHORS: ("anchor", "whether a blockchain holds {}. The chain was not consulted."),
+    NotChecked.VAULTS: ("vault", "the content in {} beside the logs. --content checks it."),
+    NotChecked.RECORDS_WITHOUT_VAULT_FILE: ("record", "the content of {} with no vault file."),
+    NotChecked.VAULT_FILES_WITHOUT_RECORD: ("vault file", "{} whose record is not in the input."),
+    NotChecked.CONTENT_FIELDS: (
+        "record",
+        "the other fields in the content of {}. Hashes cover only the input and the output.",
+    ),
+}
+
+
+class Gap(NamedTuple):
+    """One kind of thing that was not checked."""
+
+    kind: str
+    number: int
+    sentence: str
+
+
+def validate_report(result: ValidationResult, *, verbose: bool = False) -> Report:
+    """Describe the findings, how many more there are, and what was not checked."""
+    findings, unseen = list(result.findings), Counter(result.rules)
+    for finding in findings:
+        unseen[finding.rule] -= finding.count
+    if not (verbose or result.strict) and SDK_DIALECT.id in result.rules:
+        others = [finding for finding in findings if finding.rule != SDK_DIALECT.id]
+        findings = [_sdk_differences(result.rules[SDK_DIALECT.id]), *others]
+        del unseen[SDK_DIALECT.id]
+    more = [
+        Note(f"... and {number:,} more of {rule}; --max-findings 0 shows all", State.INFO)
+        for rule, number in (+unseen).items()
+    ]
+    outcome = "passed" if result.ok else "failed"
+    return Report(
+        command="validate",
+        title="Validation",
+        result=result,
+        findings=findings,
+        is_strict=result.strict,
+        not_counted=describe_not_counted(result),
+        coverage=[*more, *not_checked_notes(result)],
+        outcome=outcome,
+        state=state_of(outcome),
+        summary=validation_tally(result),
+    )
+
+
+def not_checked(result: ValidationResult) -> Iterator[Gap]:
+    """Yield a sentence for each kind of thing that the run has not shown."""
+    for kind, number in result.not_checked.items():
+        if kind == NotChecked.OTHER_FILES:
+            yield Gap(kind, number, other_files(result.other_files).sentence)
+        else:
+            noun, words = _NOT_CHECKED[NotChecked(kind)]
+            yield Gap(kind, number, "Not checked: " + words.format(counted(number, noun)))
+
+
+def not_checked_notes(result: ValidationResult) -> list[Note]:
+    """Return the same as notes, but for the other files, which are among what was not counted."""
+    return [
+        Note(gap.sentence, State.SKIPPED, f"not checked: {gap.kind}")
+        for gap in not_checked(result)
+        if gap.kind != NotChecked.OTHER_FILES
+    ]
+
+
+def validation_tally(result: ValidationResult) -> str:
+    """Say what was read, and how much of it was really verified."""
+    checked = Counter(result.checked)
+    kinds = {
+        "record": result.records,
+        "summary": result.summaries,
+        "proof package": checked[Checked.PACKAGES],
+        "batch": checked[Checked.BATCHES],
+        "receipt": checked[Checked.RECEIPTS],
+    }
+    *others, last = [counted(n, noun) for noun, n in kinds.items() if n] or ["0 records"]
+    read = f"{', '.join(others)} and {last}" if others else last
+    parts = [
+        f"{read} in {counted(result.files, 'file')}",
+        f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
+    ]
+    if result.records:
+        hashes = (
+            f"{n:,} {state}" for state, n in result.hashes.items() if n or state == "verified"
+        )
+        parts.append("hashes: " + ", ".join(hashes))
+    if result.records or checked[Checked.BATCHES]:
+        keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
+        parts.append(f"signatures {keys}")
+    if listed := checked[Checked.LISTED_RECORDS]:
+        parts.append(f"{counted(listed, 'record')} compared with batches")
+    if contents := checked[Checked.CONTENTS]:
+        parts.append(f"content of {counted(contents, 'record')} checked")
+    return "; ".join(parts)
+
+
+def _sdk_differences(number: int) -> Finding:
+    """Sum up the warnings that ask nothing of the user, in one finding without a place."""
+    return Finding(
+        rule=SDK_DIALECT.id,
+        severity=SDK_DIALECT.severity,
+        path="",
+        line=0,
+        field=None,
+        record_id=None,
+        message=f"{counted(number, 'known difference')} between an SDK and the specification. "
+        "Nothing to fix; `ecp validate --verbose` lists them.",
+        count=1,
+    )

@@ -1,0 +1,338 @@
+"""Builds the reports of `ecp monitor`, `ecp drift` and `ecp agents`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ecp_tools.analysis.monitoring.results import AgentStatus, MonitoredAgent, Story, Unjudged
+from ecp_tools.analysis.trends.assessment import AgentDrift
+from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.api.agents import AgentsResult, RankedAgent
+from ecp_tools.api.drift import DriftResult
+from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
+from ecp_tools.model.text import counted, some_names
+from ecp_tools.model.times import MILLISECOND, format_duration
+from ecp_tools.reports import phrases, prose, stories
+from ecp_tools.reports.ledgers import ledger_update, update_notes
+from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
+from ecp_tools.reports.report import (
+    Cell,
+    Incident,
+    Item,
+    Note,
+    Report,
+    State,
+    Table,
+    marked,
+    state_of,
+)
+from ecp_tools.reports.validate import not_checked_notes, validation_tally
+
+_SPARKLINE_DAYS, _SPARKLINE_WIDTH = 21, 12
+_MOST_NAMES, _MOST_METRICS = 5, 8
+_FAILED_GATES = {"delivery": "under --min-delivery", "age": "not seen within --max-age"}
+_REASONS = {
+    Unjudged.LEARNING: "Too few days to judge",
+    Unjudged.NOT_STATED: "Not in the records, so not judged",
+    Unjudged.UNSERVED: "Most calls failed at the provider, so not judged",
+    Unjudged.NO_RHYTHM: "No regular schedule is known, so not judged",
+}
+_STATUS_STATES = {
+    AgentStatus.ALARM: State.WARNING,
+    AgentStatus.LEARNING: State.SKIPPED,
+    AgentStatus.OK: State.PASSED,
+    AgentStatus.RETIRED: State.SKIPPED,
+}
+_VERDICT_STATES = {
+    Verdict.DEGRADING: State.FAILED,
+    Verdict.WATCH: State.WARNING,
+    Verdict.RECOVERED: State.PASSED,
+    Verdict.IMPROVING: State.PASSED,
+    Verdict.STABLE: State.PASSED,
+    Verdict.INSUFFICIENT_DATA: State.SKIPPED,
+    Verdict.RETIRED: State.SKIPPED,
+}
+
+
+def monitor_report(result: MonitorResult, ledger: str | None = None) -> Report:
+    """Describe each agent's alarms, then the fleet, then the run."""
+    items = [_monitored_agent(agent, result) for agent in result.agents]
+    rows = [_monitor_row(agent, item) for agent, item in zip(result.agents, items, strict=True)]
+    titles = ("Agent", "Status", "Days", "Delivery", "Now", "Last seen")
+    outcome = _monitor_outcome(result)
+    return Report(
+        command="monitor",
+        title="Agent monitor",
+        result=result,
+        items=items,
+        table=Table(titles, rows, numeric=("Days", "Now")) if rows else None,
+        findings=phrases.notable(result.findings, do_warnings_fail=result.strict),
+        is_strict=result.strict,
+        details=list(_monitor_details(result)),
+        notes=list(_monitor_notes(result, ledger)),
+        not_counted=describe_not_counted(result, do_conflicts_fail=True),
+        outcome=outcome,
+        state=state_of(outcome),
+        summary=_monitor_tally(result),
+    )
+
+
+def drift_report(result: DriftResult) -> Report:
+    """Describe each agent's trend, with a sentence for those that are not fine."""
+    items = [
+        Item(
+            name=marked(agent.agent),
+            status=agent.verdict,
+            state=State.FAILED if agent.failed_gates else _VERDICT_STATES[agent.verdict],
+            text=prose.explanation(agent, result, marked),
+        )
+        for agent in result.agents
+    ]
+    titles = ("Agent", "Sessions", "Delivery", "Now", "Mean", "Slope", "Verdict")
+    rows = [_drift_row(agent, item) for agent, item in zip(result.agents, items, strict=True)]
+    decline = f"a fall in delivery of {result.min_drop:g} or more"
+    if result.max_decline is not None:
+        decline = f"--max-decline {result.max_decline:g}"
+    notes = list(describe_conflicts(result.conflicts, do_fail=result.strict))
+    if advice := prose.advice(result):
+        notes.append(Note(advice, State.INFO))
+    outcome = "passed" if result.ok else "failed"
+    if result.ok and all(item.state is State.SKIPPED for item in items):
+        outcome = "nothing judged"
+    return Report(
+        command="drift",
+        title="Agent drift",
+        result=result,
+        items=items,
+        table=Table(titles, rows, ("Sessions", "Now", "Mean", "Slope"), explains_rows=True),
+        details=[_gates([decline], result)],
+        notes=notes,
+        not_counted=describe_not_counted(result, do_conflicts_fail=result.strict),
+        coverage=[Note(_drift_period(result), State.INFO)],
+        outcome=outcome,
+        state=state_of(outcome),
+        summary=_drift_tally(result),
+    )
+
+
+def agents_report(result: AgentsResult) -> Report:
+    """Describe the ranking of agents."""
+    figures = ("Sessions", "Delivery", "Trend", "Adaptation")
+    titles = ("Agent", *figures, "Last seen", "Reliable", "")
+    return Report(
+        command="agents",
+        title="Agents",
+        result=result,
+        items=[Item(marked(agent.agent), "ranked", State.INFO) for agent in result.agents],
+        table=Table(titles, [_ranking_row(agent) for agent in result.agents], numeric=figures),
+        notes=list(describe_conflicts(result.conflicts)),
+        not_counted=describe_not_counted(result),
+    )
+
+
+def _gates(own: list[str], result: DriftResult | MonitorResult) -> str:
+    """Say what would fail a run, and where its settings came from."""
+    gates = list(own)
+    if result.min_delivery is not None:
+        gates.append(f"--min-delivery {result.min_delivery:g}")
+    if result.max_age is not None:
+        gates.append(f"--max-age {format_duration(result.max_age // MILLISECOND)}")
+    if result.strict:
+        gates.append("--strict")
+    origin = phrases.settings_origin(result.settings_file)
+    return f"Set to fail on: {'; '.join(gates) or 'no alarm'}. {origin}"
+
+
+def _monitored_agent(agent: MonitoredAgent, result: MonitorResult) -> Item:
+    standing = list(stories.standing(agent, result))
+    history = list(stories.recent_history(agent, result, marked))
+    return Item(
+        name=marked(agent.agent),
+        status=agent.status,
+        state=State.FAILED if agent.fails else _STATUS_STATES[agent.status],
+        text=" ".join([*standing, *history] if agent.failed_gates else history),
+        incidents=[_incident(story, result) for story in agent.stories],
+        why_skipped="" if agent.failed_gates else " ".join(standing),
+    )
+
+
+def _incident(story: Story, result: MonitorResult) -> Incident:
+    alarms = [
+        Note(text, State.FAILED if alarm.fails else State.WARNING, alarm.metric, alarm.is_new)
+        for alarm, text in stories.tell(story, marked)
+    ]
+    advice = stories.invitation(story, result, marked)
+    return Incident(alarms, advice, phrases.settings_lines(story.event))
+
+
+def _monitor_row(agent: MonitoredAgent, item: Item) -> list[str | Cell]:
+    return [
+        item.name,
+        Cell(item.status, item.state),
+        f"{agent.days:,}",
+        prose.bars(list(agent.daily_levels.get("delivery", {}).values())[-_SPARKLINE_DAYS:]),
+        phrases.number(agent.delivery, ".2f"),
+        phrases.minute(agent.last_seen)[:10],
+    ]
+
+
+def _monitor_outcome(result: MonitorResult) -> str:
+    """Return "failed" or "passed", or "learning" if no agent could be judged yet."""
+    if not result.ok:
+        return "failed"
+    judged = (AgentStatus.OK, AgentStatus.ALARM)
+    if any(agent.status in judged for agent in result.agents):
+        return "passed"
+    is_learning = any(agent.status is AgentStatus.LEARNING for agent in result.agents)
+    return "learning" if is_learning else "nothing judged"
+
+
+def _monitor_tally(result: MonitorResult) -> str:
+    """Say how the agents stand, and what else fails the run."""
+    statuses = Counter(agent.status for agent in result.agents)
+    failing = sum(agent.fails for agent in result.agents)
+    counts = {
+        "failing": failing,
+        "with an alarm that does not fail": statuses[AgentStatus.ALARM] - failing,
+        "still learning": statuses[AgentStatus.LEARNING],
+        "ok": statuses[AgentStatus.OK],
+        "retired": statuses[AgentStatus.RETIRED],
+    }
+    listed = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    parts = [counted(len(result.agents), "agent") + (f" ({listed})" if listed else "")]
+    stories = [story for agent in result.agents for story in agent.stories]
+    if alarms := [alarm for story in stories for alarm in story.alarms]:
+        new = sum(alarm.is_new for alarm in alarms)
+        parts.append(f"{counted(len(alarms), 'open alarm')}, {new:,} new")
+    for gate, words in _FAILED_GATES.items():
+        if agents := sum(gate in agent.failed_gates for agent in result.agents):
+            parts.append(f"{agents:,} {words}")
+    if result.validation and result.validation.errors:
+        parts.append(f"{counted(result.validation.errors, 'error')} in the logs")
+    if result.update and result.update.conflicts:
+        parts.append(counted(len(result.update.conflicts), "conflict"))
+    if result.failing_warnings:
+        parts.append(f"--strict fails on {counted(result.failing_warnings, 'warning')}")
+    if result.lost_sessions:
+        parts.append(f"{counted(result.lost_sessions, 'session')} lost")
+    if result.has_stopped:
+        parts.append(f"no record in the last {STOPPED_AFTER.days} days")
+    if result.last_seen:
+        parts.append(f"newest record {phrases.day(result.last_seen)}")
+    return "; ".join(parts)
+
+
+def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
+    """Yield what a reader must know before trusting the agents' statuses."""
+    if result.has_stopped:
+        yield Note(
+            f"The ledger has no record from the last {STOPPED_AFTER.days} days: the agents, or the "
+            "upload of their logs, have stopped. --max-age sets another limit, and --until judges "
+            "an earlier day.",
+            State.FAILED,
+        )
+    if result.lost_sessions:
+        yield Note(
+            f"The ledger has lost {counted(result.lost_sessions, 'recent session')} that its "
+            "memory knew: it was cut, edited, or put back from an older copy. Restore it, or give "
+            "the logs of those days again.",
+            State.FAILED,
+        )
+    if result.failing_warnings:
+        yield Note(
+            f"--strict fails on {counted(result.failing_warnings, 'warning')}.", State.FAILED
+        )
+    if result.validation and result.validation.errors:
+        yield Note(f"The logs have {counted(result.validation.errors, 'error')}.", State.FAILED)
+    if result.update:
+        yield from update_notes(result.update, ledger)
+    for metric in result.unknown_metrics:
+        yield Note(f"--fail-on or an event names {marked(metric)}, which no agent has.")
+
+
+def _monitor_details(result: MonitorResult) -> Iterator[str]:
+    """Yield sentences on what was read, which gates held, and which metrics were not judged."""
+    if result.validation and result.update:
+        yield f"Logs: {validation_tally(result.validation)}."
+        yield from (note.text for note in not_checked_notes(result.validation))
+        yield f"Ledger: {ledger_update(result.update)}."
+    else:
+        yield "No logs were given, so the ledger was judged as it is."
+    metrics = ", ".join(map(marked, result.fail_on))
+    yield _gates([f"alarms on {metrics}"] if metrics else [], result)
+    yield from _unjudged(result)
+
+
+def _unjudged(result: MonitorResult) -> Iterator[str]:
+    """Name, for each reason, the metrics of which some agents' statuses say nothing."""
+    agents: dict[Unjudged, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for agent in result.agents:
+        if agent.status in (AgentStatus.OK, AgentStatus.ALARM):
+            for metric, reason in agent.unjudged.items():
+                agents[reason][metric].append(agent.agent)
+    for reason, words in _REASONS.items():
+        metrics_by_agents: dict[str, list[str]] = defaultdict(list)
+        for metric, names in agents[reason].items():
+            is_all = len(names) == len(result.agents) > 1
+            metrics_by_agents["every agent" if is_all else some_names(names, marked)].append(metric)
+        listed = [
+            f"{some_names(metrics, marked, _MOST_METRICS)} of {whose}"
+            for whose, metrics in metrics_by_agents.items()
+        ]
+        if len(listed) > _MOST_NAMES:
+            listed[_MOST_NAMES:] = ["and more, which --format json lists"]
+        if listed:
+            yield f"{words}: {'; '.join(listed)}."
+
+
+def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
+    return [
+        item.name,
+        f"{agent.window:,}",
+        prose.sparkline(agent, _SPARKLINE_WIDTH),
+        phrases.number(agent.delivery, ".2f"),
+        phrases.number(agent.avg_delivery_score, ".2f"),
+        phrases.slope(agent.slope, agent.window),
+        Cell(item.status, item.state),
+    ]
+
+
+def _drift_tally(result: DriftResult) -> str:
+    """Say how many agents failed, and over what period."""
+    failed = sum(bool(agent.failed_gates) for agent in result.agents)
+    unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
+    parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
+    parts += [f"{unjudged:,} had too little data to judge"] if unjudged else []
+    if retired := sum(agent.verdict is Verdict.RETIRED for agent in result.agents):
+        parts.append(f"{retired:,} retired")
+    if not (result.ok or failed):
+        parts.append(
+            f"--strict fails on {'conflicts' if result.conflicts else 'warnings'} in the input"
+        )
+    return "; ".join(parts)
+
+
+def _drift_period(result: DriftResult) -> str:
+    """Describe the period that a report covers."""
+    if result.period is None:
+        return "No sessions"
+    sessions = counted(sum(agent.window for agent in result.agents), "session")
+    return (
+        f"{sessions} from {phrases.day(result.period[0])} to {phrases.day(result.period[1])}, UTC"
+    )
+
+
+def _ranking_row(agent: RankedAgent) -> list[str | Cell]:
+    remarks = ["degrading"] if agent.is_degrading else []
+    if agent.provider_error_rate >= prose.NOTABLE_PROVIDER_ERRORS:
+        remarks.append(f"{agent.provider_error_rate:.0%} provider errors")
+    trend = phrases.slope(agent.delivery_trend, agent.sessions)
+    return [
+        marked(agent.agent),
+        f"{agent.sessions:,}",
+        f"{agent.avg_delivery_score:.3f}",
+        Cell(trend, State.FAILED) if agent.is_degrading else trend,
+        phrases.number(agent.adaptation_score, ".2f"),
+        phrases.minute(agent.last_seen)[:10],
+        Cell("yes", State.PASSED) if agent.reliable else Cell("no", State.FAILED),
+        Cell("retired", State.SKIPPED) if agent.retired else Cell(", ".join(remarks), State.FAILED),
+    ]
