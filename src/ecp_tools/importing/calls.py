@@ -4,18 +4,23 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
+from msgspec.structs import astuple
 
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.protocol.actions import MODEL_CALL
 
 
-class Value(Struct, frozen=True, gc=False):
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
     """A frozen value that is cheap to store. An import makes millions of them.
 
-    Ledgers keep entries as JSON, by the names of their fields and classes. So a name never
-    changes, and a new field has a default.
+    Ledgers keep entries as JSON, by the names of their fields and classes. So no name or default
+    ever changes, and a new field comes last and has a default.
     """
+
+    def tie_breaker(self) -> bytes:
+        """Order two versions of equal merit, in a way that does not depend on their arrival."""
+        return msgpack.encode(_as_arrays(self))
 
 
 class Skipped(StrEnum):
@@ -202,3 +207,9 @@ def what_was_skipped(skipped: Mapping[Any, int], paths: Mapping[str, Sequence[st
             names = f" ({some_names(paths[reason])})" if reason in paths else ""
             parts.append(counted(number, noun) + rest + names)
     return ", ".join(parts)
+
+
+def _as_arrays(value: object) -> object:
+    if isinstance(value, Value):
+        return list(map(_as_arrays, astuple(value)))
+    return list(map(_as_arrays, value)) if isinstance(value, list) else value

@@ -117,7 +117,8 @@ class _Transcript:
         for row in (each for each in entries if isinstance(each, Row)):
             if (known := self.rows.setdefault(row.uuid, row)) is not row:
                 self.copies[row.uuid] += 1
-                self.rows[row.uuid] = max(known, row, key=_fullness)
+                if row != known:
+                    self.rows[row.uuid] = max(known, row, key=_fullness)
         self._requests = sorted((e.time_ns, e.model) for e in entries if isinstance(e, Request))
         self._prompts: dict[str, Prompt | None] = {}
 
@@ -299,7 +300,7 @@ def _tokens_out(row: Row) -> int:
 def _fullness(row: Row) -> tuple[int, bool, bytes]:
     """Rank two lines with one uuid, in a way that does not depend on their order."""
     has_stopped = isinstance(row, Answer) and row.outcome.has_finish_reason
-    return _tokens_out(row), has_stopped, msgspec.msgpack.encode(row)
+    return _tokens_out(row), has_stopped, row.tie_breaker()
 
 
 _Entries = list[Row | Prompt | Results | Answer | Failure | Retry | Request]

@@ -151,20 +151,21 @@ def _read(document: Document, form: Form) -> Iterator[_Read]:
 
         yield _Read(otlp_protobuf.READER, otlp_protobuf.READER.read(document))
     elif (text := document.text.lstrip(_PADDING)) and not _is_bracket_of_an_array(text):
-        yield from _read_json(document._replace(text=text))
+        yield from _read_json(text, document)
 
 
-def _read_json(document: Document) -> Iterator[_Read]:
-    """Read a text that should be a JSON object, or an array of them."""
-    if not document.text.startswith((b"{", b"[")):
-        yield _Read(None, [Damage(describe_stray_text(document.text))])
+def _read_json(text: bytes, document: Document) -> Iterator[_Read]:
+    """Read a document's text, which should be a JSON object or an array of them."""
+    if not text.startswith((b"{", b"[")):
+        yield _Read(None, [Damage(describe_stray_text(text))])
         return
     try:
-        objects = list(_objects_in(document.text))
+        objects = list(_objects_in(text))
     except (ValueError, RecursionError) as error:
         yield _Read(None, [Damage.of(error)])
-    else:
-        yield from (_read_object(document._replace(text=text), keys) for text, keys in objects)
+        return
+    for own, keys in objects:
+        yield _read_object(document if own is document.text else document._replace(text=own), keys)
 
 
 def _looks_like_a_source(text: bytes) -> bool:

@@ -62,9 +62,13 @@ _NEW_GROUPS = """
     ORDER BY group_key
 """
 _BEST_VERSIONS_BY_TIME = """
-    SELECT packed FROM calls WHERE rowid IN (
-        SELECT first_value(rowid) OVER (PARTITION BY key ORDER BY revision DESC, is_copy, packed)
-        FROM calls
+    SELECT packed FROM calls WHERE rowid NOT IN (
+        SELECT version FROM (
+            SELECT rowid AS version, row_number() OVER (
+                PARTITION BY key ORDER BY revision DESC, is_copy, tie_breaker(packed)
+            ) AS place
+            FROM calls WHERE key IN (SELECT key FROM calls GROUP BY key HAVING count(*) > 1)
+        ) WHERE place > 1
     )
     ORDER BY start_ns, end_ns DESC, key
 """
@@ -118,6 +122,7 @@ class Import:
         self._imported_with = repr((__version__, options, options.prices()))
         self._log, self._workers = log, workers
         tables.executescript(_TABLES)
+        tables.create_function("tie_breaker", 1, lambda packed: _unpack_call(packed).tie_breaker())
 
     def read(
         self, sources: list[Source], progress: Progress | None, cache: Cache | None = None

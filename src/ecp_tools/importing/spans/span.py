@@ -66,7 +66,10 @@ class Span(NamedTuple):
 
     def name_in(self, *keys: str) -> str | None:
         """Return the name or id in the first of these attributes."""
-        return name_of(self.first(*keys))
+        for key in keys:  # without `first`, since this runs twenty times for each span
+            if (value := self.attributes.get(key)) is not None:
+                return name_of(value)
+        return None
 
     def object_in(self, key: str) -> Attributes:
         """Return the object in an attribute, which may be written as JSON."""

@@ -77,7 +77,8 @@ def _distinct(nodes: Iterable[Node]) -> tuple[dict[str, Node], list[Node]]:
     for node in nodes:
         if (known := by_id.setdefault(node.span_id, node)) is not node:
             repeats.append(node)
-            by_id[node.span_id] = max(known, node, key=_preference)
+            if node != known:
+                by_id[node.span_id] = max(known, node, key=_preference)
     return by_id, repeats
 
 
@@ -104,7 +105,7 @@ def _under(parent: _Placed, child: Node) -> _Placed:
 
 
 def _preference(node: Node) -> tuple[bool, bytes]:
-    return node.has_scope, msgspec.msgpack.encode(node)
+    return node.has_scope, node.tie_breaker()
 
 
 def _assemble(nodes: list[Node]) -> Iterator[Call | Skipped]:
