@@ -106,6 +106,16 @@ def test_damage_in_a_trace_is_an_error_at_its_line(tmp_path):
     assert (records_by_agent(result), result.not_counted.damaged_traces) == ({"shop": 2}, 1)
 
 
+def test_what_may_be_a_call_or_a_failure_is_named(tmp_path):
+    unknown = span("plan", {"gen_ai.operation.name": "plan"})
+    call = chat("call", {"gen_ai.request.model": "home-made"})
+    path = write(tmp_path / "spans.jsonl", [unknown, call, agent("bot", error="out of turns")])
+    remarks = ecp("summarize", path, "--estimate-cost", "--agent-from", "team").stderr
+    assert "1 span of an unknown GenAI operation, 1 failed agent run in which no call" in remarks
+    assert "No price is known for the model of 1 call" in remarks
+    assert "agent-from is missing for 1 call" in remarks
+
+
 def test_traces_without_calls_are_refused_with_what_they_have(tmp_path):
     run = ecp("summarize", write(tmp_path / "spans.jsonl", [span("GET /")]))
     assert run.exit_code == 2

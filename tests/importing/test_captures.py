@@ -3,9 +3,11 @@
 import json
 import re
 
+import msgspec
 import pytest
 
 import ecp_tools
+from ecp_tools.importing.documents import assembler_of
 from tests.importing.traces import ALL_CAPTURES, CANARY, CAPTURES, counts
 from tests.support import ecp, ecp_json, loads
 
@@ -87,6 +89,12 @@ def test_merged_ids_change_no_digest_that_a_ledger_or_a_seal_holds():
     written = ecp("import", CAPTURES).stdout
     assert '"merged_ids"' in written
     assert ecp("summarize", "-", "--jobs=1", stdin=written).stdout == ecp("summarize", kept).stdout
+
+
+def test_the_entries_that_ledgers_have_kept_are_still_read_whole():
+    for row in loads((CAPTURES.with_name("imported") / "entries.jsonl").read_text("utf-8")):
+        entries = assembler_of(row["key"]).decode(json.dumps([row["entry"]]).encode())
+        assert json.loads(msgspec.json.encode(entries)) == [row["entry"]]
 
 
 def test_workers_change_nothing(as_if_large):  # noqa: ARG001

@@ -216,3 +216,37 @@ def test_a_langchain_sub_agent_is_named_by_its_own_property():
     assert column(imported([agent("outer"), chat("call", own, parent="outer")]), "agent") == [
         "inner"
     ]
+
+
+def merged_ids_match_the_parts(spans):
+    """Say whether the one record of some spans lists just the ids that the others have alone."""
+    (whole,) = imported(spans)
+    alone = {record["id"] for each in spans for record in imported([each], "--allow-empty")}
+    return {whole["id"], *whole["merged_ids"]} == alone and whole["id"] not in whole["merged_ids"]
+
+
+def test_a_call_of_several_spans_lists_the_ids_that_they_would_have_alone():
+    failed = chat("first", parent="step", ms=(0, 40), error="HTTP 503")
+    retry = chat("second", parent="step", ms=(50, 90), response="r1")
+    assert merged_ids_match_the_parts([failed, retry, chat("step", response="r1")])
+    assert merged_ids_match_the_parts([chat("a"), chat("b", trace="other", scope="second")])
+    assert "merged_ids" not in imported([retry])[0]
+
+
+def test_a_span_that_only_wraps_calls_is_listed_by_the_last_of_them():
+    wrapper = chat("wrapper", tokens=(200, 20))
+    calls = [chat("a", parent="wrapper", ms=(0, 40)), chat("b", parent="wrapper", ms=(50, 90))]
+    assert column(imported([*calls, wrapper]), "merged_ids") == [
+        None,
+        [imported([wrapper])[0]["id"]],
+    ]
+
+
+def test_no_call_lists_the_id_of_another_whose_response_has_the_same_id():
+    spans = [
+        chat("cached", ms=(0, 10), response="same"),
+        chat("outer", ms=(20, 90), response="same"),
+        chat("inner", parent="outer", ms=(30, 80), response="same", scope="second"),
+    ]
+    first, second = imported(spans)
+    assert first["id"] not in [second["id"], *second["merged_ids"]]

@@ -163,7 +163,7 @@ class Run:
         self, traces: list[Source], stored: "StoredTraces | None", *, has_logs: bool
     ) -> "Spool":
         # A run over logs alone should not pay for the readers of traces.
-        from ecp_tools.importing.calls import Skipped, what_was_skipped
+        from ecp_tools.importing.calls import what_was_skipped
         from ecp_tools.importing.pipeline import InFlight, Spool, importing
         from ecp_tools.importing.records import ImportOptions
 
@@ -179,9 +179,7 @@ class Run:
             records = Spool(stored.update(run, in_flight) if stored else run.lines(in_flight))
         self.has_traces = True
         self.other_files += tuple(run.other_files)
-        self._not_imported = NotCounted(
-            damaged_traces=run.skipped[Skipped.DAMAGED], in_flight=run.in_flight
-        )
+        self._not_imported = run.not_counted()
         has_calls = run.recorder.actions or run.in_flight or run.has_known_batches
         lack = f"no model calls or tool calls in {describe(traces)}"
         found = what_was_skipped(run.skipped, {}) or "nothing"

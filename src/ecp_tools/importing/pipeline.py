@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
-from ecp_tools.importing.calls import Call, Skipped
+from ecp_tools.importing.calls import Call, Lack, Skipped
 from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
 from ecp_tools.importing.records import ImportOptions, Recorder
 from ecp_tools.importing.spans.merging import end_of, paired
@@ -31,6 +31,7 @@ from ecp_tools.model import sizes
 from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.findings import FindingLog
+from ecp_tools.model.not_counted import NotCounted
 from ecp_tools.protocol.canonical import utf8
 from ecp_tools.reading.chunks import Batch, batches_of
 from ecp_tools.reading.files import Source, total_size
@@ -48,6 +49,10 @@ _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
 _LONGEST_PAUSE_NS = 3600 * 10**9
 """A trace that has had no new span for this long is taken to have ended."""
+_WORTH_A_MENTION = (
+    *(Skipped.EMBEDDING, Skipped.UNKNOWN_OPERATION, Skipped.FAILED_RUN, Skipped.UNFINISHED_CALL),
+    *(Skipped.ANSWER_WITHOUT_USAGE, Skipped.ECP_RECORD),
+)
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
@@ -182,6 +187,17 @@ class Import:
                 self.in_flight += 1
             else:
                 yield self.recorder.line_of(call, self.options)
+
+    def not_counted(self) -> NotCounted:
+        """Return what a command that counts the records must say of the import."""
+        skipped = ((reason.value, self.skipped[reason]) for reason in _WORTH_A_MENTION)
+        return NotCounted(
+            damaged_traces=self.skipped[Skipped.DAMAGED],
+            in_flight=self.in_flight,
+            skipped_in_traces=tuple((reason, count) for reason, count in skipped if count),
+            unpriced_calls=self.recorder.unpriced.total(),
+            lacking_agent_from=self.recorder.lacking[Lack.AGENT_FROM],
+        )
 
     def _looked_up(self, part: _Part, cache: Cache) -> _Part:
         batch = part.batch

@@ -75,6 +75,12 @@ class NotCounted:
     """Parts of traces that could not be read, each of which may have held any number of calls."""
     in_flight: int = 0
     """Calls that wait for the rest of their trace, which will name their agent."""
+    skipped_in_traces: tuple[tuple[str, int], ...] = ()
+    """What else may be a call or a failure and has no record, by the reasons of `ecp import`."""
+    unpriced_calls: int = 0
+    """Calls whose cost was to be estimated, but whose model has no known price."""
+    lacking_agent_from: int = 0
+    """Calls that count under their usual agent, since they lack the attribute that was named."""
     summaries_in_input: int = 0
     """Summaries that were given to a command which adds up only records."""
     conflicts: tuple[Conflict, ...] = ()

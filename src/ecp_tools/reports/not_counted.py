@@ -80,6 +80,17 @@ def _of_reading(result: Result) -> Iterator[Omission]:
         omissions.partly_counted,
         f"{counted(omissions.partly_counted, 'record')} counted without an invalid optional field",
     )
+    yield from _of_traces(left_out)
+    yield Omission(
+        "summaries_in_input",
+        left_out.summaries_in_input,
+        f"{counted(left_out.summaries_in_input, 'summary')} in the input not counted, since only "
+        "records are",
+    )
+    yield other_files(omissions.other_files)
+
+
+def _of_traces(left_out: NotCounted) -> Iterator[Omission]:
     yield Omission(
         "damaged_traces",
         left_out.damaged_traces,
@@ -92,13 +103,29 @@ def _of_reading(result: Result) -> Iterator[Omission]:
         f"{counted(left_out.in_flight, 'call')} not counted until the rest of the trace arrives",
         State.INFO,
     )
+    skipped = dict(left_out.skipped_in_traces)
     yield Omission(
-        "summaries_in_input",
-        left_out.summaries_in_input,
-        f"{counted(left_out.summaries_in_input, 'summary')} in the input not counted, since only "
-        "records are",
+        "skipped_in_traces",
+        sum(skipped.values()),
+        f"skipped in the traces: {_what_was_skipped(skipped)}" if skipped else "",
     )
-    yield other_files(omissions.other_files)
+    yield Omission(
+        "unpriced_calls",
+        left_out.unpriced_calls,
+        f"no price is known for the model of {counted(left_out.unpriced_calls, 'call')}",
+    )
+    yield Omission(
+        "lacking_agent_from",
+        left_out.lacking_agent_from,
+        f"the attribute of agent-from is missing for {counted(left_out.lacking_agent_from, 'call')}"
+        ", so the usual agent's name is used",
+    )
+
+
+def _what_was_skipped(skipped: dict[str, int]) -> str:
+    from ecp_tools.importing.calls import what_was_skipped  # a run over logs never loads it
+
+    return what_was_skipped(skipped, {})
 
 
 def _of_valid_records(tally: RecordTally) -> Iterator[Omission]:
