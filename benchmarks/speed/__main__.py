@@ -185,7 +185,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scaling", action="store_true", help="also ten times as many records")
     parser.add_argument("--against", type=Path, metavar="ECP", help="also another release's `ecp`")
-    parser.add_argument("--only-monitor", action="store_true", help="time only `ecp monitor`")
+    parser.add_argument("--only", choices=("start-up", "peers", "against", "ledger", "monitor"))
     parser.add_argument(
         "--folder", type=Path, default=Path("build/benchmarks"), help="for the data"
     )
@@ -194,15 +194,17 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"{options.records:,} records; wall time, largest process, ratio to the peer")
-    nightly_job(folder, options.records, options.rounds)
-    agent_years(folder)
-    if options.only_monitor:
-        return
-    start_up(folder)
-    fleet(folder, options.rounds)
-    throughput(folder, options.records, options.rounds)
-    first_update(folder, options.records, options.rounds)
-    long_history(folder)
+    if options.only in (None, "monitor"):
+        nightly_job(folder, options.records, options.rounds)
+        agent_years(folder)
+    if options.only in (None, "start-up"):
+        start_up(folder)
+    if options.only in (None, "peers"):
+        throughput(folder, options.records, options.rounds)
+    if options.only in (None, "ledger"):
+        fleet(folder, options.rounds)
+        first_update(folder, options.records, options.rounds)
+        long_history(folder)
     if options.against:
         against(options.against, folder, options.records, options.rounds)
     if options.scaling:

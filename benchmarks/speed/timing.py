@@ -22,6 +22,8 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     """The peak resident memory of the largest process."""
+    cpu_seconds: float = 0
+    """Those of all processes. A busy machine changes them less than it does the wall time."""
 
 
 def run(command: Command) -> Cost:
@@ -31,7 +33,8 @@ def run(command: Command) -> Cost:
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{command} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / RSS_PER_MB)
+    seconds, cpu_seconds = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return Cost(seconds, usage.ru_maxrss / RSS_PER_MB, cpu_seconds)
 
 
 def in_another_process(write: Callable[[Path, int], Result], folder: Path, size: int) -> Result:
@@ -52,4 +55,6 @@ def median_of(costs: Sequence[Cost]) -> Cost:
 
 def report(label: str, cost: Cost, peer: Cost | None = None) -> None:
     ratio = f"{cost.seconds / peer.seconds:6.2f}" if peer else ""
+    if peer and peer.cpu_seconds:
+        ratio += f"  (CPU {cost.cpu_seconds / peer.cpu_seconds:.2f})"
     print(f"{label:44}{cost.seconds:8.3f} s{cost.megabytes:7.0f} MB{ratio}", flush=True)

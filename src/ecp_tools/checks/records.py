@@ -49,9 +49,9 @@ _NOT_ECP = Problem(
 _UNFINISHED = "the last line is unfinished, and was skipped; its writer may be at work"
 _SHORTEST_RECORD = 100  # bytes; its two hashes alone have more
 _MORE_JUNK = "holds no record, like the hundreds of lines before it"
-_mentions_failure = re.compile(
+_FAILURE_FLAG = (
     rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
-).search
+)
 
 
 @dataclass(slots=True)
@@ -298,7 +298,7 @@ class _Rejects:
     def leave_out(self, text: bytes = b"") -> None:
         """Count a text that will be in no summary."""
         self._outcome.left_out += 1
-        self._outcome.left_out_failures += bool(_mentions_failure(text))
+        self._outcome.left_out_failures += bool(re.search(_FAILURE_FLAG, text))
 
     def add_unreadable(self, line: int, fault: Unreadable, text: bytes = b"") -> None:
         """Report a text that could not be parsed."""

@@ -51,9 +51,8 @@ _LONGEST_LINE = MAX_RECORD_BYTES + len(b"\r\n") + 1
 _RAW_RECORD_OVERHEAD = 200
 _BETWEEN_LINES = re.compile(rb"\n")
 _BETWEEN_DOCUMENTS = re.compile(rb'\n(?=[^\s}\]]|[ \t]*+\{")')
-_OPENING_LINE = re.compile(rb"[^\n]{0,3}[{\[]\s*\n")  # perhaps after a byte order mark
-_DOCUMENT = re.compile(
-    rb"""
+_OPENING_LINE = rb"[^\n]{0,3}[{\[]\s*\n"  # perhaps after a byte order mark
+_DOCUMENT = rb"""(?x)
     # An indented object or array: its opening, its lines, and its end unless that was cut off
     [\0\xef\xbb\xbf]*+ (?!\[\s*+\{") [{\[] [ \t\r]*+ \n
     (?: [ \t\r] .*+ \n? | \n )*+
@@ -62,9 +61,7 @@ _DOCUMENT = re.compile(
     | (?!\{") .+ (?= \{ \r? \n [ ]{4} "name": )
     # Any other line
     | .++ \n? | \n
-    """,
-    re.VERBOSE,
-)
+    """
 
 
 class _Part(NamedTuple):
@@ -289,7 +286,7 @@ class Batch(NamedTuple):
 
     def may_go_on(self, document: bytes) -> bool:
         """Say whether a document ends the file, and a writer can still add to it."""
-        is_open = not document.endswith(b"\n") or _OPENING_LINE.match(document)
+        is_open = not document.endswith(b"\n") or re.match(_OPENING_LINE, document)
         return self.is_last and bool(is_open) and self.parts[-1].endswith(document)
 
     def documents(self) -> Iterator[tuple[int, bytes]]:
@@ -299,7 +296,7 @@ class Batch(NamedTuple):
             return
         line = self.first_line
         for part in self.parts:
-            for text in _DOCUMENT.findall(part):
+            for text in re.findall(_DOCUMENT, part):
                 yield line, text
                 line += text.count(b"\n")
 

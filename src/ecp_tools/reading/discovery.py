@@ -30,8 +30,8 @@ LogName: TypeAlias = tuple[str, ...]
 
 UPLOAD_QUEUE = "upload_queue.jsonl"
 
-_ENDING = re.compile(r"\.(?:jsonl|ndjson|json|log)(?![a-z])[^/]*\Z", re.IGNORECASE)
-_DATE_OR_TIME = re.compile(r"[._-]?(?<!\d)(?:20\d\d[._/-]?[01]\d|1\d{9})(?:[._:+T/-]?\d)*Z?")
+_ENDING = r"(?i)\.(?:jsonl|ndjson|json|log)(?![a-z])[^/]*\Z"
+_DATE_OR_TIME = r"[._-]?(?<!\d)(?:20\d\d[._/-]?[01]\d|1\d{9})(?:[._:+T/-]?\d)*Z?"
 _is_json_text = re.compile(r'[\s\[]*\{\s*"').match
 _is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fullmatch
 _IN_MEMORY = "<records>"
@@ -282,8 +282,10 @@ def logs_of(paths: Iterable[str], joined: Iterable[tuple[str, str]]) -> dict[str
     A log's paths differ only in dates and in what rotation adds. But where two files of other
     names are known to have one writer, names tell nothing, and their whole folder is one log.
     """
-    stems = {path: _ENDING.sub("", Path(os.path.abspath(path)).as_posix()) for path in paths}  # noqa: PTH100
-    names = {path: tuple(_DATE_OR_TIME.sub("", stem).split("/")) for path, stem in stems.items()}
+    stems = {path: re.sub(_ENDING, "", Path(os.path.abspath(path)).as_posix()) for path in paths}  # noqa: PTH100
+    names = {
+        path: tuple(re.sub(_DATE_OR_TIME, "", stem).split("/")) for path, stem in stems.items()
+    }
     folders = {
         tuple(os.path.commonprefix([names[one], names[other]]))  # noqa: RUF071 - these are tuples
         for one, other in (*joined, *_around_missing_files(stems))
@@ -297,7 +299,9 @@ def logs_of(paths: Iterable[str], joined: Iterable[tuple[str, str]]) -> dict[str
 
 def _around_missing_files(stems: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Yield the files on both sides of a hole in a count, such as part-1 and part-3."""
-    undated = [path for path, stem in stems.items() if not _DATE_OR_TIME.search(Path(stem).name)]
+    undated = [
+        path for path, stem in stems.items() if not re.search(_DATE_OR_TIME, Path(stem).name)
+    ]
     for one, other in pairwise(sorted(undated, key=stems.__getitem__)):
         before, after = stems[one], stems[other]
         if before[:-1] == after[:-1] and ord(after[-1]) - ord(before[-1]) > 1:

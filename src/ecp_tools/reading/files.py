@@ -13,7 +13,6 @@ from functools import partial
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, BinaryIO, Literal, NamedTuple, TextIO, TypeAlias
 
 from ecp_tools.model import sizes
@@ -179,8 +178,8 @@ class Compression(NamedTuple):
     """A pattern for its first bytes."""
     suffixes: tuple[str, ...]
     module: str
-    error: str
-    """The exception that corrupt data raises."""
+    error: tuple[str, str]
+    """The module and the name of the exception that corrupt data raises."""
 
     def open(self, file: "BinaryIO | _BlockFile", mode: Literal["rb", "wb"]) -> Any:
         """Wrap an open file. The same content is always written as the same bytes."""
@@ -194,17 +193,17 @@ class Compression(NamedTuple):
 
 
 COMPRESSIONS = (
-    Compression("gzip", rb"\x1f\x8b", (".gz",), "gzip", "zlib:error"),
+    Compression("gzip", rb"\x1f\x8b", (".gz",), "gzip", ("zlib", "error")),
     # pzstd begins with a skippable frame.
     Compression(
         "zstd",
         rb"\(\xb5/\xfd|[P-_]\*M\x18",
         (".zst", ".zstd"),
         ZSTD_MODULE,
-        f"{ZSTD_MODULE}:ZstdError",
+        (ZSTD_MODULE, "ZstdError"),
     ),
-    Compression("xz", rb"\xfd7zXZ\0", (".xz",), "lzma", "lzma:LZMAError"),
-    Compression("bzip2", rb"BZh\d(1AY&SY|\x17rE8P)", (".bz2",), "bz2", "builtins:OSError"),
+    Compression("xz", rb"\xfd7zXZ\0", (".xz",), "lzma", ("lzma", "LZMAError")),
+    Compression("bzip2", rb"BZh\d(1AY&SY|\x17rE8P)", (".bz2",), "bz2", ("builtins", "OSError")),
 )
 _OTHER_FORMATS = {
     b"PK\x03\x04": ("zip", "unzip"),
@@ -234,12 +233,13 @@ def unpacked(head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield from blocks
         return
     stored, data = _BlockFile(blocks), f"the {compression.name} data"
+    module, name = compression.error
     try:
         with compression.open(stored, "rb") as file:
             yield from iter(partial(file.read1, _UNPACKED_BYTES), b"")
     except EOFError as error:
         raise PackingError(f"{data} is cut off") from error
-    except (OSError, resolve_name(compression.error)) as error:
+    except (OSError, getattr(import_module(module), name)) as error:
         if getattr(error, "errno", None):  # the fault is the disk's, and not the data's
             raise
         raise PackingError(f"{data} is corrupt") from error

@@ -24,13 +24,14 @@ DISGUISED_QUOTE = rb"\u0022"
 
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[{')
 _BACKSLASH, _PLUS = b"\\+"  # as numbers, since a search for one byte is the quickest
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+# A pattern that a sound log never needs is left as text, since compiling slows every start.
+_STRING = rb'(?s)"(?:[^"\\]++|\\.)*+"?'
 _NOT_BRACKET = bytes(byte for byte in range(256) if byte not in b"[]{}")
-_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SURROGATE_ESCAPE = rb"\\u[dD][89a-fA-F]"
 RECORD_START = re.compile(rb'\{\s*"(?:ecp|id|action|agent)"\s*:')
 RECORD_END = re.compile(rb'\}(?=[ \t\0]*+\{\s*+"\w++"\s*+:)')
 """Where one object ends and another follows at once, which no valid JSON has within it."""
-_NUL_RUN = re.compile(rb"\0\0+")
+_NUL_RUN = rb"\0\0+"
 mentions_ecp = re.compile(
     rb"""["'](?:ecp|ecp_proof|merkle_root|in_hash|out_hash|prev)\\?["']\s*:"""
     rb'|"id"\s*:\s*"(?:recT?|sess)_'
@@ -48,8 +49,8 @@ _STRAY_TEXT = (
 )
 _STRAY_MARKS = tuple(mark for marks, _ in _STRAY_TEXT for mark in marks)
 _MAX_ENVELOPES, _MAX_ITEMS, _MAX_KEY_LENGTH = 3, 50, 80
-_holds_record = re.compile(r'[^{]{0,400}\{\s*(?=").{0,2000}"(?:ecp|in_hash)"\s*:').match
-_is_time_prefix = re.compile(rb"[^{}]{0,80}?(?:\d\d:\d\d:\d\d|\b1\d{9})[^{}]{0,300}").fullmatch
+_RECORD_IN_TEXT = r'[^{]{0,400}\{\s*(?=").{0,2000}"(?:ecp|in_hash)"\s*:'
+_TIME_PREFIX = rb"[^{}]{0,80}?(?:\d\d:\d\d:\d\d|\b1\d{9})[^{}]{0,300}"
 
 
 class Parsed(NamedTuple):
@@ -110,7 +111,7 @@ def describe_stray_text(text: bytes, otherwise: str = "the text here is not a JS
 
 def without_hole(line: bytes | bytearray) -> bytes:
     """Shorten each run of NUL bytes to one. Truncating a live log leaves megabytes of them."""
-    return _NUL_RUN.sub(b"\0", line)
+    return re.sub(_NUL_RUN, b"\0", line)
 
 
 def _is_too_long(text: bytes, limit: int) -> bool:
@@ -138,7 +139,7 @@ def _parse_one(text: bytes) -> Parsed | Unreadable:
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        if _SURROGATE_ESCAPE.search(text) and (parsed := _parse_with_surrogates(text)):
+        if re.search(_SURROGATE_ESCAPE, text) and (parsed := _parse_with_surrogates(text)):
             return parsed
         return _diagnose(text, error)
     # Written back, a repeated key has lost its quotes, and an integer past 64 bits, which orjson
@@ -153,7 +154,7 @@ def _parse_one(text: bytes) -> Parsed | Unreadable:
 
 
 def _depth(text: bytes) -> int:
-    brackets = _STRING.sub(b"", text).translate(None, _NOT_BRACKET)
+    brackets = re.sub(_STRING, b"", text).translate(None, _NOT_BRACKET)
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0)
 
 
@@ -252,7 +253,7 @@ def describe_envelope(value: Any) -> str | None:
 
 def describe_prefix(text: bytes) -> str | None:
     """Say how to remove the text before a record, if it is a log's prefix with a time."""
-    if not _is_time_prefix(text):
+    if not re.fullmatch(_TIME_PREFIX, text):
         return None
     return 'a time and other text wrap the record; `jq -Rr \'sub("^[^{]*"; "")\'` unwraps it'
 
@@ -260,7 +261,7 @@ def describe_prefix(text: bytes) -> str | None:
 def _find_record(value: Any, depth: int) -> tuple[str, str | dict[str, Any]] | None:
     """Return the `jq` path of the first record within a value, and that record."""
     if isinstance(value, str):
-        return ("", value) if _holds_record(value) else None
+        return ("", value) if re.match(_RECORD_IN_TEXT, value) else None
     if (
         isinstance(value, dict)
         and "id" in value
