@@ -201,11 +201,12 @@ def test_summarize_takes_keys_from_the_settings_only_on_request(project):
     [
         *("validate", "validate --color=always", "drift --format=github", "agents", "report"),
         *("report --format=csv", "report --format=markdown", "validate --format=json"),
+        *("audit half.jsonl --allow-empty --format=json", "audit half.jsonl --allow-empty"),
     ],
 )
 def test_a_usage_error_replaces_any_earlier_report_whatever_its_name(command, project):
     arguments, report = [*command.split(), "half.jsonl"], project / "a.jsonl.out"
-    assert ecp(*arguments, "-o", report).exit_code == 0
+    assert ecp(*arguments, "-o", report).exit_code < 2
     for typo in ("--first", "--second"):
         assert ecp(*arguments, typo, "-o", report).exit_code == 2
         assert typo in report.read_text("utf-8")

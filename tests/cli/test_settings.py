@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.support import ecp, ecp_process, history, jsonl, record, write
+from tests.support import FIXTURES, ecp, ecp_process, history, jsonl, record, write
 
 SHOW_IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 WARNS = jsonl([record(0, flags=["typo"])])
@@ -86,3 +86,13 @@ def test_a_project_that_only_depends_on_us_loads_no_other_command(project):
     assert run.returncode == 0
     assert b"ecp_tools.api.validate" in run.stderr
     assert b"ecp_tools.api.monitor" not in run.stderr
+
+
+@pytest.mark.parametrize("command", ["summarize", "drift", "report", "agents"])
+def test_a_flag_that_names_agents_overrides_either_setting(command, project):
+    settings(project, 'agent-name = "set-bot"')
+    traces = FIXTURES / "traces/openllmetry"
+    assert "set-bot" in ecp(command, traces).stdout
+    assert "flag-bot" in ecp(command, traces, "--agent-name=flag-bot").stdout
+    run = ecp(command, traces, "--agent-from=service.name")
+    assert (run.exit_code < 2, "set-bot" in run.stdout) == (True, False)

@@ -76,7 +76,7 @@ def test_other_files_are_named_even_in_a_quiet_run(command, logs):
         (logs / name).write_text("x")
     run = ecp(command, "logs", *["--quiet"] * (command != "validate"))
     assert run.exit_code == 0
-    assert re.search(r"Not read: 2 files not named like a log \(logs.old.jsonl.zip, ", run.output)
+    assert re.search(r"Not read: 2 files of no known kind \(logs.old.jsonl.zip, ", run.output)
 
 
 def test_what_systems_and_this_tool_leave_in_a_folder_is_left_alone(logs):

@@ -191,7 +191,7 @@ def test_records_that_contradict_the_ledger_are_not_passed_over_in_silence(tmp_p
     ledger = write(tmp_path / "ledger", ecp_json("summarize", stdin=jsonl(CALLS)))
     log = write(tmp_path / "log", [CALLS[0], record(9, ts=START + 1), *CALLS[1:]])
     assert len(ecp_json("report", ledger, log)["conflicts"]) == 1
-    assert "the records contradict 1 summary" in ecp("report", ledger, log).stdout
+    assert "The records contradict 1 summary" in ecp("report", ledger, log).stdout
     assert ecp("report", ledger, log, "--strict").exit_code == 2
 
 

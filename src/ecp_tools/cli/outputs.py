@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ecp_tools.cli import settings
+from ecp_tools.ledger.files import memory_path
 from ecp_tools.model.actions import IMPORT_REVISION
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.reading import file_kinds
@@ -36,13 +37,13 @@ def require_replaceable(output: str, command: str, paths: Sequence[str], params:
             raise EcpError(f"{output} belongs to a ledger, so it will not be overwritten")
         if not file.parent.is_dir() or file.is_dir():
             raise EcpError(f"cannot write {output}: name a file in a folder that exists")
-        if _is_named_by_option(file, params) or (file.is_file() and _is_read(file, command, paths)):
-            raise EcpError(f"{output} is also an input, so it will not be overwritten")
         writes_summaries = command == "summarize" and params["format_name"] != "text"
         if not writes_summaries and _holds_summaries(file):
             raise EcpError(
                 f"{output} holds summaries and may be a ledger, so it will not be overwritten"
             )
+        if _is_named_by_option(file, params) or (file.is_file() and _is_read(file, command, paths)):
+            raise EcpError(f"{output} is also an input, so it will not be overwritten")
 
 
 def require_no_loss(output: str, summaries: Iterable[str]) -> None:
@@ -74,7 +75,7 @@ def may_show_failure(output: str, params: Params, *, only_over_a_report: bool) -
         if _belongs_to_ledger(file, params) or _is_named_by_option(file, params):
             return False
         if not os.path.lexists(file):
-            return os.path.isdir(file.parent) and not file_kinds.has_name_of_json_lines(file)  # noqa: PTH112
+            return os.path.isdir(file.parent) and not file_kinds.has_name_of_json_lines(file.name)  # noqa: PTH112
         if not _is_plain_file(file):
             return False
         if file_kinds.holds_report(file):
@@ -86,13 +87,15 @@ def may_show_failure(output: str, params: Params, *, only_over_a_report: bool) -
 
 
 def _belongs_to_ledger(file: Path, params: Params) -> bool:
-    """Know a ledger by the memory or the lock beside it, and its rows by their folder."""
+    """Know a ledger by the memory beside it, and its rows by their folder."""
     real = Path(os.path.realpath(file))
-    if ledger := params.get("ledger"):
-        memory = file_kinds.memory_of(ledger)
-        if real == Path(os.path.realpath(ledger)) or real.is_relative_to(os.path.realpath(memory)):
-            return True
-    if os.path.lexists(file_kinds.memory_of(file)) or real.suffix == ".parquet":
+    ledger = params.get("ledger")
+    if ledger and real == Path(os.path.realpath(ledger)):
+        return True
+    memories = map(memory_path, filter(None, (ledger, *(params.get("paths") or ()))))
+    if any(real.is_relative_to(os.path.realpath(memory)) for memory in memories):
+        return True
+    if os.path.lexists(memory_path(file)) or (real.suffix == ".parquet" and real.exists()):
         return True
     places = (Path(os.path.abspath(file)), real)  # noqa: PTH100 - the folder may be a link
     return any(file_kinds.is_memory(each) for place in places for each in (place, *place.parents))

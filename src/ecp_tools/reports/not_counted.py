@@ -62,7 +62,7 @@ def describe_conflicts(
 
 def other_files(paths: Sequence[str]) -> Omission:
     """Say which files of the input's folders were not read, and how to have one read."""
-    files = f"{counted(len(paths), 'file')} not named like a log ({some_names(paths, marked)})"
+    files = f"{counted(len(paths), 'file')} of no known kind ({some_names(paths, marked)})"
     return Omission(
         "other_files", len(paths), f"not read: {files}. To read such a file, give its path"
     )
