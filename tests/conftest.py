@@ -1,6 +1,7 @@
 import pytest
 
 from ecp_tools.model import sizes
+from ecp_tools.model.times import DAY_MS
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +29,12 @@ def as_if_large(monkeypatch):
 def any_size(request):
     if request.param == "large":
         request.getfixturevalue("as_if_large")
+
+
+@pytest.fixture
+def after_the_captures(monkeypatch):
+    """A ledger leaves out records from the future, whatever this machine's clock says."""
+    monkeypatch.setattr("ecp_tools.api.run.DAY_MS", 100_000 * DAY_MS)
 
 
 def pytest_make_parametrize_id(val, argname):
