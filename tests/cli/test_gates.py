@@ -11,10 +11,10 @@ from tests.support import ecp, ecp_json, history, record, write
 
 GATE = "min-delivery = 0.9\n"
 REPORTS = {
-    "text": "FAILED: ecp drift could not be done: cannot read gone",
+    "text": "FAILED: the run could not be done: cannot read gone",
     "json": '"ok": false',
-    "github": "::error title=ecp drift::ecp drift could not be done: cannot read gone",
-    "junit": '<failure message="ecp drift could not be done: cannot read gone',
+    "github": "::error title=ecp drift::the run could not be done: cannot read gone",
+    "junit": '<failure message="the run could not be done: cannot read gone',
     "markdown": "### ecp drift: failed",
     "prometheus": "\necp_drift_ok 0\n",
     "html": "<title>ecp drift: failed</title>",

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import platform
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -247,7 +246,7 @@ def _start_logging(context: click.Context) -> None:
     context.call_on_close(partial(package.removeHandler, handler))
     package.addHandler(handler)
     package.setLevel(logging.INFO)
-    _logger.info("ecp-tools %s on Python %s", __version__, platform.python_version())
+    _logger.info("ecp-tools %s on Python %s", __version__, sys.version.split()[0])
     _logger.info("settings file: %s", settings.loaded().path or "none")
     for option in context.command.params:
         name = str(option.name)

@@ -7,8 +7,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import counted, printable
-from ecp_tools.reports.phrases import what_is_wrong
+from ecp_tools.reports.phrases import capitalized, what_is_wrong
 from ecp_tools.reports.report import Cell, Item, Report, State, Table, unmarked
 
 _MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes
@@ -19,7 +20,7 @@ _CUT = "Cut short, to fit into a comment. `--format json` has all."
 def write_markdown(report: Report) -> str:
     """Write an outcome so that it fits into a comment. A report of mere figures is never cut."""
     notes = [f"> {_text(note.text)}" for note in report.warnings]
-    closing = _text(report.closing) + "."
+    closing = capitalized(_text(report.closing)) + "."
     if report.outcome is None:
         blocks = [*_table(report.table, math.inf), *notes, closing]
         return "\n\n".join(blocks) + "\n"
@@ -27,16 +28,14 @@ def write_markdown(report: Report) -> str:
         f"### {report.title}: {report.outcome}",
         closing,
         *notes,
-        *(f"- {_text(line)}" for line in report.preface),
+        "\n".join(f"- {_text(line)}" for line in report.preface),
         *_items(report.items),
         *_table(report.table, _MAX_TABLE_CHARACTERS),
-        *(
-            "- " + _code(f"{each.path}:{each.line}: {each.rule}: {what_is_wrong(each)}")
-            for each in report.findings[:_MAX_FINDINGS]
-        ),
+        "\n".join(_findings(report.findings)),
         *(_text(note.text) for note in report.coverage),
         *map(_text, report.details),
     ]
+    blocks = list(filter(None, blocks))
     fitting = _as_many_as_fit(blocks, _MAX_COMMENT_CHARACTERS - len(_CUT) - 1)
     return "\n\n".join(blocks if fitting == blocks else [*fitting, _CUT]) + "\n"
 
@@ -63,6 +62,13 @@ def _item(item: Item) -> Iterator[str]:
         yield _text(incident.advice)
         # Every line starts with a key or a bracket, so no name can close the fence.
         yield "\n".join(["```toml", *incident.settings, "```"])
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[str]:
+    for each in findings[:_MAX_FINDINGS]:
+        yield "- " + _code(f"{each.path}:{each.line}: {each.rule}: {what_is_wrong(each)}")
+    if more := findings[_MAX_FINDINGS:]:
+        yield f"- Not listed: {counted(len(more), 'more finding')}. `--format json` has all."
 
 
 def _table(table: Table | None, characters: float) -> Iterator[str]:

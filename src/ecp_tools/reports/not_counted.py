@@ -2,14 +2,74 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from ecp_tools.api.run import Result
-from ecp_tools.model.not_counted import Conflict, MemoryState, NotCounted, RecordTally
+from ecp_tools.model.not_counted import Conflict, MemoryState
 from ecp_tools.model.rules import DAMAGED_FILE
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.reading.chunks import GAVE_UP
 from ecp_tools.reports.report import Note, Omission, State, marked
 
+
+class _Kind(NamedTuple):
+    """A clause, in which {count} is a number of the noun, and {names} a few of the names."""
+
+    noun: str
+    clause: str
+    state: State = State.WARNING
+
+
+_KINDS = {
+    "skipped": _Kind("invalid record", "{count} left out, {skipped_failures}{cut_off}"),
+    "partly_counted": _Kind("record", "{count} counted without an invalid optional field"),
+    "damaged_traces": _Kind("damaged part", "{count} of traces left out, with any calls in there"),
+    "in_flight": _Kind("call", "{count} not counted until the whole trace has come", State.INFO),
+    "skipped_in_traces": _Kind("", "skipped in the traces: {skipped_in_traces}"),
+    "unpriced_calls": _Kind("call", "no price is known for the model of {count}"),
+    "lacking_agent_from": _Kind(
+        "call", "the attribute of agent-from is missing for {count}, so the usual name is used"
+    ),
+    "summaries_in_input": _Kind(
+        "summary", "{count} in the input not counted, since only records are"
+    ),
+    "other_files": _Kind(
+        "file", "not read: {count} of no known kind ({names}). To read such a file, give its path"
+    ),
+    "conflicts": _Kind("summary", "the records contradict {count}, and are left out there"),
+    "unchecked": _Kind("record", "{count} in sessions without rows could not be checked"),
+    "archived": _Kind("record", "{count} from the time of archived sessions left out"),
+    "future": _Kind("record", "{count} dated in the future left out, {future_failures}"),
+    "possible_repeats": _Kind(
+        "scanner record",
+        "{count} may repeat the last turn of a session without rows, and count twice",
+    ),
+    "replaced": _Kind(
+        "record", "{count} came in two versions, and the later one counts", State.INFO
+    ),
+    "dropped": _Kind("record", "{count} dropped by the rebuild"),
+    "may_have_dropped_more": _Kind(
+        "", "the rebuild may have dropped more than is known, since a session had no rows"
+    ),
+    "memory": _Kind(
+        "",
+        "the ledger's .memory folder {memory}. The ledger's sessions keep their totals, but late "
+        "records cannot join those without rows",
+    ),
+    "lost_files": _Kind("file", "{count} of the ledger's memory could not be used ({names})"),
+    "excluded_flags": _Kind("", "exclude-flag leaves out the records with {flags}", State.INFO),
+    "hidden_flags": _Kind(
+        "", "calls that failed at the provider are hidden from every figure, by excluding {names}"
+    ),
+    "ignored": _Kind("", "ignored: {rules}", State.INFO),
+    "unknown_agents": _Kind("", "an event names the unknown agent {names}, perhaps by a typo"),
+    "muted_agents": _Kind(
+        "",
+        "the newest records of {names} are not judged: an event declares an outage, or a "
+        "retirement before them",
+    ),
+}
 _MOST_CONFLICTS = 10
 _MEMORY_FAULTS: dict[MemoryState | None, str] = {
     MemoryState.MISSING: "is missing",
@@ -20,19 +80,26 @@ _MEMORY_FAULTS: dict[MemoryState | None, str] = {
 
 def describe_not_counted(result: Result, *, do_conflicts_fail: bool = False) -> list[Omission]:
     """Return every kind of omission, also those of which the run has none."""
-    conflicts = len(result.conflicts)
-    return [
-        *_of_reading(result),
-        Omission(
-            "conflicts",
-            conflicts,
-            f"the records contradict {counted(conflicts, 'summary')}, and are left out there",
-            State.FAILED if do_conflicts_fail else State.WARNING,
-        ),
-        *_of_valid_records(result.tally),
-        *_of_memory(result.not_counted),
-        *_of_settings(result.not_counted),
-    ]
+    left_out, details = result.not_counted, _details(result)
+    amounts: dict[str, Any] = {
+        **asdict(left_out),
+        **asdict(left_out.omissions),
+        **asdict(left_out.tally),
+        "conflicts": len(left_out.conflicts),
+        "skipped_in_traces": sum(number for _, number in left_out.skipped_in_traces),
+        "memory": left_out.memory in _MEMORY_FAULTS,
+        "hidden_flags": left_out.hidden_flags,
+    }
+    omissions = []
+    for kind, (noun, clause, state) in _KINDS.items():
+        names = amounts[kind] if isinstance(amounts[kind], tuple) else ()
+        number = len(names) if names else int(amounts[kind] or 0)
+        text = clause.format(
+            count=counted(number, noun), names=some_names(names, marked), **details
+        )
+        fails = kind == "conflicts" and do_conflicts_fail
+        omissions.append(Omission(kind, number, text, State.FAILED if fails else state))
+    return omissions
 
 
 def describe_conflicts(
@@ -60,148 +127,27 @@ def describe_conflicts(
         )
 
 
-def other_files(paths: Sequence[str]) -> Omission:
-    """Say which files of the input's folders were not read, and how to have one read."""
-    files = f"{counted(len(paths), 'file')} of no known kind ({some_names(paths, marked)})"
-    return Omission(
-        "other_files", len(paths), f"not read: {files}. To read such a file, give its path"
-    )
+def _details(result: Result) -> dict[str, str]:
+    """Return what fills the clauses' other gaps."""
+    left_out = result.not_counted
+    is_cut = any(f.rule == DAMAGED_FILE.id or f.message == GAVE_UP.message for f in result.findings)
+    return {
+        "skipped_failures": _failures_among(left_out.omissions.skipped_failures),
+        "future_failures": _failures_among(left_out.tally.future_failures),
+        "cut_off": ", and all that follows the damage in a file" if is_cut else "",
+        "skipped_in_traces": _skipped_in_traces(dict(left_out.skipped_in_traces)),
+        "memory": _MEMORY_FAULTS.get(left_out.memory, ""),
+        "flags": " or ".join(map(marked, left_out.excluded_flags)),
+        "rules": ", ".join(left_out.ignored),
+    }
 
 
-def _of_reading(result: Result) -> Iterator[Omission]:
-    left_out, omissions = result.not_counted, result.omissions
-    skipped = f"{counted(left_out.skipped, 'invalid record')} left out"
-    skipped += f", {_failures_among(omissions.skipped_failures)}"
-    if any(f.rule == DAMAGED_FILE.id or f.message == GAVE_UP.message for f in result.findings):
-        skipped += ", and all that follows the damage in a file"
-    yield Omission("skipped", left_out.skipped, skipped)
-    yield Omission(
-        "partly_counted",
-        omissions.partly_counted,
-        f"{counted(omissions.partly_counted, 'record')} counted without an invalid optional field",
-    )
-    yield from _of_traces(left_out)
-    yield Omission(
-        "summaries_in_input",
-        left_out.summaries_in_input,
-        f"{counted(left_out.summaries_in_input, 'summary')} in the input not counted, since only "
-        "records are",
-    )
-    yield other_files(omissions.other_files)
-
-
-def _of_traces(left_out: NotCounted) -> Iterator[Omission]:
-    yield Omission(
-        "damaged_traces",
-        left_out.damaged_traces,
-        f"{counted(left_out.damaged_traces, 'damaged part')} of the traces left out, with any "
-        "number of calls",
-    )
-    yield Omission(
-        "in_flight",
-        left_out.in_flight,
-        f"{counted(left_out.in_flight, 'call')} not counted until the rest of the trace arrives",
-        State.INFO,
-    )
-    skipped = dict(left_out.skipped_in_traces)
-    yield Omission(
-        "skipped_in_traces",
-        sum(skipped.values()),
-        f"skipped in the traces: {_what_was_skipped(skipped)}" if skipped else "",
-    )
-    yield Omission(
-        "unpriced_calls",
-        left_out.unpriced_calls,
-        f"no price is known for the model of {counted(left_out.unpriced_calls, 'call')}",
-    )
-    yield Omission(
-        "lacking_agent_from",
-        left_out.lacking_agent_from,
-        f"the attribute of agent-from is missing for {counted(left_out.lacking_agent_from, 'call')}"
-        ", so the usual agent's name is used",
-    )
-
-
-def _what_was_skipped(skipped: dict[str, int]) -> str:
+def _skipped_in_traces(skipped: dict[str, int]) -> str:
+    if not skipped:
+        return ""
     from ecp_tools.importing.calls import what_was_skipped  # a run over logs never loads it
 
     return what_was_skipped(skipped, {})
-
-
-def _of_valid_records(tally: RecordTally) -> Iterator[Omission]:
-    yield Omission(
-        "unchecked",
-        tally.unchecked,
-        f"{counted(tally.unchecked, 'record')} in sessions without rows could not be checked",
-    )
-    yield Omission(
-        "archived",
-        tally.archived,
-        f"{counted(tally.archived, 'record')} from the time of archived sessions left out",
-    )
-    yield Omission(
-        "future",
-        tally.future,
-        f"{counted(tally.future, 'record')} dated in the future left out, "
-        + _failures_among(tally.future_failures),
-    )
-    yield Omission(
-        "possible_repeats",
-        tally.possible_repeats,
-        f"{counted(tally.possible_repeats, 'scanner record')} may repeat the last turn of a "
-        "session without rows, and count twice",
-    )
-    yield Omission(
-        "replaced",
-        tally.replaced,
-        f"{counted(tally.replaced, 'record')} came in two versions, and the later one counts",
-        State.INFO,
-    )
-    dropped = f"{counted(tally.dropped, 'record')} dropped by the rebuild"
-    yield Omission("dropped", tally.dropped, dropped)
-    yield Omission(
-        "may_have_dropped_more",
-        int(tally.may_have_dropped_more),
-        "the rebuild may have dropped more than is known, since a session had no rows",
-    )
-
-
-def _of_memory(left_out: NotCounted) -> Iterator[Omission]:
-    fault, files = _MEMORY_FAULTS.get(left_out.memory), left_out.lost_files
-    yield Omission(
-        "memory",
-        int(fault is not None),
-        f"the ledger's .memory folder {fault}. The ledger's sessions keep their totals, but late "
-        "records cannot join those without rows",
-    )
-    yield Omission(
-        "lost_files",
-        len(files),
-        f"{counted(len(files), 'file')} of the ledger's memory could not be used "
-        f"({some_names(files, marked)})",
-    )
-
-
-def _of_settings(left_out: NotCounted) -> Iterator[Omission]:
-    flags, unknown, muted = left_out.excluded_flags, left_out.unknown_agents, left_out.muted_agents
-    excluded = f"exclude-flag leaves out the records with {' or '.join(map(marked, flags))}"
-    if left_out.hidden_flags:
-        excluded += ", so calls that failed at the provider are hidden from every figure here"
-    state = State.WARNING if left_out.hidden_flags else State.INFO
-    yield Omission("excluded_flags", len(flags), excluded, state)
-    ignored = f"ignored: {', '.join(left_out.ignored)}"
-    yield Omission("ignored", len(left_out.ignored), ignored, State.INFO)
-    yield Omission(
-        "unknown_agents",
-        len(unknown),
-        f"an event names the unknown agent {' and '.join(map(marked, unknown))}, perhaps by a typo",
-    )
-    yield Omission(
-        "muted_agents",
-        len(muted),
-        f"the newest records of {some_names(muted, marked)} are not judged: an event declares an "
-        "outage, or a retirement before them",
-    )
 
 
 def _failures_among(failures: int) -> str:

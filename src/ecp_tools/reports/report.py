@@ -5,7 +5,6 @@ In all of its texts, whatever came from users is `marked`, so that each writer c
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -112,14 +111,14 @@ class Omission(NamedTuple):
         return f"{self.clause[:1].upper()}{self.clause[1:]}."
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
-    """All that a run has to say, in the order in which a terminal shows it."""
+class Report(NamedTuple):
+    """All that a run has to say."""
 
     command: str
     title: str
     result: Result | None
     """For the formats that give figures. None if the run could not be done."""
+    not_counted: Sequence[Omission]
     preface: Sequence[str] = ()
     items: Sequence[Item] = ()
     table: Table | None = None
@@ -130,7 +129,6 @@ class Report:
     """How the run was made: its input, its gates and its settings."""
     notes: Sequence[Note] = ()
     """What a reader must know before trusting the rest."""
-    not_counted: Sequence[Omission]
     coverage: Sequence[Note] = ()
     """What the outcome holds for, and what was not checked."""
     outcome: str | None = None
@@ -186,5 +184,5 @@ def failure_report(command: str, message: str, findings: Sequence[Finding] = ())
         not_counted=(),
         outcome="failed",
         state=State.FAILED,
-        summary=f"ecp {command} could not be done: {marked(message)}",
+        summary=f"the run could not be done: {marked(message)}",
     )

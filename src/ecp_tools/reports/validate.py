@@ -8,7 +8,7 @@ from ecp_tools.api.validate import ValidationResult
 from ecp_tools.model.findings import Checked, Finding, NotChecked
 from ecp_tools.model.rules import SDK_DIALECT
 from ecp_tools.model.text import counted
-from ecp_tools.reports.not_counted import describe_not_counted, other_files
+from ecp_tools.reports.not_counted import describe_not_counted
 from ecp_tools.reports.report import Note, Report, State, state_of
 
 # For each kind: what is counted, and a sentence with a place for the count.
@@ -97,7 +97,8 @@ def not_checked(result: ValidationResult) -> Iterator[Gap]:
     """Yield a sentence for each kind of thing that the run has not shown."""
     for kind, number in result.not_checked.items():
         if kind == NotChecked.OTHER_FILES:
-            yield Gap(kind, number, other_files(result.other_files).sentence)
+            (unread,) = (each for each in describe_not_counted(result) if each.kind == kind)
+            yield Gap(kind, number, unread.sentence)
         else:
             noun, words = _NOT_CHECKED[NotChecked(kind)]
             yield Gap(kind, number, "Not checked: " + words.format(counted(number, noun)))
