@@ -11,6 +11,7 @@ import time
 import pytest
 
 import ecp_tools
+from ecp_tools.analysis.totals import Key
 from tests.evidence.builders import private_pem
 from tests.support import (
     DAY,
@@ -167,3 +168,8 @@ def test_the_hint_on_a_period_that_is_too_recent_to_seal_works():
     key = {"ECP_SIGNING_KEY": private_pem()}
     options = re.search("give (.*)$", ecp("seal", "ledger", env=key).stderr)[1]
     assert "Sealed 1 session" in ecp("seal", "ledger", *options.split(), env=key).stderr
+
+
+def test_the_help_of_report_names_every_key():
+    keys = re.search(r"Any of (.*?), separated", words(ecp("report", "--help")))[1]
+    assert re.split(", | and ", keys) == list(Key)

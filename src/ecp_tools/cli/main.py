@@ -78,6 +78,7 @@ def run_as_process(command_line: Callable[[], NoReturn]) -> NoReturn:
             signal.signal(number, _stop)
     sys.unraisablehook = _stop_again
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
     atexit.register(gc.freeze)  # or a last collection takes a fifth of a short run's time
     with blocking(sys.stdout), blocking(sys.stderr):
         try:
