@@ -12,7 +12,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from tests.monitoring.fleet import calls
+from tests.analysis.fleet import calls
 from tests.support import FLEET, ROOT, loads, posix_only, record, sealed, write
 
 pytestmark = posix_only

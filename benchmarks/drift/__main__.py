@@ -7,8 +7,8 @@ from random import Random
 from statistics import fmean
 
 from benchmarks.drift import episodes, scenarios
-from benchmarks.drift.detectors import DETECTORS
-from ecp_tools.analysis.trends.verdicts import Criteria, Series, Verdict, judge_fleet
+from benchmarks.drift.detectors import DETECTORS, has_open_alarm
+from ecp_tools.analysis.verdicts import Criteria, Series, Verdict, judge_fleet
 
 # The method's constants were chosen on seeds below this one. Try changes there too.
 FIRST_HELD_OUT_SEED = 100_000
@@ -99,9 +99,10 @@ def flagged(fleet: Sequence[Series], *, corrected: bool = True) -> list[bool]:
 def report_false_alarms(kind: str, fleets: Sequence[list[Series]]) -> None:
     corrected = fmean(any(flagged(fleet)) for fleet in fleets)
     uncorrected = fmean(any(flagged(fleet, corrected=False)) for fleet in fleets)
+    in_all = fmean(any(flagged(fleet)) or any(map(has_open_alarm, fleet)) for fleet in fleets)
     print(
-        f"\n{kind} healthy fleets of {FLEET_SIZE}: {corrected:.1%} of {len(fleets)} runs fail,"
-        f" or {uncorrected:.1%} without the fleet correction."
+        f"\n{kind} healthy fleets of {FLEET_SIZE}: {in_all:.1%} of {len(fleets)} runs fail."
+        f" The test alone fails {corrected:.1%}, or {uncorrected:.1%} without the fleet correction."
     )
 
 
@@ -111,7 +112,7 @@ def report_detection(fleets: Sequence[list[Series]], degrading: Chains) -> None:
         for chains in degrading.values()
         for series, fleet in zip(chains, fleets[:FLEETS_PER_SCENARIO], strict=False)
     )
-    print(f"One degrading agent in such a fleet is found in {found:.1%} of runs.")
+    print(f"One degrading agent in such a fleet is found by the test in {found:.1%} of runs.")
 
 
 if __name__ == "__main__":

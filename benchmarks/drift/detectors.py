@@ -5,16 +5,31 @@ from collections.abc import Callable
 from otava.analysis import compute_change_points
 from scipy import stats
 
-from ecp_tools.analysis.trends.regression import slope
-from ecp_tools.analysis.trends.verdicts import STEEP_DECLINE, Criteria, Series, Verdict, judge_fleet
+from ecp_tools.analysis.replay import replay
+from ecp_tools.analysis.series import Observation
+from ecp_tools.analysis.stats import slope
+from ecp_tools.analysis.verdicts import STEEP_DECLINE, Criteria, Series, Verdict, judge_fleet
+from ecp_tools.model.metrics import DELIVERY
 
 _ALPHA = Criteria().alpha
 
 
-def ecp_drift(series: Series) -> bool:
-    """The gate of `ecp drift`, with its defaults."""
+def drift_test(series: Series) -> bool:
+    """The test of `ecp drift`, with its defaults."""
     (judgement,) = judge_fleet([series], Criteria())
     return judgement.verdict is Verdict.DEGRADING
+
+
+def has_open_alarm(series: Series) -> bool:
+    """The alarm of `ecp monitor` on delivery, with each session on a day of its own."""
+    sessions = enumerate(zip(series.sizes, series.scores, strict=True))
+    days = [Observation(day, size, 1 - score) for day, (size, score) in sessions]
+    return any(rise.cleared is None for rise in replay(days, DELIVERY.scale).rises)
+
+
+def ecp_drift(series: Series) -> bool:
+    """The whole gate of `ecp drift`."""
+    return drift_test(series) or has_open_alarm(series)
 
 
 def steep_slope(series: Series) -> bool:
@@ -43,6 +58,7 @@ def otava(series: Series) -> bool:
 
 DETECTORS: dict[str, Callable[[Series], bool]] = {
     "ecp drift": ecp_drift,
+    "its test": drift_test,
     "-0.05 rule": steep_slope,
     "t-test": t_test,
     "Mann-Kendall": mann_kendall,

@@ -14,7 +14,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.drift.scenarios import WINDOW
-from ecp_tools.analysis.trends.verdicts import Series
+from ecp_tools.analysis.verdicts import Series
 
 _MIN_GAP = 0.1
 

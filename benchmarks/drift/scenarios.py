@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from random import Random
 from statistics import NormalDist
 
-from ecp_tools.analysis.trends.verdicts import Series
+from ecp_tools.analysis.verdicts import Series
 
 WINDOW = 60
 _NORMAL = NormalDist()

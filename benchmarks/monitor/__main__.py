@@ -72,8 +72,12 @@ def simulate(name: str, detectors: Sequence[str], seed: int) -> list[list[Spell]
 
 def false_alarms(title: str, group: Iterable[Scenario], trial: Trial, *, mean: bool) -> None:
     print_row(f"\n{title}", trial.detectors, "monitor's alarms by metric")
-    rows = []
+    rows, still_open = [], []
     for scenario, by_detector in trial.run(group):
+        still_open += [
+            any(s.metric == "delivery" and s.cleared is None for s in spells)
+            for spells in by_detector.get("monitor", ())
+        ]
         # The sessions of `growing` truly get longer.
         true_metric = "steps" if scenario.name == "growing" else None
         false = {
@@ -86,6 +90,8 @@ def false_alarms(title: str, group: Iterable[Scenario], trial: Trial, *, mean: b
         print_row(scenario.name, (f"{share:.1f}" for share in rows[-1]), counts)
     if mean and rows:
         print_row("MEAN", (f"{fmean(column):.2f}" for column in zip(*rows, strict=True)))
+    if still_open:
+        print(f"{sum(still_open)} of {len(still_open)} end with an open alarm on delivery.")
 
 
 def delays(

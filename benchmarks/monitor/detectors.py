@@ -9,9 +9,8 @@ from typing import NamedTuple
 from benchmarks.monitor.scenarios import DAY, Session
 from benchmarks.monitor.summaries import summary_of
 from ecp_tools import MonitoredAgent, SessionSummary
-from ecp_tools.analysis.monitoring.assessment import Look, assess_agent
-from ecp_tools.analysis.trends.verdicts import Criteria, Verdict
-from ecp_tools.analysis.trends.windows import default_window, judge_windows
+from ecp_tools.analysis.monitor import Options, assess_agent
+from ecp_tools.analysis.verdicts import Criteria, Verdict, default_window, judge_windows
 from ecp_tools.model.days import Activity
 from ecp_tools.model.events import Timeline
 from ecp_tools.protocol.summary_days import pool_day
@@ -41,7 +40,7 @@ def monitored(sessions: Sequence[Session]) -> MonitoredAgent:
     ]
     activity = Activity(days, [day.number for day in days], sessions[-1].start)
     last_day = days[-1].number
-    return assess_agent("agent", activity, Look(last_day, last_day, Timeline((), last_day), ()))
+    return assess_agent("agent", activity, Options(last_day, last_day, Timeline((), last_day), ()))
 
 
 def ecp_monitor(sessions: Sequence[Session], _from_day: int) -> list[Spell]:
@@ -51,8 +50,8 @@ def ecp_monitor(sessions: Sequence[Session], _from_day: int) -> list[Spell]:
     ]
 
 
-def ecp_drift(sessions: Sequence[Session], from_day: int) -> list[Spell]:
-    """The first night from a day on at which `ecp drift` fails, with its defaults."""
+def drift_test(sessions: Sequence[Session], from_day: int) -> list[Spell]:
+    """The first night from a day on at which the test of `ecp drift` fails, with its defaults."""
     history: list[SessionSummary] = []
     for day, group in by_day(sessions):
         history += [
@@ -87,6 +86,6 @@ def cusum(sessions: Sequence[Session], _from_day: int) -> list[Spell]:
 
 DETECTORS: dict[str, Callable[[Sequence[Session], int], list[Spell]]] = {
     "monitor": ecp_monitor,
-    "drift": ecp_drift,
+    "drift": drift_test,
     "cusum": cusum,
 }

@@ -10,26 +10,25 @@ from typing import TYPE_CHECKING
 from ecp_tools.version import __version__
 
 if TYPE_CHECKING:
+    from ecp_tools.analysis.alarms import Alarm
+    from ecp_tools.analysis.causes import AlarmCause, Cause
+    from ecp_tools.analysis.changes import Change
     from ecp_tools.analysis.compare import ComparedMetric, ComparisonVerdict
-    from ecp_tools.analysis.monitoring.results import (
+    from ecp_tools.analysis.drift import AgentDrift
+    from ecp_tools.analysis.monitor import (
         AgentStatus,
-        Alarm,
-        AlarmCause,
         MonitoredAgent,
         Outage,
         Story,
         Unjudged,
     )
-    from ecp_tools.analysis.totals import ReportRow
-    from ecp_tools.analysis.trends.assessment import AgentDrift
-    from ecp_tools.analysis.trends.causes import Cause
-    from ecp_tools.analysis.trends.changes import Change
-    from ecp_tools.analysis.trends.profiles import (
+    from ecp_tools.analysis.profiles import (
         AgentBehavioralProfile,
         SessionBehavioralSnapshot,
         get_reliable_agents,
     )
-    from ecp_tools.analysis.trends.verdicts import Verdict
+    from ecp_tools.analysis.totals import ReportRow
+    from ecp_tools.analysis.verdicts import Verdict
     from ecp_tools.api.agents import AgentsResult, RankedAgent, agents, load_profiles
     from ecp_tools.api.audit import AuditedSeal, AuditResult, audit
     from ecp_tools.api.compare import ComparedArm, ComparisonResult, compare
@@ -140,10 +139,8 @@ _NAMES_BY_MODULE = {
     "ledger.audit": ("AuditedSession", "AuditStatus"),
     "ledger.seal_audit": ("SealChange",),
     "model.not_counted": ("Conflict", "MemoryState", "NotCounted", "Omissions", "RecordTally"),
-    "analysis.monitoring.results": (
+    "analysis.monitor": (
         "AgentStatus",
-        "Alarm",
-        "AlarmCause",
         "MonitoredAgent",
         "Outage",
         "Story",
@@ -152,15 +149,16 @@ _NAMES_BY_MODULE = {
     "model.rules": ("Rule", "Severity"),
     "protocol.summaries": ("SessionSummary",),
     "analysis.totals": ("ReportRow",),
-    "analysis.trends.assessment": ("AgentDrift",),
-    "analysis.trends.causes": ("Cause",),
-    "analysis.trends.changes": ("Change",),
-    "analysis.trends.profiles": (
+    "analysis.drift": ("AgentDrift",),
+    "analysis.alarms": ("Alarm",),
+    "analysis.causes": ("AlarmCause", "Cause"),
+    "analysis.changes": ("Change",),
+    "analysis.profiles": (
         "AgentBehavioralProfile",
         "SessionBehavioralSnapshot",
         "get_reliable_agents",
     ),
-    "analysis.trends.verdicts": ("Verdict",),
+    "analysis.verdicts": ("Verdict",),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from tests.monitoring.fleet import Job, falling
+from tests.analysis.fleet import Job, falling
 from tests.support import DAY, START, ecp, ecp_json, jsonl, record, sealed, write
 
 IGNORE = "--ignore=schema-violation"

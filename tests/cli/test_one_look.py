@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 import ecp_tools
-from tests.monitoring.fleet import calls, date, falling
+from tests.analysis.fleet import calls, date, falling
 from tests.support import (
     DAY,
     FIXTURES,

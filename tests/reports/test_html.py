@@ -1,5 +1,4 @@
 import json
-import math
 import re
 from base64 import b64encode
 from dataclasses import replace
@@ -10,20 +9,15 @@ from xml.etree.ElementTree import TreeBuilder
 import pytest
 
 import ecp_tools
-from ecp_tools import Cause, Conflict, DriftResult
-from ecp_tools.analysis.trends.assessment import Gates, Scope, assess
-from ecp_tools.analysis.trends.selection import Period
-from ecp_tools.analysis.trends.verdicts import Criteria
-from ecp_tools.model.events import Timeline
-from ecp_tools.model.times import DAY_MS
+from ecp_tools import Cause, Conflict
+from ecp_tools.model.times import DAY_MS, to_datetime
 from ecp_tools.protocol.summary_json import summary_from
 from ecp_tools.reports.html import write_page
 from ecp_tools.reports.verdicts import drift_report
-from tests.monitoring.fleet import Job, calls, date
+from tests.analysis.fleet import Job, calls, date
 from tests.support import FLEET, ecp, history, jsonl, record, write
 
 MARCH_1 = 1_772_323_200_000
-NO_GATES = Gates(min_delivery=None, seen_since=None, needs_data=False)
 FALL = [1.0] * 10 + [0.7] * 10
 
 
@@ -60,6 +54,8 @@ def sessions(scores, *, step=DAY_MS, **fields):
     """Summaries as another writer makes them, without our meta."""
     documents = (
         {
+            "ecp": "1.0",
+            "type": "session_summary",
             "id": f"sess_{index:032x}",
             "session_start": MARCH_1 + index * step,
             "session_end": MARCH_1 + index * step,
@@ -74,16 +70,15 @@ def sessions(scores, *, step=DAY_MS, **fields):
     return [summary_from(document, json.dumps(document).encode()) for document in documents]
 
 
-def judged(histories, *, since=-math.inf, gates=NO_GATES):
-    agents = assess(histories, Scope(Period(since), None, Timeline((), 0)), Criteria(), gates)
-    return DriftResult(
-        ok=not any(agent.failed_gates for agent in agents),
-        agents=tuple(agents),
-        period=(MARCH_1, MARCH_1) if agents else None,
-        conflicts=(),
-        skipped=0,
-        findings=(),
-    )
+def judged(histories, **options):
+    documents = []
+    for agent, lines in histories.items():
+        links = [{}, *({"prev_session": line.id} for line in lines)]
+        documents += [
+            line.to_dict() | {"agent": agent} | link
+            for line, link in zip(lines, links, strict=False)
+        ]
+    return ecp_tools.drift(documents, allow_empty=True, **options)
 
 
 def card_of(history, /, **changes):
@@ -302,7 +297,7 @@ def test_another_writers_totals_cannot_leave_the_chart():
 
 
 def test_an_agent_without_sessions_in_the_period_has_no_chart():
-    page = render(judged({"bot": sessions([1.0])}, since=MARCH_1 + 1))
+    page = render(judged({"bot": sessions([1.0])}, since=to_datetime(MARCH_1 + 1)))
     assert page.find(".//figure") is None
     assert texts(styled(page, "explanation")) == ["Too little to judge: 0 sessions in the period."]
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.analysis.arms import Session
-from ecp_tools.analysis.compare_test import (
+from ecp_tools.analysis.intervals import (
     Arm,
     Estimates,
     Interval,

@@ -4,19 +4,18 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Unpack
 
-from ecp_tools.analysis.trends.profiles import (
+from ecp_tools.analysis.profiles import (
     AgentBehavioralProfile,
-    SessionBehavioralSnapshot,
     best_first,
     delivers,
+    profiles_of,
 )
-from ecp_tools.analysis.trends.selection import Period, select, since_accepted
 from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import require_count, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
 from ecp_tools.model.times import DAY_MS, to_milliseconds
-from ecp_tools.protocol.summaries import Histories, last_seen
+from ecp_tools.protocol.summaries import last_seen
 from ecp_tools.reading.discovery import Paths
 
 
@@ -60,7 +59,7 @@ def load_profiles(
     timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
     loaded = load_histories(paths, run, timeline)
     run.require_no_failing_warnings()
-    return _profiles(loaded.at_worst, window_sessions, timeline)
+    return profiles_of(loaded.at_worst, window_sessions, timeline)
 
 
 def agents(
@@ -85,49 +84,38 @@ def agents(
     timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
     loaded = load_histories(paths, run, timeline)
     run.require_no_failing_warnings()
-    at_worst = profiles = _profiles(loaded.histories, window, timeline)
+    profiles = at_worst = profiles_of(loaded.histories, window, timeline)
     if loaded.not_counted.conflicts:
-        at_worst = _profiles(loaded.at_worst, window, timeline)
-    ranked = []
-    for profile in best_first(profiles.values()):
-        seen = last_seen(loaded.histories[profile.agent_id], run.latest_ts)
-        ranked.append(
-            RankedAgent(
-                agent=profile.agent_id,
-                sessions=len(profile.snapshots),
-                avg_delivery_score=profile.avg_delivery_score or 0.0,
-                delivery_trend=profile.delivery_trend,
-                calibration_trend=profile.calibration_trend,
-                is_degrading=profile.is_degrading,
-                last_seen=seen,
-                reliable=seen >= seen_since and delivers(at_worst[profile.agent_id], min_delivery),
-                provider_error_rate=profile.provider_error_rate,
-                retired=profile.is_retired,
-                adaptation_score=profile.adaptation_score,
-            )
-        )
-    ranked.sort(key=lambda agent: not agent.reliable)
+        at_worst = profiles_of(loaded.at_worst, window, timeline)
+    seen = {agent: last_seen(each, run.latest_ts) for agent, each in loaded.histories.items()}
+    reliable_agents = {
+        agent
+        for agent in profiles
+        if seen[agent] >= seen_since and delivers(at_worst[agent], min_delivery)
+    }
+    ranked = [
+        _ranked(profile, seen[profile.agent_id], reliable=profile.agent_id in reliable_agents)
+        for profile in best_first(profiles.values())
+        if profile.agent_id in reliable_agents or not reliable
+    ]
     return AgentsResult(
-        agents=tuple(agent for agent in ranked if agent.reliable or not reliable),
+        agents=tuple(sorted(ranked, key=lambda agent: not agent.reliable)),
         findings=run.log.findings(),
-        not_counted=replace(
-            loaded.not_counted,
-            muted_agents=timeline.muted_agents({each.agent: each.last_seen for each in ranked}),
-        ),
+        not_counted=replace(loaded.not_counted, muted_agents=timeline.muted_agents(seen)),
     )
 
 
-def _profiles(
-    histories: Histories, window: int, timeline: Timeline
-) -> dict[str, AgentBehavioralProfile]:
-    profiles = {}
-    for agent, history in histories.items():
-        outages = timeline.outages(agent)
-        # Until an accepted level has a session of its own, the earlier ones are the best guess.
-        sessions = select(history, since_accepted(Period(), agent, timeline), outages)
-        sessions = sessions or select(history, Period(), outages)
-        snapshots = list(map(SessionBehavioralSnapshot.from_summary, sessions[-window:]))
-        profiles[agent] = AgentBehavioralProfile(
-            agent, snapshots, window, timeline.is_retired(agent)
-        )
-    return profiles
+def _ranked(profile: AgentBehavioralProfile, seen: int, *, reliable: bool) -> RankedAgent:
+    return RankedAgent(
+        agent=profile.agent_id,
+        sessions=len(profile.snapshots),
+        avg_delivery_score=profile.avg_delivery_score or 0.0,
+        delivery_trend=profile.delivery_trend,
+        calibration_trend=profile.calibration_trend,
+        is_degrading=profile.is_degrading,
+        last_seen=seen,
+        reliable=reliable,
+        provider_error_rate=profile.provider_error_rate,
+        retired=profile.is_retired,
+        adaptation_score=profile.adaptation_score,
+    )

@@ -5,15 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Unpack
 
-from ecp_tools.analysis.trends.assessment import (
-    AgentDrift,
-    Gates,
-    Scope,
-    assess,
-    with_conflict_gate,
-)
-from ecp_tools.analysis.trends.selection import Period, select
-from ecp_tools.analysis.trends.verdicts import Criteria
+from ecp_tools.analysis.drift import AgentDrift, Options, assess, with_conflict_gate
+from ecp_tools.analysis.gates import Limits
+from ecp_tools.analysis.periods import Period, select
+from ecp_tools.analysis.verdicts import Criteria
 from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
@@ -28,16 +23,23 @@ class DriftResult(Result):
 
     ok: bool
     agents: tuple[AgentDrift, ...]
-    period: tuple[int, int] | None
-    """The start of the first session that was judged, and the end of the last."""
     min_delivery: float | None = None
     max_age: timedelta | None = None
     min_drop: float = 0.03
     alpha: float = 0.01
     max_decline: float | None = None
+    fails_on_alarms: bool = True
+    """Whether an open alarm of `ecp monitor` on delivery makes an agent degrading."""
     strict: bool = False
     settings_file: str | None = None
     """The file from which the command line took its settings."""
+
+    @property
+    def period(self) -> tuple[int, int] | None:
+        """Return the start of the first session that was tested, and the end of the last."""
+        if not (tested := [summary for agent in self.agents for summary in agent.history]):
+            return None
+        return min(each.session_start for each in tested), max(each.session_end for each in tested)
 
 
 def drift(
@@ -61,46 +63,33 @@ def drift(
     is given. `since` and `until` are times (UTC unless they have a zone) or ages.
     """
     run = SessionRun(options)
-    if window is not None:
-        require_count("window", window, 2)
+    _require_numbers(window, alpha, min_drop, max_decline, min_delivery)
     period = _period(since, until)
     timeline = Timeline(read_events(events), today=int(min(run.latest_ts, period.until)) // DAY_MS)
-    scope = Scope(period, window, timeline)
-    require_number("alpha", alpha, 1e-12, 0.5)
-    require_number("min_drop", min_drop, 0, 1)
-    require_number("max_decline", max_decline or 0, 0, 1)
-    require_number("min_delivery", min_delivery or 0, 0, 1)
-    criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
     now = int(min(run.now, period.until))
-    seen_since = None if max_age is None else earliest_within(max_age, now)
-    gates = Gates(min_delivery, seen_since, run.strict, run.latest_ts)
+    limits = Limits(min_delivery, None if max_age is None else earliest_within(max_age, now))
+    criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
+    how = Options(period, window, timeline, criteria, limits, run.strict, run.latest_ts)
 
     loaded = load_histories(paths, run, timeline)
-    agents = assess(loaded.histories, scope, criteria, gates)
-    if any(conflict.negative_flags for conflict in loaded.not_counted.conflicts):
-        agents = with_conflict_gate(agents, assess(loaded.at_worst, scope, criteria, gates))
-    judged = [summary for agent in agents for summary in agent.history]
-    has_any = judged or any(select(each, period, ()) for each in loaded.histories.values())
+    has_any = any(select(history, period, ()) for history in loaded.histories.values())
     run.require_some(has_any, "no session lies in the period that --since and --until select")
+    agents = assess(loaded.histories, loaded.activities, how)
+    if any(conflict.negative_flags for conflict in loaded.not_counted.conflicts):
+        agents = with_conflict_gate(agents, assess(loaded.at_worst, loaded.activities, how))
     is_input_refused = run.failing_warnings or (run.strict and loaded.not_counted.conflicts)
+    muted = timeline.muted_agents({each.agent: each.last_seen for each in agents})
     return DriftResult(
         ok=not (is_input_refused or any(agent.failed_gates for agent in agents)),
         agents=tuple(agents),
-        period=(
-            (min(each.session_start for each in judged), max(each.session_end for each in judged))
-            if judged
-            else None
-        ),
         findings=run.log.findings(),
-        not_counted=replace(
-            loaded.not_counted,
-            muted_agents=timeline.muted_agents({each.agent: each.last_seen for each in agents}),
-        ),
+        not_counted=replace(loaded.not_counted, muted_agents=muted),
         min_delivery=min_delivery,
         max_age=max_age,
         min_drop=min_drop,
         alpha=alpha,
         max_decline=max_decline,
+        fails_on_alarms=how.has_default_test,
         strict=run.strict,
     )
 
@@ -111,3 +100,18 @@ def _period(since: datetime | timedelta | None, until: datetime | timedelta | No
     if first > last:
         raise InvalidValueError("--since is later than --until, so no session can be selected")
     return Period(first, last)
+
+
+def _require_numbers(
+    window: int | None,
+    alpha: float,
+    min_drop: float,
+    max_decline: float | None,
+    min_delivery: float | None,
+) -> None:
+    if window is not None:
+        require_count("window", window, 2)
+    require_number("alpha", alpha, 1e-12, 0.5)
+    require_number("min_drop", min_drop, 0, 1)
+    require_number("max_decline", max_decline or 0, 0, 1)
+    require_number("min_delivery", min_delivery or 0, 0, 1)

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple, get_args
 
-from ecp_tools.analysis.trends.selection import renamed
+from ecp_tools.analysis.periods import renamed
 from ecp_tools.api.ledgers import (
     excluded_flags,
     groupings_of,

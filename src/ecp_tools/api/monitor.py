@@ -3,13 +3,18 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import Unpack
 
-from ecp_tools.analysis.judging import start_judging
-from ecp_tools.analysis.monitoring.assessment import Look, worst_agents_first
-from ecp_tools.analysis.monitoring.failed_records import with_failed_records
-from ecp_tools.analysis.monitoring.results import MonitoredAgent
-from ecp_tools.analysis.trends.selection import renamed
+from ecp_tools.analysis.monitor import (
+    MonitoredAgent,
+    Options,
+    assess_agent,
+    days_to_date,
+    with_details,
+    worst_first,
+)
+from ecp_tools.analysis.periods import renamed
 from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.intake import (
     Intake,
@@ -22,12 +27,14 @@ from ecp_tools.api.intake import (
 from ecp_tools.api.ledgers import excluded_flags
 from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
 from ecp_tools.api.run import as_tuple
+from ecp_tools.model import sizes
 from ecp_tools.model.actions import DEFAULT_SETTLE
 from ecp_tools.model.errors import require_number
 from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
 from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of, parse_metric
 from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
-from ecp_tools.protocol.summaries import Histories, newest_record
+from ecp_tools.protocol.summaries import Histories, SessionSummary, newest_record
+from ecp_tools.protocol.summary_days import activity_of
 from ecp_tools.reading.discovery import Paths, each_of
 from ecp_tools.reading.files import StrPath, user_path
 from ecp_tools.reading.inputs import find_inputs
@@ -76,7 +83,7 @@ def monitor(
             excluded_flags=excluded_flags(histories),
             unknown_agents=tuple(timeline.unknown_agents(histories)),
         )
-        look = Look(
+        look = Options(
             last_day=min(newest, latest_ts) // DAY_MS,
             new_since=(newest if until is None else now) // DAY_MS - NEW_DAYS + 1,
             timeline=timeline,
@@ -86,7 +93,7 @@ def monitor(
             hides_provider_errors=bool(not_counted.hidden_flags),
         )
         agents = _save_and_judge(intake, look, latest_ts, run)
-    agents = _with_failed_records(agents, ledger, histories, timeline, latest_ts)
+    agents = _with_details(agents, ledger, histories, timeline, latest_ts)
     is_sound = not (run.errors or run.failing_warnings) and intake.is_whole
     when = "" if until is None else " by the end of --until"
     run.require_some(agents or not is_sound, f"{ledger} has nothing to judge{when}")
@@ -95,7 +102,7 @@ def monitor(
     has_stopped = max_age is None and not init and (seen or 0) < now - max_age_ms
     return MonitorResult(
         ok=is_sound and not has_stopped and not any(agent.fails for agent in agents),
-        agents=tuple(worst_agents_first(agents)),
+        agents=tuple(worst_first(agents)),
         last_seen=seen,
         has_stopped=has_stopped,
         lost_sessions=intake.lost_sessions,
@@ -113,7 +120,7 @@ def monitor(
 
 
 def _save_and_judge(
-    intake: Intake, look: Look, latest_ts: int, run: SessionRun
+    intake: Intake, look: Options, latest_ts: int, run: SessionRun
 ) -> list[MonitoredAgent]:
     by_name = renamed(intake.histories, look.timeline)
     wanted = set(map(look.timeline.name_of, run.agents))
@@ -124,14 +131,22 @@ def _save_and_judge(
         if not wanted or agent in wanted
         if any(summary.session_start <= latest_ts for summary in history)
     }
-    judgements = start_judging(selected, look, latest_ts, run.latest_ts, intake.workers)
+    if len(selected) > 1 and sum(map(len, selected.values())) > sizes.SUMMARIES_WITHOUT_WORKERS:
+        intake.workers.scale_up()
+    judge = partial(_judge, look, latest_ts, run.latest_ts)
+    judgements = [intake.workers.start(judge, history) for history in selected.items()]
     intake.save()
-    # The histories join afterwards, so that no worker has to send one back.
-    agents = (wait() for wait in judgements)
-    return [replace(agent, history=tuple(selected[agent.agent])) for agent in agents]
+    return [wait() for wait in judgements]
 
 
-def _with_failed_records(
+def _judge(
+    options: Options, until: int, future_ts: int, history: tuple[str, Sequence[SessionSummary]]
+) -> MonitoredAgent:
+    agent, summaries = history
+    return assess_agent(agent, activity_of(summaries, until, future_ts), options)
+
+
+def _with_details(
     agents: list[MonitoredAgent],
     ledger: StrPath,
     histories: Histories,
@@ -144,7 +159,9 @@ def _with_failed_records(
 
         def illustrated(agent: MonitoredAgent) -> MonitoredAgent:
             actions = recent_actions(memory, timeline.all_names([agent.agent]))
-            return with_failed_records(agent, (each for each in actions if each.ts <= latest_ts))
+            history, days = renamed(histories, timeline)[agent.agent], days_to_date(agent)
+            sessions = [each for each in history if each.session_start // DAY_MS in days]
+            return with_details(agent, (each for each in actions if each.ts <= latest_ts), sessions)
 
         return [illustrated(agent) if agent.stories else agent for agent in agents]
 

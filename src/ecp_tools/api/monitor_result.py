@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from ecp_tools.analysis.monitoring.results import MonitoredAgent
+from ecp_tools.analysis.monitor import MonitoredAgent
 from ecp_tools.api.run import Result
 from ecp_tools.api.summarize import SummaryResult
 from ecp_tools.api.validate import ValidationResult

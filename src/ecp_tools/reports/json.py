@@ -16,8 +16,9 @@ from ecp_tools.reports.report import Report, unmarked
 from ecp_tools.reports.validate import not_checked
 
 if TYPE_CHECKING:  # or every command would load the code of all others
-    from ecp_tools.analysis.monitoring.results import MonitoredAgent
-    from ecp_tools.analysis.trends.assessment import AgentDrift
+    from ecp_tools.analysis.changes import Change
+    from ecp_tools.analysis.drift import AgentDrift
+    from ecp_tools.analysis.monitor import MonitoredAgent
     from ecp_tools.api.agents import AgentsResult
     from ecp_tools.api.audit import AuditResult
     from ecp_tools.api.compare import ComparisonResult
@@ -197,6 +198,7 @@ def _logs(checked: ValidationResult, update: SummaryResult) -> JsonObject:
 def _monitored_agent(agent: MonitoredAgent) -> JsonObject:
     fields = ("agent", "status", "fails", "failed_gates", "days", "last_seen", "delivery")
     return _pick(agent, *fields, "metrics", "unjudged") | {
+        "delivery_days": agent.delivery_days and asdict(agent.delivery_days),
         "alarms": [asdict(alarm) for alarm in agent.alarms],
         "outages": [asdict(outage) for outage in agent.outages],
         "stories": [
@@ -216,11 +218,22 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
         *("calibration_flag_rate_slope", "avg_delivery_score", "verdict", "p_value"),
         *("failed_gates", "provider_error_rate", "delivery", "latest_provider_error_rate"),
     )
-    change = None
-    if agent.change:
-        keys, slide = ("session", "time", "before", "after"), agent.change.slide
-        change = _pick(agent.change, *keys) | {"slide": slide and _pick(slide, *keys)}
-    return figures | {"change": change, "causes": [asdict(cause) for cause in agent.causes]}
+    return figures | {
+        "delivery_days": agent.delivery_days and asdict(agent.delivery_days),
+        "alarm_raised": agent.open_alarm and agent.open_alarm.raised,
+        "change": agent.change and _change(agent.change),
+        "causes": [asdict(cause) | _pick(cause, "before", "after") for cause in agent.causes],
+    }
+
+
+def _change(change: Change) -> JsonObject:
+    start = _pick(change, "session", "time", "before", "after")
+    return start | {
+        "since": change.since,
+        "before_days": change.before_days and asdict(change.before_days),
+        "after_days": asdict(change.after_days),
+        "slide": start if change.slide else None,
+    }
 
 
 def _pick(source: object, *names: str) -> JsonObject:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from ecp_tools.analysis.monitoring.results import AgentStatus, Alarm, MonitoredAgent
-from ecp_tools.analysis.trends.assessment import AgentDrift
-from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.analysis.alarms import Alarm
+from ecp_tools.analysis.drift import AgentDrift
+from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent
+from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import MonitorResult
 from ecp_tools.reports.phrases import unique_names

@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ecp_tools.analysis.monitoring.results import AgentStatus, MonitoredAgent, Story, Unjudged
-from ecp_tools.analysis.trends.assessment import AgentDrift
-from ecp_tools.analysis.trends.verdicts import Verdict
+from ecp_tools.analysis.drift import AgentDrift
+from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Story, Unjudged
+from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.agents import AgentsResult, RankedAgent
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import MILLISECOND, format_duration
-from ecp_tools.reports import phrases, prose, stories
+from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.ledgers import ledger_update, update_notes
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
 from ecp_tools.reports.report import (
@@ -83,7 +83,7 @@ def drift_report(result: DriftResult) -> Report:
             name=marked(agent.agent),
             status=agent.verdict,
             state=State.FAILED if agent.failed_gates else _VERDICT_STATES[agent.verdict],
-            text=prose.explanation(agent, result, marked),
+            text=" ".join(changes.drift_sentences(agent, result)),
         )
         for agent in result.agents
     ]
@@ -92,8 +92,9 @@ def drift_report(result: DriftResult) -> Report:
     decline = f"a fall in delivery of {result.min_drop:g} or more"
     if result.max_decline is not None:
         decline = f"--max-decline {result.max_decline:g}"
+    gates = [decline, "an open alarm on delivery"] if result.fails_on_alarms else [decline]
     notes = list(describe_conflicts(result.conflicts, do_fail=result.strict))
-    if advice := prose.advice(result):
+    if advice := changes.drift_advice(result):
         notes.append(Note(advice, State.INFO))
     outcome = "passed" if result.ok else "failed"
     if result.ok and all(item.state is State.SKIPPED for item in items):
@@ -104,7 +105,7 @@ def drift_report(result: DriftResult) -> Report:
         result=result,
         items=items,
         table=Table(titles, rows, ("Sessions", "Now", "Mean", "Slope"), explains_rows=True),
-        details=[_gates([decline], result)],
+        details=[_gates(gates, result)],
         notes=notes,
         not_counted=describe_not_counted(result, do_conflicts_fail=result.strict),
         coverage=[Note(_drift_period(result), State.INFO)],
@@ -143,24 +144,24 @@ def _gates(own: list[str], result: DriftResult | MonitorResult) -> str:
 
 
 def _monitored_agent(agent: MonitoredAgent, result: MonitorResult) -> Item:
-    standing = list(stories.standing(agent, result))
-    history = list(stories.recent_history(agent, result, marked))
+    standing = list(changes.gate_sentences(agent, result))
+    history = list(changes.recent_history(agent, result))
     return Item(
         name=marked(agent.agent),
         status=agent.status,
         state=State.FAILED if agent.fails else _STATUS_STATES[agent.status],
         text=" ".join([*standing, *history] if agent.failed_gates else history),
-        incidents=[_incident(story, result) for story in agent.stories],
+        incidents=[_incident(story, agent, result) for story in agent.stories],
         why_skipped="" if agent.failed_gates else " ".join(standing),
     )
 
 
-def _incident(story: Story, result: MonitorResult) -> Incident:
+def _incident(story: Story, agent: MonitoredAgent, result: MonitorResult) -> Incident:
     alarms = [
         Note(text, State.FAILED if alarm.fails else State.WARNING, alarm.metric, alarm.is_new)
-        for alarm, text in stories.tell(story, marked)
+        for alarm, text in changes.story_sentences(story, agent)
     ]
-    advice = stories.invitation(story, result, marked)
+    advice = changes.how_to_close(story, result)
     return Incident(alarms, advice, phrases.settings_lines(story.event))
 
 
@@ -169,7 +170,7 @@ def _monitor_row(agent: MonitoredAgent, item: Item) -> list[str | Cell]:
         item.name,
         Cell(item.status, item.state),
         f"{agent.days:,}",
-        prose.bars(list(agent.daily_levels.get("delivery", {}).values())[-_SPARKLINE_DAYS:]),
+        changes.sparkline(agent.daily_delivery[-_SPARKLINE_DAYS:], _SPARKLINE_DAYS),
         phrases.number(agent.delivery, ".2f"),
         phrases.minute(agent.last_seen)[:10],
     ]
@@ -288,7 +289,7 @@ def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
     return [
         item.name,
         f"{agent.window:,}",
-        prose.sparkline(agent, _SPARKLINE_WIDTH),
+        changes.sparkline([each.delivery_score for each in agent.history], _SPARKLINE_WIDTH),
         phrases.number(agent.delivery, ".2f"),
         phrases.number(agent.avg_delivery_score, ".2f"),
         phrases.slope(agent.slope, agent.window),
@@ -323,7 +324,7 @@ def _drift_period(result: DriftResult) -> str:
 
 def _ranking_row(agent: RankedAgent) -> list[str | Cell]:
     remarks = ["degrading"] if agent.is_degrading else []
-    if agent.provider_error_rate >= prose.NOTABLE_PROVIDER_ERRORS:
+    if agent.provider_error_rate >= changes.NOTABLE_PROVIDER_ERRORS:
         remarks.append(f"{agent.provider_error_rate:.0%} provider errors")
     trend = phrases.slope(agent.delivery_trend, agent.sessions)
     return [

@@ -10,11 +10,7 @@ from openagents.core.base_mod import BaseMod
 from openagents.models.event import Event
 from openagents.models.event_response import EventResponse
 
-from ecp_tools.analysis.trends.profiles import (
-    AgentBehavioralProfile,
-    best_first,
-    get_reliable_agents,
-)
+from ecp_tools.analysis.profiles import AgentBehavioralProfile, best_first, get_reliable_agents
 from ecp_tools.integrations.openagents.sessions import Assignments, EndedTask, Outcome, Settings
 from ecp_tools.integrations.openagents.tracker import Tracker
 from ecp_tools.model.actions import JsonObject

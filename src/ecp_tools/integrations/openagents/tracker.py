@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Lock, Timer
 from weakref import WeakSet
 
-from ecp_tools.analysis.trends.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
+from ecp_tools.analysis.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
 from ecp_tools.api.ledgers import read_ledger
 from ecp_tools.api.run import Run
 from ecp_tools.integrations.openagents.sessions import (

@@ -1,19 +1,121 @@
-"""Lays a chart out: its lines as SVG paths, and its labels and marks as places."""
+"""Lays a chart out: its axes, its lines as SVG paths, and its labels and marks as places.
 
+A place is a share of the chart's width or height.
+"""
+
+import math
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple, Self
 
-from ecp_tools.analysis.monitoring.kinds import MetricKind
-from ecp_tools.reports.html.axes import LevelAxis, Tick, TimeAxis
-from ecp_tools.reports.html.marks import Guide, Mark
-from ecp_tools.reports.html.series import Chart, Series
+from ecp_tools.model.metrics import DELIVERY, Metric
+from ecp_tools.model.times import DAY_MS, MINUTE_MS, to_datetime, to_milliseconds
+from ecp_tools.reports.changes import averaged
+from ecp_tools.reports.html.charts import Chart, Series
 
+_MOST_INTERVALS = 4
+"""More labels would not fit a phone."""
+_STEPS_MS = (
+    *(minutes * MINUTE_MS for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)),
+    *(days * DAY_MS for days in (1, 2, 4, 7, 14, 21)),
+)
+_STEPS_IN_MONTHS = (1, 2, 3, 6, 12, 24, 60, 120, 1200, 12_000, 120_000)
+_MONTH_MS = 31 * DAY_MS
+_MARGIN = 0.015
+# Few scales, so that agents compare; none narrow, so that noise does not look like a cliff.
+_SCORE_FLOORS = (0.6, 0.4, 0.2, 0.0)
+_ROUND_CEILINGS = (1, 2, 3, 4, 6, 8, 10)
+_LOWEST_RATE_CEILING = 0.2
 _GRID = 1000
 """Paths lie on a square of this size, which is stretched to the chart's."""
 _SPARKLINE_GRID, _SPARKLINE_POINTS = 99, 24
 _MOST_DOTS = 70
 _ROOM_FOR_NUMBER = 0.06
+
+
+class Mark(NamedTuple):
+    """Something that happened at `start`, or from then to `end`."""
+
+    start: int
+    end: int
+    text: str
+    kind: Literal["alarm", "past", "event", "pause"]
+    metrics: Collection[Metric] = ()
+    """The charts that show it. With none named, all do."""
+
+
+class Guide(NamedTuple):
+    """A line over a metric's chart that shows what was fitted, as times and levels."""
+
+    metric: Metric
+    corners: Sequence[tuple[int, float]]
+    kind: Literal["level", "fit"] = "level"
+
+
+class Tick(NamedTuple):
+    """A label, and its place along an axis."""
+
+    place: float
+    text: str
+
+
+class TimeAxis(NamedTuple):
+    """The times from `first` to `last`, with a margin at either end."""
+
+    first: int
+    last: int
+
+    def place(self, time: int) -> float:
+        """Return how far along a time lies. One outside the axis lies at its edge."""
+        if self.first == self.last:
+            return 0.5 + ((time > self.last) - (time < self.first)) / 2
+        share = (time - self.first) / (self.last - self.first)
+        return min(1, max(0, _MARGIN + share * (1 - 2 * _MARGIN)))
+
+    def ticks(self, *, has_times: bool) -> list[Tick]:
+        """Label a few round times, or only days."""
+        least = max((self.last - self.first) / _MOST_INTERVALS, 0 if has_times else DAY_MS)
+        if (step := next((step for step in _STEPS_MS if step >= least), None)) is None:
+            labels = {ts: f"{to_datetime(ts):%b %Y}" for ts in self._month_starts(least)}
+        else:
+            times = range(-(-self.first // step) * step, self.last + 1, step)
+            labels = {ts: _day_or_time(ts) for ts in times or [self.first]}
+        return [Tick(self.place(time), text) for time, text in labels.items()]
+
+    def _month_starts(self, least_ms: float) -> Iterator[int]:
+        first, last = (12 * to_datetime(ts).year + to_datetime(ts).month - 1 for ts in self)
+        least = min(least_ms / _MONTH_MS, (last - first + 1) / _MOST_INTERVALS)
+        step = next(step for step in _STEPS_IN_MONTHS if step >= least)
+        for month in range(first + 1, last + 1):
+            if month % step == 0:
+                yield to_milliseconds(datetime(month // 12, month % 12 + 1, 1, tzinfo=UTC))
+
+
+class LevelAxis(NamedTuple):
+    """The levels from `bottom` to `top`."""
+
+    bottom: float
+    top: float
+
+    @classmethod
+    def showing(cls, metric: Metric | None, levels: Sequence[float]) -> Self:
+        """Return a round scale that holds one or more levels."""
+        if metric and metric.unit.is_score:
+            return cls(next((floor for floor in _SCORE_FLOORS if floor <= min(levels)), 0), 1)
+        least = 0 if metric and metric.scale.is_amount else _LOWEST_RATE_CEILING
+        highest = max(*map(abs, levels), least) or 1
+        unit = 10 ** math.floor(math.log10(highest))
+        top = next((n * unit for n in _ROUND_CEILINGS if n * unit >= highest), highest)
+        return cls(-top if min(levels) < 0 else 0, top)
+
+    def place(self, level: float) -> float:
+        """Return how far up a level lies."""
+        return (level - self.bottom) / (self.top - self.bottom)
+
+    def marked_levels(self) -> list[float]:
+        """Return the levels that get a line and a label."""
+        return [self.bottom, (self.bottom + self.top) / 2, self.top]
 
 
 class Frame(NamedTuple):
@@ -84,13 +186,10 @@ def plot(chart: Chart, frame: Frame) -> Plot:
 
 def sparkline(scores: Sequence[float]) -> str:
     """Return the path of some scores' shape, with neighbours averaged to fit."""
-    count, total = min(_SPARKLINE_POINTS, len(scores)), len(scores)
-    if count < 2:
+    if len(means := averaged(scores, _SPARKLINE_POINTS)) < 2:
         return ""
-    groups = [scores[at * total // count : (at + 1) * total // count] for at in range(count)]
-    means = [sum(group) / len(group) for group in groups]
-    axis = LevelAxis.showing(MetricKind.DELIVERY, means)
-    corners = ((at / (count - 1), axis.place(mean)) for at, mean in enumerate(means))
+    axis = LevelAxis.showing(DELIVERY, means)
+    corners = ((at / (len(means) - 1), axis.place(mean)) for at, mean in enumerate(means))
     return _path(corners, _SPARKLINE_GRID)
 
 
@@ -133,3 +232,8 @@ def _numbers(marks: dict[int, Band]) -> list[Tick]:
 
 def _path(corners: Iterable[tuple[float, float]], grid: int = _GRID) -> str:
     return "M" + " ".join(f"{round(x * grid)},{round((1 - y) * grid)}" for x, y in corners)
+
+
+def _day_or_time(time: int) -> str:
+    moment = to_datetime(time)
+    return f"{moment:%H:%M}" if time % DAY_MS else f"{moment.day} {moment:%b}"

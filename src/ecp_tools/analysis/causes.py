@@ -1,0 +1,268 @@
+"""Finds the models, tools, versions and flags that explain a change for the worse."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ecp_tools.analysis.series import DateRange
+from ecp_tools.analysis.stats import normal_tail, overdispersion, t_quantile
+from ecp_tools.model.days import Component, Day
+from ecp_tools.model.metrics import METRICS, Mean, Metric, component_of, metric_of
+from ecp_tools.model.totals import Totals
+
+NOTABLE_CHANGE_OF_SHARE = 0.1
+_SWITCH = 0.25
+"""The change in share at which a component has taken over, or has gone."""
+_DEVIATIONS = 3.0
+_LEAST_FLAG_RISE = 0.01
+_LEAST_PART_OF_RISE = 0.3
+_RECORDS_FOR_LEVEL = 30
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cause:
+    """A model, tool, version or flag that explains much of a change. It is a lead, not proof."""
+
+    kind: Literal["model", "tool", "version", "flag"]
+    name: str
+    share_before: float
+    """Of model calls for a model, of tool calls for a tool, and otherwise of all records."""
+    share_after: float
+    level_before: float | None = None
+    """The failure rate or the amount in its own records, where that is known."""
+    level_after: float | None = None
+    before_days: DateRange
+    after_days: DateRange
+
+    @property
+    def before(self) -> float:
+        """Return its share before the change."""
+        return self.share_before
+
+    @property
+    def after(self) -> float:
+        """Return its share after the change."""
+        return self.share_after
+
+
+AlarmCause = Cause
+"""The name under which the causes of an alarm are exported."""
+
+
+class _Days:
+    """Some days added up, as a whole and by model, tool and version."""
+
+    def __init__(self, days: Sequence[Day]) -> None:
+        self.days, self.dates = days, DateRange.of(days)
+        self.totals = Totals.sum([day.totals for day in days])
+        rows = defaultdict(list)
+        for day in days:
+            for component, totals in day.components.items():
+                rows[component].append(totals)
+        self.components = {component: Totals.sum(each) for component, each in rows.items()}
+
+    def totals_of(self, component: Component | None) -> Totals:
+        """Return the totals of a component, which may have no records here, or of everything."""
+        return self.totals if component is None else self.components.get(component, Totals())
+
+    def daily(self, component: Component | None) -> list[Totals]:
+        """Return each day's totals of a component, or of everything."""
+        if component is None:
+            return [day.totals for day in self.days]
+        return [day.components.get(component, Totals()) for day in self.days]
+
+    def share_of(self, component: Component) -> float:
+        """Return a model's share of model calls, a tool's of tool calls, or a version's of all."""
+        if not (records := self._records_of(component)):
+            return 0.0
+        totals = self.totals
+        stated = {"model": totals.model_calls, "tool": totals.tool_calls, "version": totals.records}
+        # Only the models' own records tell how many model calls an unsplit summary had.
+        named = sum(
+            self._records_of(each) for each in self.components if each.kind == component.kind
+        )
+        return records / max(stated[component.kind], named)
+
+    def _records_of(self, component: Component) -> int:
+        totals = self.totals_of(component)
+        if component.kind == "model":
+            return totals.model_calls or totals.records - totals.tool_calls
+        return totals.records
+
+
+class _Suspect(NamedTuple):
+    """A component's own means before and after a change, beside the agent's."""
+
+    own_before: Mean
+    own_after: Mean
+    before: Mean
+    after: Mean
+    has_taken_over: bool
+
+
+def find_causes(
+    name: str, before: Sequence[Day], first: Sequence[Day], latest: Sequence[Day]
+) -> list[Cause]:
+    """Return what explains a change of a metric: components, and then flags.
+
+    Components are sought only in the `first` days of the change, or an attempt to mend it would
+    get the blame. A cause has its figures of the `latest` days, unless it has faded by then.
+    """
+    if not before:
+        return []
+    old, new, now = _Days(before), _Days(first), _Days(latest)
+    metric, own_name = metric_of(name), component_of(name)
+    own = None
+    if metric.for_each and own_name is not None:
+        own = Component(metric.for_each, own_name)
+        versions = (each for each in sorted(new.components) if each.kind == "version")
+        components = [each for each in versions if _has_taken_over(each, old, new)]
+        explaining = None  # a version's totals do not tell how this model or tool did in it
+    else:
+        explaining = METRICS[metric.explained_by]
+        components = _blamed_components(explaining, old, new)
+    blamed = [
+        _latest_unless_faded(
+            *(_component_cause(each, explaining, old, days) for days in (new, now))
+        )
+        for each in components
+    ]
+    flags = {flag: _flag_cause(flag, own, old, now) for flag in _risen_flags(metric, own, old, now)}
+    for flag in _risen_flags(metric, own, old, new):
+        figures = (_flag_cause(flag, own, old, days) for days in (new, now))
+        flags.setdefault(flag, _latest_unless_faded(*figures))
+    return blamed + sorted(flags.values(), key=lambda cause: cause.share_before - cause.share_after)
+
+
+def _blamed_components(metric: Metric, old: _Days, new: _Days) -> list[Component]:
+    before, after = metric.measure(old.totals, 0), metric.measure(new.totals, 0)
+    # Models that the records have only begun to name are not new.
+    has_models = any(each.kind == "model" for each in old.components)
+    suspects = {
+        each: _Suspect(
+            metric.measure(old.totals_of(each), 0),
+            metric.measure(new.totals_of(each), 0),
+            before,
+            after,
+            _has_taken_over(each, old, new),
+        )
+        for each in sorted({*old.components, *new.components})
+        if has_models or each.kind != "model"
+    }
+    holding = [each for each, suspect in suspects.items() if _holds_the_rise(suspect, metric)]
+    return holding or [each for each, suspect in suspects.items() if _held_the_mean_down(suspect)]
+
+
+def _has_taken_over(component: Component, old: _Days, new: _Days) -> bool:
+    return new.share_of(component) - old.share_of(component) >= _SWITCH
+
+
+def _holds_the_rise(suspect: _Suspect, metric: Metric) -> bool:
+    """Say whether much of the rise lies in a component's records, and clearly less in the rest."""
+    own_before, own_after, before, after, has_taken_over = suspect
+    if not (own_after.size and before.size and after.size):
+        # A summary without a breakdown gives a model's share, but none of its amounts.
+        return has_taken_over
+    excess_after = (own_after.total - own_after.size * before.value) / after.size
+    excess_before = (own_before.total - own_before.size * before.value) / before.size
+    rise = after.value - before.value
+    if rise <= 0 or excess_after - excess_before < _LEAST_PART_OF_RISE * rise:
+        return False
+    rest_before, rest_after = before.minus(own_before), after.minus(own_after)
+    if rest_after.size <= 0:
+        return has_taken_over
+    if rest_before.size <= 0:
+        rest_before = before
+    rest_rise = rest_after.value - rest_before.value
+    deviation = (
+        after.value if metric.scale.is_amount else math.sqrt(abs(after.value * (1 - after.value)))
+    )
+    error = deviation * math.sqrt(1 / rest_before.size + 1 / rest_after.size)
+    if has_taken_over:  # It is cleared only if the rest got clearly worse too.
+        return rest_rise < max(rise / 2, 2 * error)
+    own_rise = own_after.value - (own_before if own_before.size else before).value
+    error = math.hypot(error, deviation / math.sqrt(own_after.size))
+    return rest_rise < own_rise / 2 and own_rise - rest_rise > _DEVIATIONS * error
+
+
+def _held_the_mean_down(suspect: _Suspect) -> bool:
+    """Say whether half of the rise comes from a good component having become rare."""
+    own_before, own_after, before, after, _ = suspect
+    if not (after.size and 0 < own_before.size < before.size):
+        return False
+    lost_share = own_before.size / before.size - own_after.size / after.size
+    effect = lost_share * (before.minus(own_before).value - own_before.value)
+    return lost_share >= _SWITCH and effect >= (after.value - before.value) / 2 > 0
+
+
+def _risen_flags(metric: Metric, own: Component | None, old: _Days, new: _Days) -> Iterator[str]:
+    """Yield the suspect flags whose share rose by more than the scatter of the days explains."""
+    periods = [[each for each in days.daily(own) if each.records] for days in (old, new)]
+    if not all(periods):
+        return
+    for flag in metric.suspect_flags:
+        before, after = _flagged(flag, old.totals_of(own)), _flagged(flag, new.totals_of(own))
+        if after.value - before.value < _LEAST_FLAG_RISE:
+            continue
+        correlation = max(_correlation(flag, days) for days in periods)
+        pooled = min(1.0, before.plus(after).value)
+        variance = (
+            pooled * (1 - pooled) * sum(1 / _effective_size(days, correlation) for days in periods)
+        )
+        deviations = _DEVIATIONS
+        if correlation:  # It is only as certain as the days that it was taken from are many.
+            deviations = t_quantile(normal_tail(_DEVIATIONS), max(1, sum(map(len, periods)) - 2))
+        if after.value - before.value >= deviations * math.sqrt(variance):
+            yield flag
+
+
+def _correlation(flag: str, days: Sequence[Totals]) -> float:
+    shares = [min(1.0, _flagged(flag, day).value) for day in days]
+    return overdispersion([day.records for day in days], shares)
+
+
+def _effective_size(days: Sequence[Totals], correlation: float) -> float:
+    """Return how many independent records some days are worth, if a day's share their luck."""
+    sizes = [day.records for day in days]
+    return sum(sizes) ** 2 / sum(size * (1 + (size - 1) * correlation) for size in sizes)
+
+
+def _flagged(flag: str, totals: Totals) -> Mean:
+    return Mean(totals.flags.get(flag, 0), totals.records)
+
+
+def _component_cause(component: Component, metric: Metric | None, old: _Days, new: _Days) -> Cause:
+    before, after = (
+        metric.measure(days.totals_of(component), 0) if metric else Mean() for days in (old, new)
+    )
+    return Cause(
+        kind=component.kind,
+        name=component.name,
+        share_before=old.share_of(component),
+        share_after=new.share_of(component),
+        level_before=before.value if before.size >= _RECORDS_FOR_LEVEL else None,
+        level_after=after.value if after.size else None,
+        before_days=old.dates,
+        after_days=new.dates,
+    )
+
+
+def _flag_cause(flag: str, own: Component | None, old: _Days, new: _Days) -> Cause:
+    return Cause(
+        kind="flag",
+        name=flag,
+        share_before=_flagged(flag, old.totals_of(own)).value,
+        share_after=_flagged(flag, new.totals_of(own)).value,
+        before_days=old.dates,
+        after_days=new.dates,
+    )
+
+
+def _latest_unless_faded(first: Cause, latest: Cause) -> Cause:
+    """Return the latest figures, unless the share has gone more than half of the way back."""
+    moved = first.share_after - first.share_before
+    if first.kind != "flag" and abs(moved) < NOTABLE_CHANGE_OF_SHARE:  # it broke where it stood
+        return latest if latest.share_after else first
+    return latest if (latest.share_after - first.share_before) / moved >= 0.5 else first

@@ -1,0 +1,302 @@
+"""Judges agents for `ecp drift`: by a test of their latest sessions, and by their open alarm."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import fsum, inf
+from typing import NamedTuple
+
+from ecp_tools.analysis.alarms import Alarm, find_alarms
+from ecp_tools.analysis.causes import Cause
+from ecp_tools.analysis.changes import Change, dated_by_sessions, describe_change, starting_with
+from ecp_tools.analysis.gates import Limits
+from ecp_tools.analysis.periods import Period, select, since_accepted
+from ecp_tools.analysis.series import (
+    DateRange,
+    latest_days,
+    present_delivery,
+    series_by_metric,
+    without_outages,
+)
+from ecp_tools.analysis.stats import fit_line, slope
+from ecp_tools.analysis.verdicts import (
+    DEFAULT_SESSIONS,
+    Criteria,
+    Judgement,
+    Shift,
+    Verdict,
+    default_window,
+    judge_windows,
+    start_of_slide,
+)
+from ecp_tools.model.days import Activity, Day
+from ecp_tools.model.events import Event, Timeline
+from ecp_tools.model.metrics import DELIVERY
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import Totals
+from ecp_tools.protocol.summaries import Histories, SessionSummary
+from ecp_tools.protocol.summary_days import (
+    TOLERABLE_RATE,
+    activity_of,
+    parts_by_day,
+    pool_day,
+    provider_error_rate,
+)
+
+
+class Options(NamedTuple):
+    """What one run asks of every agent."""
+
+    period: Period
+    window: int | None
+    """How many of the period's last sessions are tested; None for the default."""
+    timeline: Timeline
+    criteria: Criteria
+    limits: Limits
+    needs_data: bool
+    latest_ts: int
+    """A later time comes from a wrong clock."""
+
+    @property
+    def has_default_test(self) -> bool:
+        """Say whether the user left both the window and the rule to the method."""
+        return self.window is None and self.criteria.max_decline is None
+
+    @property
+    def pools_sessions(self) -> bool:
+        """Say whether a busy agent's window reaches back two weeks."""
+        return self.has_default_test and self.period.since == -inf
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentDrift:
+    """One agent's trend. `sessions` counts those in the period; `history` holds those tested."""
+
+    agent: str
+    sessions: int
+    last_seen: int
+    slope: float | None
+    slope_interval: tuple[float, float] | None
+    calibration_flag_rate_slope: float | None
+    avg_delivery_score: float | None
+    verdict: Verdict
+    p_value: float | None
+    failed_gates: tuple[str, ...]
+    change: Change | None
+    """Where `ecp monitor` has an alarm on it, this is that `Alarm`."""
+    history: tuple[SessionSummary, ...] = field(repr=False)
+    provider_error_rate: float
+    """The share of the window's calls that failed at the provider."""
+    lowest_avg_delivery_score: float | None
+    """What `min_delivery` is held against: the mean of the window, or of a busy one's last 60."""
+    delivery: float | None
+    """The score of its latest days, which are `delivery_days`."""
+    delivery_days: DateRange | None
+    latest_provider_error_rate: float
+    """The share of their calls that failed at the provider."""
+    events: tuple[Event, ...]
+    """Those that concern it."""
+
+    @property
+    def window(self) -> int:
+        """Return how many sessions were tested."""
+        return len(self.history)
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        """Return what explains its change."""
+        return self.change.causes if self.change else ()
+
+    @property
+    def open_alarm(self) -> Alarm | None:
+        """Return its change, if that is an alarm on delivery which is still open."""
+        change = self.change
+        return change if isinstance(change, Alarm) and change.cleared is None else None
+
+    @property
+    def fall(self) -> float:
+        """Return how far its delivery has fallen, if that lasts, or else 0."""
+        has_fallen = self.verdict in (Verdict.DEGRADING, Verdict.WATCH)
+        return (
+            max(0.0, self.change.before - self.change.after) if has_fallen and self.change else 0.0
+        )
+
+
+class _Selection(NamedTuple):
+    """What is judged of one agent."""
+
+    agent: str
+    history: Sequence[SessionSummary]
+    """All of its sessions up to the period's end."""
+    sessions: int
+    window: Sequence[SessionSummary]
+    days: Sequence[Day]
+    last_seen: int
+
+
+def assess(
+    histories: Histories, activities: Mapping[str, Activity], options: Options
+) -> list[AgentDrift]:
+    """Return every agent's trend, worst first."""
+    selections = [
+        _select(agent, each, activities[agent], options) for agent, each in histories.items()
+    ]
+    active = {
+        each.agent: each.window
+        for each in selections
+        if not options.timeline.is_retired(each.agent)
+    }
+    tested = judge_windows(list(active.values()), options.criteria, pool=options.pools_sessions)
+    judgements, retired = (
+        dict(zip(active, tested, strict=True)),
+        Judgement(Verdict.RETIRED, None, None),
+    )
+    agents = (_describe(each, judgements.get(each.agent, retired), options) for each in selections)
+    return sorted(agents, key=_worst_first)
+
+
+def with_conflict_gate(agents: list[AgentDrift], at_worst: list[AgentDrift]) -> list[AgentDrift]:
+    """Fail each agent that would fail another gate if its uncounted failures were counted."""
+    would_fail = {agent.agent: set(agent.failed_gates) for agent in at_worst}
+    gated = (
+        agent
+        if would_fail[agent.agent].issubset(agent.failed_gates)
+        else replace(agent, failed_gates=(*agent.failed_gates, "conflict"))
+        for agent in agents
+    )
+    return sorted(gated, key=_worst_first)
+
+
+def _worst_first(agent: AgentDrift) -> tuple[object, ...]:
+    """Sort agents that fail first, by the size of their fall, and then by their present level."""
+    # Rounded, so that the noise of floats does not decide between equals.
+    fall = round(agent.fall, 6)
+    delivery = inf if agent.delivery is None else round(agent.delivery, 6)
+    rank = not agent.failed_gates, agent.verdict is Verdict.RETIRED, -fall, delivery
+    return *rank, list(Verdict).index(agent.verdict), agent.agent
+
+
+def _select(
+    agent: str, history: Sequence[SessionSummary], activity: Activity, options: Options
+) -> _Selection:
+    period, outages = options.period, options.timeline.outages(agent)
+    sessions = select(history, since_accepted(period, agent, options.timeline), outages)
+    if options.pools_sessions:
+        window = default_window(sessions, options.latest_ts)
+    else:
+        size = options.window or (DEFAULT_SESSIONS if period.since == -inf else len(sessions))
+        window = sessions[-size:]
+    if period.until < options.latest_ts:  # it may end within a day
+        history = select(history, Period(until=period.until), ())
+        activity = activity_of(history, int(period.until), options.latest_ts)
+    days = [day for day in without_outages(activity.days, outages) if period.touches(day.number)]
+    return _Selection(agent, history, len(sessions), window, days, activity.last_seen)
+
+
+def _describe(selection: _Selection, judgement: Judgement, options: Options) -> AgentDrift:
+    window, days = selection.window, selection.days
+    # Two weeks of a busy agent's sessions would dilute a collapse in the last few.
+    latest = window[-DEFAULT_SESSIONS:] if options.pools_sessions else window
+    scores = [summary.delivery_score for summary in window]
+    line = fit_line(scores)
+    average = fsum(scores) / len(scores) if window else None
+    lowest = None if average is None else min(average, fsum(scores[-len(latest) :]) / len(latest))
+    unserved = provider_error_rate(window)
+    is_good_news = judgement.verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
+    if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_RATE:
+        judgement = judgement._replace(verdict=Verdict.WATCH, shift=None)
+    verdict, change = _verdict_and_change(selection, judgement, options)
+    delivery, delivery_days = present_delivery(days)
+    present = Totals.sum([day.totals for day in latest_days(DELIVERY.name, days)])
+    return AgentDrift(
+        agent=selection.agent,
+        sessions=selection.sessions,
+        last_seen=selection.last_seen,
+        slope=line.slope if line else None,
+        slope_interval=line.interval if line else None,
+        calibration_flag_rate_slope=slope([summary.calibration_flag_rate for summary in window]),
+        avg_delivery_score=average,
+        verdict=verdict,
+        p_value=judgement.p_value,
+        failed_gates=_failed_gates(verdict, lowest, selection.last_seen, options),
+        change=change,
+        history=tuple(window),
+        provider_error_rate=unserved,
+        lowest_avg_delivery_score=lowest,
+        delivery=delivery,
+        delivery_days=delivery_days,
+        latest_provider_error_rate=present.provider_errors / (present.calls or 1),
+        events=options.timeline.events_of(selection.agent),
+    )
+
+
+def _verdict_and_change(
+    selection: _Selection, judgement: Judgement, options: Options
+) -> tuple[Verdict, Change | None]:
+    """Tell a fall as `ecp monitor` does wherever that has an alarm on it."""
+    verdict, _, shift = judgement
+    alarm = _latest_alarm(selection, options) if verdict is not Verdict.RETIRED else None
+    if alarm and alarm.cleared is None:
+        return Verdict.DEGRADING, dated_by_sessions(alarm, selection.history)
+    if shift is None:
+        return verdict, None
+    change = _change_at(shift, selection.window)
+    if alarm and verdict is Verdict.RECOVERED and alarm.after_days.overlaps(change.after_days):
+        return verdict, dated_by_sessions(alarm, selection.history)
+    return verdict, change
+
+
+def _latest_alarm(selection: _Selection, options: Options) -> Alarm | None:
+    if not options.has_default_test:
+        return None
+    name, days = DELIVERY.name, selection.days
+    accepted = options.timeline.accepted_days(selection.agent, name)
+    alarms = find_alarms(name, series_by_metric(days).get(name, ()), days, accepted).alarms
+    # Every alarm has shown a fall of the monitor's own least change.
+    min_drop = options.criteria.min_drop
+    if alarms and min_drop <= max(DELIVERY.scale.min_rise, alarms[-1].before - alarms[-1].after):
+        return alarms[-1]
+    return None
+
+
+def _change_at(shift: Shift, window: Sequence[SessionSummary]) -> Change:
+    """Describe the change that the test found."""
+    is_over = shift.until < len(window)
+    is_lasting_fall = shift.after < shift.before and not is_over
+    slide = start_of_slide(window, shift.at) if is_lasting_fall else None
+    start = slide or shift.at
+    before, after = _days_of(window[:start]), _days_of(window[start : shift.until])
+    change = describe_change(DELIVERY.name, before, after, first=after, is_over=is_over)
+    if (change.after - change.before) * (shift.after - shift.before) <= 0:
+        # The test saw what these days' counts do not show, such as another writer's lower scores.
+        change = replace(
+            change,
+            before=shift.before,
+            before_days=DateRange.of(before),
+            after=shift.after,
+            after_days=DateRange.of(after),
+            causes=(),
+        )
+    # It has a time of day if it came about within one day.
+    ends = window[start - 1], window[-1 if slide else start]
+    is_within_day = len({each.session_start // DAY_MS for each in ends}) == 1
+    change = replace(change, shape="slide" if slide else "step")
+    return starting_with(change, window[start], has_time_of_day=is_within_day)
+
+
+def _days_of(sessions: Sequence[SessionSummary]) -> list[Day]:
+    return [pool_day(number, parts) for number, parts in parts_by_day(sessions).items()]
+
+
+def _failed_gates(
+    verdict: Verdict, average: float | None, last_seen: int, options: Options
+) -> tuple[str, ...]:
+    if verdict is Verdict.RETIRED:
+        return ()
+    limits = options.limits
+    if not last_seen and options.period.until < options.latest_ts:  # it began after the period
+        limits = limits._replace(seen_since=None)
+    failed = ["drift"] if verdict is Verdict.DEGRADING else []
+    failed += limits.failed_gates(average, last_seen)
+    if options.needs_data and verdict is Verdict.INSUFFICIENT_DATA:
+        failed.append("data")
+    return tuple(failed)

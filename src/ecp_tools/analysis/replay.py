@@ -1,0 +1,383 @@
+"""Tests a daily series after each of its days, as a nightly job would have.
+
+No decision uses a later day, so a replay that stops early raises the same alarms up to then.
+docs/methods/alarms.md describes the method.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from ecp_tools.analysis.changes import Shape, likeliest_shape, likeliest_step
+from ecp_tools.analysis.noise import Noise, Significance, significance, swing_inflation
+from ecp_tools.analysis.series import USUAL_DAYS, Observation, mean, records_in, typical_records
+from ecp_tools.analysis.stats import t_quantile
+from ecp_tools.model.metrics import Scale
+
+BAD_DAYS_FOR_ALARM = 3
+"""Fewer bad days in a row are an outage."""
+FULL_BASELINE_DAYS = 7
+"""A shorter baseline lacks some weekdays, so it is good only for finding a collapse."""
+MIN_BASELINE_DAYS, _MAX_BASELINE_DAYS = 3, 180
+_WINDOWS = (3, 4, 5, 7, 10, 14, 20, 28, 40, 56, 80, 120)
+_COLLAPSE_IN_MIN_RISES = 10
+
+_RECENT_DAYS, _TOO_MANY_OUTAGE_DAYS = 14, 7
+_BAD_DEVIATIONS, _OUTAGE_DEVIATIONS = 2.0, 4.5
+# An outage beside a day of mere bad luck is still an outage.
+_LEAST_SHARE_OF_OUTAGE = 0.35
+# Five in six normal values lie within 1.38 deviations. The median distance would miss a long tail.
+_MOST_VALUES, _THEIR_DEVIATIONS = 5 / 6, 1.38
+
+_SCREENING_MARGIN = 0.8
+"""A split that falls short by more deviations is spared the full test, which is far slower."""
+_WORTH_TESTING_AS_SLIDE = 0.05
+_SHARE_WITHOUT_WORST_DAYS = 0.5
+# A large rise in the first weeks needs less evidence, or a new agent could fail unseen.
+_YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.5, 80
+# A lucky spell that became the baseline would make its own end an alarm.
+_BETTER_LEVEL_STRICTNESS = 100
+# Leaving a day out is a second try, which must not add false alarms.
+_SECOND_TRY_STRICTNESS = 100
+
+_CLEAR_DEVIATIONS = 3.9
+_DAYS_TO_SPARE_THE_WORST = 7
+_MOST_EXTRA_NOISE = 1.5
+"""A higher rate scatters more than its baseline did, but not all of its noise grows with it."""
+
+
+class Baseline(NamedTuple):
+    """The days before a rise. They stay frozen while its alarm is open, so that none ages away."""
+
+    days: Sequence[Observation]
+    level: float
+    noise: Noise
+
+
+class Rise(NamedTuple):
+    """A lasting rise, with the days on which its alarm was raised and cleared."""
+
+    baseline: Baseline
+    risen: Sequence[Observation]
+    """The days from its start until its end, or until the end of the series."""
+    raised: int
+    cleared: int | None
+
+
+class Replay(NamedTuple):
+    """All that a replay found."""
+
+    rises: list[Rise]
+    outage_days: list[Observation]
+
+
+class _Onset(NamedTuple):
+    """A rise: its baseline, and the days since."""
+
+    baseline: Baseline
+    risen: Sequence[Observation]
+
+
+class _Split(NamedTuple):
+    """A baseline of the days `start:at`, and a window of all those after it."""
+
+    start: int
+    at: int
+    before: float
+    rise: float
+    strength: float
+    """The rise in standard deviations, if days were independent. That overstates it."""
+
+
+def replay(days: Sequence[Observation], scale: Scale) -> Replay:
+    """Return every rise and every outage of a series."""
+    history, outages, rises = _History(scale), _OutageFilter(scale), []
+    first_days, upcoming = days[:MIN_BASELINE_DAYS], iter(days)
+    recent: deque[Observation] = deque(maxlen=_RECENT_DAYS)
+    for day in upcoming:
+        recent.append(day)
+        usual = history.days[-USUAL_DAYS:] if len(history.days) >= len(first_days) else first_days
+        history.extend(outages.admit(day, usual))
+        splits = history.splits()
+        if frequent := outages.take_back_frequent(recent[0].day):
+            onset = _onset_of_outages(history, frequent, scale)
+            if onset is None:  # it has been like this from the start, so this is its normal
+                history = _History(scale, sorted([*history.days, *frequent]))
+                continue
+        else:
+            onset = _find_onset(history, splits, scale) if splits else None
+        if onset:
+            rise, recovered = _follow(onset, day.day, upcoming, scale)
+            rises.append(rise)
+            history = _History(scale, [*onset.baseline.days, *recovered])
+            outages.forget_streak()
+        elif splits and (better := _find_better_level(history, splits, scale)):
+            history = _History(scale, better)
+    return Replay(rises, outages.outage_days)
+
+
+def possible_starts(days: int) -> range:
+    """Return the positions at which a rise can begin among so many days."""
+    return range(MIN_BASELINE_DAYS, days - _WINDOWS[0] + 1)
+
+
+def without_worst_days(days: Sequence[Observation]) -> list[Observation]:
+    """Leave out as many of the worst days as an outage can have."""
+    return sorted(days, key=attrgetter("value"))[: 1 - BAD_DAYS_FOR_ALARM]
+
+
+def is_clearly_worse(
+    days: Sequence[Observation], others: Sequence[Observation], baseline: Baseline, scale: Scale
+) -> bool:
+    """Say whether some days are worse than others by more than the baseline's noise explains."""
+    if len(days) >= _DAYS_TO_SPARE_THE_WORST:
+        days = without_worst_days(days)
+    worse, better = mean(days), mean(others)
+    variance = baseline.noise.variance_of_mean(days) + baseline.noise.variance_of_mean(others)
+    if scale.kind == "rate":
+        halfway = scale.record_variance((better + worse) / 2)
+        variance *= min(_MOST_EXTRA_NOISE, halfway / scale.record_variance(baseline.level))
+        variance = max(variance, halfway * (1 / records_in(days) + 1 / records_in(others)))
+    return worse - better >= _CLEAR_DEVIATIONS * math.sqrt(variance)
+
+
+class _History:
+    """Days in order, with running sums, so that comparing any two stretches costs the same."""
+
+    def __init__(self, scale: Scale, days: Iterable[Observation] = ()) -> None:
+        self.days: list[Observation] = []
+        self._scale = scale
+        self._weights, self._values, self._squares = [0.0], [0.0], [0.0]
+        self._jumps = [0.0]
+        self.extend(days)
+
+    def extend(self, days: Iterable[Observation]) -> None:
+        """Append days. None weighs more than a typical one, since its records share their luck."""
+        for day in days:
+            self.days.append(day)
+            weight = min(day.records, typical_records(self.days[-USUAL_DAYS:]))
+            self._jumps.append(self._jumps[-1] + self._squared_jump(weight))
+            self._weights.append(self._weights[-1] + weight)
+            self._values.append(self._values[-1] + weight * day.value)
+            self._squares.append(self._squares[-1] + weight * day.value**2)
+
+    def splits(self) -> list[_Split]:
+        """Return the splits at which the level moves, either way, by enough to matter."""
+        weights, values, end = self._weights, self._values, len(self.days)
+        found = []
+        for window in _WINDOWS:
+            if (at := end - window) < MIN_BASELINE_DAYS:
+                break
+            start = max(0, at - _MAX_BASELINE_DAYS)
+            before = (values[at] - values[start]) / (weights[at] - weights[start])
+            rise = (values[end] - values[at]) / (weights[end] - weights[at]) - before
+            min_rises = 1 if at >= FULL_BASELINE_DAYS else _COLLAPSE_IN_MIN_RISES
+            if abs(rise) >= min_rises * self._scale.min_rise:
+                found.append(_Split(start, at, before, rise, rise / self._error(start, at, before)))
+        return found
+
+    def _squared_jump(self, weight: float) -> float:
+        """Return what the newest day and its neighbour say of the variance of one record."""
+        if len(self.days) < 2:
+            return 0.0
+        weight_before = self._weights[-1] - self._weights[-2]
+        return (self.days[-1].value - self.days[-2].value) ** 2 / (1 / weight + 1 / weight_before)
+
+    def _error(self, start: int, at: int, before: float) -> float:
+        """Estimate the standard error of a rise, erring on the low side."""
+        days, window = at - start, len(self.days) - at
+        weight_before = self._weights[at] - self._weights[start]
+        weight_after = self._weights[-1] - self._weights[at]
+        scatter = (self._squares[at] - self._squares[start] - weight_before * before**2) / days
+        least = self._scale.record_variance(before) if self._scale.kind == "rate" else 1e-6
+        # A swing shows as neighbours that differ less than days in general do.
+        between_neighbours = (self._jumps[at] - self._jumps[start + 1]) / (days - 1)
+        swing = max(0.0, scatter * (1 - 1 / math.sqrt(days)) - between_neighbours)
+        variance = max(scatter, least) + swing * (swing_inflation(window) - 1)
+        return math.sqrt(variance * (1 / weight_before + 1 / weight_after))
+
+
+class _OutageFilter:
+    """Takes days in order, and holds back very bad ones until it is known whether they last."""
+
+    def __init__(self, scale: Scale) -> None:
+        self._scale = scale
+        self._outage_days: list[Observation] = []
+        self._held: list[Observation] = []
+        self._bad_streak: list[float] = []
+        self._values: dict[int, float] = {}
+
+    @property
+    def outage_days(self) -> list[Observation]:
+        """Return the days that were set aside, with any that are still held."""
+        return self._outage_days + self._held
+
+    def admit(self, day: Observation, usual: Sequence[Observation]) -> list[Observation]:
+        """Return the days that now count: none, this one, or also those that were held.
+
+        A weekday that is bad for the third week running is part of the routine, and counts.
+        """
+        self._values[day.day] = day.value
+        deviations = _deviations(day, usual, self._scale)
+        if deviations < _BAD_DEVIATIONS:
+            self._outage_days += self._held
+            self._held, self._bad_streak = [], []
+            return [day]
+        self._bad_streak.append(deviations)
+        halfway = (day.value + _median(usual)) / 2
+        is_weekly = all(self._values.get(day.day - ago, -math.inf) >= halfway for ago in (7, 14))
+        is_outage = self._held or (deviations >= _OUTAGE_DEVIATIONS and not is_weekly)
+        if self._has_lasted() or not is_outage:
+            admitted, self._held = [*self._held, day], []
+            return admitted
+        self._held.append(day)
+        return []
+
+    def take_back_frequent(self, first_day: int) -> list[Observation]:
+        """Give up the outage days from `first_day` on, if they are too many to be bad luck."""
+        recent = [day for day in self.outage_days[-_RECENT_DAYS:] if day.day >= first_day]
+        if len(recent) < _TOO_MANY_OUTAGE_DAYS:
+            return []
+        self._outage_days, self._held = self.outage_days[: -len(recent)], []
+        return recent
+
+    def forget_streak(self) -> None:
+        """Start afresh after an alarm, whose days did not pass through here."""
+        self._outage_days, self._held, self._bad_streak = self.outage_days, [], []
+
+    def _has_lasted(self) -> bool:
+        latest = self._bad_streak[-BAD_DAYS_FOR_ALARM:]
+        least_allowed = min(_OUTAGE_DEVIATIONS, _LEAST_SHARE_OF_OUTAGE * max(latest))
+        return len(latest) == BAD_DAYS_FOR_ALARM and min(latest) >= least_allowed
+
+
+def _median(days: Sequence[Observation]) -> float:
+    return sorted([day.value for day in days])[len(days) // 2]
+
+
+def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) -> float:
+    """Say by how many standard deviations a day is worse than the usual ones, or 0 if by little."""
+    median = _median(usual)
+    if day.value - median <= scale.min_rise:
+        return 0.0
+    distances = sorted([abs(each.value - median) for each in usual])
+    deviation = distances[int((len(usual) - 1) * _MOST_VALUES)] / _THEIR_DEVIATIONS
+    deviation *= math.sqrt(max(1, typical_records(usual) / day.records))
+    if not scale.is_amount:
+        level = max(median, scale.min_rise)
+        deviation = max(deviation, math.sqrt(scale.record_variance(level) / day.records))
+    return (day.value - median) / max(deviation, scale.min_rise / 2)
+
+
+def _find_onset(history: _History, splits: Sequence[_Split], scale: Scale) -> _Onset | None:
+    """Return the rise that the latest days show beyond doubt, if there is one."""
+    least = _strength_worth_testing(scale)
+    rises = (s for s in splits if s.strength >= least and _lasts(history, s, scale))
+    if (split := max(rises, key=attrgetter("strength"), default=None)) is None:
+        return None
+    evidence = _test(history, split, scale) or _test_without_day_of_step(history, split, scale)
+    if evidence is None:
+        return None
+    days = history.days[split.start :]
+    start = likeliest_shape(days, possible_starts(len(days)), evidence.noise).start
+    return _Onset(Baseline(days[:start], mean(days[:start]), evidence.noise), days[start:])
+
+
+def _onset_of_outages(
+    history: _History, outage_days: Sequence[Observation], scale: Scale
+) -> _Onset | None:
+    """Return the rise that frequent outages amount to, unless there is no baseline before them."""
+    before = [day for day in history.days[-_MAX_BASELINE_DAYS:] if day < outage_days[0]]
+    if len(before) < MIN_BASELINE_DAYS:
+        return None
+    risen = sorted([*outage_days, *(day for day in history.days if day > outage_days[0])])
+    # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
+    noise = significance(before, Shape(len(before) - 1).over(len(before)), scale).noise
+    return _Onset(Baseline(before, mean(before), noise), risen)
+
+
+def _find_better_level(
+    history: _History, splits: Sequence[_Split], scale: Scale
+) -> Sequence[Observation]:
+    """Return the days of a clearly better level that has held for four weeks, or none."""
+    split = min(splits, key=attrgetter("strength"))
+    if (
+        -split.strength < _strength_worth_testing(scale)
+        or len(history.days) - split.at < USUAL_DAYS
+    ):
+        return ()
+    days = history.days[split.start :]
+    start = likeliest_step(days, possible_starts(len(days)), direction=-1)
+    if len(days) - start < USUAL_DAYS:
+        return ()
+    fall = [1 - share for share in Shape(start).over(len(days))]
+    is_better = significance(days, fall, scale).p_value < scale.alpha / _BETTER_LEVEL_STRICTNESS
+    return days[-USUAL_DAYS:] if is_better else ()
+
+
+def _strength_worth_testing(scale: Scale) -> float:
+    return t_quantile(scale.alpha, freedom=1000) - _SCREENING_MARGIN
+
+
+def _test(history: _History, split: _Split, scale: Scale) -> Significance | None:
+    """Test a split as a step and then as a slide, and return the result if it is significant."""
+    days, window = history.days[split.start :], len(history.days) - split.at
+    # The best step through a slide lies about halfway along it.
+    for shape in (Shape(len(days) - window), Shape(len(days) - 2 * window, 2 * window)):
+        result = significance(days, shape.over(len(days)), scale)
+        is_urgent = len(days) <= _YOUNG_DAYS and result.rise >= _LARGE_IN_MIN_RISES * scale.min_rise
+        if result.p_value < scale.alpha * (_YOUNG_LENIENCY if is_urgent else 1):
+            return result
+        if result.p_value > _WORTH_TESTING_AS_SLIDE:
+            break
+    return None
+
+
+def _test_without_day_of_step(
+    history: _History, split: _Split, scale: Scale
+) -> Significance | None:
+    """Test a step that came within a day. That day fits neither level, and would pass for noise."""
+    days = history.days[split.start :]
+    start = likeliest_step(days, possible_starts(len(days)))
+    halfway = (mean(days[:start]) + mean(days[start:])) / 2
+    between = min(start - 1, start, key=lambda at: abs(days[at].value - halfway))
+    if between < FULL_BASELINE_DAYS or len(days) - between <= BAD_DAYS_FOR_ALARM:
+        return None
+    others = [*days[:between], *days[between + 1 :]]
+    result = significance(others, Shape(between).over(len(others)), scale)
+    return result if result.p_value < scale.alpha / _SECOND_TRY_STRICTNESS else None
+
+
+def _lasts(history: _History, split: _Split, scale: Scale) -> bool:
+    """Say whether much of a rise is left without the days that an outage could explain."""
+    rise_of_others = mean(without_worst_days(history.days[split.at :])) - split.before
+    return rise_of_others >= max(scale.min_rise, _SHARE_WITHOUT_WORST_DAYS * split.rise)
+
+
+def _follow(
+    onset: _Onset, raised: int, upcoming: Iterator[Observation], scale: Scale
+) -> tuple[Rise, Sequence[Observation]]:
+    """Take days until the level is back, and return the rise and the good days after it."""
+    risen = list(onset.risen)
+    for day in upcoming:
+        risen.append(day)
+        if good := _recovered_days(risen, onset.baseline, scale):
+            return Rise(onset.baseline, risen[:-good], raised, day.day), risen[-good:]
+    return Rise(onset.baseline, risen, raised, None), ()
+
+
+def _recovered_days(risen: Sequence[Observation], baseline: Baseline, scale: Scale) -> int:
+    """Count the latest days that are back at the baseline, and clearly better than those before."""
+    for window in _WINDOWS:
+        if window > min(USUAL_DAYS, len(risen) - BAD_DAYS_FOR_ALARM):
+            break
+        latest, earlier = risen[-window:], risen[-window - USUAL_DAYS : -window]
+        is_back = mean(latest) - baseline.level < scale.min_rise
+        if is_back and is_clearly_worse(earlier, latest, baseline, scale):
+            return window
+    # A false alarm leaves no worse level to be clearly better than.
+    if len(risen) >= USUAL_DAYS + BAD_DAYS_FOR_ALARM:
+        return USUAL_DAYS if mean(risen[-USUAL_DAYS:]) - baseline.level < scale.min_rise / 3 else 0
+    return 0

@@ -1,1 +1,0 @@
-"""Turns sessions' figures into slopes, verdicts, causes and behavioural profiles."""

@@ -1,0 +1,282 @@
+"""Gives the verdict of `ecp drift` on each agent. docs/methods/drift.md describes the method.
+
+Sixty sessions of a busy agent are a few hours, which never hold both sides of a lasting fall. So
+its window reaches back two weeks and is pooled. Its latest sessions are judged by themselves too,
+since pooling would blur a fall that has only just begun.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from itertools import islice, pairwise
+from math import ceil
+from typing import NamedTuple
+
+from ecp_tools.analysis.changes import Shape, likeliest_shape
+from ecp_tools.analysis.noise import significance
+from ecp_tools.analysis.series import Observation
+from ecp_tools.analysis.stats import holm, slope, weighted_mean
+from ecp_tools.analysis.trend import (
+    Evidence,
+    Step,
+    find_lasting_rise,
+    plain_step,
+    rises_steeply,
+    shared_dispersion,
+    trend_p_value,
+    weigh,
+)
+from ecp_tools.model.metrics import DELIVERY
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.protocol.summaries import SessionSummary
+
+STEEP_DECLINE = 0.05
+"""The loss of delivery per session that behavioural profiles call degrading."""
+
+_RECENT_SESSIONS = 10
+_MIN_SESSIONS = 3
+_MIN_SESSIONS_TO_TEST = 8
+# A short chain must also be steep to be flagged, so by itself it can afford a looser level.
+_SHORT_CHAIN_LENIENCY = 5
+
+
+DEFAULT_SESSIONS = 60
+_BUSY_REACH_MS = 14 * DAY_MS
+
+
+class Verdict(StrEnum):
+    """What an agent's delivery is doing, worst first."""
+
+    DEGRADING = "degrading"
+    WATCH = "watch"
+    RECOVERED = "recovered"
+    IMPROVING = "improving"
+    STABLE = "stable"
+    INSUFFICIENT_DATA = "insufficient_data"
+    RETIRED = "retired"
+
+
+class Series(NamedTuple):
+    """One agent's sessions, oldest first: record counts of 1 or more, and scores from 0 to 1."""
+
+    sizes: Sequence[int]
+    scores: Sequence[float]
+
+
+class Criteria(NamedTuple):
+    """What counts as degrading. `max_decline` replaces the others with a limit on the slope."""
+
+    alpha: float = 0.01
+    min_drop: float = 0.03
+    fleet_correction: bool = True
+    max_decline: float | None = None
+
+
+class Shift(NamedTuple):
+    """A change of delivery score, from `before` to `after` in the sessions `at:until`."""
+
+    at: int
+    before: float
+    after: float
+    until: int
+
+
+class Judgement(NamedTuple):
+    """The verdict on one agent. `p_value` is for a decline, before the fleet correction."""
+
+    verdict: Verdict
+    p_value: float | None
+    shift: Shift | None
+
+
+_TOO_LITTLE_DATA = Judgement(Verdict.INSUFFICIENT_DATA, None, None)
+
+
+def judge_fleet(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
+    """Return a judgement for each series, in the same order."""
+    if criteria.max_decline is not None:
+        return [_judge_slope(series.scores, criteria.max_decline) for series in fleet]
+    testable = {n: series for n, series in enumerate(fleet) if len(series.scores) >= _MIN_SESSIONS}
+    is_corrected = criteria.fleet_correction and len(testable) > 1
+    short = [series for series in testable.values() if _is_short(series)]
+    dispersion = shared_dispersion(short) if is_corrected else 1.0
+    cases = [
+        _test_short_chain(series, criteria, dispersion)
+        if _is_short(series)
+        else _test_long_chain(series, criteria)
+        for series in testable.values()
+    ]
+    falls = _confirmed([decline for decline, _ in cases], criteria.alpha, is_corrected)
+    rises = _confirmed([gain for _, gain in cases], criteria.alpha, is_corrected)
+    judgements = {
+        number: _judge_evidence(series.scores, decline, fall, rise)
+        for (number, series), (decline, _), fall, rise in zip(
+            testable.items(), cases, falls, rises, strict=True
+        )
+    }
+    return [judgements.get(number, _TOO_LITTLE_DATA) for number in range(len(fleet))]
+
+
+def _is_short(series: Series) -> bool:
+    return len(series.scores) < _MIN_SESSIONS_TO_TEST
+
+
+def _test_long_chain(series: Series, criteria: Criteria) -> tuple[Evidence, Evidence]:
+    """Return the evidence of a decline, and that of a gain."""
+    sample = weigh(series.sizes, _failure_rates(series.scores))
+    return (
+        find_lasting_rise(sample, criteria.alpha, criteria.min_drop),
+        find_lasting_rise(sample.mirrored(), criteria.alpha, criteria.min_drop),
+    )
+
+
+def _test_short_chain(
+    series: Series, criteria: Criteria, dispersion: float
+) -> tuple[Evidence, Evidence]:
+    """Return the evidence of a steep decline, and that of a steep gain."""
+
+    def test(rates: Sequence[float]) -> Evidence:
+        p_value = trend_p_value(series.sizes, rates, dispersion)
+        is_steep = rises_steeply(rates, STEEP_DECLINE, criteria.min_drop)
+        has_risen = is_steep and p_value < criteria.alpha * _SHORT_CHAIN_LENIENCY
+        return Evidence(p_value, plain_step(rates) if has_risen else None, None)
+
+    return test(_failure_rates(series.scores)), test(series.scores)
+
+
+def _confirmed(fleet: Sequence[Evidence], alpha: float, is_corrected: bool) -> list[Step | None]:
+    """Return each agent's step, if it is still significant after any fleet correction."""
+    if not is_corrected:
+        return [evidence.step for evidence in fleet]
+    passed = holm([evidence.p_value for evidence in fleet], alpha)
+    return [evidence.step if kept else None for evidence, kept in zip(fleet, passed, strict=True)]
+
+
+def _judge_evidence(
+    scores: Sequence[float], decline: Evidence, fall: Step | None, rise: Step | None
+) -> Judgement:
+    p_value, count = decline.p_value, len(scores)
+    if fall:
+        return Judgement(Verdict.DEGRADING, p_value, _fall(fall, count))
+    if suspicion := decline.step or _steep_recent_fall(scores):
+        return Judgement(Verdict.WATCH, p_value, _fall(suspicion, count))
+    if decline.dip:
+        return Judgement(Verdict.RECOVERED, p_value, _fall(decline.dip.start, decline.dip.until))
+    if rise:
+        return Judgement(Verdict.IMPROVING, p_value, Shift(*rise, until=count))
+    return Judgement(Verdict.STABLE, p_value, None)
+
+
+def _judge_slope(scores: Sequence[float], limit: float) -> Judgement:
+    trend, count = slope(scores), len(scores)
+    if trend is None:
+        return _TOO_LITTLE_DATA
+    if trend < -limit:
+        return Judgement(Verdict.DEGRADING, None, _fall(plain_step(_failure_rates(scores)), count))
+    if trend > limit:
+        return Judgement(Verdict.IMPROVING, None, Shift(*plain_step(scores), until=count))
+    return Judgement(Verdict.STABLE, None, None)
+
+
+def _steep_recent_fall(scores: Sequence[float]) -> Step | None:
+    """Return the step in failures among the latest sessions, if their slope is steep."""
+    recent = scores[-_RECENT_SESSIONS:]
+    if (slope(recent) or 0.0) >= -STEEP_DECLINE:
+        return None
+    step = plain_step(_failure_rates(recent))
+    return step._replace(at=len(scores) - len(recent) + step.at)
+
+
+def _failure_rates(scores: Sequence[float]) -> list[float]:
+    return [1 - score for score in scores]
+
+
+def _fall(failures: Step, until: int) -> Shift:
+    """Restate a rise in failures as a fall in delivery."""
+    return Shift(failures.at, 1 - failures.before, 1 - failures.after, until)
+
+
+class _View(NamedTuple):
+    """A series whose point i pools the sessions `edges[i]:edges[i + 1]` of a window."""
+
+    series: Series
+    edges: Sequence[int]
+
+
+def default_window(
+    sessions: Sequence[SessionSummary], latest_ts: float
+) -> Sequence[SessionSummary]:
+    """Return the last 60 sessions, or those of the last two weeks if they are more."""
+    newest = max((s.session_start for s in sessions if s.session_start <= latest_ts), default=0)
+    recent = sum(summary.session_start > newest - _BUSY_REACH_MS for summary in sessions)
+    return sessions[-max(DEFAULT_SESSIONS, recent) :]
+
+
+def judge_windows(
+    windows: Sequence[Sequence[SessionSummary]], criteria: Criteria, *, pool: bool
+) -> list[Judgement]:
+    """Return a judgement of each window. Its shift is placed by session."""
+    views = [_views(window, pool=pool) for window in windows]
+    if criteria.fleet_correction:
+        together = iter(judge_fleet([view.series for each in views for view in each], criteria))
+        judgements = [list(islice(together, len(each))) for each in views]
+    else:
+        # The two views of one agent still share its chance of a false alarm.
+        shared = criteria._replace(fleet_correction=True)
+        judgements = [judge_fleet([view.series for view in each], shared) for each in views]
+    return [_decisive(*each) for each in zip(windows, views, judgements, strict=True)]
+
+
+def start_of_slide(window: Sequence[SessionSummary], fall_at: int) -> int | None:
+    """Return where a slide began, if a fall at this session is only the middle of one."""
+    (sizes, scores), edges = _pooled(_series_of(window))
+    if len(sizes) < _MIN_SESSIONS_TO_TEST:
+        return None
+    sample = weigh(sizes, _failure_rates(scores))
+    points = [Observation(at, sizes[at], 1 - scores[at]) for at in sample.indexes]
+    step = max(1, sum(edges[point.day] <= fall_at for point in points) - 1)
+    noise = significance(points, Shape(step).over(len(points)), DELIVERY.scale).noise
+    # A point that pools sessions can lie on both sides of a step.
+    shape = likeliest_shape(points, range(step, min(step + 2, len(points))), noise)
+    return min(fall_at, edges[points[shape.start].day]) if shape.is_slide else None
+
+
+def _views(window: Sequence[SessionSummary], *, pool: bool) -> list[_View]:
+    series, total = _series_of(window), len(window)
+    if not pool or total <= DEFAULT_SESSIONS:
+        return [_View(series, range(total + 1))]
+    first = total - DEFAULT_SESSIONS
+    return [_pooled(series), _View(_series_of(window[first:]), range(first, total + 1))]
+
+
+def _series_of(sessions: Sequence[SessionSummary]) -> Series:
+    return Series([s.record_count for s in sessions], [s.delivery_score for s in sessions])
+
+
+def _pooled(series: Series) -> _View:
+    """Pool neighbours into at most 60 points."""
+    (sizes, scores), total = series, len(series.sizes)
+    points = ceil(total / ceil(total / DEFAULT_SESSIONS))
+    edges = [point * total // points for point in range(points + 1)]
+    pooled = Series(
+        [sum(sizes[start:end]) for start, end in pairwise(edges)],
+        [weighted_mean(sizes[start:end], scores[start:end]) for start, end in pairwise(edges)],
+    )
+    return _View(pooled, edges)
+
+
+def _decisive(
+    window: Sequence[SessionSummary], views: Sequence[_View], judgements: Sequence[Judgement]
+) -> Judgement:
+    """Return the first judgement that is degrading, or else that of the whole window."""
+    view, judgement = max(
+        zip(views, judgements, strict=True), key=lambda pair: pair[1].verdict is Verdict.DEGRADING
+    )
+    if (shift := judgement.shift) is None:
+        return judgement
+    at = view.edges[shift.at]
+    if len(view.series.scores) < view.edges[-1] - view.edges[0]:
+        # The change lies within one of the two pools beside the split, which date it more closely.
+        first, end = view.edges[shift.at - 1], view.edges[shift.at + 1]
+        sign = 1 if shift.after > shift.before else -1
+        at = first + plain_step([sign * each.delivery_score for each in window[first:end]]).at
+    return judgement._replace(shift=shift._replace(at=at, until=view.edges[shift.until]))

@@ -1,0 +1,213 @@
+"""Assembles an agent's charts, the marks on them, and the table that holds every point."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from ecp_tools.analysis.alarms import Alarm
+from ecp_tools.analysis.changes import Change
+from ecp_tools.analysis.drift import AgentDrift
+from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Outage
+from ecp_tools.model.days import FlaggedSession
+from ecp_tools.model.events import Event
+from ecp_tools.model.metrics import DELIVERY, SILENCE, label_of, metric_of
+from ecp_tools.model.text import counted
+from ecp_tools.model.times import DAY_MS, MINUTE_MS, day_of_date, format_duration
+from ecp_tools.reports import changes, phrases
+from ecp_tools.reports.html.charts import (
+    Chart,
+    Point,
+    Points,
+    Series,
+    Suspects,
+    charts_of,
+    points_by_day,
+    points_by_session,
+)
+from ecp_tools.reports.html.plots import Frame, Guide, Mark, Plot, Tick, TimeAxis, plot
+
+_SHOWN_BEFORE_ALARM_MS = 28 * DAY_MS
+_LONGEST_SESSION_ID = 100
+_GAPS_IN_A_PAUSE = 4
+_SHARE_OF_LONG_PAUSE = 0.1
+_HOUR_MS = 60 * MINUTE_MS
+
+
+class Row(NamedTuple):
+    """One point, in words."""
+
+    place: float
+    when: str
+    records: int
+    levels: Sequence[str]
+    """One for each series of each chart."""
+    sessions: str
+
+
+class History(NamedTuple):
+    """All that the template shows of an agent's history."""
+
+    caption: str
+    plots: Sequence[Plot]
+    time_ticks: Sequence[Tick]
+    marks: Sequence[Mark]
+    rows: Sequence[Row]
+
+
+def monitor_history(agent: MonitoredAgent, newest: int) -> History:
+    """Chart an agent's days, up to the fleet's newest record."""
+    open_alarms = agent.open_alarms
+    first = min([agent.last_seen, *(each.since - _SHOWN_BEFORE_ALARM_MS for each in open_alarms)])
+    pooled = points_by_day(agent.activity.days, first)
+    is_retired = agent.status is AgentStatus.RETIRED
+    today = pooled.points[-1].time if is_retired else newest // DAY_MS * DAY_MS
+    marks = [
+        *(_alarm_mark(alarm, today, is_open=alarm in open_alarms) for alarm in agent.alarms),
+        *map(_outage_mark, agent.outages),
+        *_event_marks(agent.events),
+    ]
+    # The chart of all models or tools has no single line to hold two levels against.
+    measured = (each for each in open_alarms if each.metric != SILENCE)
+    guides = [
+        _levels(each, each.since, pooled)
+        for each in measured
+        if not metric_of(each.metric).for_each
+    ]
+    suspects = {*(alarm.metric for alarm in agent.alarms), *_causes_of(open_alarms)}
+    return _history(pooled, marks, guides, suspects, today)
+
+
+def drift_history(agent: AgentDrift, until: int) -> History:
+    """Chart the sessions that were tested. The axis runs on to `until`, so that a silence shows."""
+    pooled = points_by_session(agent.history)
+    marks, guides = list(_event_marks(agent.events)), []
+    if agent.avg_delivery_score is not None and agent.slope is not None:
+        # The least-squares line passes through the mean at the middle session.
+        mean, middle = agent.avg_delivery_score, (agent.window - 1) / 2
+        line = [(p.time, mean + agent.slope * (p.middle_session - middle)) for p in pooled.points]
+        guides.append(Guide(DELIVERY, line, "fit"))
+    if change := agent.change:
+        text = f"Delivery changes in {changes.start_of(change)}, with session {change.session}."
+        time = max(change.time, pooled.points[0].time)  # an alarm may have left the window
+        marks.append(Mark(time, time, text, "alarm" if agent.fall else "past"))
+        guides.append(_levels(change, time, pooled))
+    return _history(pooled, marks, guides, _causes_of([change] if change else []), until)
+
+
+def _history(
+    pooled: Points, marks: Sequence[Mark], guides: Sequence[Guide], suspects: Suspects, until: int
+) -> History:
+    points, length_ms = pooled
+    times = [point.time for point in points]
+    axis = TimeAxis(times[0], max(times[-1], until))
+    gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
+    longest_gap = _GAPS_IN_A_PAUSE * median(gaps or [0])
+    pauses = _pause_marks(
+        [*times, axis.last], longest_gap, "records" if length_ms else "new session"
+    )
+    frame = Frame(axis, times, longest_gap, _in_view([*marks, *pauses], axis), guides)
+    charts = charts_of([point.day for point in points], suspects)
+    unit = {0: "session", DAY_MS: "day"}.get(length_ms) or f"span of {format_duration(length_ms)}"
+    has_times = length_ms < DAY_MS
+    return History(
+        f"A point for each {unit}, {phrases.days(times[0], times[-1])}, UTC.",
+        [plot(chart, frame) for chart in charts],
+        axis.ticks(has_times=has_times),
+        frame.marks,
+        [_row(point, axis, charts, has_times=has_times) for point in points],
+    )
+
+
+def _causes_of(found: Iterable[Change]) -> set[str]:
+    return {f"{cause.kind}:{cause.name}" for change in found for cause in change.causes}
+
+
+def _levels(change: Change, start: int, pooled: Points) -> Guide:
+    """Draw the levels before and after a change, up to the last point that it covers."""
+    first = change.before_days.first_day if change.before_days else start
+    covered = (p.time for p in pooled.points if p.time < change.after_days.last_day + DAY_MS)
+    corners = [(max(first, pooled.points[0].time), change.before), (start, change.before)]
+    if change.shape == "step":
+        corners.append((start, change.after))
+    return Guide(metric_of(change.metric), [*corners, (max(covered, default=start), change.after)])
+
+
+def _alarm_mark(alarm: Alarm, today: int, *, is_open: bool) -> Mark:
+    end = "still open" if is_open else "closed by retirement"
+    if alarm.cleared is not None:
+        end = f"cleared on {phrases.day(alarm.cleared)}"
+    text = (
+        f"Alarm on {label_of(alarm.metric)} since {phrases.day(alarm.since)}, raised on "
+        f"{phrases.day(alarm.raised)} and {end}."
+    )
+    chart = DELIVERY if alarm.metric == SILENCE else metric_of(alarm.metric)
+    return Mark(alarm.since, alarm.cleared or today, text, "alarm" if is_open else "past", [chart])
+
+
+def _outage_mark(outage: Outage) -> Mark:
+    days = outage.first_day, outage.last_day
+    levels = changes.outage_levels(outage)
+    text = f"Unusually bad {phrases.days(*days)}, too briefly for an alarm: {levels}."
+    return Mark(*days, text, "past", [metric_of(name) for name in outage.levels])
+
+
+def _event_marks(events: Iterable[Event]) -> Iterator[Mark]:
+    """Yield a mark for each event that has a date."""
+    for event in events:
+        if event.date is None:
+            continue
+        start, last = (day_of_date(day) * DAY_MS for day in (event.date, event.until or event.date))
+        what = {
+            "accepted": f"the level of {', '.join(event.metrics or ['every metric'])} is accepted",
+            "outage": "an outage is declared, and not judged",
+            "renamed": f"{event.agent} is renamed to {event.to}",
+            "retired": "the agent is retired",
+        }[event.kind]
+        reason = f" ({event.reason})" if event.reason else ""
+        yield Mark(start, last, f"Event {phrases.days(start, last)}: {what}{reason}.", "event")
+
+
+def _pause_marks(times: Sequence[int], longest_gap: float, what: str) -> Iterator[Mark]:
+    """Yield a mark for each pause that takes up a good part of the time axis."""
+    least = max(longest_gap, _SHARE_OF_LONG_PAUSE * (times[-1] - times[0]), 2 * _HOUR_MS)
+    for start, end in pairwise(times):
+        if (gap := end - start) > least:
+            unit, noun = (DAY_MS, "day") if gap >= 2 * DAY_MS else (_HOUR_MS, "hour")
+            length = counted(round(gap / unit), noun)
+            yield Mark(start, end, f"No {what} for {length} after {phrases.day(start)}.", "pause")
+
+
+def _in_view(marks: Iterable[Mark], axis: TimeAxis) -> list[Mark]:
+    """Keep the marks that touch the days of the axis, in order of time."""
+    first_day, last_day = axis.first // DAY_MS, axis.last // DAY_MS
+    shown = (m for m in marks if m.end // DAY_MS >= first_day and m.start // DAY_MS <= last_day)
+    return sorted(shown, key=lambda mark: mark.start)
+
+
+def _row(point: Point, axis: TimeAxis, charts: Sequence[Chart], *, has_times: bool) -> Row:
+    when, day = phrases.minute(point.time), point.day
+    named = ", ".join(map(_session_ids, day.worst_sessions))
+    more = day.sessions - len(day.worst_sessions)
+    return Row(
+        axis.place(point.time),
+        when if has_times else when.partition(" ")[0],
+        day.totals.records,
+        [_level(chart, series, day.number) for chart in charts for series in chart.series],
+        f"{named} and {more:,} more" if more > 0 else named,
+    )
+
+
+def _level(chart: Chart, series: Series, position: int) -> str:
+    if position not in series.levels:
+        return "-"
+    level = chart.format(series.levels[position])
+    return f"{level} of {series.calls[position]:,}" if series.calls else level
+
+
+def _session_ids(session: FlaggedSession) -> str:
+    """Give the id in the records, which finds the logs, and the summary's, which finds its line."""
+    name = session.session_id
+    if len(name) > _LONGEST_SESSION_ID:
+        name = name[:_LONGEST_SESSION_ID] + "…"
+    return f"{name} ({session.summary_id})" if name else session.summary_id

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.monitoring.fleet import Job
-
-
-@pytest.fixture
-def job(tmp_path):
-    return Job(tmp_path)
