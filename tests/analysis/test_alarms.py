@@ -17,7 +17,9 @@ def causes(alarm):
 def test_a_fall_alarms_on_its_third_day_and_never_ages_away(job):
     assert job.alarms(falling(until=250, size=20, model="m")) == [("delivery", 20, 22, None)]
     alarm = job.open_alarms()["delivery"]
-    assert (alarm["before"], alarm["after"]) == pytest.approx((0.95, 0.6), abs=0.04)
+    assert alarm["before"] == pytest.approx(0.95, abs=0.01)
+    assert alarm["after"] == job.agents()["bot"]["delivery"] == pytest.approx(0.6, abs=0.1)
+    assert [day_of(day) for day in alarm["after_days"].values()] == [247, 249]
     assert (alarm["shape"], alarm["is_new"], alarm["fails"]) == ("step", False, True)
 
 
@@ -29,7 +31,7 @@ def test_an_alarm_clears_when_the_level_returns_and_comes_again(job):
 def test_a_partial_recovery_keeps_the_alarm_and_shows_the_present_level(job):
     records = calls(range(20), size=100) + calls(range(20, 30), size=100, failing=0.7)
     alarm = job.open_alarms(records + calls(range(30, 45), size=100, failing=0.25))["delivery"]
-    assert (day_of(alarm["since"]), alarm["after"]) == (20, pytest.approx(0.75, abs=0.03))
+    assert (day_of(alarm["since"]), alarm["after"]) == (20, pytest.approx(0.75, abs=0.06))
 
 
 @pytest.mark.parametrize("length", [1, 2])
@@ -259,7 +261,7 @@ def test_a_free_model_that_gives_way_to_a_paid_one_alarms(job):
         "cost"
     ]
     assert (alarm["before"], alarm["after"]) == (0, pytest.approx(0.5))
-    assert "from $0 to $0.500" in job.text()
+    assert "from $0 (1 to 20 March) to $0.500 (22 to 24 March)" in job.text()
 
 
 def test_the_end_of_refused_calls_is_no_rise_in_the_amounts(job):

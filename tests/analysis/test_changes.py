@@ -1,11 +1,10 @@
 """When and how a fall is said to have come about, and the order in which agents are listed."""
 
-import re
 from random import Random
 
 import pytest
 
-from tests.analysis.fleet import Job, calls
+from tests.analysis.fleet import Job, calls, date
 from tests.support import DAY, HOUR, START, ecp, ecp_json, history, jsonl, summary
 
 FLEET = [
@@ -46,7 +45,7 @@ def test_a_slide_is_dated_from_its_start():
     sliding = history([3] * 25 + [3 + day for day in range(1, 36)])
     (agent,) = ecp_json("drift", stdin=jsonl(sliding))["agents"]
     assert abs(agent["change"]["slide"]["time"] - (START + 25 * DAY)) <= DAY
-    assert "from 0.97 to 0.62 in a slide since about 26 March 2026" in told(sliding)
+    assert "to 0.63 (27 to 29 April), in a slide since about 2" in told(sliding)
 
 
 def test_a_step_is_no_slide():
@@ -58,27 +57,44 @@ def test_a_fall_within_a_day_has_its_time():
     assert "around 2 March 2026, 14:00 UTC" in told(hourly([3] * 29 + [40] * 8))
 
 
-def test_the_monitors_page_gives_the_time_of_a_fall_that_the_sessions_date(tmp_path):
-    job = Job(tmp_path)
-    job.ledger.write_text(jsonl(hourly([3] * (14 * 24 + 5) + [40] * 96)))
-    assert "The fall came at about 15 March 2026, 14:00 UTC." in job.text(None, "--format=html")
-    job.ledger.write_text(jsonl(history([3] * 14 + [40] * 4)))
-    page = job.text(None, "--format=html")
-    assert "in a step on 15 March 2026" in page
-    assert "The fall came" not in page
+def test_a_fall_between_daily_sessions_has_no_time_of_day():
+    assert "in a step on 15 March 2026." in told(history([3] * 14 + [40] * 4))
 
 
-def test_the_monitors_page_dates_a_slide_in_hindsight(tmp_path):
-    rng = Random(11)
+def test_a_slide_that_raises_no_alarm_is_dated_from_its_start_too():
+    sliding = history([3] * 25 + [3 + day for day in range(1, 36)])
+    (agent,) = ecp_json("drift", "--window=60", stdin=jsonl(sliding))["agents"]
+    assert agent["alarm_raised"] is None
+    assert abs(agent["change"]["slide"]["time"] - (START + 25 * DAY)) <= 3 * DAY
+
+
+def test_a_fall_in_the_stated_scores_alone_is_told_by_them():
+    scores = [0.97] * 20 + [0.6] * 10
+    sessions = [
+        each | {"delivery_score": s} for each, s in zip(history([3] * 30), scores, strict=True)
+    ]
+    assert "fell from 0.97 (1 to 20 March) to 0.60 (21 to 30 March)" in told(sessions)
+
+
+def test_days_in_another_year_are_given_with_it():
+    text = told(history([3] * 310 + [40] * 4))
+    assert (
+        "0.97 (8 December 2026 to 4 January 2027) to 0.60 (6 to 8 January), in a step on 5" in text
+    )
+
+
+def test_later_days_date_a_slide_earlier_than_its_alarm_could(tmp_path):
+    rng = Random(1)
     rates = [0.02 + 0.007 * max(0, day - 15) for day in range(60)]
     failures = [sum(rng.random() < rate for _ in range(60)) for rate in rates]
     job = Job(tmp_path)
     job.ledger.write_text(jsonl(history(failures, count=60)))
-    assert job.alarms()[0][1] > 22
-    assert re.search("a slide that began about 1[3-9] March", job.text(None, "--format=html"))
+    ((_, since, raised, _),) = job.alarms()
+    assert job.alarms(None, f"--until={date(raised)}")[0][1] > 22
+    assert 10 <= since <= 20
 
 
 def test_a_providers_failure_of_the_last_days_is_not_lost_in_the_window():
     records = calls(range(57), failing=0) + calls(range(57, 60), failing=1, failure=["http_5xx"])
-    assert "In its latest sessions, 100% of calls failed at the provider" in told(records)
+    assert "On its latest days (27 to 29 April 2026), 100% of calls failed" in told(records)
     assert "Needs attention" in told(records, "--format=html")

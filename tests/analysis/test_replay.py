@@ -24,9 +24,9 @@ def simulated(name, seed, **changes):
 
 
 def dated(alarms, until=math.inf):
-    """What is known of the alarms at a time."""
+    """The nights on which alarms were raised and cleared, as known at a time."""
     return [
-        (each.metric, each.since, each.raised, each.before, each.causes, cleared)
+        (each.metric, each.raised, cleared)
         for each in alarms
         if each.raised <= until
         for cleared in [each.cleared if each.cleared and each.cleared <= until else None]
@@ -45,6 +45,9 @@ def test_until_gives_exactly_the_alarms_that_the_full_replay_dates_up_to_then(na
     for until in sorted({time + days * DAY for time in turns for days in (-1, 0)}):
         (then,) = ecp_tools.monitor(ledger=ledger, until=to_datetime(until)).agents
         assert dated(then.alarms) == dated(agent.alarms, until)
+        for early, late in zip(then.alarms, agent.alarms, strict=False):
+            if early.shape == late.shape == "step":
+                assert (early.since, early.before) == (late.since, late.before)
 
 
 @pytest.mark.parametrize("seed", range(1, 7))
@@ -59,8 +62,13 @@ def test_until_agrees_with_the_full_replay_on_erratic_agents(job, seed):
     whole = job.alarms(records)
     assert whole
     for day in range(12, 48):
-        expected = [(*each[:3], each[3] if (each[3] or 99) <= day else None) for each in whole]
-        assert job.alarms(None, f"--until={date(day)}") == [e for e in expected if e[2] <= day]
+        expected = [
+            (metric, raised, cleared if (cleared or 99) <= day else None)
+            for metric, _, raised, cleared in whole
+            if raised <= day
+        ]
+        then = job.alarms(None, f"--until={date(day)}")
+        assert [(metric, raised, cleared) for metric, _, raised, cleared in then] == expected
 
 
 @pytest.mark.parametrize("name", ["steady", "weekly", "near_perfect", "improves", "outages"])

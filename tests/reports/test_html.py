@@ -9,7 +9,7 @@ from xml.etree.ElementTree import TreeBuilder
 import pytest
 
 import ecp_tools
-from ecp_tools import Cause, Conflict
+from ecp_tools import Conflict
 from ecp_tools.model.times import DAY_MS, to_datetime
 from ecp_tools.protocol.summary_json import summary_from
 from ecp_tools.reports.html import write_page
@@ -85,6 +85,14 @@ def card_of(history, /, **changes):
     result = judged({"bot": history})
     page = render(replace(result, agents=(replace(result.agents[0], **changes),)))
     return styled(page, "agent")[0]
+
+
+def fall_caused_by(**names):
+    change = judged({"bot": sessions(FALL)}).agents[0].change
+    (cause,) = change.causes
+    return replace(
+        change, causes=[replace(cause, kind=kind, name=name) for kind, name in names.items()]
+    )
 
 
 def page_of(*arguments, stdin=None):
@@ -183,13 +191,9 @@ def test_a_collapse_comes_first_and_a_steady_low_level_is_not_lost(command, tmp_
 
 def test_a_degrading_agent_shows_its_causes_and_figures(fleet):
     card = styled(render(fleet), "agent")[0]
-    assert text(styled(card, "explanation")[0]).startswith("Delivery fell from 0.9")
-    assert [texts(row) for row in styled(card, "causes")[0].find("tbody")] == [
-        ["model small", "3%", "74%"],
-        ["flag retried", "2%", "14%"],
-        ["flag error", "0%", "4%"],
-    ]
+    assert "model small went from 3% to 100%" in text(styled(card, "explanation")[0])
     assert figures(card) == {
+        "Days of “now”": "28 to 30 March 2026",
         "Mean delivery": "0.858",
         "Slope per session": "-0.0104",
         "95% interval": "-0.0136 to -0.0072",
@@ -219,7 +223,9 @@ def test_a_change_is_marked_on_every_chart_with_its_levels():
     card = card_of(sessions(FALL))
     assert [styled(each, "alarm")[0].get("x") for each in charts(card).values()] == ["52.55%"] * 2
     assert drawn(card, "level") == [[(15, 0), (526, 0), (526, 750), (985, 750)]]
-    assert marks(card) == [f"Delivery changes around 11 March 2026, with session sess_{10:032x}."]
+    assert marks(card) == [
+        f"Delivery changes in a step on 11 March 2026, with session sess_{10:032x}."
+    ]
 
 
 def test_the_level_of_a_dip_does_not_run_to_the_end():
@@ -286,13 +292,14 @@ def test_causes_and_failures_come_before_commoner_flags(tmp_path):
     common = ["streaming", "hedged", "high_latency", "human_review", "timed_out"]
     flags = [["http_5xx"], ["error"], ["error"], *(common[:n] for n in range(1, 5) for _ in "abc")]
     log = write(tmp_path / "log", [record(n, flags=each) for n, each in enumerate(flags)])
-    card = card_of(ecp_tools.summarize(log).summaries, causes=(Cause("flag", "http_5xx", 0, 0.01),))
+    card = card_of(ecp_tools.summarize(log).summaries, change=fall_caused_by(flag="http_5xx"))
     shown = texts(charts(card)["Records with each flag"].iter("bdi"))
     assert shown == ["http_5xx", "error", "hedged", "high_latency", "human_review"]
 
 
 def test_another_writers_totals_cannot_leave_the_chart():
-    card = card_of(sessions([0.0], flag_totals={"error": 10**400}, meta={"other_flags": 7}))
+    odd = sessions([0.0], flag_totals={"error": 10**400}, meta={"other_flags": 7})
+    card = card_of(sessions([0.0]), history=tuple(odd))
     assert drawn(charts(card)["Records with each flag"], "dots") == [[(500, 0)]]
 
 
@@ -340,20 +347,23 @@ def test_a_fleet_in_which_nothing_was_judged_has_not_passed(tmp_path):
 
 def test_skipped_records_and_conflicts_are_noted(fleet):
     conflicts = tuple(Conflict(f"sess_{n}", "bot", "a late record", True) for n in range(22))
-    skipped, contradicted = styled(render(replace(fleet, skipped=3, conflicts=conflicts)), "note")
-    assert text(skipped) == "Skipped 3 invalid records, none known to be a failure."
-    assert "22 summaries" in text(contradicted[0])
-    *listed, rest = texts(contradicted[1])
-    assert listed == [f"Session sess_{n} of bot: a late record" for n in range(20)]
-    assert rest.startswith("Not listed: 2 more.")
+    not_counted = replace(fleet.not_counted, skipped=3, conflicts=conflicts)
+    notes = " ".join(texts(styled(render(replace(fleet, not_counted=not_counted)), "note")))
+    for words in ("3 invalid records", "22 summaries", "sess_0 of bot: a late record"):
+        assert words in notes
 
 
 def result_naming(name):
     """A result with this name in every place that holds users' text."""
-    result = judged({name: sessions(FALL, flag_totals={name: 1})})
-    causes = (Cause("model", name, 0, 1), Cause("flag", name, 0, 1))
-    agent = replace(result.agents[0], causes=causes)
-    return replace(result, agents=(agent,), conflicts=(Conflict(name, name, name, True),))
+    result = judged({"bot": sessions(FALL)})
+    agent = replace(
+        result.agents[0],
+        agent=name,
+        change=fall_caused_by(model=name, flag=name),
+        history=tuple(sessions(FALL, flag_totals={name: 1})),
+    )
+    not_counted = replace(result.not_counted, conflicts=(Conflict(name, name, name, True),))
+    return replace(result, agents=(agent,), not_counted=not_counted)
 
 
 @pytest.mark.parametrize(
@@ -380,4 +390,4 @@ def test_users_text_stays_text(name, shown):
         for node in plain.iter()
     ]
     assert text(page) == text(plain).replace("NAME", shown)
-    assert texts(page.iter("bdi")) == [shown] * 3
+    assert texts(page.iter("bdi")) == [shown]

@@ -121,7 +121,7 @@ def test_it_fits_a_phone_whatever_the_names(browser, pages, command):
 def test_of_sixty_agents_the_worst_is_explained_on_the_first_screen(browser, pages, size):
     visit(browser, pages["sixty"], *size)
     explanation, name = one(browser, ".explanation"), one(browser, "h3")
-    assert explanation.text.startswith("Delivery fell from 0.98 to 0.00")
+    assert explanation.text.startswith("Delivery fell from 0.98 (1 to 8 March) to 0.00")
     assert explanation.rect["y"] + explanation.rect["height"] < size[1]
     assert name.text == f"{PREFIX}collapsed"
     assert name.get_property("scrollWidth") <= name.get_property("clientWidth")
