@@ -59,6 +59,13 @@ def test_calls_that_all_fail_at_the_provider_alarm_however_young_the_agent(job, 
     assert job.alarms(calls(range(good_days)) + refused) == [expected]
 
 
+def test_a_baseline_that_was_assumed_is_told_as_such(job):
+    tools = calls(range(5), action="tool_call", failing=0)
+    refused = calls(range(5, 10), failing=1, failure=UNAUTHORIZED)
+    assert job.open_alarms(tools + refused)["provider_errors"]["before_days"] is None
+    assert "rose from 0% (assumed) to 100% (8 to 10 March)" in job.text()
+
+
 def test_unserved_calls_do_not_clear_an_alarm_on_delivery(job):
     refused = calls(range(30, 40), failing=1, failure=UNAUTHORIZED)
     assert list(job.open_alarms(falling() + refused)) == ["delivery", "provider_errors"]

@@ -1,7 +1,7 @@
 """Finds the alarms on one metric of an agent, for `ecp monitor` and `ecp drift` alike."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import inf
@@ -73,10 +73,12 @@ def find_alarms(
     An alarm is marked new only for a further step that first showed from `new_since` on.
     """
     metric, alarms, outage_days = metric_of(name), [], []
+    by_number = {day.number: day for day in days}
     for first, end in pairwise([None, *accepted, None]):
         start, stop = -inf if first is None else first, inf if end is None else end
         part = [each for each in series if start <= each.day < stop]
         is_learning = len(part) < DAYS_TO_LEARN
+        measured = {each.day: by_number[each.day] for each in part}
         is_start_accepted = first is not None and bool(part) and part[0].value > _MOST_CALLS
         if metric.is_about_provider and not is_start_accepted:
             part = _with_assumed_baseline(part)
@@ -88,7 +90,7 @@ def find_alarms(
             rises = [each for rise in rises for each in _while_in_use(rise, part, active)]
         for rise in rises:
             closed = rise if rise.cleared else rise._replace(cleared=end)
-            alarms.append(_describe(name, closed, days, new_since))
+            alarms.append(_describe(name, closed, measured, new_since))
     return Replayed(alarms, outage_days, is_learning)
 
 
@@ -105,11 +107,12 @@ def day_to_accept(name: str, series: Sequence[Observation], day: int) -> int:
         day = (rise.risen[-_WEEK:] if is_sliding else rise.risen[worsened_at:])[0].day
 
 
-def _describe(name: str, rise: Rise, days: Sequence[Day], new_since: float) -> Alarm:
-    by_number, scale = {day.number: day for day in days}, metric_of(name).scale
+def _describe(name: str, rise: Rise, measured: Mapping[int, Day], new_since: float) -> Alarm:
+    """Describe a rise by the days that were measured, of which an assumed baseline has none."""
+    scale = metric_of(name).scale
 
     def days_of(observations: Sequence[Observation]) -> list[Day]:
-        return [by_number[each.day] for each in observations if each.day in by_number]
+        return [measured[each.day] for each in observations if each.day in measured]
 
     baseline, risen = rise.baseline, rise.risen
     worsened_at = _latest_worsening(baseline, risen, scale)

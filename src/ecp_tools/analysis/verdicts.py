@@ -31,16 +31,13 @@ from ecp_tools.protocol.summaries import SessionSummary
 
 STEEP_DECLINE = 0.05
 """The loss of delivery per session that behavioural profiles call degrading."""
-
+DEFAULT_SESSIONS = 60
+_BUSY_REACH_MS = 14 * DAY_MS
 _RECENT_SESSIONS = 10
 _MIN_SESSIONS = 3
 _MIN_SESSIONS_TO_TEST = 8
 # A short chain must also be steep to be flagged, so by itself it can afford a looser level.
 _SHORT_CHAIN_LENIENCY = 5
-
-
-DEFAULT_SESSIONS = 60
-_BUSY_REACH_MS = 14 * DAY_MS
 
 
 class Verdict(StrEnum):
