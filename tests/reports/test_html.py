@@ -222,7 +222,7 @@ def test_a_pause_takes_its_time_breaks_the_line_and_is_named():
 def test_a_change_is_marked_on_every_chart_with_its_levels():
     card = card_of(sessions(FALL))
     assert [styled(each, "alarm")[0].get("x") for each in charts(card).values()] == ["52.55%"] * 2
-    assert drawn(card, "level") == [[(15, 0), (526, 0), (526, 750), (985, 750)]]
+    assert drawn(card, "level") == [[(15, 0), (474, 0), (883, 750), (985, 750)]]
     assert marks(card) == [
         f"Delivery changes in a step on 11 March 2026, with session sess_{10:032x}."
     ]

@@ -67,13 +67,11 @@ def monitor_history(agent: MonitoredAgent, newest: int) -> History:
         *map(_outage_mark, agent.outages),
         *_event_marks(agent.events),
     ]
-    # The chart of all models or tools has no single line to hold two levels against.
-    measured = (each for each in open_alarms if each.metric != SILENCE)
-    guides = [
-        _levels(each, each.since, pooled)
-        for each in measured
-        if not metric_of(each.metric).for_each
-    ]
+    guides: list[Guide] = []
+    for alarm in open_alarms:
+        # The chart of all models or tools has no single line to hold two levels against.
+        if alarm.metric != SILENCE and not metric_of(alarm.metric).for_each:
+            guides += _levels(alarm, alarm.since, pooled)
     suspects = {*(alarm.metric for alarm in agent.alarms), *_causes_of(open_alarms)}
     return _history(pooled, marks, guides, suspects, today)
 
@@ -91,7 +89,7 @@ def drift_history(agent: AgentDrift, until: int) -> History:
         text = f"Delivery changes in {changes.start_of(change)}, with session {change.session}."
         time = max(change.time, pooled.points[0].time)  # an alarm may have left the window
         marks.append(Mark(time, time, text, "alarm" if agent.fall else "past"))
-        guides.append(_levels(change, time, pooled))
+        guides += _levels(change, time, pooled)
     return _history(pooled, marks, guides, _causes_of([change] if change else []), until)
 
 
@@ -123,14 +121,15 @@ def _causes_of(found: Iterable[Change]) -> set[str]:
     return {f"{cause.kind}:{cause.name}" for change in found for cause in change.causes}
 
 
-def _levels(change: Change, start: int, pooled: Points) -> Guide:
-    """Draw the levels before and after a change, up to the last point that it covers."""
-    first = change.before_days.first_day if change.before_days else start
-    covered = (p.time for p in pooled.points if p.time < change.after_days.last_day + DAY_MS)
-    corners = [(max(first, pooled.points[0].time), change.before), (start, change.before)]
-    if change.shape == "step":
-        corners.append((start, change.after))
-    return Guide(metric_of(change.metric), [*corners, (max(covered, default=start), change.after)])
+def _levels(change: Change, start: int, pooled: Points) -> Iterator[Guide]:
+    """Draw the levels before and after a change, each over the points of its own days."""
+    sides = (
+        (change.before, change.before_days, [p.time for p in pooled.points if p.time < start]),
+        (change.after, change.after_days, [p.time for p in pooled.points if p.time >= start]),
+    )
+    for level, days, times in sides:
+        if days and (own := [t for t in times if days.first_day <= t < days.last_day + DAY_MS]):
+            yield Guide(metric_of(change.metric), [(own[0], level), (own[-1], level)])
 
 
 def _alarm_mark(alarm: Alarm, today: int, *, is_open: bool) -> Mark:
