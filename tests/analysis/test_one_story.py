@@ -10,10 +10,10 @@ import pytest
 
 import ecp_tools
 from ecp_tools.model.times import to_datetime
-from tests.analysis.fleet import Job, calls, date, day_of
+from tests.analysis.fleet import Job, calls, date, day_of, falling
 from tests.support import DAY, FLEET, HOUR, START, ecp, ecp_json, history, jsonl, summary, write
 
-CHANGE_KEYS = ("since", "time", "session", "before", "before_days", "after", "after_days")
+CHANGE_KEYS = ("since", "time", "before", "before_days", "after", "after_days")
 LONG_AGO = history([0] * 30 + [48] * 90)
 
 
@@ -41,6 +41,7 @@ def assert_one_story(drifted, monitored):
     if alarm:
         assert (drifted["verdict"], drifted["failed_gates"]) == ("degrading", ["drift"])
         assert [drifted["change"][key] for key in CHANGE_KEYS] == [alarm[k] for k in CHANGE_KEYS]
+        assert drifted["change"]["session"].startswith(alarm["session"] or "sess_")
         assert bool(drifted["change"]["slide"]) == (alarm["shape"] == "slide")
         shares = [{"before": c["share_before"], "after": c["share_after"]} for c in alarm["causes"]]
         assert drifted["causes"] == [c | s for c, s in zip(alarm["causes"], shares, strict=True)]
@@ -114,6 +115,13 @@ def test_the_event_that_closes_the_alarm_lets_drift_pass(tmp_path):
     ledger = write(tmp_path / "ledger", LONG_AGO)
     (story,) = ecp_tools.monitor(ledger=ledger, until=calendar_date(2026, 6, 28)).agents[0].stories
     assert ecp_tools.drift(ledger, events=[story.event]).ok
+
+
+def test_one_endless_session_fails_on_its_alarm(job):
+    job.run(falling(session_id="endless"))
+    (agent,) = ecp_json("drift", job.ledger)["agents"]
+    assert assert_one_story(agent, job.agents()["bot"])
+    assert (agent["window"], day_of(agent["change"]["time"])) == (1, 20)
 
 
 def test_a_few_lucky_days_do_not_stand_for_an_open_alarm():

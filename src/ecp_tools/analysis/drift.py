@@ -236,13 +236,21 @@ def _verdict_and_change(
     verdict, _, shift = judgement
     alarm = _latest_alarm(selection, options) if verdict is not Verdict.RETIRED else None
     if alarm and alarm.cleared is None:
-        return Verdict.DEGRADING, dated_by_sessions(alarm, selection.history)
+        return Verdict.DEGRADING, _with_session(alarm, selection.history)
     if shift is None:
         return verdict, None
     change = _change_at(shift, selection.window)
     if alarm and verdict is Verdict.RECOVERED and alarm.after_days.overlaps(change.after_days):
-        return verdict, dated_by_sessions(alarm, selection.history)
+        return verdict, _with_session(alarm, selection.history)
     return verdict, change
+
+
+def _with_session(alarm: Alarm, history: Sequence[SessionSummary]) -> Alarm:
+    """Name the session with which a fall began, or else the long one within which it came."""
+    if (dated := dated_by_sessions(alarm, history)).session:
+        return dated
+    ongoing = (each.id for each in history if each.session_end >= alarm.since)
+    return replace(alarm, session=next(ongoing, None))
 
 
 def _latest_alarm(selection: _Selection, options: Options) -> Alarm | None:
