@@ -93,3 +93,10 @@ def test_profiles_are_the_same_from_a_ledger_and_from_records(tmp_path):
         "code-reviewer",
         "researcher",
     ]
+
+
+def test_a_snapshots_latency_leaves_out_calls_that_failed_at_the_provider():
+    served = record(0, model="a", latency_ms=1000)
+    timed_out = record(1, model="b", latency_ms=30_000, flags=["provider_error"])
+    (snapshot,) = ecp_tools.load_profiles([served, timed_out])["bot"].snapshots
+    assert snapshot.avg_latency_ms == 1000

@@ -9,13 +9,14 @@ from typing import Self
 
 from ecp_tools.analysis.gates import FLOAT_NOISE, reaches
 from ecp_tools.analysis.periods import Period, select, since_accepted
+from ecp_tools.analysis.series import measure
 from ecp_tools.analysis.stats import slope
 from ecp_tools.analysis.verdicts import STEEP_DECLINE
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.times import DAY_MS, duration_ms, to_milliseconds
 from ecp_tools.protocol.summaries import POOLED_NAME, Histories, OwnSummary, SessionSummary
-from ecp_tools.protocol.summary_days import TOLERABLE_RATE, read_summary
+from ecp_tools.protocol.summary_days import TOLERABLE_RATE, pool_day, read_summary
 
 _MIN_MODEL_RECORDS = 30
 
@@ -62,8 +63,8 @@ class SessionBehavioralSnapshot:
         session = read_summary(summary)
         totals, models = session.totals(), session.overall().models
         calibration_delta = avg_latency_ms = None
-        if totals.timed_records:
-            avg_latency_ms = totals.latency_us / totals.timed_records / 1000
+        if (latency := measure("latency", pool_day(0, [session]))).size:
+            avg_latency_ms = latency.value
         if totals.confidence_records:  # ruling 18
             excess = totals.confidence_ppm - totals.confidence_delivered * 10**6
             calibration_delta = abs(excess) / (totals.confidence_records * 10**6)
