@@ -34,15 +34,14 @@ if TYPE_CHECKING:
     from ecp_tools.api.compare import ComparedArm, ComparisonResult, compare
     from ecp_tools.api.drift import DriftResult, drift
     from ecp_tools.api.importing import ImportResult, import_records
-    from ecp_tools.api.monitor import monitor
-    from ecp_tools.api.monitor_result import MonitorResult
+    from ecp_tools.api.monitor import MonitorResult, monitor
     from ecp_tools.api.reference import explain, schema
     from ecp_tools.api.report import ReportResult, report
     from ecp_tools.api.seal import SealResult, seal
     from ecp_tools.api.summarize import SummaryResult, summarize
     from ecp_tools.api.validate import ValidationResult, validate
     from ecp_tools.ledger.audit import AuditedSession, AuditStatus
-    from ecp_tools.ledger.seal_audit import SealChange
+    from ecp_tools.ledger.seals import SealChange
     from ecp_tools.model.errors import EcpError, InvalidInputError, InvalidValueError
     from ecp_tools.model.events import Event
     from ecp_tools.model.findings import Finding
@@ -124,8 +123,7 @@ _NAMES_BY_MODULE = {
     "api.compare": ("ComparedArm", "ComparisonResult", "compare"),
     "api.drift": ("DriftResult", "drift"),
     "api.importing": ("ImportResult", "import_records"),
-    "api.monitor_result": ("MonitorResult",),
-    "api.monitor": ("monitor",),
+    "api.monitor": ("MonitorResult", "monitor"),
     "api.agents": ("AgentsResult", "RankedAgent", "agents", "load_profiles"),
     "api.reference": ("explain", "schema"),
     "api.report": ("ReportResult", "report"),
@@ -137,7 +135,7 @@ _NAMES_BY_MODULE = {
     "model.events": ("Event",),
     "model.findings": ("Finding",),
     "ledger.audit": ("AuditedSession", "AuditStatus"),
-    "ledger.seal_audit": ("SealChange",),
+    "ledger.seals": ("SealChange",),
     "model.not_counted": ("Conflict", "MemoryState", "NotCounted", "Omissions", "RecordTally"),
     "analysis.monitor": (
         "AgentStatus",

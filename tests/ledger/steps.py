@@ -1,5 +1,6 @@
 """The steps that tests of a ledger share, and a few records to take them with."""
 
+import shutil
 from pathlib import Path
 
 from tests.support import DAY, START, ecp, jsonl, loads, record
@@ -32,3 +33,8 @@ def memory_of(ledger):
 def said(run):
     """Standard error, without the line breaks of its paragraphs."""
     return " ".join(run.stderr.split())
+
+
+def lose_memory(ledger):
+    if memory_of(ledger).exists():
+        shutil.rmtree(memory_of(ledger))

@@ -110,3 +110,16 @@ def test_another_writers_summary_can_only_be_counted(tmp_path):
     assert audit(ledger, records) == (True, ["counts-only"], 0)
     assert audit(ledger, records, "--strict") == (False, ["counts-only"], 0)
     assert audit(ledger, [*records, record(5)]) == (False, ["mismatch"], 0)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_rotated_session_fails_if_its_other_records_contradict_it(is_external, tmp_path):
+    honest = [record(n, session_id="s") for n in range(20)]
+    later = [record(99, ts=START + DAY, session_id="t")]
+    ledger = tmp_path / "other.jsonl"
+    if is_external:
+        write(ledger, [summary(START, count=20)])
+    ecp("summarize", "-", "--ledger", ledger, stdin=jsonl(honest + later))
+    failed = [record(n, session_id="s", flags=["error"]) for n in range(1, 15)]
+    assert audit(ledger, honest[1:] + later) == (True, ["rotated", "verified"], 0)
+    assert audit(ledger, failed + honest[15:] + later) == (False, ["mismatch", "verified"], 0)

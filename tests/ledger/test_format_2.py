@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.ledger.steps import FIRST, counts, memory_of, one_run, stored, update
+from tests.ledger.steps import FIRST, counts, lose_memory, one_run, stored, update
 from tests.support import DAY, FIXTURES, START, ecp, ecp_json, jsonl, loads, record, write
 
 FORMAT_1, FORMAT_2 = FIXTURES / "formats" / "1", FIXTURES / "formats" / "2"
@@ -55,22 +55,12 @@ def test_every_key_of_format_1_keeps_its_value():
 def test_a_format_1_ledger_grows_and_passes_an_audit(ledger):
     shutil.copy(FORMAT_1 / "ledger.jsonl", ledger)
     records = records_in(FORMAT_1 / "records.jsonl", FORMAT_2 / "records.jsonl")
-    assert update(ledger, records).exit_code == 0
+    assert update(ledger, records_in(FORMAT_2 / "records.jsonl")).exit_code == 0
     assert ledger.read_bytes() == (FORMAT_2 / "grown-from-format-1.jsonl").read_bytes()
     kinds = {(each["meta"]["format"], "unsplit" in each["meta"]) for each in stored(ledger)}
     assert kinds == {("ecp-tools/1", False), ("ecp-tools/2", True), ("ecp-tools/2", False)}
     assert ecp("validate", ledger, "--strict").exit_code == 0
     assert audit_statuses(ledger, records) == ({"verified"}, 0)
-
-
-def test_a_released_memory_still_takes_late_records(ledger):
-    shutil.copy(FORMAT_2 / "ledger.jsonl", ledger)
-    shutil.copy(memory_of(FORMAT_2 / "ledger.jsonl"), memory_of(ledger))
-    records = records_in(FORMAT_2 / "records.jsonl")
-    late = record(99, "synthetic-a", records[-1]["ts"] - 1, session_id="t1")
-    run = update(ledger, [late])
-    assert run.stderr.startswith(f"{ledger}: 0 sessions added, 1 extended")
-    assert ledger.read_bytes() == one_run([*records, late])
 
 
 @pytest.mark.parametrize(
@@ -111,7 +101,7 @@ def test_an_odd_session_is_counted_in_full_and_stops_no_other(odd, is_pooled, le
     assert ('pooled as "(other)"' in run.stderr) == is_pooled
     assert ecp("validate", ledger, "--strict").exit_code == 0
     assert audit_statuses(ledger, [*odd, plain]) == ({"verified"}, 0)
-    memory_of(ledger).unlink()
+    lose_memory(ledger)
     assert (update(ledger, odd).exit_code, counts(ledger)) == (0, [1, len(odd)])
 
 

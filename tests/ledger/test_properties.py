@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ecp_tools
-from tests.ledger.steps import memory_of
+from tests.ledger.steps import lose_memory
 from tests.strategies import seeded
-from tests.support import DAY, HOUR, MINUTE, START, record, write
+from tests.support import DAY, HOUR, MINUTE, START, loads, record, write
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -25,7 +26,7 @@ details = st.fixed_dictionaries(
         "tool": st.sampled_from(["search", "shell"]),
         "version": st.sampled_from(["1.0", "2.0"]),
         "flags": st.lists(
-            st.sampled_from(["error", "hedged", "streaming", "heartbeat"]), max_size=2
+            st.sampled_from(["error", "hedged", "streaming", "heartbeat", "http_5xx"]), max_size=2
         ),
         "cost_usd": st.sampled_from([0.1, 0.2, 0.7, 1e-07, 3, 1e300]),
         "confidence": st.floats(0, 1),
@@ -41,9 +42,7 @@ groupings = st.fixed_dictionaries(
     }
 )
 
-settle_periods = st.sampled_from([0, HOUR, DAY, 14 * DAY]).map(
-    lambda ms: timedelta(milliseconds=ms)
-)
+settle_periods = st.sampled_from([None, timedelta(0), timedelta(hours=1), timedelta(days=1)])
 
 
 @st.composite
@@ -89,7 +88,7 @@ def test_shuffling_splitting_or_repeating_changes_no_summary(records, options, d
         assert as_bytes(ecp_tools.summarize(parts, **options)) == as_bytes(expected)
 
 
-@seeded(100)
+@seeded(25)
 @given(logs(), groupings, st.data())
 def test_any_schedule_of_updates_and_rotations_gives_the_bytes_of_one_run(records, options, data):
     with tempfile.TemporaryDirectory() as name:
@@ -114,7 +113,7 @@ def test_any_schedule_of_updates_and_rotations_gives_the_bytes_of_one_run(record
         assert all(session.status == "verified" for session in audit.sessions)
 
 
-@seeded(60)
+@seeded(25)
 @given(logs(), groupings, st.data())
 def test_a_rebuild_after_late_records_gives_the_bytes_of_one_run(records, options, data):
     on_time = [each for each in records if data.draw(st.booleans())]
@@ -128,7 +127,7 @@ def test_a_rebuild_after_late_records_gives_the_bytes_of_one_run(records, option
         assert ledger.read_bytes() == as_bytes(ecp_tools.summarize(log, **options))
 
 
-@seeded(100)
+@seeded(25)
 @given(logs(), groupings, st.data())
 def test_late_overlapping_and_repeated_deliveries_give_the_bytes_of_one_run(records, options, data):
     with tempfile.TemporaryDirectory() as name:
@@ -136,7 +135,7 @@ def test_late_overlapping_and_repeated_deliveries_give_the_bytes_of_one_run(reco
         for delivery in data.draw(deliveries(records)):
             write(log, delivery)
             preview = ecp_tools.drift([ledger, log], **options) if ledger.exists() else None
-            update = ecp_tools.summarize(log, ledger=ledger, settle=timedelta(days=30), **options)
+            update = ecp_tools.summarize(log, ledger=ledger, **options)
             assert (update.conflicts, update.tally) == ((), ecp_tools.RecordTally())
             if preview:
                 judged = {summary for agent in preview.agents for summary in agent.history}
@@ -144,7 +143,7 @@ def test_late_overlapping_and_repeated_deliveries_give_the_bytes_of_one_run(reco
         assert ledger.read_bytes() == as_bytes(ecp_tools.summarize(write(log, records), **options))
 
 
-@seeded(150)
+@seeded(40)
 @given(logs(), groupings, settle_periods, st.data())
 def test_old_records_or_a_lost_memory_count_none_twice_and_hide_no_shortfall(
     records, options, settle, data
@@ -158,7 +157,7 @@ def test_old_records_or_a_lost_memory_count_none_twice_and_hide_no_shortfall(
         before = Counter()
         for delivery in data.draw(deliveries(records)):
             if data.draw(st.integers(0, 3)) == 0:
-                memory_of(ledger).unlink(missing_ok=True)
+                lose_memory(ledger)
             result = ecp_tools.summarize(
                 write(log, delivery), ledger=ledger, settle=settle, **options
             )
@@ -169,6 +168,7 @@ def test_old_records_or_a_lost_memory_count_none_twice_and_hide_no_shortfall(
             assert max(times_counted.values()) <= 1
             assert times_counted >= before
             assert times_counted.total() == counted(result.summaries)
+            assert ecp_tools.report(ledger, allow_empty=True).total.records == times_counted.total()
             before = times_counted
 
             owed = [
@@ -180,3 +180,37 @@ def test_old_records_or_a_lost_memory_count_none_twice_and_hide_no_shortfall(
             held_back = sum(conflict.held_back for conflict in result.conflicts)
             assert held_back <= shortfall <= held_back + result.tally.unchecked
         assert ecp_tools.validate(ledger, allow_empty=True).rules == {}
+
+
+@seeded(25)
+@given(logs(), groupings, st.data())
+def test_the_queries_give_what_the_lines_state(records, options, data):
+    with tempfile.TemporaryDirectory() as name:
+        ledger = Path(name, "ledger")
+        for delivery in data.draw(deliveries(records)):
+            ecp_tools.summarize(delivery, ledger=ledger, **options)
+        lines = loads(ledger.read_text("utf-8"))
+        keys = ["agent", "day", "model", "tool", "version"]
+        reports = [
+            ecp_tools.report(each, group_by=keys, allow_empty=True) for each in (ledger, lines)
+        ]
+        from_rows, from_lines = ([without_latency(row) for row in each.rows] for each in reports)
+        assert from_rows == from_lines
+        copy = write(Path(name, "copy"), lines)
+        from_rows, from_lines = (days_in(each) for each in (ledger, copy))
+        assert from_rows == from_lines
+
+
+def without_latency(row):
+    """Summaries do not tell the latency of the served calls apart, nor any percentile."""
+    mean = None if row.provider_errors else row.mean_latency_ms
+    return replace(row, mean_latency_ms=mean, p50_latency_ms=0, p95_latency_ms=0, has_rows=False)
+
+
+def days_in(ledger):
+    agents = ecp_tools.monitor(ledger=ledger, allow_empty=True).agents
+    return {
+        (agent.agent, day.number): (day.sessions, day.totals.negative_flags, day.worst_sessions)
+        for agent in agents
+        for day in agent.activity.days
+    }

@@ -1,15 +1,14 @@
-"""Picks the records of the control and of the candidate out of histories."""
+"""Picks the records of the control and of the candidate out of all sessions' parts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
-from ecp_tools.analysis.parts import UNKNOWN, Part, parts_of
 from ecp_tools.analysis.totals import Key, value_of
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.times import overlap
-from ecp_tools.protocol.summaries import Histories
+from ecp_tools.model.totals import UNKNOWN, Part
 
 _KEYS = (Key.MODEL, Key.VERSION, Key.AGENT)
 
@@ -62,18 +61,18 @@ class Selection(NamedTuple):
 
 
 def select(
-    histories: Histories, key: Key, wanted: Sequence[str], period: range, timeline: Timeline
+    parts: Iterable[Part], key: Key, wanted: Sequence[str], period: range, timeline: Timeline
 ) -> Selection:
     """Find the sessions of some values in a period, less the days of declared outages."""
     sessions: dict[str, list[Session]] = {value: [] for value in wanted}
     values: Counter[str] = Counter()
     in_outages = 0
-    lines = ((agent, line) for agent, history in histories.items() for line in history)
-    for number, (agent, line) in enumerate(lines):
-        found = defaultdict(list)
-        for part in parts_of(line, by_model=key is Key.MODEL):
-            days, value = overlap(part.days, period), value_of(key, agent, part)
-            if not days or value is None:
+    found = defaultdict(list)
+    for whole in parts:
+        agent = timeline.name_of(whole.agent)
+        for part in whole.by_model() if key is Key.MODEL else [whole]:
+            days, value = overlap(part.days, period), value_of(key, part, timeline)
+            if value is None:
                 continue
             values[value] += part.records
             if value not in wanted:
@@ -81,9 +80,10 @@ def select(
             if any(overlap(days, outage) == days for outage in timeline.outages(agent)):
                 in_outages += part.records
             else:
-                found[value, days[0]].append(part)
-        for (value, day), parts in found.items():
-            sessions[value].append(
-                Session(agent, day, number, parts, line.session_start, line.session_end)
-            )
+                session_id, start, end = part.session
+                found[agent, start, session_id, end, days[0], value].append(part)
+    numbers: dict[object, int] = {}
+    for (agent, start, session_id, end, day, value), its_parts in sorted(found.items()):
+        number = numbers.setdefault((agent, start, session_id), len(numbers))
+        sessions[value].append(Session(agent, day, number, its_parts, start, end))
     return Selection(sessions, values, values.pop(UNKNOWN, 0), in_outages)

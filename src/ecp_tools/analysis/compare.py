@@ -15,9 +15,9 @@ from ecp_tools.analysis.intervals import (
     estimate,
     rate_difference,
 )
-from ecp_tools.analysis.parts import Part
 from ecp_tools.model.metrics import METRICS, Mean, Metric
 from ecp_tools.model.times import MINUTE_MS
+from ecp_tools.model.totals import Part
 
 Stratum: TypeAlias = tuple[str | None, int | None]
 Arms: TypeAlias = tuple[Sequence[Session], Sequence[Session]]

@@ -36,7 +36,7 @@ from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.summaries import Histories, SessionSummary
 from ecp_tools.protocol.summary_days import (
     TOLERABLE_RATE,
-    activity_of,
+    days_of,
     parts_by_day,
     pool_day,
     provider_error_rate,
@@ -187,7 +187,8 @@ def _select(
         window = sessions[-size:]
     if period.until < options.latest_ts:  # it may end within a day
         history = select(history, Period(until=period.until), ())
-        activity = activity_of(history, int(period.until), options.latest_ts)
+        pieces = (day for line in history for day in days_of(line, options.latest_ts))
+        activity = Activity.of(pieces, int(period.until))
     days = [day for day in without_outages(activity.days, outages) if period.touches(day.number)]
     return _Selection(agent, history, len(sessions), window, days, activity.last_seen)
 

@@ -1,16 +1,16 @@
 """Adds up records into the rows of `ecp report`, in which a figure is either true or None."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import Literal, NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ecp_tools.analysis.parts import UNKNOWN, Part, parts_of
 from ecp_tools.model.errors import parse_choices
-from ecp_tools.model.times import DAY_MS, overlap, to_datetime
-from ecp_tools.model.totals import Totals
-from ecp_tools.protocol.summaries import Histories
+from ecp_tools.model.events import Timeline
+from ecp_tools.model.times import DAY_MS, to_datetime
+from ecp_tools.model.totals import UNKNOWN, Part, Totals
 from ecp_tools.protocol.summary_json import RATE_DECIMALS
 
 
@@ -34,11 +34,11 @@ def parse_keys(texts: Iterable[str]) -> tuple[Key, ...]:
     return parse_choices(texts, tuple(Key), "cannot group by")
 
 
-def value_of(key: Key, agent: str, part: Part) -> str | None:
-    """Return what some of an agent's records have for a key."""
+def value_of(key: Key, part: Part, timeline: Timeline) -> str | None:
+    """Return what some records have for a key. An agent has its present name."""
     match key:
         case Key.AGENT:
-            return agent
+            return timeline.name_of(part.agent)
         case Key.MODEL:
             return part.model
         case Key.TOOL:
@@ -53,25 +53,64 @@ def _spell_day(day: int, key: Key) -> str:
     return format(to_datetime(day * DAY_MS), _DATE_LAYOUTS[key])
 
 
+PERCENTS = 50, 95
+Percentiles: TypeAlias = Callable[
+    [Sequence[Sequence[Part]], Sequence[int]], Mapping[int, Sequence[float]]
+]
+"""Gives percentiles of the latency in each set of parts, by its position, if it has any."""
+Unit: TypeAlias = Literal["count", "score", "tokens", "usd", "ms", "percentile"]
+_Values: TypeAlias = tuple[str | None, ...]
+
+
+class _Sums(NamedTuple):
+    """What the parts of one row add up to."""
+
+    parts: Sequence[Part]
+    amounts: Totals
+    """Of the parts that tell any."""
+    percentiles: Mapping[int, float]
+
+    def total(self, count_of: Callable[[Part], int | None]) -> int | None:
+        """Add up a count. One that is unknown makes the sum unknown."""
+        known = [count for count in map(count_of, self.parts) if count is not None]
+        return sum(known) if len(known) == len(self.parts) else None
+
+    def if_told(self, amount: int) -> int | None:
+        """Return a sum of amounts, unless no part tells any."""
+        return None if self.parts and not any(part.amounts for part in self.parts) else amount
+
+
 class Column(NamedTuple):
     """A figure of each row."""
 
     name: str
     title: str
-    unit: Literal["count", "score", "tokens", "usd", "ms"]
+    unit: Unit
+    compute: Callable[[_Sums], float | None]
 
 
-COLUMNS = (
-    Column("records", "Records", "count"),
-    Column("failures", "Failures", "count"),
-    Column("delivery_score", "Delivery", "score"),
-    Column("provider_errors", "Provider errors", "count"),
-    Column("tokens_in", "Tokens in", "tokens"),
-    Column("tokens_out", "Tokens out", "tokens"),
-    Column("cost_usd", "Cost", "usd"),
-    Column("mean_latency_ms", "Latency", "ms"),
-)
-"""The columns that follow the keys."""
+def _column(title: str, unit: Unit, compute: Callable[[_Sums], float | None]) -> Any:
+    return field(metadata={"column": (title, unit, compute)})
+
+
+def _delivery_score(sums: _Sums) -> float | None:
+    flags, records = sums.total(attrgetter("negative_flags")), sums.total(attrgetter("records"))
+    return (
+        None
+        if flags is None or not records
+        else round(max(0.0, 1 - flags / records), RATE_DECIMALS)
+    )
+
+
+def _cost_usd(sums: _Sums) -> float | None:
+    # Format 1 did not count the records that state a cost, so there only a sum shows any.
+    cost = sums.amounts.cost_nano_usd
+    return cost / 10**9 if cost or sums.amounts.priced_records else None
+
+
+def _mean_latency_ms(sums: _Sums) -> float | None:
+    timed = sums.amounts.timed_records
+    return round(sums.amounts.latency_us / (1000 * timed), 3) if timed else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,137 +119,78 @@ class ReportRow:
 
     group: Mapping[str, str | None]
     """The value of each key: None if the records have none, or "(unknown)"."""
-    records: int
-    failures: int | None
+    records: int = _column("Records", "count", lambda sums: sums.total(attrgetter("records")))
+    failures: int | None = _column(
+        "Failures", "count", lambda sums: sums.total(attrgetter("failures"))
+    )
     """The records with a retried, incomplete or error flag."""
-    delivery_score: float | None
-    provider_errors: int | None
-    tokens_in: int | None
-    tokens_out: int | None
-    cost_usd: float | None
-    mean_latency_ms: float | None
+    delivery_score: float | None = _column("Delivery", "score", _delivery_score)
+    provider_errors: int | None = _column(
+        "Provider errors", "count", lambda sums: sums.total(attrgetter("provider_errors"))
+    )
+    tokens_in: int | None = _column(
+        "Tokens in", "tokens", lambda sums: sums.if_told(sums.amounts.tokens_in)
+    )
+    tokens_out: int | None = _column(
+        "Tokens out", "tokens", lambda sums: sums.if_told(sums.amounts.tokens_out)
+    )
+    cost_usd: float | None = _column("Cost", "usd", _cost_usd)
+    mean_latency_ms: float | None = _column("Latency", "ms", _mean_latency_ms)
+    """Like the percentiles, it leaves out the calls that failed at the provider."""
+    p50_latency_ms: float | None = _column(
+        "P50", "percentile", lambda sums: sums.percentiles.get(50)
+    )
+    p95_latency_ms: float | None = _column(
+        "P95", "percentile", lambda sums: sums.percentiles.get(95)
+    )
     is_partial: bool
     """Whether the tokens, cost and latency of some of its records are unknown, and left out."""
+    has_rows: bool
+    """Whether all of its records have rows. Summaries alone give no percentiles."""
     unpriced_calls: int
     """Model calls that were served and state no cost, so that `cost_usd` leaves them out."""
 
 
-@dataclass(slots=True)
-class RunningTotal:
-    """A row while parts are added to it. One count that is unknown makes the sum unknown."""
-
-    records: int = 0
-    failures: int | None = 0
-    negative_flags: int | None = 0
-    provider_errors: int | None = 0
-    amounts: Totals | None = None
-    is_partial: bool = False
-    unpriced_calls: int = 0
-
-    def add(self, part: Part) -> None:
-        """Count a part."""
-        self.records += part.records
-        self.failures = _plus(self.failures, part.failures)
-        self.negative_flags = _plus(self.negative_flags, part.negative_flags)
-        self.provider_errors = _plus(self.provider_errors, part.provider_errors)
-        if part.amounts is None:
-            self.is_partial = True
-        else:
-            self.amounts = Totals.sum([self.amounts or Totals(), part.amounts])
-            self.unpriced_calls += 0 if part.is_unsplit else part.amounts.unpriced_calls
-
-    def row(self, group: Mapping[str, str | None]) -> ReportRow:
-        """Return the figures so far."""
-        amounts = self.amounts or Totals()
-        has_tokens = self.amounts is not None or not self.is_partial
-        # Format 1 did not count the records that state a cost, so there only a sum shows any.
-        is_priced = amounts.priced_records or amounts.cost_nano_usd
-        timed = amounts.timed_records
-        return ReportRow(
-            group=group,
-            records=self.records,
-            failures=self.failures,
-            delivery_score=self._delivery_score(),
-            provider_errors=self.provider_errors,
-            tokens_in=amounts.tokens_in if has_tokens else None,
-            tokens_out=amounts.tokens_out if has_tokens else None,
-            cost_usd=amounts.cost_nano_usd / 10**9 if is_priced else None,
-            mean_latency_ms=round(amounts.latency_us / (1000 * timed), 3) if timed else None,
-            is_partial=self.is_partial,
-            unpriced_calls=self.unpriced_calls,
-        )
-
-    def _delivery_score(self) -> float | None:
-        if self.negative_flags is None or not self.records:
-            return None
-        return round(1 - min(self.negative_flags, self.records) / self.records, RATE_DECIMALS)
+COLUMNS = tuple(
+    Column(each.name, *each.metadata["column"]) for each in fields(ReportRow) if each.metadata
+)
+"""The columns that follow the keys."""
 
 
-def _plus(count: int | None, more: int | None) -> int | None:
-    return None if count is None or more is None else count + more
+def tabulate(
+    parts: Sequence[Part], keys: Sequence[Key], timeline: Timeline, percentiles: Percentiles
+) -> tuple[list[ReportRow], ReportRow]:
+    """Return a row for each group of parts, in the order of their keys, and the row of all."""
+    groups: dict[_Values, list[Part]] = defaultdict(list)
+    for whole in parts:
+        for part in whole.by_model() if Key.MODEL in keys else [whole]:
+            groups[tuple(value_of(key, part, timeline) for key in keys)].append(part)
+    ordered = sorted(groups, key=_names_first)
+    names = [*(dict(zip(map(str, keys), values, strict=True)) for values in ordered), {}]
+    members = [*map(groups.__getitem__, ordered), parts]
+    found = percentiles([each if _have_rows(each) else [] for each in members], PERCENTS)
+    *rows, total = (_row(names[at], each, found.get(at, ())) for at, each in enumerate(members))
+    return list(filter(_says_anything, rows)), total
 
 
-_Values: TypeAlias = tuple[str | None, ...]
-
-
-@dataclass(slots=True)
-class Coverage:
-    """Which days a table covers, and the records of which it cannot tell everything."""
-
-    days: range | None = None
-    unsplit_records: int = 0
-    overlapping_records: int = 0
-
-    def add(self, part: Part, period: range) -> None:
-        """Take note of a part that reaches into the period."""
-        known = self.days or part.days
-        self.days = range(min(known.start, part.days.start), max(known.stop, part.days.stop))
-        if overlap(part.days, period) != part.days:
-            self.overlapping_records += part.records
-        if part.is_unsplit:
-            self.unsplit_records += part.records
-
-
-class Table(NamedTuple):
-    """Rows in the order of their keys, and their total."""
-
-    rows: list[ReportRow]
-    total: ReportRow
-    coverage: Coverage
-
-
-def tabulate(histories: Histories, keys: Sequence[Key], period: range) -> Table:
-    """Group the records of some days. What cannot be split by day counts if it reaches them."""
-    groups: dict[_Values, RunningTotal] = defaultdict(RunningTotal)
-    total, coverage = RunningTotal(), Coverage()
-    for agent, whole, split in _sessions(histories, period, by_model=Key.MODEL in keys):
-        for part in whole:
-            total.add(part)
-            coverage.add(part, period)
-        for part in split:
-            groups[tuple(value_of(key, agent, part) for key in keys)].add(part)
-    rows = (
-        groups[values].row(dict(zip(map(str, keys), values, strict=True)))
-        for values in sorted(groups, key=_names_first)
+def _row(
+    group: Mapping[str, str | None], parts: Sequence[Part], percentiles: Sequence[float]
+) -> ReportRow:
+    amounts = [part.amounts for part in parts if part.amounts]
+    sums = _Sums(parts, Totals.sum(amounts), dict(zip(PERCENTS, percentiles, strict=False)))
+    figures: dict[str, Any] = {column.name: column.compute(sums) for column in COLUMNS}
+    split = (part.amounts for part in parts if part.amounts and not part.is_unsplit)
+    return ReportRow(
+        group=group,
+        is_partial=len(amounts) < len(parts),
+        has_rows=_have_rows(parts),
+        unpriced_calls=sum(each.unpriced_calls for each in split),
+        **figures,
     )
-    return Table([row for row in rows if _says_anything(row)], total.row({}), coverage)
 
 
-def _sessions(
-    histories: Histories, period: range, *, by_model: bool
-) -> Iterator[tuple[str, list[Part], list[Part]]]:
-    """Yield each session's parts for the total, which knows more figures, and for the rows."""
-    for agent, history in histories.items():
-        for line in history:
-            if overlap(range(line.session_start // DAY_MS, line.session_end // DAY_MS + 1), period):
-                whole = split = list(parts_of(line, by_model=False))
-                if by_model and any(part.is_unsplit for part in whole):
-                    split = list(parts_of(line, by_model=True))
-                yield agent, _reaching(whole, period), _reaching(split, period)
-
-
-def _reaching(parts: list[Part], period: range) -> list[Part]:
-    return [part for part in parts if overlap(part.days, period)]
+def _have_rows(parts: Iterable[Part]) -> bool:
+    return all(part.has_rows for part in parts)
 
 
 def _names_first(values: _Values) -> list[tuple[bool, bool, str]]:

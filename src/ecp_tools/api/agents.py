@@ -10,7 +10,8 @@ from ecp_tools.analysis.profiles import (
     delivers,
     profiles_of,
 )
-from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.inputs import SessionOptions, SessionRun
+from ecp_tools.api.ledgers import load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import require_count, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events

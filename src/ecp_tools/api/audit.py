@@ -4,18 +4,23 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import NamedTuple, Unpack
 
-from ecp_tools.api.inputs import COLLECT_ACTIONS
-from ecp_tools.api.ledgers import read_ledger
+from ecp_tools.api.inputs import COLLECT_ACTIONS, read_ledger
 from ecp_tools.api.run import InputOptions, Result, Run, describe
 from ecp_tools.api.seal import open_seal
 from ecp_tools.api.validate import load_keys
 from ecp_tools.checks.scan import Scan
-from ecp_tools.ledger.audit import PROVEN, AgentAudit, AuditedSession, AuditStatus, better_of
-from ecp_tools.ledger.old_auditing import audit_all
-from ecp_tools.ledger.seal_audit import SealAudit, SealChange, audit_seal
-from ecp_tools.ledger.seals import Seal
+from ecp_tools.ledger.audit import (
+    PROVEN,
+    AgentAudit,
+    AuditedSession,
+    AuditStatus,
+    audit_all,
+    better_of,
+)
+from ecp_tools.ledger.seals import Seal, SealAudit, SealChange, audit_seal
 from ecp_tools.model import rules
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.not_counted import NotCounted
@@ -102,8 +107,8 @@ def audit(
     opened, given = _open_seals(each_path(seals), each_path(seal_keys)), list(each_of(paths))
     stored = discover(ledger)
     known = read_ledger(stored, run, may_be_damaged=bool(opened))
-    run.require_some(known.entries or opened, f"no summaries in {describe(stored)}")
-    summaries = [entry.summary for entry in known.entries]
+    summaries = list(chain.from_iterable(known.histories.values()))
+    run.require_some(summaries or opened, f"no summaries in {describe(stored)}")
     by_seal = {path: seal and audit_seal(seal, summaries) for path, seal in opened.items()}
     audited_seals = tuple(_audited_seal(path, opened[path], by_seal[path]) for path in opened)
     logs, logs_audited = (

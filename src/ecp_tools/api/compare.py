@@ -15,7 +15,8 @@ from ecp_tools.analysis.compare import (
     unserved_calls,
 )
 from ecp_tools.analysis.totals import Key
-from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.inputs import SessionOptions, SessionRun
+from ecp_tools.api.ledgers import open_records
 from ecp_tools.api.run import Result, as_tuple
 from ecp_tools.model.errors import InvalidValueError, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
@@ -100,9 +101,9 @@ def compare(
     failing, period = parse_compared(as_tuple(fail_on)), days_between(since, until)
     timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
     key, values = _what_to_compare(Selector.parse(control), Selector.parse(candidate), timeline)
-    loaded = load_histories(paths, run, timeline, may_pool_days=False)
-    run.require_clean_if_strict(loaded.not_counted)
-    selection = select(loaded.histories, key, values, period, timeline)
+    with open_records(paths, run, timeline) as records:
+        run.require_clean_if_strict(records.not_counted)
+        selection = select(records.parts(period, by_session=True), key, values, period, timeline)
     for value in values:
         run.require_some(selection.sessions[value], _lack_of(Selector(key, value), selection))
 
@@ -124,7 +125,7 @@ def compare(
         unknown_records=selection.unknown_records,
         outage_records=selection.outage_records,
         findings=run.log.findings(),
-        not_counted=loaded.not_counted,
+        not_counted=records.not_counted,
     )
 
 

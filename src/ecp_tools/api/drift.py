@@ -9,7 +9,8 @@ from ecp_tools.analysis.drift import AgentDrift, Options, assess, with_conflict_
 from ecp_tools.analysis.gates import Limits
 from ecp_tools.analysis.periods import Period, select
 from ecp_tools.analysis.verdicts import Criteria
-from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.inputs import SessionOptions, SessionRun
+from ecp_tools.api.ledgers import load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events

@@ -1,51 +1,28 @@
-"""Gets agents' histories from any mix of ledgers, summaries and records, and writes nothing."""
+"""Holds the options of the commands that form sessions, and reads a ledger whole or not at all."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import replace
+import os
+from collections.abc import Collection, Iterable
 from datetime import timedelta
-from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple, get_args
 
-from ecp_tools.analysis.periods import renamed
-from ecp_tools.api.ledgers import (
-    excluded_flags,
-    groupings_of,
-    require_grouping,
-    warn_of_missing_records,
-)
 from ecp_tools.api.run import InputOptions, Run, as_tuple, describe
 from ecp_tools.checks.options import InvalidDetails, ScanOptions
-from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
-from ecp_tools.ledger.conflicts import with_uncounted_failures
-from ecp_tools.ledger.old_memory import Memory, opened_memory
-from ecp_tools.ledger.old_updating import update_histories
-from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.model import rules
-from ecp_tools.model.days import Activity
-from ecp_tools.model.errors import InvalidValueError
-from ecp_tools.model.events import Timeline
-from ecp_tools.model.not_counted import Conflict, MemoryState, NotCounted, RecordTally
-from ecp_tools.model.text import counted
+from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
+from ecp_tools.model.rules import Severity
 from ecp_tools.model.times import MILLISECOND
 from ecp_tools.protocol.sessions import DEFAULT_IDLE_GAP_MS, By, Grouping
-from ecp_tools.protocol.summaries import Histories, OwnSummary, checksum_of, lines_by_key
-from ecp_tools.protocol.summary_days import activity_of, daily_summaries
+from ecp_tools.protocol.summaries import Histories
 from ecp_tools.protocol.summary_json import require_known_format
-from ecp_tools.reading.discovery import Paths
+from ecp_tools.reading.discovery import Input, Paths, each_of
+from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, user_path
 from ecp_tools.reading.inputs import find_inputs
 
 COLLECT_ACTIONS = ScanOptions(collect_actions=True, allow_unfinished_last_line=True)
-# An archive has no memory, so a missing one is reported only if no file has one.
-_STATES_TO_REPORT = (
-    MemoryState.DAMAGED,
-    MemoryState.STALE,
-    MemoryState.CURRENT,
-    MemoryState.MISSING,
-)
+_MEMORY_SUFFIX = ".memory"
 
 
 class SessionOptions(InputOptions, total=False):
@@ -59,6 +36,14 @@ class SessionOptions(InputOptions, total=False):
     count_partly: bool
 
 
+class Inputs(NamedTuple):
+    """What the paths of a command stand for."""
+
+    sources: list[Source]
+    other_ledgers: list[str]
+    """The ledgers whose memory was named, so that their rows are input."""
+
+
 class SessionRun(Run):
     """A run that folds records into sessions."""
 
@@ -68,6 +53,9 @@ class SessionRun(Run):
         self.skip_invalid = options.get("skip_invalid", False)
         invalid_details: InvalidDetails = "count" if options.get("count_partly") else "leave out"
         self.checks = COLLECT_ACTIONS._replace(invalid_details=invalid_details)
+        self.import_options = [
+            options.get(name) for name in ("agent_name", "agent_from", "estimate_cost")
+        ]
         by, idle_gap = options.get("by"), options.get("idle_gap")
         excluded = tuple(sorted(set(as_tuple(options.get("exclude_flags", ())))))
         if by is not None and by not in get_args(By):
@@ -81,135 +69,86 @@ class SessionRun(Run):
         self.grouping = Grouping(by or "session", gap_ms, excluded)
         self.chose_grouping = bool(by or idle_gap or excluded)
 
+    def find(self, paths: Paths, *, with_batches: bool = False) -> Inputs:
+        """Find the files to read, and the ledgers whose rows to take."""
+        others: list[Input] = []
+        ledgers = []
+        for each in each_of(paths):
+            path = Path(user_path(each)) if isinstance(each, str | os.PathLike) else None
+            if path and path.suffix == _MEMORY_SUFFIX and os.path.isdir(path):  # noqa: PTH112
+                ledgers.append(os.fspath(path.with_suffix("")))
+            else:
+                others.append(each)
+        return Inputs(self.take(find_inputs(others, with_batches=with_batches)), ledgers)
+
     def require_usable_input(self) -> None:
         """Refuse an input with errors, unless the faulty records are to be left out."""
         if not self.skip_invalid:
             self.require_no_errors()
 
-
-class Loaded(NamedTuple):
-    """Histories under the agents' present names, and what was passed over on the way."""
-
-    histories: Histories
-    at_worst: Histories
-    """The same, with the failures that conflicts hold back."""
-    activities: Mapping[str, Activity]
-    """What each agent did on each day."""
-    not_counted: NotCounted
+    def grouping_for(self, stated: Collection[Grouping], whose: str) -> Grouping:
+        """Return the options that the run chose, or else those with which summaries were made."""
+        grouping = min(stated) if stated and not self.chose_grouping else self.grouping
+        require_grouping(grouping, stated, whose)
+        return grouping
 
 
-class _Folded(NamedTuple):
-    histories: Histories
-    conflicts: tuple[Conflict, ...] = ()
-    tally: RecordTally = RecordTally()
-    memory: MemoryState | None = None
-
-
-def load_histories(
-    paths: Paths, run: SessionRun, timeline: Timeline, *, may_pool_days: bool = True
-) -> Loaded:
-    """Put summaries in order, and fold any records onto them as an update of a ledger would."""
-    run.present_name = timeline.name_of
-    sources, names = run.take(find_inputs(paths)), timeline.all_names(run.agents)
-    # Any input may prove to be a ledger with a memory.
-    checks = run.checks._replace(tolerate_scores="all", keep_identities=True)
-    with run.scan_input(sources, checks) as scan:
-        known = histories(scan.summaries, run.log)
-        _require_whole_chains(scan, run)
-        run.require_usable_input()
-        folded = _Folded(known)
-        if scan.records or run.chose_grouping:
-            grouping = _grouping_to_fold_by(_selected(known, names), run)
-            if scan.records:
-                folded = _with_records(known, scan, grouping, run, names)
-    stored = _selected(folded.histories, names)
-    to_judge = partial(_to_judge, timeline, by_day=may_pool_days and run.grouping.by == "day")
-    selected = at_worst = to_judge(stored)
-    if folded.conflicts:
-        at_worst = to_judge(with_uncounted_failures(stored, folded.conflicts))
-    run.require_agents(map(timeline.name_of, run.agents), selected)
-    run.require_some(selected, f"no records or summaries to use in {describe(sources)}")
-    present = {*known, *(key.agent for key in scan.newest_times)}
-    return Loaded(
-        selected,
-        at_worst,
-        {
-            agent: activity_of(each, run.latest_ts, run.latest_ts)
-            for agent, each in renamed(stored, timeline).items()
-        },
-        replace(
-            run.not_counted(scan),
-            conflicts=folded.conflicts,
-            tally=folded.tally,
-            memory=folded.memory,
-            excluded_flags=excluded_flags(stored),
-            unknown_agents=tuple(timeline.unknown_agents(present)),
-        ),
-    )
-
-
-def grouping_for(known: Histories, run: SessionRun, whose: str) -> Grouping:
-    """Return the options that the run chose, or else those with which the summaries were made."""
-    for summary in chain.from_iterable(known.values()):
-        require_known_format(summary)
-    stated = groupings_of(known)
-    grouping = min(stated) if len(stated) == 1 and not run.chose_grouping else run.grouping
-    require_grouping(grouping, stated, whose)
-    return grouping
-
-
-def _grouping_to_fold_by(known: Histories, run: SessionRun) -> Grouping:
-    """Days can be made of any sessions afterwards, so for them the summaries' own cuts stay."""
-    if run.grouping.by == "day" and len(stated := groupings_of(known)) == 1:
-        (grouping,) = stated
-        if run.grouping.exclude_flags in ((), grouping.exclude_flags):
-            return grouping
-    return grouping_for(known, run, "the summaries in the input")
-
-
-def _require_whole_chains(scan: Scan, run: SessionRun) -> None:
-    """Refuse a gap that no skipped line explains: summaries were removed, failures and all."""
-    if (gaps := run.log.by_rule[rules.SESSION_GAP.id]) > scan.left_out_among_summaries:
-        raise run.refusal(
-            f"the chains of summaries have {counted(gaps, 'gap')}, which --skip-invalid cannot "
-            "leave out. Restore the missing summaries, or accept that with --ignore session-gap"
+def require_grouping(grouping: Grouping, stated: Collection[Grouping], whose: str) -> None:
+    """Refuse to mix sessions that were cut in different ways."""
+    if len(stated) > 1:
+        raise EcpError(
+            f"{whose} were made with both `{min(stated)}` and `{max(stated)}`, so no records can "
+            "be added to them. Keep each kind in a ledger of its own"
+        )
+    if stated and grouping not in stated:
+        raise EcpError(
+            f"{whose} were made with `{min(stated)}`, but this run has `{grouping}`. To go on with "
+            f"them, use exactly `{min(stated)}`, and take any other such option out of the "
+            "settings. To group records in the new way, start a second ledger, and give it the "
+            "first one's FILE.memory as input"
         )
 
 
-def _selected(known: Histories, names: Collection[str]) -> Histories:
-    return {agent: each for agent, each in known.items() if not names or agent in names}
+def require_ledger_path(path: StrPath) -> bool:
+    """Refuse a path that cannot be a ledger's, and say whether there is a file at it."""
+    with explaining_os_errors(f"read {os.fspath(path)}"):
+        exists, is_stream = _exists(path), descriptor_named_by(path) is not None
+    if Path(path) == Path("-") or is_stream or (exists and not Path(path).is_file()):
+        raise InvalidValueError(f"a ledger is a file, which {os.fspath(path)!r} is not")
+    return exists
 
 
-def _to_judge(timeline: Timeline, known: Histories, *, by_day: bool) -> Histories:
-    by_name = renamed(known, timeline)
-    if not by_day:
-        return by_name
-    return {agent: daily_summaries(agent, history) for agent, history in by_name.items()}
+def _exists(path: StrPath) -> bool:
+    """Raise for a path that cannot be looked at, which `Path.exists` may take for a missing one."""
+    try:
+        Path(path).stat()
+    except FileNotFoundError:
+        return False
+    return True
 
 
-def _with_records(
-    known: Histories, scan: Scan, grouping: Grouping, run: SessionRun, agents: Collection[str]
-) -> _Folded:
-    with ExitStack() as stack:
-        memories = _open_memories(known, scan, stack)
-        remembered = {key: each for memory in memories for key, each in memory.sessions.items()}
-        has_memory = any(memory.is_in_use for memory in memories)
-        options = UpdateOptions(grouping, run.latest_ts, has_memory)
-        update = update_histories(scan, known, remembered, options, agents)
-    warn_of_missing_records(update.lacking, scan.summaries, run)
-    states = {memory.state for memory in memories}
-    state = next((state for state in _STATES_TO_REPORT if state in states), None)
-    return _Folded(update.histories, update.conflicts, update.tally, state)
+class CheckedLedger(NamedTuple):
+    """A ledger's summaries."""
+
+    histories: Histories
+    is_damaged: bool
 
 
-def _open_memories(known: Histories, scan: Scan, stack: ExitStack) -> list[Memory]:
-    """Open the memory beside each file that holds summaries of ours."""
-    by_file = defaultdict(list)
-    for summary, place in scan.summaries:
-        by_file[place.path].append(summary)
-    lines = lines_by_key(known)
-    return [
-        stack.enter_context(opened_memory(path, checksum_of(summaries), lines))
-        for path, summaries in by_file.items()
-        if any(isinstance(summary, OwnSummary) for summary in summaries)
-    ]
+def read_ledger(sources: list[Source], run: Run, *, may_be_damaged: bool = False) -> CheckedLedger:
+    """Read all of a ledger's summaries or raise, since a line that was skipped would be lost."""
+    log = run.log.empty_copy(never_ignoring=rules.CONFLICTING_ID)
+    with run.scan(sources, ScanOptions(tolerate_scores="external"), log) as scan:
+        known = histories(scan.summaries, log)
+    name = describe(sources)
+    if scan.records:
+        raise EcpError(f"found action records in {name}, which should be a ledger of summaries")
+    run.log.merge(log)
+    is_damaged = bool(log.by_severity[Severity.ERROR] or scan.left_out)
+    if is_damaged and not may_be_damaged:
+        raise run.refusal(
+            f"the ledger {name} is damaged, and was left as it is. Restore a backup, or fix "
+            "those lines"
+        )
+    for summary in chain.from_iterable(known.values()):
+        require_known_format(summary)
+    return CheckedLedger(known, is_damaged)

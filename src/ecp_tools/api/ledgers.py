@@ -1,152 +1,249 @@
-"""Opens a ledger whole or not at all, and refuses summaries that this run could not extend."""
+"""Opens a ledger, and adds a command's input to it.
+
+A command that only reads goes the same way without saving, so it sees what an update would store.
+"""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from ecp_tools.api.run import Run, describe
+from ecp_tools.analysis.periods import renamed
+from ecp_tools.api.inputs import Inputs, SessionRun, read_ledger
+from ecp_tools.api.run import describe
 from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.summaries import Located, histories
-from ecp_tools.ledger.files import locked
-from ecp_tools.ledger.old_memory import Memory, adopt_next_memory, opened_memory
-from ecp_tools.ledger.old_saving import back_up, save_update
-from ecp_tools.ledger.outcome import Update
+from ecp_tools.checks.scan import Scan
+from ecp_tools.checks.summaries import histories
+from ecp_tools.ledger.comparison import with_uncounted_failures
+from ecp_tools.ledger.files import memory_path
+from ecp_tools.ledger.ledger import Ledger, opened_for_reading, opened_for_update
+from ecp_tools.ledger.traces import StoredTraces
+from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.model import rules
-from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
-from ecp_tools.model.findings import Problem
-from ecp_tools.model.rules import Severity
+from ecp_tools.model.days import Activity, Day
+from ecp_tools.model.events import Timeline
+from ecp_tools.model.findings import Place, Problem
+from ecp_tools.model.not_counted import MemoryState, NotCounted
 from ecp_tools.model.text import counted
+from ecp_tools.model.totals import Part
 from ecp_tools.protocol.sessions import Grouping
-from ecp_tools.protocol.summaries import Histories, OwnSummary, checksum_of, lines_by_key
+from ecp_tools.protocol.summaries import Histories, groupings_of
+from ecp_tools.protocol.summary_days import daily_summaries
 from ecp_tools.protocol.summary_json import require_known_format
-from ecp_tools.reading.discovery import discover
-from ecp_tools.reading.files import Source, StrPath, descriptor_named_by
-
-
-class Ledger(NamedTuple):
-    """A ledger's summaries, by agent and with their places."""
-
-    histories: Histories
-    entries: Sequence[Located]
-    is_damaged: bool = False
-
-
-class OpenLedger:
-    """A ledger and its memory as they were, while this run alone may update them."""
-
-    def __init__(
-        self, path: StrPath, sources: list[Source], ledger: Ledger, memory: Memory
-    ) -> None:
-        self.path, self.sources, self.memory = path, sources, memory
-        self.histories, self.entries = ledger.histories, ledger.entries
-        self.saved: Histories | None = None
-        self.backup: Path | None = None
-
-    def save(self, update: Update) -> None:
-        """Store an update, after a backup if it may lose records."""
-        if update.tally.dropped or update.tally.may_have_dropped_more:
-            self.backup = back_up(self.path)
-        has_new_lines = not self.sources or update.histories != self.histories
-        save_update(self.path, update, has_new_lines=has_new_lines)
-        self.saved = update.histories
-
-
-EMPTY_LEDGER = Ledger({}, ())
-
-
-def require_ledger_path(path: StrPath) -> bool:
-    """Refuse a path that cannot be a ledger's, and say whether there is a file at it."""
-    with explaining_os_errors(f"read {os.fspath(path)}"):
-        exists, is_stream = _exists(path), descriptor_named_by(path) is not None
-    if Path(path) == Path("-") or is_stream or (exists and not Path(path).is_file()):
-        raise InvalidValueError(f"a ledger is a file, which {os.fspath(path)!r} is not")
-    return exists
-
-
-def _exists(path: StrPath) -> bool:
-    """Raise for a path that cannot be looked at, which `Path.exists` may take for a missing one."""
-    try:
-        Path(path).stat()
-    except FileNotFoundError:
-        return False
-    return True
+from ecp_tools.reading.discovery import Paths, discover
+from ecp_tools.reading.files import Source, StrPath, excluding
+from ecp_tools.reading.inputs import holds_traces
 
 
 @contextmanager
-def opened_for_update(path: StrPath, run: Run) -> Iterator[OpenLedger]:
-    """Lock and read a ledger, which need not exist yet.
-
-    Read the logs within the block too, or a slow run would contradict a quicker, later one.
-    """
-    with locked(path):
-        sources = discover(Path(path)) if Path(path).exists() else []
-        old = read_ledger(sources, run) if sources else EMPTY_LEDGER
-        checksum = checksum_of(entry.summary for entry in old.entries)
-        adopt_next_memory(path, checksum)
-        with opened_memory(path, checksum, lines_by_key(old.histories)) as memory:
-            yield (ledger := OpenLedger(path, sources, old, memory))
-        if ledger.saved is not None:
-            adopt_next_memory(path, checksum_of(chain.from_iterable(ledger.saved.values())))
+def open_ledger(path: StrPath, run: SessionRun, *, for_update: bool) -> Iterator[Ledger]:
+    """Open a ledger. Its lines are read and checked only if they are not as an update left them."""
+    with (opened_for_update if for_update else opened_for_reading)(path, run.latest_ts) as ledger:
+        if ledger.store.is_current:
+            ledger.recover()
+            run.note_agents(ledger.agents())
+        elif not ledger.is_new:
+            ledger.take_lines(read_ledger(discover(Path(path)), run).histories)
+        yield ledger
 
 
-def read_ledger(sources: list[Source], run: Run, *, may_be_damaged: bool = False) -> Ledger:
-    """Read all of a ledger's summaries or raise, since a line that was skipped would be lost."""
-    log = run.log.empty_copy(never_ignoring=rules.CONFLICTING_ID)
-    with run.scan(sources, ScanOptions(tolerate_scores="external"), log) as scan:
-        known = histories(scan.summaries, log)
-    name = describe(sources)
-    if scan.records:
-        raise EcpError(f"found action records in {name}, which should be a ledger of summaries")
-    run.log.merge(log)
-    is_damaged = bool(log.by_severity[Severity.ERROR] or scan.left_out)
-    if is_damaged and not may_be_damaged:
-        raise run.refusal(
-            f"the ledger {name} is damaged, and was left as it is. Restore a backup, or fix "
-            "those lines"
+def add_input(
+    ledger: Ledger,
+    inputs: Inputs,
+    run: SessionRun,
+    checks: ScanOptions,
+    options: UpdateOptions,
+    inspect: Callable[[Scan], object],
+) -> Scan:
+    """Scan the input, let `inspect` refuse it, and add its records and rows."""
+    ledger.count_with((sorted(options.agents), run.import_options))
+    if options.rebuild:
+        ledger.store.forget_cache()
+    cache = ledger.store
+    traces = StoredTraces(ledger.store) if any(map(holds_traces, inputs.sources)) else None
+    with run.scan_input(inputs.sources, checks, cache=cache, stored=traces) as scan:
+        inspect(scan)
+        for other in inputs.other_ledgers:
+            ledger.add_rows_of(other, options)
+        ledger.add(scan, options, traces.withdrawn() if traces else None)
+        scan.remember(cache, ledger.outcome.uncounted)
+    _warn_of_missing_records(ledger, run)
+    return scan
+
+
+def without_ledger(inputs: Inputs, ledger: StrPath) -> Inputs:
+    """Leave a ledger out of its own input, since it may lie among the logs."""
+    own = discover(Path(ledger)) if Path(ledger).exists() else []
+    others = [each for each in inputs.other_ledgers if memory_path(each) != memory_path(ledger)]
+    return Inputs(excluding(inputs.sources, own), others)
+
+
+def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) -> NotCounted:
+    """Return all that the options, a scan and a ledger's update left out."""
+    return replace(
+        run.not_counted(scan),
+        conflicts=tuple(sorted(ledger.outcome.conflicts, key=lambda conflict: conflict.agent)),
+        tally=ledger.outcome.tally,
+        summaries_in_input=ledger.outcome.sessions_without_rows,
+        memory=ledger.memory,
+        lost_files=ledger.lost_files,
+        excluded_flags=tuple(sorted({f for each in ledger.groupings for f in each.exclude_flags})),
+    )
+
+
+def activities_in(
+    ledger: Ledger, timeline: Timeline, agents: Collection[str], until: int
+) -> dict[str, Activity]:
+    """Return what some agents, or all, did up to a time, under their present names."""
+    names, pieces = timeline.all_names(agents), defaultdict[str, list[Day]](list)
+    for agent, days in ledger.days().items():
+        if not names or agent in names:
+            pieces[timeline.name_of(agent)] += days
+    return {agent: Activity.of(pieces[agent], until) for agent in sorted(pieces)}
+
+
+class Records(NamedTuple):
+    """Any mix of ledgers, summaries, logs and traces, as one ledger that is not saved."""
+
+    ledger: Ledger
+    timeline: Timeline
+    agents: Collection[str]
+    """All the names of those that were asked for. None are named if all are wanted."""
+    not_counted: NotCounted
+
+    def parts(self, days: range, *, by_session: bool = False) -> Iterator[Part]:
+        """Yield the totals of the wanted agents that reach into some days."""
+        parts = self.ledger.parts(days, by_session=by_session)
+        return (part for part in parts if not self.agents or part.agent in self.agents)
+
+
+@contextmanager
+def open_records(
+    paths: Paths, run: SessionRun, timeline: Timeline, *, needs_lines: bool = False
+) -> Iterator[Records]:
+    """Read a command's input. A lone ledger's lines stay unread, unless the command needs them."""
+    run.present_name, names = timeline.name_of, timeline.all_names(run.agents)
+    inputs = run.find(paths)
+    with_memory = [each.name for each in inputs.sources if _has_memory(each)]
+    inputs = inputs._replace(
+        other_ledgers=[each for each in inputs.other_ledgers if each not in with_memory]
+    )
+    with opened_for_reading(next(iter(with_memory), None), run.latest_ts) as ledger:
+        scan = None
+        if (
+            ledger.store.is_current
+            and len([*inputs.sources, *inputs.other_ledgers]) == 1
+            and not needs_lines
+        ):
+            ledger.recover()
+            _grouping_to_fold_by(ledger.groupings, run, has_records=False)
+        else:
+            ledger.store.forget_cache()  # the ledger may be among the input, beside other summaries
+
+            def take_summaries(scan: Scan) -> None:
+                _take_summaries(ledger, scan, run, names, with_memory[1:])
+
+            checks = run.checks._replace(tolerate_scores="all")
+            scan = add_input(ledger, inputs, run, checks, UpdateOptions(names), take_summaries)
+        present = [*ledger.agents(), *(scan.agents if scan else ())]
+        selected = {
+            timeline.name_of(each) for each in ledger.agents() if not names or each in names
+        }
+        run.require_agents(map(timeline.name_of, run.agents), selected)
+        run.require_some(selected, f"no records or summaries to use in {describe(inputs.sources)}")
+        not_counted = replace(
+            not_counted_by(ledger, run, scan),
+            unknown_agents=tuple(timeline.unknown_agents(present)),
         )
-    for entry in scan.summaries:
-        require_known_format(entry.summary)
-    return Ledger(known, scan.summaries, is_damaged)
+        if ledger.memory in (MemoryState.CURRENT, MemoryState.MISSING) and not (
+            scan and scan.records
+        ):
+            not_counted = replace(not_counted, memory=None)  # with no records to add, it is no news
+        yield Records(ledger, timeline, names, not_counted)
 
 
-def groupings_of(known: Histories) -> set[Grouping]:
-    """Return the options with which this package made these summaries."""
-    summaries = chain.from_iterable(known.values())
-    return {summary.grouping for summary in summaries if isinstance(summary, OwnSummary)}
+class Loaded(NamedTuple):
+    """Histories under the agents' present names, and what was passed over on the way."""
+
+    histories: Histories
+    at_worst: Histories
+    """The same, with the failures that conflicts hold back."""
+    activities: Mapping[str, Activity]
+    """What each agent did on each day."""
+    not_counted: NotCounted
 
 
-def excluded_flags(known: Histories) -> tuple[str, ...]:
-    """Return the flags whose records these summaries leave out."""
-    return tuple(sorted({flag for each in groupings_of(known) for flag in each.exclude_flags}))
+def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
+    """Read a command's input as each agent's sessions, or as its days if the run asks for days."""
+    with open_records(paths, run, timeline, needs_lines=True) as records:
+        everything, names = records.ledger.histories(), records.agents
+        activities = activities_in(records.ledger, timeline, run.agents, run.latest_ts)
+
+    def to_judge(stored: Histories) -> Histories:
+        by_name = renamed(stored, timeline)
+        if run.grouping.by != "day":
+            return by_name
+        return {agent: daily_summaries(agent, history) for agent, history in by_name.items()}
+
+    stored, conflicts = _selected(everything, names), records.not_counted.conflicts
+    at_worst = judged = to_judge(stored)
+    if conflicts:
+        at_worst = to_judge(with_uncounted_failures(stored, conflicts))
+    return Loaded(judged, at_worst, activities, records.not_counted)
 
 
-def require_grouping(grouping: Grouping, stated: set[Grouping], whose: str) -> None:
-    """Refuse to mix sessions that were cut in different ways."""
-    if len(stated) > 1:
-        raise EcpError(
-            f"{whose} were made with both `{min(stated)}` and `{max(stated)}`, so no records can "
-            "be added to them. Keep each kind in a ledger of its own"
-        )
-    if others := stated - {grouping}:
-        raise EcpError(
-            f"{whose} were made with `{min(others)}`, but this run has `{grouping}`. To go on with "
-            f"them, use exactly `{min(others)}`, and take any other such option out of the "
-            "settings. To group records in the new way, start a second ledger, and keep the "
-            "first for its history"
-        )
+def _has_memory(source: Source) -> bool:
+    return source.size is not None and os.path.lexists(memory_path(source.name))
 
 
-def warn_of_missing_records(
-    lacking: Mapping[str, int], entries: Iterable[Located], run: Run
+def _take_summaries(
+    ledger: Ledger, scan: Scan, run: SessionRun, agents: Collection[str], others: Iterable[str]
 ) -> None:
-    """Log a warning at each summary whose first record was given without all of the others."""
-    for summary, place in entries if lacking else ():
-        if records := lacking.get(summary.id):
-            message = (
-                f"the input has this session's first record, but lacks {records:,} of its "
-                f"{counted(summary.record_count, 'record')}"
-            )
-            run.log.add(Problem(rules.MISSING_RECORDS, None, message, topic=""), place)
+    known: Histories = histories(scan.summaries, run.log)
+    # A gap that no skipped line explains means that summaries were removed, failures and all.
+    if (gaps := run.log.by_rule[rules.SESSION_GAP.id]) > scan.left_out_among_summaries:
+        raise run.refusal(
+            f"the chains of summaries have {counted(gaps, 'gap')}, which --skip-invalid cannot "
+            "leave out. Restore the missing summaries, or accept that with --ignore session-gap"
+        )
+    run.require_usable_input()
+    if len(groupings_of(known)) > 1:
+        known = _selected(known, agents)
+    for summary in chain.from_iterable(known.values()) if scan.records else ():
+        require_known_format(summary)
+    ledger.take_lines(known, others)
+    if grouping := _grouping_to_fold_by(ledger.groupings, run, has_records=scan.records > 0):
+        ledger.group_by(grouping)
+
+
+def _grouping_to_fold_by(
+    stated: Collection[Grouping], run: SessionRun, *, has_records: bool
+) -> Grouping | None:
+    """Days can be made of any sessions afterwards, so for them the summaries' own cuts stay."""
+    if not (has_records or run.chose_grouping):
+        return None
+    if run.grouping.by == "day" and len(stated) == 1:
+        (grouping,) = stated
+        if run.grouping.exclude_flags in ((), grouping.exclude_flags):
+            return grouping
+    return run.grouping_for(stated, "the summaries in the input")
+
+
+def _selected(known: Histories, names: Collection[str]) -> Histories:
+    return {agent: each for agent, each in known.items() if not names or agent in names}
+
+
+def _warn_of_missing_records(ledger: Ledger, run: SessionRun) -> None:
+    """Log a warning for each session whose first record was given without all of the others."""
+    if lacking := ledger.outcome.lacking:
+        first = min(lacking, key=lambda each: (each.key.agent, each.start, each.key.session_id))
+        message = (
+            f"the input has this session's first record, but lacks {first.absent:,} of its "
+            f"{counted(first.records, 'record')}"
+        )
+        place = Place(os.fspath(ledger.path or "<summaries>"), *ledger.locate(first))
+        run.log.add(Problem(rules.MISSING_RECORDS, None, message, topic=""), place, len(lacking))

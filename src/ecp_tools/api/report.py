@@ -6,10 +6,11 @@ from datetime import date, timedelta
 from typing import Unpack
 
 from ecp_tools.analysis.totals import ReportRow, parse_keys, tabulate
-from ecp_tools.api.inputs import SessionOptions, SessionRun, load_histories
+from ecp_tools.api.inputs import SessionOptions, SessionRun
+from ecp_tools.api.ledgers import open_records
 from ecp_tools.api.run import Result, as_tuple
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
-from ecp_tools.model.times import DAY_MS, days_between, span_ms
+from ecp_tools.model.times import DAY_MS, days_between, overlap, span_ms
 from ecp_tools.reading.discovery import Paths
 
 
@@ -44,17 +45,22 @@ def report(
     run = SessionRun(options)
     keys, period = parse_keys(as_tuple(group_by)), days_between(since, until)
     timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
-    loaded = load_histories(paths, run, timeline, may_pool_days=False)
-    run.require_clean_if_strict(loaded.not_counted)
-    rows, total, coverage = tabulate(loaded.histories, keys, period)
+    with open_records(paths, run, timeline) as records:
+        run.require_clean_if_strict(records.not_counted)
+        parts = list(records.parts(period))
+        rows, total = tabulate(parts, keys, timeline, records.ledger.latency_percentiles)
     run.require_some(rows, "no record lies in the days that --since and --until select")
+    first = min((part.days.start for part in parts), default=0)
+    stop = max((part.days.stop for part in parts), default=0)
     return ReportResult(
         group_by=tuple(map(str, keys)),
         rows=tuple(rows),
         total=total,
-        period=span_ms(coverage.days) if coverage.days else None,
-        unsplit_records=coverage.unsplit_records,
-        overlapping_records=coverage.overlapping_records,
+        period=span_ms(range(first, stop)) if parts else None,
+        unsplit_records=sum(part.records for part in parts if part.is_unsplit),
+        overlapping_records=sum(
+            part.records for part in parts if overlap(part.days, period) != part.days
+        ),
         findings=run.log.findings(),
-        not_counted=loaded.not_counted,
+        not_counted=records.not_counted,
     )

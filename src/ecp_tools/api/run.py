@@ -14,7 +14,7 @@ from ecp_tools.checks.scan import Scan, scanned
 from ecp_tools.checks.workers import require_main_guard
 from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import InvalidInputError, require_count
-from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS, Finding, FindingLog
+from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS, Finding, FindingLog, Place
 from ecp_tools.model.not_counted import Conflict, MemoryState, NotCounted, Omissions, RecordTally
 from ecp_tools.model.rules import Severity
 from ecp_tools.model.text import counted, some_names
@@ -185,6 +185,10 @@ class Run:
         found = what_was_skipped(run.skipped, {}) or "nothing"
         self.require_some(has_calls or has_logs or self.errors, f"{lack}; found {found}")
         return records
+
+    def note_agents(self, agents: Iterable[str]) -> None:
+        """Take note of a ledger's agents, so that a new spelling of one earns a warning."""
+        list(self._agent_names.problems(dict.fromkeys(agents, Place("", 0)), self.present_name))
 
     def not_counted(self, scan: Scan | None = None) -> NotCounted:
         """Return what the options, and a scan of the input, left out."""

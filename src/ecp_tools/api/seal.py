@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from itertools import chain
 from typing import Unpack
 
-from ecp_tools.api.ledgers import read_ledger
+from ecp_tools.api.inputs import read_ledger
 from ecp_tools.api.run import Options, Result, Run, describe
 from ecp_tools.ledger import seals
 from ecp_tools.model.actions import DEFAULT_SETTLE, PublicKey

@@ -1,56 +1,57 @@
-"""Provides `ecp summarize` as a function."""
+"""Offers `ecp summarize` as a function."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from ecp_tools.api.inputs import SessionOptions, SessionRun
-from ecp_tools.api.ledgers import (
-    EMPTY_LEDGER,
-    Ledger,
-    OpenLedger,
-    groupings_of,
-    opened_for_update,
+from ecp_tools.api.inputs import (
+    Inputs,
+    SessionOptions,
+    SessionRun,
     require_grouping,
     require_ledger_path,
-    warn_of_missing_records,
 )
 from ecp_tools.api.run import Result, describe
 from ecp_tools.api.validate import load_keys
+from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.scan import Scan
-from ecp_tools.ledger.old_memory import Memory
-from ecp_tools.ledger.old_updating import update_histories
-from ecp_tools.ledger.outcome import Update
-from ecp_tools.ledger.update import UpdateOptions
-from ecp_tools.model.actions import DEFAULT_SETTLE
-from ecp_tools.model.errors import EcpError, InvalidValueError
-from ecp_tools.model.not_counted import MemoryState, RecordTally
+from ecp_tools.ledger.summarizing import count_failures, summarize_scan
+from ecp_tools.model.errors import InvalidValueError
+from ecp_tools.model.not_counted import RecordTally
 from ecp_tools.model.times import duration_ms
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.protocol.summaries import Histories, SessionSummary
+from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.reading.discovery import Paths
-from ecp_tools.reading.files import StrPath, excluding, user_path
-from ecp_tools.reading.inputs import find_inputs
+from ecp_tools.reading.files import StrPath, user_path
+
+if TYPE_CHECKING:
+    from ecp_tools.ledger.ledger import Ledger
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SummaryResult(Result):
-    """The summaries by agent and time (with a ledger, all that it holds), and what changed."""
+    """The summaries, and what the run did to a ledger's."""
 
-    summaries: tuple[SessionSummary, ...] = field(repr=False)
     added: int
-    extended: int
-    rebuilt: int
-    unchanged: int
-    pooled: int = 0
+    extended: int = 0
+    rebuilt: int = 0
+    unchanged: int = 0
+    pooled: int
     """The new or changed summaries that had too many names, and so pool the rarest."""
     backup: Path | None = None
     """The copy of the old ledger, if a rebuild dropped records or may have."""
     is_new_ledger: bool = False
     """Whether the ledger had no history before this run."""
+    _summaries: Callable[[], tuple[SessionSummary, ...]] = field(repr=False, compare=False)
+
+    @property
+    def summaries(self) -> tuple[SessionSummary, ...]:
+        """Return the summaries by agent and time. A ledger's are all read when first asked for."""
+        return self._summaries()
 
     @property
     def ok(self) -> bool:
@@ -63,101 +64,114 @@ def summarize(
     *,
     ledger: StrPath | None = None,
     rebuild: bool = False,
-    settle: timedelta = DEFAULT_SETTLE,
+    settle: timedelta | None = None,
     keys: Iterable[StrPath] = (),
     **options: Unpack[SessionOptions],
 ) -> SummaryResult:
     """Fold action records into linked summaries, and bring `ledger` up to date if given.
 
-    The ledger remembers each agent's records for `settle` before its newest one. With `keys`, a
+    The ledger keeps a row for every record, or with `settle` only for so long. With `keys`, a
     record that none of them signed is an error. Raises `InvalidInputError`, and writes nothing,
     if the input or the ledger has errors.
     """
-    run = SessionRun(options)
-    settle_ms = duration_ms("settle", settle)
-    trusted = load_keys(keys)
+    run, trusted = SessionRun(options), load_keys(keys)
+    settle_ms = None if settle is None else duration_ms("settle", settle)
     checks = run.checks._replace(keyring=Keyring(trusted) if trusted else None)
-    if ledger is None:
-        if rebuild:
-            raise InvalidValueError(
-                "--rebuild recomputes a ledger's sessions, so it needs --ledger"
-            )
-        with run.scan_input(run.take(find_inputs(paths)), checks) as scan:
-            no_memory = Memory(MemoryState.MISSING, {})
-            return summary_result(_checked_update(scan, EMPTY_LEDGER, no_memory, run), scan, run)
-    require_ledger_path(ledger := user_path(ledger))
-    sources = run.take(find_inputs(paths))
-    with opened_for_update(ledger, run) as old:
-        require_grouping(run.grouping, groupings_of(old.histories), f"the summaries in {ledger}")
-        checks = checks._replace(keep_identities=bool(old.memory.sessions))
-        with run.scan_input(excluding(sources, old.sources), checks) as scan:
-            known = Ledger(old.histories, old.entries)
-            update = _checked_update(scan, known, old.memory, run, settle_ms, rebuild=rebuild)
-            old.save(update)
-    return summary_result(update, scan, run, old)
+    inputs = run.find(paths)
+    if ledger is not None:
+        return _update(user_path(ledger), inputs, run, checks, settle_ms, rebuild=rebuild)
+    if rebuild:
+        raise InvalidValueError("--rebuild recomputes a ledger's sessions, so it needs --ledger")
+    if inputs.other_ledgers:
+        raise InvalidValueError("a ledger's rows can only go into another ledger, so add --ledger")
+    return _summarize(inputs, run, checks)
 
 
-def _checked_update(
-    scan: Scan,
-    old: Ledger,
-    memory: Memory,
-    run: SessionRun,
-    settle_ms: int | None = None,
-    *,
-    rebuild: bool = False,
-) -> Update:
-    """Compute the update, and raise if it must not be stored."""
-    run.require_usable_input()
-    run.require_no_failing_warnings()
-    options = UpdateOptions(run.grouping, run.latest_ts, memory.is_in_use, settle_ms, rebuild)
-    update = update_histories(scan, old.histories, memory.sessions, options, run.agents)
-    warn_of_missing_records(update.lacking, old.entries, run)
-    run.require_no_failing_warnings()
-    run.require_agents(run.agents, update.agents_given)
-    has_summaries = not update.agents_given.isdisjoint(update.histories)
-    has_remarks = update.conflicts or update.tally != RecordTally()
-    lack = f"no action records to summarize in {describe(scan.sources)}"
-    run.require_some(has_summaries or has_remarks, lack)
-    require_distinct_ids(update.histories)
-    return update
-
-
-def summary_result(
-    update: Update, scan: Scan, run: SessionRun, ledger: OpenLedger | None = None
-) -> SummaryResult:
-    """Describe an update, of a ledger if one is given."""
-    had_history = ledger and (ledger.entries or ledger.memory.state is not MemoryState.MISSING)
-    summaries = tuple(chain.from_iterable(update.histories.values()))
+def _summarize(inputs: Inputs, run: SessionRun, checks: ScanOptions) -> SummaryResult:
+    with run.scan_input(inputs.sources, checks) as scan:
+        _require_usable(run)
+        histories, pooled, conflicts, future = summarize_scan(
+            scan, run.grouping, run.agents, run.latest_ts
+        )
+    tally = RecordTally(
+        future=len(future), future_failures=count_failures(future), replaced=scan.replaced
+    )
+    run.require_agents(run.agents, scan.agents)
+    run.require_some(histories or conflicts or future, _lack_of_records(inputs))
+    summaries = tuple(chain.from_iterable(histories.values()))
     return SummaryResult(
-        summaries=summaries,
-        added=update.added,
-        extended=update.extended,
-        rebuilt=update.rebuilt,
-        unchanged=len(summaries) - update.added - update.extended - update.rebuilt,
-        is_new_ledger=ledger is not None and not ledger.entries,
+        added=len(summaries),
+        pooled=pooled,
         findings=run.log.findings(),
-        pooled=update.pooled,
         not_counted=replace(
             run.not_counted(scan),
-            conflicts=update.conflicts,
-            tally=update.tally,
+            conflicts=tuple(conflicts),
+            tally=tally,
             summaries_in_input=len(scan.summaries),
-            memory=ledger.memory.state if ledger and had_history else None,
             excluded_flags=run.grouping.exclude_flags,
         ),
-        backup=ledger.backup if ledger else None,
+        _summaries=lambda: summaries,
     )
 
 
-def require_distinct_ids(histories: Histories) -> None:
-    """Ruling 15 joins a name and a time with nothing between, so two pairs can read alike."""
-    owners: dict[str, SessionSummary] = {}
-    for summary in chain.from_iterable(histories.values()):
-        if (owner := owners.setdefault(summary.id, summary)) is not summary:
-            names = (
-                repr(each.agent) if each.agent else "no named agent" for each in (owner, summary)
-            )
-            raise EcpError(
-                f"sessions of {' and of '.join(names)} would both get the id {summary.id}; keep "
-                "them in separate ledgers, with --agent"
-            )
+def _update(
+    path: str,
+    inputs: Inputs,
+    run: SessionRun,
+    checks: ScanOptions,
+    settle_ms: int | None,
+    *,
+    rebuild: bool,
+) -> SummaryResult:
+    # DuckDB takes longer to load than a small log takes to summarize.
+    from ecp_tools.api.ledgers import add_input, open_ledger, without_ledger
+    from ecp_tools.ledger.update import UpdateOptions
+
+    require_ledger_path(path)
+    with open_ledger(path, run, for_update=True) as ledger:
+        require_grouping(run.grouping, ledger.groupings, f"the summaries in {path}")
+        ledger.group_by(run.grouping)
+        inputs, options = without_ledger(inputs, path), UpdateOptions(run.agents, rebuild)
+        scan = add_input(ledger, inputs, run, checks, options, lambda _: _require_usable(run))
+        run.require_no_failing_warnings()
+        has_other_input = run.has_traces or bool(inputs.other_ledgers)
+        run.require_agents(
+            run.agents, {*scan.agents, *(ledger.agents() if has_other_input else ())}
+        )
+        has_result = ledger.count_sessions() or ledger.outcome.uncounted or run.has_traces
+        run.require_some((scan.records or has_other_input) and has_result, _lack_of_records(inputs))
+        return update_result(ledger, scan, run, ledger.save(settle_ms))
+
+
+def update_result(
+    ledger: "Ledger", scan: Scan, run: SessionRun, backup: Path | None
+) -> SummaryResult:
+    """Describe what a scan of the input did to a ledger."""
+    from ecp_tools.api.ledgers import not_counted_by
+
+    changes, not_counted = ledger.changes, not_counted_by(ledger, run, scan)
+    summaries_in_input = not_counted.summaries_in_input + len(scan.summaries)
+    read_summaries = ledger.summary_reader()
+    return SummaryResult(
+        added=changes.added,
+        extended=changes.extended,
+        rebuilt=changes.rebuilt,
+        unchanged=max(
+            0, ledger.count_sessions() - changes.added - changes.extended - changes.rebuilt
+        ),
+        pooled=changes.pooled,
+        backup=backup,
+        is_new_ledger=ledger.is_new,
+        findings=run.log.findings(),
+        not_counted=replace(not_counted, summaries_in_input=summaries_in_input),
+        _summaries=cache(read_summaries),
+    )
+
+
+def _require_usable(run: SessionRun) -> None:
+    run.require_usable_input()
+    run.require_no_failing_warnings()
+
+
+def _lack_of_records(inputs: Inputs) -> str:
+    return f"no action records to summarize in {describe(inputs.sources)}"

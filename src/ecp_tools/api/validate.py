@@ -1,11 +1,8 @@
 """Offers `ecp validate` as a function."""
 
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Unpack
 
 from ecp_tools.api.run import Options, Result, Run, describe
@@ -14,10 +11,10 @@ from ecp_tools.checks.chains import chain_problems
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
-from ecp_tools.checks.table import STATUSES, Table
+from ecp_tools.checks.table import STATUSES
 from ecp_tools.checks.vaults import count_unopened_vaults, report_vaults
 from ecp_tools.model.actions import HashStatus, PublicKey
-from ecp_tools.model.findings import Checked, FindingLog, NotChecked
+from ecp_tools.model.findings import Checked, NotChecked
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Paths, find_logs_and_batches
@@ -71,8 +68,7 @@ def validate(
     trusted, sources = load_keys(keys), run.take(find_logs_and_batches(paths))
     keyring = Keyring(trusted) if trusted else None
     with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
-        _log_chain_problems(run.log, (scan.logs, scan.repeats_in_logs))
-        _report_other_links(scan, run)
+        check_links(scan, run)
         (report_vaults if content else count_unopened_vaults)(scan, run.log)
     result = validation_result(scan, run, len(trusted))
     has_any = result.records or result.summaries or result.rules or any(result.checked.values())
@@ -86,26 +82,12 @@ def load_keys(keys: StrPath | Iterable[StrPath]) -> list[PublicKey]:
     return list(map(load_key, each_path(keys)))
 
 
-@contextmanager
-def reporting_links_meanwhile(scan: Scan, run: Run) -> Iterator[None]:
-    """Log what is wrong with a scan's links. A worker checks the chains while the block runs."""
-    work = partial(_log_chain_problems, run.log.empty_copy())
-    wait = scan.workers.start(work, (scan.logs, scan.repeats_in_logs))
-    yield
-    run.log.merge(wait())
-    _report_other_links(scan, run)
-
-
-def _report_other_links(scan: Scan, run: Run) -> None:
-    """Log what is wrong between summaries, and between batches and what they name."""
+def check_links(scan: Scan, run: Run) -> None:
+    """Log what is wrong between records, between summaries, and with what batches name."""
+    for problem, place in chain_problems(scan.logs, scan.repeats_in_logs):
+        run.log.add(problem, place)
     histories(scan.summaries, run.log)
     report_batches(scan.batches, scan.receipts, scan.table, len(scan.logs), run.log)
-
-
-def _log_chain_problems(log: FindingLog, rows: tuple[Table, "array[int]"]) -> FindingLog:
-    for problem, place in chain_problems(*rows):
-        log.add(problem, place)
-    return log
 
 
 def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:

@@ -1,1 +1,1 @@
-"""Brings summaries up to date with records, and audits them. Nothing here does any I/O."""
+"""Keeps a row for every record and a line for every session, and answers queries about them."""

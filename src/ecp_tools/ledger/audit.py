@@ -5,16 +5,21 @@ step with the input.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from ecp_tools.checks.scan import Scan
+from ecp_tools.checks.spilling import SpilledActions, partition_of, time_slices
+from ecp_tools.checks.workers import Scratch
 from ecp_tools.ledger.comparison import SummaryCheck
 from ecp_tools.model.actions import ActionsByAgent, ActionsBySession
 from ecp_tools.protocol.sessions import Grouping
-from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
+from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, start_of
 
 _ALL_RECORDS = Grouping(by="gap")
 
@@ -157,6 +162,8 @@ class _Auditor:
 
 def _judge(check: SummaryCheck, oldest: int | None) -> tuple[AuditStatus, str | None]:
     if oldest is not None and _began_before(check, oldest):
+        if check.records_found and (excess := check.excess()).records:
+            return AuditStatus.MISMATCH, excess.describe()
         return AuditStatus.ROTATED, "it began before the oldest record that was given"
     if check.line.agent is None:
         return AuditStatus.MISSING, "it names no agent, so no record can be tied to it"
@@ -175,3 +182,38 @@ def _began_before(check: SummaryCheck, oldest: int) -> bool:
     if start == oldest and check.stated:
         return check.found_at_start < check.stated.records_at_start
     return start < oldest
+
+
+class _Partition(NamedTuple):
+    spilled: list[SpilledActions]
+    histories: dict[str, AuditedHistory]
+
+
+def audit_all(
+    scan: Scan, histories: Histories, since: int, dropping: Iterable[bytes] = ()
+) -> dict[str, AgentAudit]:
+    """Return the audit of each agent, without the actions whose fingerprints are in `dropping`."""
+    shares: dict[int, dict[str, AuditedHistory]] = defaultdict(dict)
+    for agent, history in histories.items():
+        shares[partition_of(agent)][agent] = _put_aside(history, scan.workers.scratch)
+    partitions = [
+        _Partition(scan.spilled.get(number, []), shares[number])
+        for number in sorted({*scan.spilled, *shares})
+    ]
+    oldest = min((each.first_ts for part in partitions for each in part.spilled), default=None)
+    work = partial(_audit, frozenset(scan.dropped.union(dropping)), oldest, since)
+    return dict(item for result in scan.workers.map(work, partitions) for item in result.items())
+
+
+def _put_aside(history: Sequence[SessionSummary], scratch: Scratch) -> AuditedHistory:
+    """Spare a worker from holding a long history all at once."""
+    by_start = sorted(history, key=start_of)
+    (summaries,) = scratch.put_sequences([by_start])
+    groupings = frozenset(map(grouping_of, history))
+    return AuditedHistory(summaries, groupings, by_start[-1].session_start)
+
+
+def _audit(
+    dropped: frozenset[bytes], oldest: int | None, since: int, partition: _Partition
+) -> dict[str, AgentAudit]:
+    return audit_agents(time_slices(partition.spilled, dropped), partition.histories, oldest, since)

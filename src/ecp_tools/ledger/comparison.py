@@ -5,26 +5,37 @@ excess over the summary's totals proves that records were never counted.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from ecp_tools.model.actions import NEGATIVE_FLAGS, Action, SessionKey, time_of
 from ecp_tools.model.findings import quote
+from ecp_tools.model.not_counted import Conflict
+from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, date_of_day
-from ecp_tools.model.totals import AMOUNTS, RECORD_COUNTS, Totals
-from ecp_tools.protocol import summary_json as formats
+from ecp_tools.model.totals import AMOUNTS, RECORD_COUNTS, Group, Totals, with_rows
 from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.protocol.hashing import hash_text
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import (
     POOLED_NAME,
+    Histories,
     ModelTotals,
     OverallTotals,
     OwnSummary,
     SessionSummary,
     Summary,
+    start_of,
+)
+from ecp_tools.protocol.summary_days import read_summary
+from ecp_tools.protocol.summary_json import (
+    read_document,
+    read_overall,
+    stated_digest,
+    write_in_full,
 )
 
 
@@ -34,6 +45,11 @@ class Excess(NamedTuple):
     records: int = 0
     negative_flags: int = 0
 
+    def describe(self) -> str:
+        """Give the reason of a conflict."""
+        verb = "is" if self.records == 1 else "are"
+        return f"at least {counted(self.records, 'record')} from its time {verb} not in it"
+
 
 class SummaryCheck:
     """Recomputes one summary from the actions that it is given, in order of time."""
@@ -41,13 +57,13 @@ class SummaryCheck:
     def __init__(self, line: SessionSummary) -> None:
         self.line = line
         document = line.to_dict()
-        self.stated = formats.read_document(document) if isinstance(line, OwnSummary) else None
-        self.stated_digest = formats.stated_digest(document)
-        self._overall = formats.read_overall(document)
+        self.stated = read_document(document) if isinstance(line, OwnSummary) else None
+        self.stated_digest = stated_digest(document)
+        self._overall = read_overall(document)
         self._found: Summary | None = None
         self._unlisted = 0
         self.records_found = 0
-        self.is_from_scanner = False
+        self.is_from_scanner = self.is_imported = False
 
     def take(self, actions: list[Action], *, reach_before_end: bool = True) -> list[Action]:
         """Add the actions that the summary should cover, and return them.
@@ -57,11 +73,14 @@ class SummaryCheck:
         """
         first = bisect_left(actions, self.line.session_start, key=time_of)
         covered = actions[first : bisect_right(actions, self.line.session_end, key=time_of)]
+        if covered:
+            self.is_from_scanner = is_scanner_id(covered[0].record_id)
+            self.is_imported = covered[0].revision is not None and not self.is_from_scanner
         if self.stated and self.stated.digest.lists_whole_end:
             last = bisect_left(covered, self.stated.end, key=time_of)
             listed = set(self.stated.digest.end_fingerprints)
             known = [action for action in covered[last:] if action.fingerprint in listed]
-            if len(known) == len(listed) or not reach_before_end:
+            if len(known) == len(listed) or not (reach_before_end or self.is_imported):
                 covered[last:] = known  # the others are simply newer
             self._unlisted += len(covered) - last - len(known)
         if covered:
@@ -69,7 +88,6 @@ class SummaryCheck:
             found = self._found or Summary(SessionKey("", ""), Grouping(), start, start)
             self._found = found.extended(covered)
             self.records_found += len(covered)
-            self.is_from_scanner = is_scanner_id(covered[0].record_id)
         return covered
 
     @property
@@ -77,6 +95,11 @@ class SummaryCheck:
         """Count the records that were found in the session's first millisecond."""
         found = self._found
         return found.records_at_start if found and found.start == self.line.session_start else 0
+
+    @property
+    def records_missing(self) -> int:
+        """Count the summary's records, at least, that were not found."""
+        return max(0, self.line.record_count - self.records_found + self.excess().records)
 
     def difference(self) -> str | None:
         """Say how the records that were found differ from the summary, if they do."""
@@ -106,10 +129,12 @@ class SummaryCheck:
         return None
 
     def excess(self) -> Excess:
-        """Work out how many of the records that were found cannot be in one of our summaries."""
-        assert self.stated
+        """Work out how many of the records that were found cannot be in the summary."""
         stated, found = self.stated, self._comparable()
         overall = found.overall()
+        # An import with other options or prices gives the same calls other amounts and hashes.
+        if stated is None or self.is_imported:
+            return _excess_of_counts(overall.totals, self._overall.totals)
         excess = excess_of(overall.totals, self._overall.totals)
         is_full = self.records_found == self.line.record_count
         proofs = [
@@ -135,6 +160,83 @@ class SummaryCheck:
         if self.stated and self.stated.is_pooled:
             return self._found.keeping_only(self.stated.names())
         return self._found
+
+
+class ExternalSummaries:
+    """One agent's summaries by other tools. Each is taken to cover all records in its span."""
+
+    def __init__(self, agent: str, summaries: Iterable[SessionSummary]) -> None:
+        self._agent = agent
+        # Summaries that overlap form one span, since a record there could belong to either.
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._members: list[list[SessionSummary]] = []
+        for summary in sorted(summaries, key=start_of):
+            if not self._ends or summary.session_start > self._ends[-1]:
+                self._starts.append(summary.session_start)
+                self._ends.append(summary.session_end)
+                self._members.append([])
+            self._ends[-1] = max(self._ends[-1], summary.session_end)
+            self._members[-1].append(summary)
+        self._found: dict[int, Totals] = {}
+
+    def take(self, actions: list[Action]) -> list[Action]:
+        """Take note of the actions that lie in a span, and return them."""
+        taken: list[Action] = []
+        for span, members in groupby(actions, key=self._span_of):
+            if span is not None:
+                taken += (within := list(members))
+                earlier = self._found.get(span, Totals())
+                self._found[span] = Totals.sum((earlier, Totals.of(within)))
+        return taken
+
+    def conflicts(self) -> Iterator[Conflict]:
+        """Yield a conflict for each span that cannot hold the actions which were taken."""
+        for span, found in sorted(self._found.items()):
+            members = self._members[span]
+            stated = Totals.sum([read_overall(each.to_dict()).totals for each in members])
+            if (excess := _excess_of_counts(found, stated)).records:
+                reason = f"another tool wrote it, and {excess.describe()}"
+                yield Conflict(members[0].id, self._agent, reason, False, *excess)
+
+    def _span_of(self, action: Action) -> int | None:
+        index = bisect_left(self._ends, action.ts)
+        return index if index < len(self._ends) and self._starts[index] <= action.ts else None
+
+
+def with_uncounted_failures(histories: Histories, conflicts: Iterable[Conflict]) -> Histories:
+    """Return histories to judge, never to store, that also count the failures held back."""
+    updated = dict(histories)
+    by_agent: dict[str, dict[str, list[Conflict]]] = {}
+    for conflict in conflicts:
+        if conflict.negative_flags and conflict.agent in histories:
+            by_agent.setdefault(conflict.agent, {}).setdefault(conflict.id, []).append(conflict)
+    for agent, by_id in by_agent.items():
+        updated[agent] = [_lowered(each, by_id.get(each.id, [])) for each in histories[agent]]
+    return updated
+
+
+def _lowered(line: SessionSummary, conflicts: list[Conflict]) -> SessionSummary:
+    if not conflicts:
+        return line
+    summary = read_summary(line)
+    negative_flags = sum(each.negative_flags for each in conflicts)
+    held_back = Totals(sum(each.held_back for each in conflicts), flags={"error": negative_flags})
+    row = Group(summary.end // DAY_MS, None, None, None), held_back
+    lowered = write_in_full(summary._replace(breakdown=with_rows(summary.breakdown, [row])))
+    return replace(
+        lowered, id=line.id, delivery_score=min(line.delivery_score, lowered.delivery_score)
+    )
+
+
+def _excess_of_counts(found: Totals, stated: Totals) -> Excess:
+    """Compare only what section 9 counts."""
+
+    def counts(totals: Totals) -> Totals:
+        flags = {flag: totals.flags[flag] for flag in standard_flags() if flag in totals.flags}
+        return Totals(totals.records, flags=flags)
+
+    return excess_of(counts(found), counts(stated))
 
 
 def excess_of(found: Totals, stated: Totals) -> Excess:
@@ -178,12 +280,12 @@ def _own_totals(
         hash_text(stated.digest.before_end),
         hash_text(digest.before_end),
     )
-    for claimed, counted in zip_longest(stated.digest.end_fingerprints, digest.end_fingerprints):
-        if claimed != counted:
+    for claimed, given in zip_longest(stated.digest.end_fingerprints, digest.end_fingerprints):
+        if claimed != given:
             yield (
                 "one of meta.end_fingerprints",
                 hash_text(claimed or b""),
-                hash_text(counted or b""),
+                hash_text(given or b""),
             )
     if stated.breakdown == found.breakdown:
         return

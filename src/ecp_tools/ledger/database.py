@@ -52,6 +52,10 @@ class Database:
         ((value,),) = self._connection.execute(query).fetchall()
         return value
 
+    def count(self, query: str) -> int:
+        """Count a query's rows."""
+        return int(self.value(f"SELECT count(*) FROM ({query})"))
+
     def column(self, query: str) -> list[Any]:
         """Return the values of a query's first column."""
         return [row[0] for row in self._connection.execute(query).fetchall()]

@@ -1,18 +1,24 @@
-"""Selects the summaries that a seal signs, and writes and reads its payload (ruling 26)."""
+"""Writes and reads seals, and finds what has changed in a sealed period (ruling 26)."""
 
 import json
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from ecp_tools.checks.fields import schema_problems
+from ecp_tools.ledger.comparison import excess_of
 from ecp_tools.model import rules
 from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.findings import quote
+from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, span_ms
 from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.hashing import summary_id
 from ecp_tools.protocol.schemas import published_schema
-from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
-from ecp_tools.protocol.summary_days import restricted
-from ecp_tools.protocol.summary_json import summary_from
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary, Summary, end_of, start_of
+from ecp_tools.protocol.summary_days import joined, read_summary, restricted
+from ecp_tools.protocol.summary_json import summary_from, write_in_full
 
 PAYLOAD_TYPE = "application/vnd.ecp-tools.seal+json"
 MAX_SEAL_BYTES = 1 << 30
@@ -128,3 +134,227 @@ def _require_fit(document: Any, schema_name: str) -> None:
     for rule, field, message, *_ in problems:
         if rule is rules.SCHEMA_VIOLATION:
             raise ValueError(f"{field}: {message}")
+
+
+_LINKS = ("id", "prev_session")
+
+
+@dataclass(frozen=True, slots=True)
+class SealChange:
+    """One session that is not as it was sealed."""
+
+    id: str
+    agent: str
+    session_start: int
+    change: Literal["edited", "removed", "inserted"]
+    reason: str
+
+
+class SealAudit(NamedTuple):
+    """How a ledger stands to one seal."""
+
+    changes: list[SealChange]
+    intact: set[str]
+    """The ids of the ledger's summaries that are as they were sealed."""
+    went_on: set[str]
+    """The ids of those that grew outside the period, and whose totals by day are as sealed."""
+
+
+class _Versions(NamedTuple):
+    """Sessions that overlap in time, as sealed and as they are now: usually one of each."""
+
+    sealed: list[SessionSummary]
+    current: list[SessionSummary]
+
+
+def audit_seal(seal: Seal, summaries: Iterable[SessionSummary]) -> SealAudit:
+    """Compare a ledger's summaries with those of a seal."""
+    by_id = {summary.id: summary for summary in summaries}
+    audit = SealAudit([], set(), set())
+    for sealed, current in _paired(seal, by_id):
+        if not sealed:
+            audit.changes.extend(map(_inserted, current))
+        elif not current:
+            audit.changes.extend(_removed(each, by_id) for each in sealed)
+        else:
+            _compare(_Versions(sealed, current), seal.period, by_id, audit)
+    audit.changes.sort(key=lambda change: (change.agent, change.session_start))
+    return audit
+
+
+def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versions]:
+    """Pair the sealed summaries with the ledger's: by id if they are alike, and else by time."""
+    unpaired: dict[SessionKey, _Versions] = defaultdict(lambda: _Versions([], []))
+    others = dict(by_id)
+    for sealed in seal.summaries:
+        if sealed.id in by_id and not _difference(sealed, by_id[sealed.id]):
+            yield _Versions([sealed], [others.pop(sealed.id)])
+        else:
+            unpaired[span_of(sealed).key].sealed.append(sealed)
+    for current in others.values():
+        unpaired[span_of(current).key].current.append(current)
+    sealed_ids = {each.id for each in seal.summaries}
+    unsettled: dict[SessionKey, list[Span]] = defaultdict(list)
+    for span in seal.unsettled:
+        unsettled[span.key].append(span)
+
+    def is_inserted(summary: SessionSummary) -> bool:
+        span = span_of(summary)
+        was_there = summary.id in sealed_ids or any(map(span.overlaps, unsettled[span.key]))
+        return not was_there and seal.period.has_records_of(summary)
+
+    for versions in unpaired.values():
+        for sealed_ones, current_ones in _overlapping(versions):
+            kept = current_ones if sealed_ones else list(filter(is_inserted, current_ones))
+            yield _Versions(sealed_ones, kept)
+
+
+def _overlapping(versions: _Versions) -> Iterator[_Versions]:
+    """Split one session id's summaries wherever none of them spans the time between."""
+    marked = [(each, True) for each in versions.sealed] + [
+        (each, False) for each in versions.current
+    ]
+    group, end = _Versions([], []), -1
+    for summary, is_sealed in sorted(marked, key=lambda pair: pair[0].session_start):
+        if summary.session_start > end:
+            yield group
+            group = _Versions([], [])
+        (group.sealed if is_sealed else group.current).append(summary)
+        end = max(end, summary.session_end)
+    yield group
+
+
+def _compare(
+    versions: _Versions, period: Period, by_id: Mapping[str, SessionSummary], audit: SealAudit
+) -> None:
+    old, new = versions.sealed[0], versions.current[0]
+    reason = _difference(old, new)
+    if len(versions.sealed) != len(versions.current):
+        reason = reason or f"its time is now shared by {counted(len(versions.current), 'session')}"
+    went_on = reason is not None and _grew_only_outside(versions, period)
+    if went_on or reason is None:
+        reason = _unexplained_link(old, new, by_id)
+    if reason:
+        audit.changes.append(
+            SealChange(old.id, old.agent or "", old.session_start, "edited", reason)
+        )
+    else:
+        (audit.went_on if went_on else audit.intact).update(each.id for each in versions.current)
+
+
+def _grew_only_outside(versions: _Versions, period: Period) -> bool:
+    """Say whether sessions gained records, and their totals by day place none in the period."""
+    sealed, current = versions
+    groupings = {
+        each.grouping if isinstance(each, OwnSummary) else None for each in (*sealed, *current)
+    }
+    if len(groupings) > 1 or None in groupings:
+        return False
+    old_start, new_start = (min(map(start_of, side)) for side in versions)
+    old_end, new_end = (max(map(end_of, side)) for side in versions)
+    old_records, new_records = (sum(each.record_count for each in side) for side in versions)
+    begins_alike = new_start == old_start or new_start < min(old_start, period.start)
+    ends_alike = new_end == old_end or new_end > max(old_end, period.end)
+    if not (begins_alike and ends_alike and new_records > old_records):
+        return False
+    # A day that was still running may have gained records since, so its totals may grow.
+    fixed_days = period.closed_days if new_end > period.end else period.days
+    return (
+        _has_same_totals(_part(sealed, fixed_days), _part(current, fixed_days))
+        and _has_lost_nothing(_part(sealed, period.days), _part(current, period.days))
+        and _keeps_other_fields(versions)
+    )
+
+
+def _keeps_other_fields(versions: _Versions) -> bool:
+    """Say whether a session has the fields that users added to it, as an update leaves them."""
+    match versions:
+        case [old], [new]:
+            return _difference(write_in_full(read_summary(new), replaces=old), new) is None
+    return True  # sessions that were joined or cut anew have no one predecessor
+
+
+def _part(summaries: Sequence[SessionSummary], days: range) -> Summary | None:
+    parts = [
+        read_summary(part) for each in summaries if (part := restricted(each, days.__contains__))
+    ]
+    return joined(parts) if parts else None
+
+
+def _has_same_totals(old: Summary | None, new: Summary | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    if old.unsplit is None and new.unsplit is None:
+        return old.breakdown == new.breakdown
+    return old.overall()._replace(end=0) == new.overall()._replace(end=0)
+
+
+def _has_lost_nothing(old: Summary | None, new: Summary | None) -> bool:
+    return old is None or (
+        new is not None and not excess_of(old.overall().totals, new.overall().totals).records
+    )
+
+
+def _unexplained_link(
+    old: SessionSummary, new: SessionSummary, by_id: Mapping[str, SessionSummary]
+) -> str | None:
+    """Describe a change of id or of `prev_session` that no session outside the period explains."""
+    if new.session_start != old.session_start:
+        return None
+    (agent, session_id), start, _ = span_of(new)
+    # Of sessions that start in one millisecond, the first has the plain id (ruling 15).
+    plain_id = summary_id(agent, start)
+    is_renumbered = plain_id in by_id and new.id in (plain_id, summary_id(agent, start, session_id))
+    if new.id != old.id and not is_renumbered:
+        return _was_and_is("id", old.id, new.id)
+    before = by_id.get(new.prev_session or "")
+    follows_older = (
+        before and before.agent == new.agent and before.session_start <= new.session_start
+    )
+    if new.prev_session != old.prev_session and not follows_older:
+        return _was_and_is("prev_session", old.prev_session, new.prev_session)
+    return None
+
+
+def _difference(old: SessionSummary, new: SessionSummary) -> str | None:
+    """Name the first field that differs, with both values. Ids and links are left aside."""
+    if old.to_json() == new.to_json():
+        return None
+    old_fields, new_fields = (each.to_dict() | dict.fromkeys(_LINKS) for each in (old, new))
+    return _differing_field("", old_fields, new_fields)
+
+
+def _differing_field(field: str, old: Any, new: Any) -> str | None:
+    if old == new:
+        return None
+    if isinstance(old, list) and isinstance(new, list):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        key = next(
+            key for key in old | new if (key in old, old.get(key)) != (key in new, new.get(key))
+        )
+        inner = f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}".lstrip(".")
+        return (
+            _differing_field(inner, old.get(key), new.get(key)) or f"{inner} was added or removed"
+        )
+    return _was_and_is(field, old, new)
+
+
+def _was_and_is(field: str, old: object, new: object) -> str:
+    was, now = ("absent" if value is None else quote(value) for value in (old, new))
+    return f"{field} was {was} when it was sealed, and is {now} now"
+
+
+def _removed(sealed: SessionSummary, by_id: Mapping[str, SessionSummary]) -> SealChange:
+    session = (sealed.id, sealed.agent or "", sealed.session_start)
+    if sealed.id in by_id:
+        return SealChange(*session, "edited", str(_difference(sealed, by_id[sealed.id])))
+    records = counted(sealed.record_count, "record")
+    return SealChange(
+        *session, "removed", f"it was sealed with {records}, and is not in the ledger"
+    )
+
+
+def _inserted(summary: SessionSummary) -> SealChange:
+    reason = "it has records in the sealed period, and was not there when that was sealed"
+    return SealChange(summary.id, summary.agent or "", summary.session_start, "inserted", reason)

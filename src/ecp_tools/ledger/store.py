@@ -76,7 +76,9 @@ class Store:
     It reads only files that have their checksum, and changes nothing until `commit`.
     """
 
-    def __init__(self, database: Database, ledger: StrPath | None = None) -> None:
+    def __init__(
+        self, database: Database, ledger: StrPath | None = None, *, is_new: bool = False
+    ) -> None:
         self.database = database
         self._ledger = ledger
         self._folders: list[Path] = []
@@ -90,7 +92,7 @@ class Store:
         self._edited: dict[str, tuple[Table, set[int]]] = {}
         self._cached: dict[str, tuple[str, int]] = {}
         self._to_cache: dict[str, bytes] = {}
-        if ledger is not None:
+        if ledger is not None and not is_new:
             with explaining_os_errors(f"read {files.memory_path(ledger)}"):
                 self._open(ledger)
 
@@ -142,6 +144,16 @@ class Store:
         prefix = f"{table.name}/"
         return {_day_of(name): path for name, path in self.lost.items() if name.startswith(prefix)}
 
+    def files(self, table: Table) -> list[Path]:
+        """Return a table's files that are in use."""
+        return list(self._files[table.name].values())
+
+    def unlisted_files(self, table: Table) -> list[Path]:
+        """Return a table's files that the manifest does not know, such as one that was restored."""
+        listed = self.manifest.files if self.manifest else {}
+        lost = self.lost_days(table).items()
+        return [path for day, path in lost if path and _file_name(table.name, day) not in listed]
+
     def get(self, key: bytes) -> bytes | None:
         """Return a cached value, unless it is gone or damaged."""
         name = f"{_CACHE}/{key.hex()}"
@@ -162,6 +174,7 @@ class Store:
     def forget_cache(self) -> None:
         """Have all earlier input read again, since the ledger may no longer hold its records."""
         self._cached.clear()
+        self._to_cache.clear()
 
     def commit(self, lines: Iterable[bytes] | None, notes: dict[str, Any]) -> None:
         """Store the changes, with the ledger's new content if it has any. Hold the lock."""

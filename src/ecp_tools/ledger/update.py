@@ -1,196 +1,315 @@
-"""Updates the summaries of several agents with a run's records. With no ledger, it summarizes.
+"""Adds a run's records to the rows, so that each counts once, and says what it could not add.
 
-Only the session ids that are named in a history are folded again. A rebuild reads the records a
-second time, and is given up where a given record would be left without a summary.
+A given record is a copy of a row, a new row, another version of a row, or a conflict. Only where
+a session has no rows can it stay unchecked.
 """
 
-import math
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
-from ecp_tools.checks.spilling import first_ts
-from ecp_tools.ledger.builder import AgentContext
-from ecp_tools.ledger.contradictions import Contradictions
-from ecp_tools.ledger.external import ExternalSummaries
-from ecp_tools.ledger.session_update import SessionHistory, SessionUpdate, UpdatedSessions
-from ecp_tools.model.actions import Action, ActionsByAgent, ActionsBySession, SessionKey, time_of
-from ecp_tools.model.not_counted import Conflict
-from ecp_tools.model.text import counted
-from ecp_tools.protocol.actions import FAILURE_FLAGS
-from ecp_tools.protocol.hashing import summary_id
-from ecp_tools.protocol.sessions import Grouping
-from ecp_tools.protocol.summaries import MAX_KEY_LENGTH, SessionSummary, line_at, start_of
+from ecp_tools.ledger.comparison import ExternalSummaries
+from ecp_tools.ledger.database import literal, no_rows, unescaped
+from ecp_tools.ledger.folding import SessionFolder
+from ecp_tools.ledger.reconciling import CheckedSession, check_stated
+from ecp_tools.ledger.tables import (
+    ACTION_COLUMNS,
+    ALL_IDS,
+    IS_IMPORTED,
+    RECORDS,
+    SAME_SESSION,
+    Session,
+    Tables,
+    in_slices,
+    is_of_agents,
+)
+from ecp_tools.ledger.versions import decide, find_rivals
+from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.not_counted import Conflict, RecordTally
+
+_logger = logging.getLogger(__name__)
 
 
 class UpdateOptions(NamedTuple):
-    """How one run updates summaries."""
+    """How one run adds records."""
 
-    grouping: Grouping
-    latest_ts: int
-    """Records dated after this time are in the future, and are left out."""
-    has_memory: bool
-    """Whether the ledger is kept with a memory."""
-    settle_ms: int | None = None
-    """How far back from an agent's newest record to remember. None remembers nothing."""
+    agents: Collection[str] = ()
+    """Those whose records are added. All are, if none is named."""
     rebuild: bool = False
 
 
-class AgentHistory(NamedTuple):
-    """What an update needs of one agent's past."""
+class Lacking(NamedTuple):
+    """A session whose first record was given without all of its others."""
 
-    sessions: Mapping[str, SessionHistory]
-    """For each session id that the run touches."""
-    external: Sequence[SessionSummary]
-    settle_before: float
-    oldest_copy: float = math.inf
-    """The time of the oldest given record in the sessions that are passed over as copies."""
+    key: SessionKey
+    start: int
+    absent: int
+    records: int
 
 
-class UpdatedAgent(NamedTuple):
-    """The outcome for one agent."""
+@dataclass(slots=True)
+class Outcome:
+    """What became of the records that were not simply added."""
 
-    sessions: dict[str, UpdatedSessions]
-    rebuilt: dict[str, Contradictions]
-    """For each session id that was rebuilt, what the rebuild settled."""
-    contradictions: Contradictions
-    """Those that concern none of our own summaries."""
-    future_records: int
-    future_failures: int
-
-
-def update_agents(
-    slices: Callable[[], Iterable[ActionsByAgent]],
-    histories: Mapping[str, AgentHistory],
-    options: UpdateOptions,
-) -> dict[str, UpdatedAgent]:
-    """Update the agents in `histories`. A rebuild calls `slices` twice."""
-    updated = dict(_fold(slices(), histories, options))
-    if options.rebuild and (rebuilds := dict(_histories_to_rebuild(histories, updated))):
-        for agent, second in _fold(slices(), rebuilds, options):
-            for session_id, history in rebuilds[agent].sessions.items():
-                rebuilt, first = second.sessions[session_id], updated[agent]
-                plain = first.sessions[session_id]
-                if _places_every_record(history, plain, rebuilt):
-                    first.rebuilt[session_id] = plain.contradictions
-                    first.sessions[session_id] = rebuilt
-                else:
-                    first.sessions[session_id] = _beyond_rebuilding(plain)
-    return updated
+    tally: RecordTally = field(default_factory=RecordTally)
+    conflicts: list[Conflict] = field(default_factory=list)
+    lacking: list[Lacking] = field(default_factory=list)
+    sessions_without_rows: int = 0
+    """Those of another ledger whose rows were given, which could therefore not be added."""
+    uncounted: set[bytes] = field(default_factory=set)
+    """The fingerprints of the given records that the next run must report again."""
 
 
-def _fold(
-    slices: Iterable[ActionsByAgent], histories: Mapping[str, AgentHistory], options: UpdateOptions
-) -> Iterator[tuple[str, UpdatedAgent]]:
-    updates: dict[str, _AgentUpdate] = {}
-    for by_agent in slices:
-        for agent in by_agent.keys() & histories.keys():
-            if agent not in updates:
-                oldest = first_ts(by_agent[agent])
-                updates[agent] = _AgentUpdate(agent, histories[agent], options, oldest)
-            updates[agent].feed(by_agent[agent])
-    for agent, history in histories.items():
-        update = updates.pop(agent, None) or _AgentUpdate(agent, history, options, math.inf)
-        yield agent, update.finish()
+class Update:
+    """One pass over the table `given`, which has the columns of `RECORDS`."""
 
+    def __init__(self, tables: Tables, options: UpdateOptions, outcome: Outcome) -> None:
+        self._tables, self._database = tables, tables.database
+        self._options, self._outcome = options, outcome
+        self._days = tables.days_of("FROM given")
+        self._rebuilt: set[SessionKey] = set()
+        columns = {"agent": "VARCHAR", "session_key": "VARCHAR", "ts": "BIGINT"}
+        self._database.create("touched", no_rows(columns))
 
-class _AgentUpdate:
-    """Deals one agent's actions out to its session ids."""
+    def withdraw(self, ids: Iterable[str]) -> None:
+        """Take out the rows with some ids, unless they are given again as they are."""
+        if self._database.load("withdrawn", {"id": "VARCHAR"}, zip(ids)):
+            self._remove(f"""
+                FROM {self._tables.placed_records(self._tables.days_with("FROM withdrawn"))}
+                WHERE record_id IN (FROM withdrawn) AND NOT (is_stated OR is_archived)
+                    AND fingerprint NOT IN (SELECT fingerprint FROM given)
+                    AND {is_of_agents(self._options.agents)}
+            """)
+            given_again = "FROM removed WHERE record_id IN (SELECT record_id FROM given)"
+            self._outcome.tally += RecordTally(replaced=self._database.count(given_again))
 
-    def __init__(
-        self, agent: str, history: AgentHistory, options: UpdateOptions, oldest_given: float
+    def choose_new_rows(self) -> None:
+        """Leave in the table `new` the given records that become rows."""
+        stored = self._tables.store.rows(RECORDS, self._days)
+        # A copy that names more merged ids is a fuller version of its row.
+        new = self._database.create(
+            "new",
+            f"""
+            SELECT given.*, false AS is_in_a_line FROM given
+            LEFT JOIN (SELECT fingerprint, len({ALL_IDS}) AS ids FROM {stored}) USING (fingerprint)
+            WHERE coalesce(ids, 0) < len({ALL_IDS})
+            """,
+        )
+        _logger.info("%d of the given records have no row yet", new)
+        has_rivals = find_rivals(self._tables) > 0
+        if self._database.count(f"FROM {self._tables.sessions()} WHERE stated IS NOT NULL LIMIT 1"):
+            self._check_sessions_without_rows()
+            self._count_possible_repeats()
+            self._refuse_external()
+        self._refuse_archived()
+        if has_rivals:
+            self._choose_versions()
+
+    def find_lacking(
+        self, in_input: Callable[[set[bytes]], set[bytes]], *, with_imported: bool
     ) -> None:
-        self._agent, self._histories = agent, history.sessions
-        self._context = AgentContext(
-            options.grouping,
-            ExternalSummaries(agent, history.external, options.grouping),
-            min(oldest_given, history.oldest_copy),
-            history.settle_before,
-            options.has_memory,
+        """Find the sessions whose first record was given without all of the others.
+
+        A rebuild drops those others. `in_input` picks the fingerprints that the scan has skipped.
+        """
+        if not self._find_absent(with_imported=with_imported):
+            return
+        absent = set(self._database.column("SELECT fingerprint FROM absent"))
+        self._delete_from("absent", in_input(absent))
+        # A session that lacks part of its first millisecond was merely cut by a rotation.
+        lacking = """
+            FROM absent
+            QUALIFY min(ts) OVER (PARTITION BY agent, session_key, session_start) > session_start
+        """
+        sessions = [
+            Lacking(SessionKey(unescaped(agent), unescaped(session_id)), *counts)
+            for agent, session_id, *counts in self._database.rows(f"""
+                SELECT agent, session_key, session_start, count(*), max(records) FROM ({lacking})
+                GROUP BY ALL
+            """)
+        ]
+        if self._options.rebuild:
+            self._rebuilt.update(session.key for session in sessions)
+            self._outcome.tally += RecordTally(dropped=self._remove(lacking))
+        else:
+            self._outcome.lacking += sessions
+
+    def finish(self, folder: SessionFolder) -> None:
+        """Store the new rows, and fold the sessions that have changed."""
+        self._tables.add_records("FROM new")
+        self._touch("FROM given" if self._options.rebuild else "FROM new WHERE NOT is_in_a_line")
+        self._database.run("DROP TABLE given; DROP TABLE new")
+        folder.fold("FROM touched", self._rebuilt)
+
+    def _touch(self, rows: str) -> None:
+        key = self._tables.session_key
+        self._database.run(f"INSERT INTO touched SELECT agent, {key}, ts FROM ({rows})")
+
+    def _remove(self, rows: str) -> int:
+        """Take stored rows out, and count them."""
+        count = self._database.create("removed", rows)
+        self._tables.remove_records("FROM removed")
+        self._touch("FROM removed")
+        return count
+
+    def _delete_from(self, table: str, fingerprints: Iterable[bytes]) -> None:
+        if self._database.load("chosen", {"fingerprint": "BLOB"}, zip(fingerprints)):
+            self._database.run(f"DELETE FROM {table} WHERE fingerprint IN (FROM chosen)")
+
+    def _check_sessions_without_rows(self) -> None:
+        """Hold the given records against each stated summary in whose span they lie."""
+        tables, database = self._tables, self._database
+        within = database.create(
+            "within",
+            f"""
+            FROM {tables.placed("given", self._days, "stated IS NOT NULL")}
+            WHERE ts <= stated_end AND NOT (is_archived OR is_excluded)
+                AND fingerprint NOT IN (SELECT given FROM rivals)
+                AND (is_stated OR fingerprint IN (SELECT fingerprint FROM new))
+            """,
         )
-        self._updates: dict[str, SessionUpdate] = {}
-        self._options = options
-        self._with_long_names = self._future_records = self._future_failures = 0
-
-    def feed(self, by_session: ActionsBySession) -> None:
-        """Take the next time slice."""
-        for session_id, actions in self._context.grouping.regroup(by_session).items():
-            if len(self._agent) + len(session_id) > MAX_KEY_LENGTH:
-                self._with_long_names += len(actions)
-            elif session_id in self._histories:
-                if session_id not in self._updates:
-                    self._updates[session_id] = self._start(session_id)
-                self._updates[session_id].feed(self._without_future(session_id, actions))
-
-    def finish(self) -> UpdatedAgent:
-        """Finish every touched session id, whether or not the run had records for it."""
-        sessions = {
-            session_id: (self._updates.pop(session_id, None) or self._start(session_id)).finish()
-            for session_id in self._histories
-        }
-        conflicts, unchecked = self._context.external.finish()
-        if self._with_long_names:
-            conflicts.append(self._long_names_conflict())
-        others = Contradictions(conflicts, unchecked=unchecked)
-        return UpdatedAgent(sessions, {}, others, self._future_records, self._future_failures)
-
-    def _without_future(self, session_id: str, actions: list[Action]) -> list[Action]:
-        """Leave out future actions. Until a rebuild, those that format 1 counted are checked."""
-        first_future = bisect_right(actions, self._options.latest_ts, key=time_of)
-        if first_future == len(actions):
-            return actions
-        lines = () if self._options.rebuild else self._histories[session_id].lines
-        counted_before = [each for each in actions[first_future:] if line_at(lines, each.ts)]
-        left_out = [each for each in actions[first_future:] if not line_at(lines, each.ts)]
-        self._future_records += len(left_out)
-        self._future_failures += sum(not FAILURE_FLAGS.isdisjoint(each.flags) for each in left_out)
-        return actions[:first_future] + counted_before
-
-    def _start(self, session_id: str) -> SessionUpdate:
-        key = SessionKey(self._agent, session_id)
-        return SessionUpdate(key, self._histories[session_id], self._context)
-
-    def _long_names_conflict(self) -> Conflict:
-        reason = (
-            f"no summary can hold {counted(self._with_long_names, 'record')} whose agent and "
-            f"session id are over {MAX_KEY_LENGTH:,} characters long"
+        if not within:
+            return
+        sessions = (
+            f"FROM {tables.sessions(self._days)} AS s SEMI JOIN within AS r ON {SAME_SESSION}"
         )
-        own_id = summary_id(self._agent, int(self._context.oldest_given))
-        return Conflict(own_id, self._agent[:80], reason, False, self._with_long_names)
+        oldest = database.rows("SELECT agent, min(ts) FROM given GROUP BY agent")
+        oldest_given = {unescaped(agent): ts for agent, ts in oldest}
+        with_rows, contradicting, unproven = [], [], []
+        for checked in check_stated(tables, sessions, "FROM within", oldest_given):
+            if not checked.check.difference() or self._rebuilds(checked):
+                with_rows.append(checked.session.with_rows())
+            elif self._is_contradicted(checked):
+                contradicting += checked.given
+            else:
+                unproven += checked.given
+        tables.put_sessions(with_rows)
+        stated = "SELECT fingerprint FROM within WHERE is_stated"
+        database.run(f"UPDATE new SET is_in_a_line = true WHERE fingerprint IN ({stated})")
+        # Unproven records become rows that do not count, so that their ids are known from now on.
+        would_count = set(database.column("SELECT fingerprint FROM within WHERE NOT is_stated"))
+        self._delete_from("new", [*contradicting, *would_count.intersection(unproven)])
 
+    def _rebuilds(self, checked: CheckedSession) -> bool:
+        """Say whether a rebuild gives up a stated summary, and count what that drops."""
+        if not (self._options.rebuild and checked.has_first_record):
+            return False
+        self._rebuilt.add(checked.session.key)
+        missing = checked.check.records_missing
+        self._outcome.tally += RecordTally(dropped=missing, may_have_dropped_more=True)
+        return True
 
-def _histories_to_rebuild(
-    histories: Mapping[str, AgentHistory], updated: Mapping[str, UpdatedAgent]
-) -> Iterator[tuple[str, AgentHistory]]:
-    for agent, history in histories.items():
-        sessions = {
-            session_id: history.sessions[session_id]._replace(discarded=lines)
-            for session_id, outcome in updated[agent].sessions.items()
-            if (lines := outcome.contradictions.to_rebuild)
-        }
-        if sessions:
-            yield agent, history._replace(sessions=sessions)
+    def _is_contradicted(self, checked: CheckedSession) -> bool:
+        """Report records that do not reproduce their summary, and say whether they rule it out."""
+        session, check, outcome = checked.session, checked.check, self._outcome
+        place, excess = (session.key, session.session_start), check.excess()
+        excess = excess._replace(records=min(excess.records, len(checked.given)))
+        outcome.uncounted.update(checked.given)
+        outcome.tally += RecordTally(unchecked=len(checked.given) - excess.records)
+        is_lacking = checked.has_first_record and check.records_missing > 0
+        reason = excess.describe() if excess.records else None
+        if is_lacking and not reason and check.is_from_scanner:
+            # Its sessions lie in one store, so the missing turn was rewritten and now counts twice.
+            reason = check.difference()
+        if reason:
+            own_id, can_rebuild = self._tables.summary_ids([place])[place], checked.has_first_record
+            outcome.conflicts.append(Conflict(own_id, session.agent, reason, can_rebuild, *excess))
+        elif is_lacking and not check.is_imported:
+            outcome.lacking.append(Lacking(*place, check.records_missing, check.line.record_count))
+        return reason is not None
 
+    def _count_possible_repeats(self) -> None:
+        """Count the scanner's turns that follow a turn without a row, which each may rewrite."""
+        turns = f"""
+            SELECT agent, {self._tables.session_key} AS session_id, min(ts) AS ts FROM new
+            WHERE revision IS NOT NULL AND NOT ({IS_IMPORTED} OR is_in_a_line)
+                AND fingerprint NOT IN (SELECT given FROM rivals)
+            GROUP BY ALL
+        """
+        if self._database.create("turns", turns):
+            repeats = self._database.count(f"""
+                SELECT agent, session_id FROM {self._tables.sessions()}
+                JOIN turns USING (agent, session_id) GROUP BY agent, session_id, ts
+                HAVING max(session_end) = max(stated_end) AND max(session_end) < ts
+            """)
+            self._outcome.tally += RecordTally(possible_repeats=repeats)
 
-def _places_every_record(
-    history: SessionHistory, plain: UpdatedSessions, rebuilt: UpdatedSessions
-) -> bool:
-    """Say whether a rebuild found a summary for all that it took out of the discarded lines.
+    def _refuse_archived(self) -> None:
+        if self._tables.notes.archives:
+            archived = self._database.column(f"""
+                SELECT fingerprint FROM {self._tables.placed("new", self._days)}
+                WHERE is_archived AND NOT is_excluded
+            """)
+            self._outcome.tally += RecordTally(archived=len(archived))
+            self._outcome.uncounted.update(archived)
+            self._delete_from("new", archived)
 
-    New cuts can leave records just before a settled session that is not rebuilt, and so cannot
-    take them. That shows as a conflict which the plain update does not have.
-    """
-    changes = rebuilt.changes
-    written = sorted([*changes.added, *changes.replacements], key=start_of)
-    keeps_every_start = all(
-        line.id not in changes.removed or line_at(written, line.session_start)
-        for line in history.discarded
-    )
-    known = set(plain.contradictions.conflicts)
-    return keeps_every_start and known.issuperset(rebuilt.contradictions.conflicts)
+    def _refuse_external(self) -> None:
+        """Leave out the records that another tool's summary is taken to have counted."""
+        sessions = self._database.rows(f"""
+            FROM {self._tables.sessions(self._days)} WHERE is_external AND NOT is_archived
+                AND agent IN (SELECT agent FROM new)
+            ORDER BY agent
+        """)
+        refused: list[bytes] = []
+        for agent, its_sessions in groupby(map(Session.of, sessions), lambda each: each.agent):
+            external = ExternalSummaries(agent, [each.stated_line for each in its_sessions])
+            rows = self._database.rows(f"""
+                SELECT {ACTION_COLUMNS} FROM new WHERE agent = {literal(agent)} AND NOT is_in_a_line
+                ORDER BY ts
+            """)
+            within = [
+                action.fingerprint
+                for actions in in_slices(rows)
+                for action in external.take(self._tables.grouping.counted(actions))
+            ]
+            self._outcome.conflicts += (conflicts := list(external.conflicts()))
+            # Equal counts do not show that these are the records which it counted.
+            held_back = sum(conflict.held_back for conflict in conflicts)
+            self._outcome.tally += RecordTally(unchecked=len(within) - held_back)
+            refused += within
+        self._outcome.uncounted.update(refused)
+        self._delete_from("new", refused)
 
+    def _choose_versions(self) -> None:
+        tables, outcome = self._tables, self._outcome
+        decisions = decide(tables, rebuild=self._options.rebuild)
+        outcome.tally += decisions.tally
+        outcome.conflicts += decisions.conflicts
+        outcome.uncounted |= decisions.uncounted
+        self._rebuilt |= decisions.rebuilt
+        self._delete_from("new", decisions.refused)
+        if self._database.load("chosen", {"fingerprint": "BLOB"}, zip(decisions.replaced)):
+            stored = tables.store.rows(RECORDS, tables.days_of("FROM rivals"))
+            self._remove(f"FROM {stored} WHERE fingerprint IN (FROM chosen)")
+        if decisions.depends_on_order:
+            tables.store.forget_cache()
 
-def _beyond_rebuilding(plain: UpdatedSessions) -> UpdatedSessions:
-    conflicts = [replace(each, can_rebuild=False) for each in plain.contradictions.conflicts]
-    return plain._replace(contradictions=plain.contradictions._replace(conflicts=conflicts))
+    def _find_absent(self, *, with_imported: bool) -> int:
+        """Gather in `absent` the rows not given, of sessions that start with a given record."""
+        tables = self._tables
+        starts = (
+            f"SELECT agent, {tables.session_key} AS session_key, ts AS session_start FROM given"
+        )
+        begun = f"""
+            FROM {tables.sessions(self._days)} AS s SEMI JOIN ({starts}) AS r ON {SAME_SESSION}
+            WHERE stated IS NULL AND NOT is_archived
+        """
+        if not self._database.create("begun", begun):
+            return 0
+        return self._database.create(
+            "absent",
+            f"""
+            FROM (
+                SELECT r.*,
+                    count(*) OVER (PARTITION BY agent, session_key, session_start) AS records
+                FROM {tables.placed_records(tables.days_spanned("FROM begun"))} AS r
+                SEMI JOIN begun AS s ON {SAME_SESSION}
+                WHERE NOT is_excluded
+            )
+            WHERE record_id NOT IN (SELECT unnest({ALL_IDS}) FROM given)
+                AND ({with_imported} OR NOT {IS_IMPORTED})
+            """,
+        )

@@ -1,9 +1,16 @@
 """Defines what an agent did on each UTC day, which is all that the monitor sees of it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import nlargest
+from itertools import groupby
+from operator import attrgetter
+from typing import Literal, NamedTuple, Self
 
-from ecp_tools.model.totals import Totals
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import Breakdown, Group, Totals
+
+WORST_SESSIONS = 3
 
 
 class Component(NamedTuple):
@@ -36,6 +43,43 @@ class Day(NamedTuple):
     """False if some totals come from a summary with no breakdown, and so are estimates."""
     worst_sessions: tuple[FlaggedSession, ...] = ()
     """The few with the most negative flags, worst first."""
+    last_seen: int = 0
+
+    @classmethod
+    def of(cls, number: int, breakdown: Breakdown) -> Self:
+        """Add up one day's totals by model, tool and version."""
+        components = defaultdict(list)
+        for group, totals in breakdown.items():
+            for component in _components_of(group, totals):
+                components[component].append(totals)
+        by_component = {each: Totals.sum(parts) for each, parts in components.items()}
+        return cls(number, 0, Totals.sum(breakdown.values()), by_component, is_split=True)
+
+    @classmethod
+    def sum(cls, number: int, pieces: Sequence[Self]) -> Self:
+        """Add up pieces of a day, such as those of several sessions."""
+        components = defaultdict(list)
+        for piece in pieces:
+            for component, totals in piece.components.items():
+                components[component].append(totals)
+        sessions = (session for piece in pieces for session in piece.worst_sessions)
+        return cls(
+            number=number,
+            sessions=sum(piece.sessions for piece in pieces),
+            totals=Totals.sum([piece.totals for piece in pieces]),
+            components={each: Totals.sum(components[each]) for each in sorted(components)},
+            is_split=all(piece.is_split for piece in pieces),
+            worst_sessions=tuple(
+                nlargest(WORST_SESSIONS, sessions, key=attrgetter("negative_flags"))
+            ),
+            last_seen=max((piece.last_seen for piece in pieces), default=0),
+        )
+
+    @classmethod
+    def joined(cls, pieces: Iterable[Self]) -> list[Self]:
+        """Add up the pieces of each day, oldest day first."""
+        by_number = groupby(sorted(pieces, key=attrgetter("number")), attrgetter("number"))
+        return [cls.sum(number, list(its_pieces)) for number, its_pieces in by_number]
 
     @property
     def unserved_calls(self) -> int:
@@ -56,3 +100,23 @@ class Activity(NamedTuple):
     alive: Sequence[int]
     """Their numbers, and those of the days that a session spans without being split by them."""
     last_seen: int
+
+    @classmethod
+    def of(cls, pieces: Iterable[Day], until: int) -> Self:
+        """Join pieces of days up to a time. One without records only shows a sign of life."""
+        days = Day.joined(piece for piece in pieces if piece.number <= until // DAY_MS)
+        return cls(
+            days=[day for day in days if day.totals.records],
+            alive=[day.number for day in days],
+            last_seen=max((day.last_seen for day in days if day.last_seen <= until), default=0),
+        )
+
+
+def _components_of(group: Group, totals: Totals) -> Iterator[Component]:
+    """Yield what a group's records say something about. A tool's failure is not its model's."""
+    if group.model is not None and totals.tool_calls < totals.records:
+        yield Component("model", group.model)
+    if group.tool is not None:
+        yield Component("tool", group.tool)
+    if group.version is not None:
+        yield Component("version", group.version)

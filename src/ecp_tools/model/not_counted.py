@@ -63,6 +63,10 @@ class RecordTally:
     may_have_dropped_more: bool = False
     """Whether a session without rows was rebuilt, of which only the totals were known."""
 
+    def __add__(self, other: "RecordTally") -> "RecordTally":
+        sums = {name: getattr(self, name) + getattr(other, name) for name in self.__slots__}
+        return RecordTally(**sums | {"may_have_dropped_more": sums["may_have_dropped_more"] > 0})
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NotCounted:

@@ -10,7 +10,8 @@ from ecp_tools.model.times import DAY_MS
 _is_delivered = frozenset(NEGATIVE_FLAGS).isdisjoint
 _was_served = frozenset(PROVIDER_FAILURE_FLAGS).isdisjoint
 # Beyond any real value. It keeps totals within what every JSON parser can read.
-_LARGEST_VALUE = 10**18
+LARGEST_AMOUNT = 10**18
+_EXACT_IN_A_DOUBLE = 2**53
 
 RECORD_COUNTS = (
     *("model_calls", "tool_calls", "failures", "provider_errors", "token_records"),
@@ -85,7 +86,8 @@ class Totals(NamedTuple):
 
     def with_served_latency(self) -> Self:
         """Forget the latency if it may include calls that failed at the provider."""
-        return self._replace(timed_records=0, latency_us=0) if self.provider_errors else self
+        has_errors = self.provider_errors or (self.flags and self.fewest_provider_errors)
+        return self._replace(timed_records=0, latency_us=0) if has_errors else self
 
     def per_call(self) -> Self:
         """Spread tokens and cost over all calls, as if it were unknown which state them."""
@@ -136,6 +138,51 @@ class Group(NamedTuple):
 Breakdown: TypeAlias = Mapping[Group, Totals]
 
 
+UNKNOWN = "(unknown)"
+
+
+class Part(NamedTuple):
+    """Some of an agent's records, which lie within `days`.
+
+    A name is None if the records state none, and `UNKNOWN` if the summary does not tell. A figure
+    is None if the summary does not tell.
+    """
+
+    agent: str
+    days: range
+    records: int
+    failures: int | None
+    negative_flags: int | None
+    provider_errors: int | None
+    amounts: Totals | None
+    """The source of tokens, cost, and the latency of the calls that were served."""
+    model: str | None = UNKNOWN
+    tool: str | None = UNKNOWN
+    version: str | None = UNKNOWN
+    is_unsplit: bool = True
+    """Whether it comes from a summary without a breakdown."""
+    has_rows: bool = False
+    """Whether it comes from rows, which can tell percentiles too."""
+    session: tuple[str, int, int] = ("", 0, 0)
+    """The id, the start and the end of its session, if parts were asked for by session."""
+    model_parts: tuple["Part", ...] = ()
+    """The same records by model, where a summary tells less of each than of the whole."""
+
+    @classmethod
+    def of(cls, agent: str, group: Group, totals: Totals) -> Self:
+        """Make the part of records of which everything is known."""
+        counts = totals.records, totals.failures, totals.negative_flags, totals.provider_errors
+        return cls(
+            agent, range(group.day, group.day + 1), *counts, totals, *group[1:], is_unsplit=False
+        )
+
+    def by_model(self) -> Sequence["Part"]:
+        """Return the parts of it that each have one model."""
+        return [
+            each._replace(agent=self.agent, session=self.session) for each in self.model_parts
+        ] or [self]
+
+
 def break_down(actions: Iterable[Action]) -> Breakdown:
     """Add up actions by day, model, tool and version."""
     members = defaultdict(list)
@@ -159,8 +206,10 @@ def _count_flags(flags_of_records: list[tuple[str, ...]]) -> dict[str, int]:
 
 def _exact_sum(values: list[float], scale: int = 1) -> int:
     """Round each value to the unit before adding it, so that no split changes the sum."""
-    if values and max(values) > _LARGEST_VALUE:
-        values = [min(value, _LARGEST_VALUE) for value in values]
+    if values and max(values) * scale > _EXACT_IN_A_DOUBLE:
+        # A row holds a double, so a whole number must count the same however it was written.
+        doubles = [float(min(value, LARGEST_AMOUNT)) for value in values]
+        values = [int(value) if value.is_integer() else value for value in doubles]
     if isinstance(total := sum(values), int):
         return total * scale
     return sum([round(value * scale) for value in values])

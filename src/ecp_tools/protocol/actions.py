@@ -106,3 +106,21 @@ def _details_of(record: JsonObject, dialect: Dialect) -> JsonObject:
 def _as_name(value: object) -> str | None:
     """Take a number for a name too, since a version is often written as one."""
     return str(value) if type(value) in (str, int, float) else None
+
+
+def is_other_import(first: tuple[str, Action], second: tuple[str, Action]) -> bool:
+    """Say whether two agents' actions are one call, imported with other options or prices."""
+    imports = [
+        (*divmod(action.revision[0], 4), agent, action.cost_usd)
+        for agent, action in (first, second)
+        if action.revision and len(action.revision) == 1
+    ]
+    if len(imports) < 2 or imports[0] == imports[1]:
+        return False
+    # `ecp import` counts from 4, so smaller revisions are another writer's plain numbers.
+    return imports[0][0] == imports[1][0] > 0 or imports[0][:2] == imports[1][:2]
+
+
+def version_rank(action: Action) -> tuple[object, ...]:
+    """Order the versions of a record, whatever the order of their arrival."""
+    return tuple(action.revision or ()), action.fingerprint, len(action.merged_ids or ())

@@ -1,9 +1,8 @@
 """Holds a session's summary: as totals that more actions can extend, and as the line that it is."""
 
 import json
-import zlib
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -253,29 +252,6 @@ end_of: Callable[[SessionSummary], int] = attrgetter("session_end")
 
 Histories: TypeAlias = Mapping[str, Sequence[SessionSummary]]
 """Each agent's summaries, oldest first."""
-LinesByKey: TypeAlias = Mapping[SessionKey, Sequence[OwnSummary]]
-"""Our summaries of each agent and session id, in order of time. Their spans never overlap."""
-
-
-def lines_by_key(histories: Histories) -> LinesByKey:
-    """Sort our own summaries by agent and session id."""
-    lines = defaultdict(list)
-    for agent, history in histories.items():
-        for line in sorted(history, key=start_of):
-            if isinstance(line, OwnSummary):
-                lines[SessionKey(agent, line.session_id)].append(line)
-    return dict(lines)
-
-
-def lines_from(lines: Sequence[OwnSummary], ts: int) -> Sequence[OwnSummary]:
-    """Return those of one session id's lines that end at a time or later."""
-    return lines[bisect_left(lines, ts, key=end_of) :]
-
-
-def line_at(lines: Sequence[OwnSummary], ts: int) -> OwnSummary | None:
-    """Return the one of a session id's lines whose span holds a time."""
-    index = bisect_left(lines, ts, key=end_of)
-    return lines[index] if index < len(lines) and lines[index].session_start <= ts else None
 
 
 def last_seen(history: Iterable[SessionSummary], latest_ts: float) -> int:
@@ -284,11 +260,7 @@ def last_seen(history: Iterable[SessionSummary], latest_ts: float) -> int:
     return max((ts for ts in times if ts <= latest_ts), default=0)
 
 
-def newest_record(histories: Histories, latest_ts: float) -> int:
-    """Return the time at which any agent was last seen."""
-    return last_seen(chain.from_iterable(histories.values()), latest_ts)
-
-
-def checksum_of(summaries: Iterable[SessionSummary]) -> int:
-    """Return a number that changes when a line changes, but not when the lines are reordered."""
-    return sum(zlib.crc32(summary._line) for summary in summaries)
+def groupings_of(histories: Histories) -> set[Grouping]:
+    """Return the options with which this package made some summaries."""
+    summaries = chain.from_iterable(histories.values())
+    return {summary.grouping for summary in summaries if isinstance(summary, OwnSummary)}

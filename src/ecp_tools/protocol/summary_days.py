@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, SessionKey
-from ecp_tools.model.days import Activity, Component, Day, FlaggedSession
+from ecp_tools.model.days import Component, Day, FlaggedSession
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Group, Totals, with_rows
 from ecp_tools.protocol.sessions import Grouping
@@ -17,7 +17,6 @@ from ecp_tools.protocol.summaries import (
     OwnSummary,
     SessionSummary,
     Summary,
-    last_seen,
 )
 from ecp_tools.protocol.summary_json import read_document, read_overall, write_in_full
 
@@ -109,13 +108,6 @@ def restricted(line: SessionSummary, keeps_day: Callable[[int], bool]) -> Sessio
     return replace(write_in_full(joined(kept)), id=line.id) if kept else None
 
 
-def days_spanned_unsplit(line: SessionSummary) -> range:
-    """Return the days after its first on which a session may have records that it does not show."""
-    first_day = line.session_start // DAY_MS
-    unsplit = line.session_end // DAY_MS > first_day and read_summary(line).unsplit
-    return range(first_day + 1, unsplit.end // DAY_MS + 1) if unsplit else range(0)
-
-
 TOLERABLE_RATE = 0.1
 """With more of its calls lost at the provider, an agent's score says too little."""
 
@@ -130,66 +122,36 @@ def provider_error_rate(lines: Sequence[SessionSummary]) -> float:
     return totals.provider_errors / (totals.calls or 1)
 
 
-def activity_of(history: Sequence[SessionSummary], until: int, future_ts: int) -> Activity:
-    """Pool an agent's summaries up to a time. One after `future_ts` comes from a wrong clock."""
-    last_day = until // DAY_MS
-    days = [pool_day(day, parts) for day, parts in parts_by_day(history).items() if day <= last_day]
-    spanned = (days_spanned_unsplit(line) for line in history if line.session_end <= future_ts)
-    worst = _worst_sessions(history)
-    days = [day._replace(worst_sessions=worst[day.number]) for day in days]
-    alive = sorted(day for day in {each.number for each in days}.union(*spanned) if day <= last_day)
-    return Activity(days, alive, _last_seen_by(history, until, future_ts))
+def days_of(line: SessionSummary, latest_ts: int) -> Iterator[Day]:
+    """Yield a session's piece of each day. A time after `latest_ts` comes from a wrong clock."""
+    summary = read_summary(line)
+    for part in split_by_day(summary):
+        day = pool_day(part.start // DAY_MS, [part])
+        flagged = FlaggedSession(day.totals.negative_flags, line.id, summary.key.session_id)
+        seen = part.end if summary.end <= latest_ts else part.start
+        yield day._replace(worst_sessions=(flagged,), last_seen=seen)
+    if summary.unsplit and summary.end <= latest_ts:
+        for number in range(summary.start // DAY_MS + 1, summary.unsplit.end // DAY_MS + 1):
+            seen = min(summary.unsplit.end, (number + 1) * DAY_MS - 1)
+            yield Day.of(number, {})._replace(last_seen=seen)
 
 
 def pool_day(number: int, parts: Sequence[Summary]) -> Day:
-    """Add up the sessions' parts of one day."""
-    everything: list[Totals] = []
-    components: dict[Component, list[Totals]] = defaultdict(list)
-    for part in parts:
-        for group, totals in part.breakdown.items():
-            totals = totals.with_served_latency()  # noqa: PLW2901
-            everything.append(totals)
-            for component in _components_of(group, totals):
-                components[component].append(totals)
-        if part.unsplit:
-            everything.append(part.unsplit.estimated().with_served_latency())
-            for name, (records, failures) in part.unsplit.models.items():
-                components[Component("model", name)].append(Totals(records, failures=failures))
-    return Day(
-        number,
-        sum([part.grouping.by != "day" for part in parts]),
-        Totals.sum(everything),
-        {component: Totals.sum(rows) for component, rows in components.items()},
-        is_split=not any(part.unsplit for part in parts),
+    """Add up the sessions' parts of one day, with estimates for what has no breakdown."""
+    rows = (
+        (group, totals.with_served_latency())
+        for part in parts
+        for group, totals in part.breakdown.items()
     )
+    day = Day.of(number, with_rows({}, rows))
+    if unsplit := [_estimated(number, part.unsplit) for part in parts if part.unsplit]:
+        day = Day.sum(number, [day, *unsplit])
+    return day._replace(sessions=sum([part.grouping.by != "day" for part in parts]))
 
 
-def _components_of(group: Group, totals: Totals) -> Iterator[Component]:
-    """Yield what a row's records say something about. A tool's failure is not its model's."""
-    if group.model is not None and totals.tool_calls < totals.records:
-        yield Component("model", group.model)
-    if group.tool is not None:
-        yield Component("tool", group.tool)
-    if group.version is not None:
-        yield Component("version", group.version)
-
-
-def _last_seen_by(history: Sequence[SessionSummary], until: int, future_ts: int) -> int:
-    ongoing = (
-        each for each in history if each.session_start <= until < each.session_end <= future_ts
-    )
-    so_far = (restricted(line, range(until // DAY_MS + 1).__contains__) for line in ongoing)
-    ends = (min(line.session_end, until) for line in so_far if line)
-    return max([last_seen(history, min(until, future_ts)), *ends])
-
-
-def _worst_sessions(history: Sequence[SessionSummary]) -> dict[int, tuple[FlaggedSession, ...]]:
-    sessions = defaultdict(list)
-    for line in history:
-        for part in split_by_day(read_summary(line)):
-            flagged = FlaggedSession(part.totals().negative_flags, line.id, part.key.session_id)
-            sessions[part.start // DAY_MS].append(flagged)
-    return {
-        day: tuple(sorted(each, key=lambda session: -session.negative_flags)[:3])
-        for day, each in sessions.items()
+def _estimated(number: int, unsplit: OverallTotals) -> Day:
+    models = {
+        Component("model", name): Totals(records, failures=failures)
+        for name, (records, failures) in unsplit.models.items()
     }
+    return Day(number, 0, unsplit.estimated().with_served_latency(), models, is_split=False)

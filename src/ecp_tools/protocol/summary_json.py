@@ -42,7 +42,16 @@ _ROW_NUMBERS = (
     *("confidence_records", "confidence_ppm", "confidence_delivered"),
 )
 _ROW_NAMES = ("model", "tool", "version")
-_OPTIONAL_META = ("session_id", "confidence", "records_at_end", "unsplit", "pooled")
+_META_KEYS = {
+    *("session_id", "confidence", "records_at_end", "unsplit", "pooled"),
+    *("format", "grouping", "records_digest", "models", "other_flags", "tool_calls", "breakdown"),
+    *("timed_records", "latency_us", "tokens_in", "tokens_out", "cost_nano_usd"),
+    *("records_at_start", "end_fingerprints", "digest_before_end"),
+}
+_TOP_KEYS = {
+    *("ecp", "id", "type", "agent", "session_start", "session_end", "record_count"),
+    *("flag_totals", "delivery_score", "calibration_flag_rate", "prev_session", "meta"),
+}
 _ROOM_FOR_LINK = 100
 _START_OF_META = b',"meta":{"format":"ecp-tools/'
 
@@ -83,11 +92,18 @@ def require_known_format(summary: SessionSummary) -> None:
             )
 
 
-def read_line(text: str) -> OwnSummary:
-    """Wrap a line that `write_in_full` wrote."""
-    summary = summary_from(json.loads(text), text.encode())
-    assert isinstance(summary, OwnSummary)
-    return summary
+def read_line(text: str) -> SessionSummary:
+    """Wrap a line that has been checked before, or that this package wrote."""
+    return summary_from(json.loads(text), text.encode())
+
+
+def has_added_fields(document: JsonObject) -> bool:
+    """Say whether a summary in one of our formats has fields that we did not write."""
+    return not (
+        document.keys() <= _TOP_KEYS
+        and document["meta"].keys() <= _META_KEYS
+        and document["flag_totals"].keys() <= set(standard_flags())
+    )
 
 
 def read_document(document: JsonObject) -> Summary:
@@ -350,7 +366,7 @@ def _with_kept_fields(new: JsonObject, old: JsonObject) -> JsonObject:
     """Add the old summary's link and unknown fields, and its id if the start has not moved."""
     merged = old | new
     merged["flag_totals"] = old["flag_totals"] | new["flag_totals"]
-    ours = {*new["meta"], *_OPTIONAL_META}
+    ours = {*new["meta"], *_META_KEYS}
     unknown = {key: value for key, value in old.get("meta", {}).items() if key not in ours}
     merged["meta"] = new["meta"] | unknown
     if old["session_start"] == new["session_start"]:

@@ -11,7 +11,7 @@ from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Outage, Stor
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
-from ecp_tools.api.monitor_result import MonitorResult
+from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.metrics import DELIVERY, METRICS, SILENCE, label_of, metric_of
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, to_datetime

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # or every command would load the code of all others
     from ecp_tools.api.audit import AuditResult
     from ecp_tools.api.compare import ComparisonResult
     from ecp_tools.api.drift import DriftResult
-    from ecp_tools.api.monitor_result import MonitorResult
+    from ecp_tools.api.monitor import MonitorResult
     from ecp_tools.api.report import ReportResult
     from ecp_tools.api.run import Result
     from ecp_tools.api.summarize import SummaryResult

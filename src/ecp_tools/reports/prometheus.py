@@ -8,7 +8,7 @@ from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
-from ecp_tools.api.monitor_result import MonitorResult
+from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.reports.phrases import unique_names
 from ecp_tools.reports.report import Report, State, unmarked
 

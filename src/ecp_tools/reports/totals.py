@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ecp_tools.analysis.parts import UNKNOWN
 from ecp_tools.analysis.totals import COLUMNS, Column, ReportRow
 from ecp_tools.api.report import ReportResult
 from ecp_tools.model.text import counted
+from ecp_tools.model.totals import UNKNOWN
 from ecp_tools.protocol.summaries import POOLED_NAME
 from ecp_tools.reports import phrases
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
@@ -55,13 +55,15 @@ def _figure(row: ReportRow, column: Column, cost_decimals: int) -> str:
             return "-"
         case "score":
             return "?" if value is None else f"{value:.3f}"
+        case "percentile" if not row.has_rows:
+            return "?"
         case _ if value is None:
             return lacking
         case "tokens":
             return f"{at_least}{value:,}" if row.tokens_in or row.tokens_out else lacking
         case "usd":
             return f"{'≥' if row.unpriced_calls else at_least}${value:,.{cost_decimals}f}"
-        case "ms":
+        case "ms" | "percentile":
             return f"{value:,.{1 if (value or 0) < 10 else 0}f} ms"
 
 
@@ -73,6 +75,11 @@ def _notes(result: ReportResult) -> Iterator[str]:
             f"Some names or figures are unknown for {counted(result.unsplit_records, 'record')}, "
             "whose summaries have no breakdown: they have format 1, or come from another writer. "
             "A report on the records alone, without those summaries, has everything."
+        )
+    if not result.total.has_rows and result.total.mean_latency_ms is not None:
+        yield (
+            "Percentiles are unknown where a session has only its summary, and no rows in a "
+            "ledger's .memory folder. Give its logs too."
         )
     if result.overlapping_records:
         yield (

@@ -8,7 +8,7 @@ from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Story, Unjud
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.agents import AgentsResult, RankedAgent
 from ecp_tools.api.drift import DriftResult
-from ecp_tools.api.monitor_result import STOPPED_AFTER, MonitorResult
+from ecp_tools.api.monitor import STOPPED_AFTER, MonitorResult
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import MILLISECOND, format_duration
 from ecp_tools.reports import changes, phrases

@@ -13,7 +13,7 @@ from threading import Lock, Timer
 from weakref import WeakSet
 
 from ecp_tools.analysis.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
-from ecp_tools.api.ledgers import read_ledger
+from ecp_tools.api.inputs import read_ledger
 from ecp_tools.api.run import Run
 from ecp_tools.integrations.openagents.sessions import (
     EndedTask,

@@ -10,7 +10,7 @@ from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
-from ecp_tools.api.monitor_result import MonitorResult
+from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.metrics import DELIVERY, label_of, metric_of
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE

@@ -1,13 +1,14 @@
-"""A settled session is only totals and a digest, so records within it can only be checked."""
+"""A session without rows is only totals and a digest, so records within it can only be checked."""
 
 import pytest
 
+import ecp_tools
 from tests.ledger.steps import (
     FIRST,
     LATER,
     SECOND,
     counts,
-    memory_of,
+    lose_memory,
     one_run,
     said,
     stored,
@@ -22,9 +23,9 @@ LATE_FAILURES = [
 ]
 
 
-def settled(ledger, records):
+def without_rows(ledger, records):
     update(ledger, records)
-    memory_of(ledger).unlink()
+    lose_memory(ledger)
     return ledger.read_bytes()
 
 
@@ -33,37 +34,66 @@ def settled(ledger, records):
     [
         [FIRST[0], record(1, session_id="first", flags=["error"]), *FIRST[2:]],
         [*FIRST[:3], record(3, session_id="first", model="other")],
-        [FIRST[0], *FIRST[2:]],
-        FIRST[:3],
         [*FIRST, record(9, ts=START + 1, session_id="first")],
-        [*FIRST, record(9, ts=START - 1, session_id="first")],
     ],
-    ids=["edited", "last edited", "deleted", "cut off", "late", "late and earlier"],
+    ids=["edited", "last edited", "late"],
 )
 def test_a_contradicted_summary_keeps_its_records_until_it_is_rebuilt(contradicting, ledger):
-    settled(ledger, FIRST)
+    without_rows(ledger, FIRST)
     records = [*contradicting, *SECOND, LATER]
     run = update(ledger, records)
     assert (run.exit_code, ledger.read_bytes()) == (1, one_run([*FIRST, *SECOND, LATER]))
-    assert f"conflict: session {stored(ledger)[0]['id']} of bot" in run.stderr
+    assert f"Conflict in session {stored(ledger)[0]['id']} of bot" in said(run)
 
     run = update(ledger, records, "--rebuild")
     assert (run.exit_code, ledger.read_bytes()) == (0, one_run(records))
     assert "0 sessions added, 0 extended, 1 rebuilt, 1 left alone" in run.stderr
 
 
+@pytest.mark.parametrize("fewer", [[FIRST[0], *FIRST[2:]], FIRST[:3]], ids=["deleted", "cut off"])
+def test_missing_records_are_a_warning_as_with_rows(fewer, ledger):
+    before = without_rows(ledger, FIRST)
+    run = update(ledger, fewer)
+    assert (run.exit_code, ledger.read_bytes()) == (0, before)
+    assert "lacks 1 of its 4 records" in said(run)
+
+
+def test_hosts_that_take_turns_give_a_session_its_rows_back(ledger):
+    without_rows(ledger, FIRST)
+    update(ledger, FIRST[1:3])
+    update(ledger, FIRST[::3])
+    assert update(ledger, LATE_FAILURES).exit_code == 0
+    assert ledger.read_bytes() == one_run(FIRST + LATE_FAILURES)
+
+
+def test_an_import_under_another_name_doubles_no_record_that_was_seen_in_such_a_session(ledger):
+    calls = [record(n, import_revision=4) for n in range(4)]
+    before = without_rows(ledger, calls)
+    update(ledger, calls[1:])
+    result = ecp_tools.summarize([each | {"agent": "new"} for each in calls[1:]], ledger=ledger)
+    assert (result.tally.unchecked, ledger.read_bytes()) == (3, before)
+
+
+def test_an_import_with_other_prices_is_no_conflict(ledger):
+    before = without_rows(ledger, [record(n, import_revision=4) for n in range(4)])
+    result = ecp_tools.summarize(
+        [record(n, import_revision=5, cost_usd=1) for n in range(4)], ledger=ledger
+    )
+    assert (result.ok, result.tally.unchecked, ledger.read_bytes()) == (True, 4, before)
+
+
 def test_records_that_cannot_be_in_their_summary_are_a_conflict(ledger):
-    before = settled(ledger, FIRST)
+    before = without_rows(ledger, FIRST)
     run = update(ledger, LATE_FAILURES)
     assert (run.exit_code, ledger.read_bytes()) == (1, before)
     assert "at least 3 records from its time are not in it" in said(run)
 
 
-def test_records_that_may_be_in_their_summary_are_counted_in_the_closing_line(ledger):
-    before = settled(ledger, FIRST)
+def test_records_that_may_be_in_their_summary_are_reported(ledger):
+    before = without_rows(ledger, FIRST)
     run = update(ledger, FIRST[1:3], "--strict", "--quiet")
     assert (run.exit_code, ledger.read_bytes()) == (0, before)
-    assert run.stderr.endswith("1 left alone; 2 records in settled sessions could not be checked\n")
+    assert "2 records in sessions without rows could not be checked" in said(run)
 
 
 def test_old_records_still_extend_and_add_sessions(ledger):
@@ -75,7 +105,7 @@ def test_old_records_still_extend_and_add_sessions(ledger):
 
 @pytest.mark.parametrize(("options", "gates"), [((), []), (("--min-delivery=0.9",), ["conflict"])])
 def test_drift_fails_an_agent_that_its_uncounted_failures_would_fail(options, gates, ledger):
-    settled(ledger, FIRST)
+    without_rows(ledger, FIRST)
     arguments = ("drift", ledger, "-", "--jobs=1", *options)
     report = ecp_json(*arguments, stdin=jsonl(LATE_FAILURES))
     (agent,) = report["agents"]
@@ -89,7 +119,7 @@ def test_drift_fails_an_agent_that_its_uncounted_failures_would_fail(options, ga
 
 def test_strict_drift_fails_on_a_conflict_alone(ledger):
     others = [record(n, ts=START + n * DAY) for n in range(40, 45)]
-    settled(ledger, FIRST + others)
+    without_rows(ledger, FIRST + others)
     arguments = ("drift", ledger, "-", "--jobs=1", "--strict")
     assert ecp(*arguments, stdin=jsonl(FIRST)).exit_code == 0
     run = ecp(*arguments, stdin=jsonl([*FIRST, record(9, ts=START + 1, session_id="first")]))
@@ -97,7 +127,7 @@ def test_strict_drift_fails_on_a_conflict_alone(ledger):
 
 
 def test_an_agent_is_not_reliable_on_failures_that_were_held_back(ledger):
-    settled(ledger, FIRST)
+    without_rows(ledger, FIRST)
     report = ecp_json("agents", ledger, "-", "--jobs=1", stdin=jsonl(LATE_FAILURES))
     assert (report["agents"][0]["reliable"], len(report["conflicts"])) == (False, 1)
 
@@ -110,26 +140,20 @@ def test_more_records_than_another_writer_counted_are_a_conflict(ledger):
 
 
 def test_a_session_whose_start_is_gone_is_never_rebuilt(ledger):
-    before = settled(ledger, FIRST)
-    run = update(ledger, [record(9, ts=START - 1, session_id="first"), FIRST[3]], "--rebuild")
+    before = without_rows(ledger, FIRST)
+    run = update(ledger, [*LATE_FAILURES, FIRST[3]], "--rebuild")
     assert (run.exit_code, ledger.read_bytes()) == (1, before)
     assert "These records are not counted" in said(run)
 
 
-def test_a_rebuild_that_would_drop_a_whole_summary_is_not_done(ledger):
-    first, second = record(0, ts=START), [record(n, ts=START + HOUR + n) for n in (1, 2)]
-    before = settled(ledger, [first, *second])
-    bridge = record(3, ts=START + HOUR // 2)
-    run = update(ledger, [first, bridge, record(4, ts=bridge["ts"] + 9), second[1]], "--rebuild")
-    assert (run.exit_code, ledger.read_bytes()) == (1, before)
-
-
-@pytest.mark.parametrize(("is_settled", "dropped"), [(False, "; 2"), (True, "; at least 2")])
-def test_a_rebuild_says_what_it_drops_and_keeps_the_old_ledger(is_settled, dropped, ledger):
-    settled(ledger, FIRST) if is_settled else update(ledger, FIRST)
+@pytest.mark.parametrize("lacks_rows", [False, True])
+def test_a_rebuild_says_what_it_drops_and_keeps_the_old_ledger(lacks_rows, ledger):
+    without_rows(ledger, FIRST) if lacks_rows else update(ledger, FIRST)
     run = update(ledger, FIRST[:2], "--rebuild", "--quiet")
     assert (run.exit_code, ledger.read_bytes()) == (0, one_run(FIRST[:2]))
-    assert run.stderr.endswith(f"{dropped} records dropped; the old ledger is in {ledger}.1.bak\n")
+    assert "2 records dropped" in said(run)
+    assert f"{ledger}.1.bak" in said(run)
+    assert ("may have dropped more" in said(run)) == lacks_rows
     update(ledger, FIRST[:1], "--rebuild")
     backups = [path.read_bytes() for path in sorted(ledger.parent.glob("*.bak"))]
     assert backups == [one_run(FIRST), one_run(FIRST[:2])]
@@ -141,13 +165,11 @@ def test_a_rebuild_that_drops_nothing_makes_no_backup(ledger):
     assert (counts(ledger), list(ledger.parent.glob("*.bak"))) == ([4], [])
 
 
-def test_a_rebuild_whose_new_cuts_would_strand_records_is_not_done(ledger):
+def test_records_before_a_session_without_rows_are_counted_and_a_rebuild_joins_them(ledger):
     without_pause = [record(n, ts=START + n * HOUR // 3) for n in range(72 * 2)]
-    before = settled(ledger, without_pause)
+    without_rows(ledger, without_pause)
     earlier = [record(1000 + n, ts=START - n * HOUR // 3) for n in range(1, 30)]
-    run = update(ledger, earlier + without_pause[:72], "--rebuild")
-    assert (run.exit_code, ledger.read_bytes()) == (1, before)
-    assert "all logs of this session and the next" in said(run)
+    assert (update(ledger, earlier).exit_code, counts(ledger)) == (0, [29, 72, 72])
     run = update(ledger, earlier + without_pause, "--rebuild")
     assert (run.exit_code, ledger.read_bytes()) == (0, one_run(earlier + without_pause))
 
@@ -156,7 +178,10 @@ def test_records_within_another_writers_summary_are_never_taken_as_proved(ledger
     write(ledger, [summary(START, count=4)])
     excluded = record(9, flags=["error"])
     run = update(ledger, [*FIRST, excluded], "--exclude-flag=error")
-    assert (run.exit_code, "4 records in settled sessions could not be checked" in run.stderr) == (
+    assert (
+        run.exit_code,
+        "4 records in sessions without rows could not be checked" in said(run),
+    ) == (
         0,
         True,
     )
@@ -164,12 +189,6 @@ def test_records_within_another_writers_summary_are_never_taken_as_proved(ledger
 
 @pytest.mark.parametrize(("pause", "sessions"), [(30 * MINUTE, [2]), (30 * MINUTE + 1, [1, 1])])
 def test_a_pause_of_exactly_the_idle_gap_continues_a_session(ledger, pause, sessions):
-    settled(ledger, [record(0, ts=START)])
+    without_rows(ledger, [record(0, ts=START)])
     update(ledger, [record(1, ts=START + pause)])
     assert counts(ledger) == sessions
-
-
-@pytest.mark.parametrize(("pause", "exit_code"), [(30 * MINUTE, 1), (30 * MINUTE + 1, 0)])
-def test_a_record_exactly_the_idle_gap_before_a_session_belongs_to_it(ledger, pause, exit_code):
-    settled(ledger, [record(0, ts=START)])
-    assert update(ledger, [record(1, ts=START - pause)]).exit_code == exit_code

@@ -1,80 +1,42 @@
 """Splits any summary as far as it allows, and marks what it does not tell. Nothing is estimated."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.model.totals import Group, Totals
+from ecp_tools.model.totals import Part, Totals
 from ecp_tools.protocol.summaries import ModelTotals, OverallTotals, OwnSummary, SessionSummary
 from ecp_tools.protocol.summary_days import read_summary
 
-UNKNOWN = "(unknown)"
 
-
-class Part(NamedTuple):
-    """Some of a session's records, which lie within `days`.
-
-    A name is None if the records state none, and `UNKNOWN` if the summary does not tell. A figure
-    is None if the summary does not tell.
-    """
-
-    days: range
-    records: int
-    failures: int | None
-    negative_flags: int | None
-    provider_errors: int | None
-    amounts: Totals | None
-    """The source of tokens, cost and latency."""
-    model: str | None = UNKNOWN
-    tool: str | None = UNKNOWN
-    version: str | None = UNKNOWN
-    is_unsplit: bool = True
-    """Whether it comes from a summary without a breakdown."""
-
-
-def parts_of(line: SessionSummary, *, by_model: bool) -> Iterator[Part]:
-    """Yield a session's parts. What has no breakdown stays whole, unless it is needed by model."""
+def parts_of(agent: str, line: SessionSummary) -> Iterator[Part]:
+    """Yield a summary's parts. What has no breakdown stays whole."""
     summary = read_summary(line)
-    yield from (_of_row(group, totals) for group, totals in summary.breakdown.items())
-    if (unsplit := summary.unsplit) is None:
-        return
-    whole = _of_unsplit(unsplit, range(summary.start // DAY_MS, unsplit.end // DAY_MS + 1))
-    if not isinstance(line, OwnSummary):
-        yield whole._replace(provider_errors=None, amounts=None)
-    elif by_model:
-        yield from _by_model(whole, unsplit)
-    else:
-        yield whole
+    for group, totals in summary.breakdown.items():
+        yield Part.of(agent, group, totals.with_served_latency())
+    if unsplit := summary.unsplit:
+        whole = _of_unsplit(
+            agent, unsplit, range(summary.start // DAY_MS, unsplit.end // DAY_MS + 1)
+        )
+        if isinstance(line, OwnSummary):
+            yield whole._replace(model_parts=tuple(_by_model(whole, unsplit)))
+        else:
+            yield whole._replace(provider_errors=None, amounts=None)
 
 
-def _of_row(group: Group, totals: Totals) -> Part:
-    return Part(
-        days=range(group.day, group.day + 1),
-        records=totals.records,
-        failures=totals.failures,
-        negative_flags=totals.negative_flags,
-        provider_errors=totals.provider_errors,
-        amounts=totals,
-        model=group.model,
-        tool=group.tool,
-        version=group.version,
-        is_unsplit=False,
-    )
-
-
-def _of_unsplit(unsplit: OverallTotals, days: range) -> Part:
+def _of_unsplit(agent: str, unsplit: OverallTotals, days: range) -> Part:
     """Deduce the failures and the provider errors from the flags, where they leave no doubt."""
     totals, named = unsplit.totals, _with_any_model(unsplit)
     fewest, most = _records_with_any(NEGATIVE_FLAGS, totals)
     most_by_models = named.failures + totals.records - named.records
     return Part(
+        agent=agent,
         days=days,
         records=totals.records,
         failures=_if_exact(max(fewest, named.failures), min(most, most_by_models)),
         negative_flags=totals.negative_flags,
         provider_errors=_if_exact(*_records_with_any(PROVIDER_FAILURE_FLAGS, totals)),
-        amounts=totals,
+        amounts=totals.with_served_latency(),
     )
 
 

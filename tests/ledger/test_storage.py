@@ -1,9 +1,11 @@
 """Faults with real processes."""
 
+import errno
 import signal
 import stat
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 
@@ -26,7 +28,7 @@ from tests.support import (
 STALL_IN_THE_WRITE = """
 import time
 from ecp_tools.cli.main import main
-from ecp_tools.pipeline import saving
+from ecp_tools.ledger import files
 
 def stall_halfway(lines):
     yield next(iter(lines))
@@ -34,8 +36,8 @@ def stall_halfway(lines):
     while True:  # one long wait would miss a signal that comes just before it
         time.sleep(0.01)
 
-staged = saving.staged
-saving.staged = lambda path, lines: staged(path, stall_halfway(lines))
+staged = files.staged
+files.staged = lambda path, lines: staged(path, stall_halfway(lines))
 main()
 """
 
@@ -56,8 +58,8 @@ main()
 """
 
 
-def days(count, agent="bot", first=0):
-    return [record(first + n, agent, START + n * DAY) for n in range(count)]
+def days(number, agent="bot", first=0):
+    return [record(first + n, agent, START + n * DAY) for n in range(number)]
 
 
 @pytest.fixture
@@ -91,13 +93,16 @@ def test_a_kill_during_the_write_loses_nothing(name, leftovers, files):
     )
 
 
-@pytest.mark.parametrize("renames_done", range(3))
-def test_a_kill_between_the_two_files_leaves_them_usable_together(renames_done, files):
-    log, ledger, _ = files
+@pytest.mark.parametrize("renames_done", range(6))
+def test_a_kill_at_any_rename_leaves_the_old_state_or_the_new(renames_done, files):
+    log, ledger, before = files
     write(log, days(4))
     script = [sys.executable, "-B", "-c", DIE_AT_A_RENAME, str(renames_done)]
     killed = subprocess.run([*script, "summarize", log, "--ledger", ledger], check=False)
     assert killed.returncode == 9
+    report = ecp_json("report", ledger)
+    assert report["total"]["records"] == (3 if ledger.read_bytes() == before else 4)
+    assert not report["not_counted"]
 
     # Only a memory that matches the ledger lets a record in before a session's start.
     late = [record(50 + day, ts=START + day * DAY - 1) for day in range(4)]
@@ -113,8 +118,8 @@ def test_a_kill_between_the_two_files_leaves_them_usable_together(renames_done, 
 
 
 @posix_only
-@pytest.mark.parametrize(("room", "failing"), [(10_000, "ledger"), (60_000, "ledger.memory")])
-def test_a_write_that_fails_loses_nothing(room, failing, files):
+@pytest.mark.parametrize("room", [100, 10_000, 30_000])
+def test_a_write_that_fails_loses_nothing(room, files):
     import resource
 
     log, ledger, before = files
@@ -123,9 +128,31 @@ def test_a_write_that_fails_loses_nothing(room, failing, files):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
     assert run.returncode == 2
-    assert run.stderr.decode().startswith(f"error: cannot write {ledger.with_name(failing)}: ")
+    assert run.stderr.decode().startswith("error: cannot ")
     assert (ledger.read_bytes(), temporary_files(ledger)) == (before, [])
     assert len(ecp("summarize", log, "--ledger", ledger).stderr.splitlines()) == 1
+
+
+def test_a_disk_that_fills_at_any_file_leaves_the_old_state_or_the_new(files, monkeypatch):
+    log, ledger, before = files
+    after, sync = ecp("summarize", write(log, days(4))).stdout_bytes, storage.sync
+    for room in count():
+        syncs = iter(range(room))
+
+        def sync_while_there_is_room(path, syncs=syncs):
+            if next(syncs, None) is None:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            sync(path)
+
+        monkeypatch.setattr(storage, "sync", sync_while_there_is_room)
+        run = ecp("summarize", log, "--ledger", ledger)
+        report = ecp_json("report", ledger)
+        assert (report["total"]["records"], ledger.read_bytes()) in ((3, before), (4, after))
+        assert not report["not_counted"]
+        if run.exit_code == 0:
+            break
+        assert "No space left on device" in run.stderr
+    assert (room > 5, ledger.read_bytes()) == (True, after)
 
 
 def test_eight_updates_of_the_same_sessions_at_once_lose_nothing(tmp_path):

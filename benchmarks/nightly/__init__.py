@@ -1,0 +1,1 @@
+"""Measures what a night costs as a ledger grows."""

@@ -1,0 +1,127 @@
+"""Time a night of `ecp monitor` for one busy synthetic agent, at several ages of its ledger.
+
+The history is made by the same command, two weeks at a time. Each timed night then adds one day.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks.speed.timing import RSS_PER_MB
+
+SESSIONS_A_DAY, RECORDS_PER_SESSION = 10_000, 10
+DAY_MS = 86_400_000
+DAYS_PER_RUN = 14
+NO_CONTENT = "sha256:" + "0" * 64
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    """Of the command and its workers."""
+    megabytes: float
+    """The peak resident memory of the largest process."""
+
+
+def write_log(folder: Path, day: int) -> Path:
+    """Write the log of a UTC day. Its last sessions run on past midnight."""
+    rng, path = Random(day), folder / f"{day}.jsonl"
+    with path.open("w", encoding="ascii") as log:
+        for session in range(SESSIONS_A_DAY):
+            start = day * DAY_MS + session * DAY_MS // SESSIONS_A_DAY
+            session_id = rng.randbytes(8).hex()
+            for step in range(RECORDS_PER_SESSION):
+                action, details = "tool_call", f'"tool":"{rng.choice(["search", "read", "edit"])}"'
+                if step % 2 == 0:
+                    tokens = rng.randrange(200, 4000)
+                    action, model = "llm_call", rng.choice(["large", "small"])
+                    details = (
+                        f'"model":"{model}","tokens_in":{tokens},"tokens_out":{tokens // 9},'
+                        f'"cost_usd":{tokens / 500_000}'
+                    )
+                flags = '"error"' if rng.random() < 0.04 else ""
+                log.write(
+                    f'{{"ecp":"1.0","id":"rec_{rng.randbytes(8).hex()}","ts":{start + step * 3000},'
+                    f'"agent":"busy","action":"{action}","in_hash":"{NO_CONTENT}",'
+                    f'"out_hash":"{NO_CONTENT}","meta":{{{details},"flags":[{flags}],'
+                    f'"latency_ms":{rng.randrange(50, 3000)},"session_id":"{session_id}"}}}}\n'
+                )
+    return path
+
+
+def monitor(logs: list[Path], ledger: Path, by: str) -> Cost:
+    command = [sys.executable, "-m", "ecp_tools", "monitor", *logs, "--ledger", ledger]
+    command += ["--max-age=9999d", *([] if ledger.exists() else ["--init", f"--by={by}"])]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{command} exited with {process.returncode}")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / RSS_PER_MB)
+
+
+def report(label: str, costs: list[Cost], first: float) -> None:
+    cpu, megabytes = median(cost.cpu_seconds for cost in costs), max(c.megabytes for c in costs)
+    print(f"{label:46}{cpu:7.2f} s{cpu / first:6.2f} times{megabytes:6.0f} MB", flush=True)
+
+
+def measure(folder: Path, by: str, ages: list[int], rounds: int) -> None:
+    """Take turns between a night at each age and one at the age of a day, to cancel noise."""
+    first_day = int(time.time() * 1000) // DAY_MS - max(ages) - 2 * rounds * len(ages) - 10
+    ledger, day = folder / "ledger.jsonl", first_day
+    for age in ages:
+        while day < first_day + age:
+            days = range(day, min(day + DAYS_PER_RUN, first_day + age))
+            monitor(logs := [write_log(folder, each) for each in days], ledger, by)
+            day = days.stop
+            for log in logs:
+                log.unlink()
+        young, old, logs = [], [], []
+        for _ in range(rounds):
+            (other := folder / "young").mkdir()
+            monitor([write_log(other, day - 1)], other / "ledger.jsonl", by)
+            logs.append(write_log(folder, day))
+            young.append(monitor(logs[-1:], other / "ledger.jsonl", by))
+            old.append(monitor(logs[-1:], ledger, by))
+            shutil.rmtree(other)
+            day += 1
+        first = median(cost.cpu_seconds for cost in young)
+        report(f"--by {by}: 1 day of history", young, first)
+        report(f"--by {by}: {age} days of history", old, first)
+        for log in logs:
+            log.unlink()
+    size = sum(path.stat().st_size for path in Path(f"{ledger}.memory").rglob("*.parquet"))
+    records = (day - first_day) * SESSIONS_A_DAY * RECORDS_PER_SESSION
+    in_lines, in_rows = ledger.stat().st_size / records, size / records
+    print(f"bytes a record: {in_lines:.0f} in the ledger, {in_rows:.0f} in its memory")
+
+
+def measure_unchanged(folder: Path, days: int) -> None:
+    """Compare what a log adds to a night when it is new, and when it is given again."""
+    first_day = int(time.time() * 1000) // DAY_MS - days - 10
+    logs, ledger = [write_log(folder, first_day + day) for day in range(days + 1)], folder / "again"
+    monitor(logs[:1], ledger, "session")
+    idle = min(monitor(logs[:1], ledger, "session") for _ in range(3)).cpu_seconds
+    new = monitor(logs, ledger, "session").cpu_seconds - idle
+    again = min(monitor(logs, ledger, "session") for _ in range(3)).cpu_seconds - idle
+    print(f"a day's log adds {new / days:.2f} s when new, and {again / days:.2f} s when unchanged")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ages", type=int, nargs="*", default=[30, 365], help="in days")
+    parser.add_argument("--by", nargs="*", default=["session", "day"])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    with TemporaryDirectory() as name:
+        measure_unchanged(Path(name), days=7)
+    for grouping in options.by:
+        with TemporaryDirectory() as name:
+            measure(Path(name), grouping, options.ages, options.rounds)

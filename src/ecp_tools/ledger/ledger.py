@@ -1,0 +1,325 @@
+"""Joins a ledger's lines and its memory into one thing that can be updated, asked and saved."""
+
+import heapq
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from ecp_tools.checks.scan import Scan
+from ecp_tools.ledger import files, queries
+from ecp_tools.ledger.database import literal, scratch_database, unescaped
+from ecp_tools.ledger.folding import SessionFolder, settle
+from ecp_tools.ledger.lines import (
+    LineEditor,
+    as_bytes,
+    blocks_of,
+    lines_of,
+    starting_within,
+    texts_of,
+)
+from ecp_tools.ledger.reconciling import index_lines, recover_rows
+from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
+from ecp_tools.ledger.store import MANIFEST, Store, finish_draft
+from ecp_tools.ledger.summarizing import Admission, count_failures, place_in_chain
+from ecp_tools.ledger.tables import RECORDS, SESSIONS, Tables, is_of_agents
+from ecp_tools.ledger.traces import ENTRIES, GROUPS
+from ecp_tools.ledger.update import Lacking, Outcome, Update, UpdateOptions
+from ecp_tools.model.actions import Action, SessionKey
+from ecp_tools.model.days import Day
+from ecp_tools.model.errors import EcpError, explaining_os_errors
+from ecp_tools.model.not_counted import MemoryState, RecordTally
+from ecp_tools.model.text import some_names
+from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import Part
+from ecp_tools.protocol.sessions import Grouping
+from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, groupings_of
+from ecp_tools.protocol.summary_json import read_line
+from ecp_tools.reading.files import StrPath
+
+
+class Ledger:
+    """Session summaries with their rows, as this run has changed them. Only `save` writes."""
+
+    def __init__(self, store: Store, path: StrPath | None, latest_ts: int) -> None:
+        self.store, self.path = store, path
+        self.is_new = path is None or not Path(path).exists()
+        self.outcome = Outcome()
+        self.memory: MemoryState | None = MemoryState.CURRENT if store.is_current else None
+        self.lost_sessions = 0
+        """How many sessions had gone from the lines without being archived."""
+        self._tables = Tables(store, latest_ts)
+        self._folder = SessionFolder(self._tables)
+        self.changes = self._folder.changes
+        self._histories: Histories | None = {} if self.is_new else None
+        """The lines before any change. None leaves them in the file, unparsed."""
+        self._must_rewrite = False
+        grouping = self._tables.notes.grouping
+        self.groupings = {grouping} if grouping and store.days(SESSIONS) else set()
+        """The options with which its own summaries were made."""
+
+    @property
+    def lost_files(self) -> tuple[str, ...]:
+        """Return the paths of the memory's files that are missing, stale or damaged."""
+        folder = files.memory_path(self.path or "")
+        return tuple(os.fspath(folder / name) for name in self.store.lost)
+
+    def group_by(self, grouping: Grouping) -> None:
+        """Choose the options for sessions, which must be those of any that it has."""
+        self._tables.notes.grouping, self.groupings = grouping, {grouping}
+
+    def count_with(self, options: object) -> None:
+        """Say which options decide what is counted, so that input is read again if they change."""
+        if self._tables.notes.options != repr(options):
+            self._tables.notes.options = repr(options)
+            self.store.forget_cache()
+
+    def take_lines(self, histories: Histories, other_ledgers: Iterable[StrPath] = ()) -> None:
+        """Make some checked summaries its lines, with the rows of their ledgers' memories."""
+        self._histories = {agent: _in_order(each) for agent, each in sorted(histories.items())}
+        others, notes = list(other_ledgers), self._tables.notes
+        count = sum(map(len, histories.values()))
+        if self.store.is_current and not others and count == self.count_sessions():
+            self.recover()
+            return
+        self.groupings = groupings_of(histories) or self.groupings
+        if self.groupings and notes.grouping not in self.groupings:
+            notes.grouping = min(self.groupings)
+            for table in (RECORDS, SESSIONS):  # any memory is some other ledger's
+                self.store.drop(table, self.store.days(table))
+        if count or self.store.manifest:
+            self._reconcile(others)
+
+    def recover(self) -> None:
+        """Go on without the files that are lost, if any are."""
+        if self.store.lost:
+            self._reconcile([])
+
+    def add(self, scan: Scan, options: UpdateOptions, withdrawn: Iterable[str] | None) -> None:
+        """Add a scan's records. If it had traces, `withdrawn` has the ids of outdated rows."""
+        outcome = self.outcome
+        outcome.tally += RecordTally(replaced=scan.replaced)
+        if not scan.spilled and withdrawn is None:
+            return
+        admission = Admission(self._tables.latest_ts)
+        self._tables.load_actions("given", _actions_in(scan, admission, options.agents))
+        future = set(admission.future)
+        outcome.tally += RecordTally(future=len(future), future_failures=count_failures(future))
+        outcome.conflicts += admission.conflicts()
+        left_out = chain(future, *admission.with_long_names.values())
+        outcome.uncounted.update(action.fingerprint for action in left_out)
+        update = Update(self._tables, options, outcome)
+        update.withdraw(withdrawn or ())
+        update.choose_new_rows()
+        # Of traces that were read before, only the records that have changed are given.
+        update.find_lacking(
+            scan.has_fingerprints, with_imported=withdrawn is None or options.rebuild
+        )
+        update.finish(self._folder)
+        if withdrawn is not None and outcome.uncounted:
+            self.store.forget_cache()  # or the traces would be skipped, and go unreported
+
+    def add_rows_of(self, ledger: StrPath, options: UpdateOptions) -> None:
+        """Add another ledger's rows."""
+        database, wanted = self.store.database, is_of_agents(options.agents)
+        other = Store(database, ledger)
+        if other.manifest is None or other.lost:
+            raise EcpError(
+                f"cannot take rows from {files.memory_path(ledger)}: "
+                f"{some_names(list(other.lost) or [MANIFEST])} is missing or damaged. Update its "
+                "own ledger once, and try again"
+            )
+        database.create("given", f"FROM {other.rows(RECORDS)} WHERE {wanted}")
+        update = Update(self._tables, options, self.outcome)
+        update.choose_new_rows()
+        update.finish(self._folder)
+        without_rows = f"FROM {other.rows(SESSIONS)} WHERE stated IS NOT NULL AND {wanted}"
+        self.outcome.sessions_without_rows += database.count(without_rows)
+
+    def save(self, settle_ms: int | None) -> Path | None:
+        """Store the update, and return the backup that it makes if it drops records.
+
+        With `settle_ms`, the rows of the days that ended so long before the newest one go.
+        """
+        assert self.path is not None
+        tally, backup = self.outcome.tally, None
+        if not self.is_new and (tally.dropped or tally.may_have_dropped_more):
+            backup = files.back_up(self.path)
+        if self.is_new and os.path.lexists(leftover := files.memory_path(self.path)):
+            with explaining_os_errors(f"rename {leftover}"):
+                leftover.rename(files.memory_path(files.free_backup_name(self.path)))
+        if settle_ms is not None:
+            self._settle(settle_ms)
+        queries.update_days(self._tables)
+        lines = None
+        if self._histories is not None and (self.is_new or self._must_rewrite):
+            lines = as_bytes(self._new_lines())
+        elif self._folder.has_changed_lines:
+            lines = LineEditor(self._tables).edit_blocks(blocks_of(self.path))
+        self.store.commit(lines, msgspec.to_builtins(self._tables.notes))
+        self._histories, self._folder.has_changed_lines = None, False
+        return backup
+
+    def histories(self) -> dict[str, list[SessionSummary]]:
+        """Return each agent's summaries, oldest first."""
+        histories = defaultdict(list)
+        for agent, line in self._new_lines():
+            histories[agent].append(line)
+        return dict(histories)
+
+    def summary_reader(self) -> Callable[[], tuple[SessionSummary, ...]]:
+        """Return a function that reads all the summaries from the file, even after it is closed."""
+        path = Path(self.path or "").absolute()
+        return lambda: tuple(map(read_line, texts_of(blocks_of(path)))) if path.is_file() else ()
+
+    def sessions_starting(self, agents: Collection[str], days: range) -> list[SessionSummary]:
+        """Return some agents' summaries that start on some days, as they are stored."""
+        lines = self._old_lines()
+        if self._histories is None:
+            lines = lines_of(
+                starting_within(blocks_of(self.path or ""), agents, days),
+                self._tables.notes.unnamed,
+            )
+        return [
+            line
+            for agent, line in lines
+            if agent in agents and line.session_start // DAY_MS in days
+        ]
+
+    def count_sessions(self, where: str = "true") -> int:
+        """Count the lines."""
+        query = f"SELECT count(*) FROM {self._tables.sessions()} WHERE NOT is_archived AND {where}"
+        return int(self.store.database.value(query))
+
+    def locate(self, session: Lacking) -> tuple[int, str]:
+        """Return the number of a session's line, and its id."""
+        (agent, session_id), start = session.key, session.start
+        place = f"({literal(agent)}, {start}, {literal(session_id)})"
+        line = self.count_sessions(f"(agent, session_start, session_id) <= {place}")
+        return line, self._tables.summary_ids([(session.key, start)])[session.key, start]
+
+    def agents(self) -> list[str]:
+        """Return the names of the agents that have a line."""
+        query = f"SELECT DISTINCT agent FROM {self._tables.sessions()} WHERE NOT is_archived"
+        return sorted(map(unescaped, self.store.database.column(query)))
+
+    def days(self) -> dict[str, list[Day]]:
+        """Return what each agent did on each day, in pieces for `Activity.of`."""
+        return queries.days_by_agent(self._tables)
+
+    def parts(self, days: range, *, by_session: bool = False) -> Iterator[Part]:
+        """Yield the totals by agent, day, model, tool and version that reach into some days."""
+        return queries.parts(self._tables, days, by_session=by_session)
+
+    def latency_percentiles(
+        self, members: Sequence[Collection[Part]], percents: Sequence[int]
+    ) -> dict[int, list[float]]:
+        """Return percentiles of the latency in each set of parts with rows, by its position."""
+        return queries.latency_percentiles(self._tables, members, percents)
+
+    def flagged_actions(self, agents: Collection[str], days: range, most: int) -> list[Action]:
+        """Return the newest actions of some agents and days that have a flag of failure."""
+        return queries.flagged_actions(self._tables, agents, days, most)
+
+    def _settle(self, settle_ms: int) -> None:
+        days = self.store.days(RECORDS)
+        newest = self.store.rows(RECORDS, sorted(days)[-2:])
+        last_ts = self.store.database.value(f"SELECT coalesce(max(ts), 0) FROM {newest}")
+        first_kept = (last_ts - settle_ms) // DAY_MS
+        if old := [day for day in days if day < first_kept]:
+            settle(self._tables, old)
+        for table in (GROUPS, ENTRIES):
+            self.store.drop(table, [day for day in self.store.days(table) if day < first_kept])
+
+    def _old_lines(self) -> Iterator[tuple[str, SessionSummary]]:
+        if self._histories is None:
+            return lines_of(blocks_of(self.path or ""), self._tables.notes.unnamed)
+        return ((agent, line) for agent, history in self._histories.items() for line in history)
+
+    def _new_lines(self) -> Iterator[tuple[str, SessionSummary]]:
+        if not self._folder.has_changed_lines:
+            return self._old_lines()
+        return LineEditor(self._tables).edit_summaries(self._old_lines())
+
+    def _reconcile(self, other_ledgers: Collection[StrPath]) -> None:
+        tables, store = self._tables, self.store
+        self.lost_sessions = index_lines(tables, self._old_lines())
+        self._must_rewrite, tables.notes.days_version = not store.is_current, ""
+        store.forget_cache()
+        has_new_lines = store.database.value("SELECT count(*) > 0 FROM unknown")
+        self.memory = self._state_of_memory(is_as_before=not (has_new_lines or self.lost_sessions))
+        offered = store.unlisted_files(RECORDS)
+        for ledger in filter(None, [self.path, *other_ledgers]):
+            if has_sqlite_memory(ledger):
+                memory = SqliteMemory(ledger, (line for _, line in self._old_lines()))
+                memory.move_into(tables)
+                if ledger == self.path:
+                    self.memory, self.lost_sessions = memory.state, memory.lost_sessions
+            elif ledger != self.path:
+                offered += Store(store.database, ledger).files(RECORDS)
+        unproven = recover_rows(tables, offered)
+        store.database.create(
+            "strays",
+            f"""
+            FROM {tables.placed_records(store.days(RECORDS))}
+            WHERE session_start IS NULL AND NOT (is_archived OR is_excluded)
+            """,
+        )
+        # Lines that the rows do not explain may count the strays under another agent or session.
+        if unproven:
+            tables.remove_records("FROM strays")
+        else:
+            self._folder.fold("FROM strays")
+
+    def _state_of_memory(self, *, is_as_before: bool) -> MemoryState | None:
+        if self.store.lost:
+            return MemoryState.DAMAGED
+        if self.store.manifest is None:
+            return MemoryState.MISSING if self.groupings else None
+        return MemoryState.CURRENT if is_as_before or self.store.is_current else MemoryState.STALE
+
+
+@contextmanager
+def opened_for_reading(path: StrPath | None, latest_ts: int) -> Iterator[Ledger]:
+    """Open a ledger, or an empty one, that will not be saved."""
+    with scratch_database() as database:
+        store = Store(database, path)
+        try:
+            yield Ledger(store, path, latest_ts)
+        finally:
+            store.require_unchanged()
+
+
+@contextmanager
+def opened_for_update(path: StrPath, latest_ts: int) -> Iterator[Ledger]:
+    """Lock and open a ledger, which need not exist yet.
+
+    Read the logs within the block too, or a slow run would contradict a quicker, later one.
+    """
+    with files.locked(path), scratch_database() as database:
+        finish_draft(path)
+        ledger = Ledger(Store(database, path, is_new=not Path(path).exists()), path, latest_ts)
+        if ledger.is_new and os.path.lexists(files.memory_path(path)):
+            ledger.memory = MemoryState.STALE
+        yield ledger
+
+
+def _in_order(history: Sequence[SessionSummary]) -> list[SessionSummary]:
+    """Order our summaries by ruling 16. Another tool's keep the order of their links."""
+    own = sorted((each for each in history if isinstance(each, OwnSummary)), key=place_in_chain)
+    external = (each for each in history if not isinstance(each, OwnSummary))
+    return list(heapq.merge(external, own, key=place_in_chain))
+
+
+def _actions_in(
+    scan: Scan, admission: Admission, agents: Collection[str]
+) -> Iterator[tuple[SessionKey, list[Action]]]:
+    for spilled in chain.from_iterable(scan.spilled.values()):
+        for agent, by_session in spilled.load().items():
+            for session_id, actions in by_session.items() if not agents or agent in agents else ():
+                if kept := [each for each in actions if each.fingerprint not in scan.dropped]:
+                    yield (key := SessionKey(agent, session_id)), admission.admit(key, kept)

@@ -1,0 +1,229 @@
+"""Brings the memory in step with a ledger that it was not written for, or with lost day files.
+
+The lines are the authority. One that the memory does not know becomes a session without rows,
+and gets its rows back when the records at hand reproduce it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from ecp_tools.ledger.comparison import SummaryCheck
+from ecp_tools.ledger.database import no_rows, unescaped
+from ecp_tools.ledger.store import read_parquet
+from ecp_tools.ledger.summarizing import place_in_chain
+from ecp_tools.ledger.tables import (
+    ACTION_COLUMNS,
+    LATEST_TS,
+    RECORDS,
+    SAME_SESSION,
+    SESSIONS,
+    Archive,
+    NumberedRows,
+    Session,
+    Tables,
+    action_of,
+)
+from ecp_tools.model import sizes
+from ecp_tools.model.actions import Action, SessionKey
+from ecp_tools.model.times import DAY_MS, MILLISECOND
+from ecp_tools.protocol.hashing import summary_id
+from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
+from ecp_tools.protocol.summary_json import has_added_fields, read_document
+
+RECENT_MS = timedelta(days=14) // MILLISECOND
+"""An agent that vanishes from a ledger was archived, unless it was seen as lately as this."""
+
+_SAME_KEY = "(a.agent = b.agent AND a.session_id = b.session_id)"
+
+
+class CheckedSession(NamedTuple):
+    """A session without rows, held against the records in its span."""
+
+    session: Session
+    check: SummaryCheck
+    given: list[bytes]
+    """The fingerprints of those that this run was given."""
+    has_first_record: bool
+    """Whether the given ones begin where the session does."""
+
+
+def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> int:
+    """Make the sessions those of a ledger's lines, and count the old ones that were lost.
+
+    An old session that no line overlaps was archived if it precedes its agent's first line.
+    """
+    database, first_lines = tables.database, dict[str, SessionSummary]()
+    tables.notes.unnamed = {}
+
+    def sessions() -> Iterator[Session]:
+        for agent, line in lines:
+            first_lines.setdefault(agent, line)
+            if line.agent is None:
+                tables.notes.unnamed[line.id] = agent
+            yield _session_of(agent, line)
+
+    database.load("lines", SESSIONS.columns, sessions())
+    lost_days = ", ".join(map(str, tables.store.lost_days(RECORDS)))
+    database.create(
+        "known",
+        f"""
+        SELECT * EXCLUDE (day) REPLACE (
+            if([day FOR day IN [{lost_days}]::BIGINT[]
+                IF day BETWEEN session_start // {DAY_MS} AND session_end // {DAY_MS}] = [],
+                digest, NULL) AS digest
+        ) FROM {tables.sessions()}
+        """,
+    )
+    database.create(
+        "gone",
+        f"""
+        FROM known AS a ANTI JOIN lines AS b ON {_SAME_KEY}
+            AND a.session_start <= b.session_end AND a.session_end >= b.session_start
+        """,
+    )
+    tables.set_archives(_archives(tables, first_lines))
+    is_archived = (
+        "(next_start IS NOT NULL AND (session_start, session_id) < (next_start, next_session_id))"
+    )
+    gone = "gone LEFT JOIN archives USING (agent)"
+    same = f"{_SAME_KEY} AND a.session_start = b.session_start AND a.digest = b.digest"
+    database.create("unknown", f"FROM lines AS a ANTI JOIN known AS b ON {same}")
+    tables.store.drop(SESSIONS, tables.store.days(SESSIONS))
+    for query in (
+        "FROM unknown",
+        f"""SELECT b.* REPLACE (false AS is_archived, a.annotated AS annotated)
+            FROM lines AS a JOIN known AS b ON {same}""",
+        f"SELECT * REPLACE (true AS is_archived) FROM {gone} WHERE {is_archived}",
+    ):
+        tables.store.insert(SESSIONS, query)
+    lost = f"SELECT count(*) FROM {gone} WHERE NOT (is_external OR {is_archived})"
+    return int(database.value(lost))
+
+
+def _session_of(agent: str, line: SessionSummary) -> Session:
+    start, end = min(line.session_start, LATEST_TS), min(line.session_end, LATEST_TS)
+    if not isinstance(line, OwnSummary):
+        return Session(agent, line.id, start, end, None, is_external=True).with_stated(line, None)
+    summary = read_document(document := line.to_dict())
+    annotated = line.to_json() if has_added_fields(document) else None
+    session = Session(agent, line.session_id, start, end, summary.digest.value, annotated=annotated)
+    return session.with_stated(line, summary)
+
+
+def _archives(tables: Tables, first_lines: Mapping[str, SessionSummary]) -> dict[str, Archive]:
+    """Find the agents whose first line follows an absent one, and those that have left whole."""
+    archives = {}
+    for agent, line in first_lines.items():
+        if line.prev_session:
+            start, session_id = place_in_chain(line)
+            is_tied = isinstance(line, OwnSummary) and line.id != summary_id(agent, start)
+            archives[agent] = Archive(line.prev_session, min(start, LATEST_TS), session_id, is_tied)
+    vanished = tables.database.rows(f"""
+        SELECT agent, max((session_start, session_id)) FROM gone
+        WHERE NOT is_external AND agent NOT IN (SELECT agent FROM lines)
+        GROUP BY agent
+        HAVING bool_and(is_archived)
+            OR max(session_end) < (SELECT max(session_end) FROM known) - {RECENT_MS}
+    """)
+    last_sessions = [
+        (SessionKey(unescaped(agent), unescaped(session_id)), start)
+        for agent, (start, session_id) in vanished
+    ]
+    for (key, start), own_id in tables.summary_ids(last_sessions).items():
+        archives[key.agent] = Archive(own_id, start + 1, "", is_tied=False)
+    return archives
+
+
+def recover_rows(tables: Tables, files: Iterable[Path]) -> int:
+    """Give rows to each of the `unknown` lines that the stored rows and some files' reproduce.
+
+    Return how many of our own lines are left without.
+    """
+    database = tables.database
+    database.create("offered", no_rows(RECORDS.columns))
+    for path in files:
+        try:
+            database.run(f"INSERT INTO offered BY NAME {read_parquet([path])}")
+        except duckdb.Error:
+            continue  # the run names it as lost, and its sessions keep their totals
+    days = [*tables.days_of(offered := f"SELECT *, {RECORDS.day} AS day FROM offered")]
+    database.create(
+        "within",
+        f"""
+        FROM {tables.placed(f"({offered})", days)} WHERE is_stated AND NOT is_excluded
+        QUALIFY row_number() OVER (PARTITION BY fingerprint) = 1
+        """,
+    )
+    unknown = "SELECT * FROM unknown WHERE NOT is_external"
+    checked = check_stated(tables, unknown, "FROM within", {})
+    tables.put_sessions(each.session.with_rows() for each in checked if not each.check.difference())
+    tables.add_records(f"""
+        FROM {tables.placed(f"(SELECT {', '.join(RECORDS.columns)}, day FROM within)", days)}
+        WHERE NOT is_stated
+            AND fingerprint NOT IN (SELECT fingerprint FROM {tables.store.rows(RECORDS, days)})
+    """)
+    return int(database.value(f"SELECT count(*) - (SELECT count(*) FROM put) FROM ({unknown})"))
+
+
+def check_stated(
+    tables: Tables, sessions: str, given: str, oldest_given: Mapping[str, int]
+) -> Iterator[CheckedSession]:
+    """Hold a query's sessions against their stored rows and a query's placed ones, if any."""
+    database = tables.database
+    database.create("checking", f"SELECT row_number() OVER () AS number, * FROM ({sessions})")
+    stored = tables.placed_records(tables.days_spanned("FROM checking"), "stated IS NOT NULL")
+    columns = f"agent, session_key, session_start, {ACTION_COLUMNS}"
+    rows = NumberedRows(
+        database.rows(f"""
+            SELECT number, is_given, {ACTION_COLUMNS} FROM (
+                SELECT true AS is_given, {columns} FROM ({given})
+                UNION ALL
+                SELECT false, {columns} FROM {stored} WHERE is_stated AND NOT is_excluded
+                    AND fingerprint NOT IN (SELECT fingerprint FROM ({given}))
+            ) AS r
+            JOIN checking AS s ON {SAME_SESSION}
+            ORDER BY number, ts, fingerprint
+        """)
+    )
+    numbered = f"SELECT number, {', '.join(SESSIONS.columns)} FROM checking ORDER BY number"
+    for number, *row in database.rows(numbered):
+        session, its_rows = Session.of(row), rows.take(number)
+        if first := next(its_rows, None):
+            oldest = oldest_given.get(session.agent, LATEST_TS)
+            checked = _check(session, chain([first], its_rows), oldest)
+            yield from [checked] if checked.check.records_found else ()
+
+
+def _check(session: Session, rows: Iterable[tuple[object, ...]], oldest: int) -> CheckedSession:
+    check = SummaryCheck(session.stated_line)
+    assert check.stated
+    start, end = check.stated.start, check.stated.end
+    given: list[Action] = []
+    for part in _whole_milliseconds(rows):
+        actions = [action_of(row[1:]) for row in part]
+        given_here = {
+            action.fingerprint for action, row in zip(actions, part, strict=True) if row[0]
+        }
+        covered = check.take(actions, reach_before_end=oldest < end)
+        given += [action for action in covered if action.fingerprint in given_here]
+    at_start = sum(action.ts == start for action in given)
+    has_first_record = at_start >= check.stated.records_at_start or (
+        at_start > 0 and oldest < start
+    )
+    return CheckedSession(session, check, [each.fingerprint for each in given], has_first_record)
+
+
+def _whole_milliseconds(rows: Iterable[tuple[object, ...]]) -> Iterator[list[tuple[object, ...]]]:
+    part: list[tuple[object, ...]] = []
+    for _, tied in groupby(rows, itemgetter(1)):
+        part += tied
+        if len(part) >= sizes.ACTIONS_PER_SLICE:
+            yield part
+            part = []
+    yield part
