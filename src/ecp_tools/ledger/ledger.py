@@ -27,7 +27,7 @@ from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
 from ecp_tools.ledger.store import MANIFEST, Store, finish_draft
 from ecp_tools.ledger.summarizing import Admission, count_failures, place_in_chain
 from ecp_tools.ledger.tables import RECORDS, SESSIONS, Tables, is_of_agents
-from ecp_tools.ledger.traces import ENTRIES, GROUPS
+from ecp_tools.ledger.traces import TABLES as TRACE_TABLES
 from ecp_tools.ledger.update import Lacking, Outcome, Update, UpdateOptions
 from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.days import Day
@@ -232,7 +232,7 @@ class Ledger:
         first_kept = (last_ts - settle_ms) // DAY_MS
         if old := [day for day in days if day < first_kept]:
             settle(self._tables, old)
-        for table in (GROUPS, ENTRIES):
+        for table in TRACE_TABLES:
             self.store.drop(table, [day for day in self.store.days(table) if day < first_kept])
 
     def _old_lines(self) -> Iterator[tuple[str, SessionSummary]]:
