@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from datetime import date
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -16,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from benchmarks.speed.timing import RSS_PER_MB
+from ecp_tools.model.times import day_of_date
 
 SESSIONS_A_DAY, RECORDS_PER_SESSION = 10_000, 10
 DAY_MS = 86_400_000
@@ -74,8 +76,10 @@ def report(label: str, costs: list[Cost], first: float) -> None:
 
 def measure(folder: Path, by: str, ages: list[int], rounds: int) -> None:
     """Take turns between a night at each age and one at the age of a day, to cancel noise."""
-    first_day = int(time.time() * 1000) // DAY_MS - max(ages) - 2 * rounds * len(ages) - 10
-    ledger, day = folder / "ledger.jsonl", first_day
+    first_day = int(time.time() * 1000) // DAY_MS - max(ages) - 50
+    ledger, day = folder / f"by-{by}.jsonl", first_day
+    if stored := sorted(Path(f"{ledger}.memory").glob("records/*.parquet")):
+        first_day, day = (day_of_date(date.fromisoformat(stored[at].stem)) for at in (0, -1))
     for age in ages:
         while day < first_day + age:
             days = range(day, min(day + DAYS_PER_RUN, first_day + age))
@@ -94,7 +98,7 @@ def measure(folder: Path, by: str, ages: list[int], rounds: int) -> None:
             day += 1
         first = median(cost.cpu_seconds for cost in young)
         report(f"--by {by}: 1 day of history", young, first)
-        report(f"--by {by}: {age} days of history", old, first)
+        report(f"--by {by}: {day - rounds - first_day} days of history", old, first)
         for log in logs:
             log.unlink()
     size = sum(path.stat().st_size for path in Path(f"{ledger}.memory").rglob("*.parquet"))
@@ -119,9 +123,12 @@ if __name__ == "__main__":
     parser.add_argument("--ages", type=int, nargs="*", default=[30, 365], help="in days")
     parser.add_argument("--by", nargs="*", default=["session", "day"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the ledgers for another run")
+    parser.add_argument("--unchanged", type=int, default=7, help="days of logs to give again")
     options = parser.parse_args()
-    with TemporaryDirectory() as name:
-        measure_unchanged(Path(name), days=7)
+    if options.unchanged:
+        with TemporaryDirectory() as name:
+            measure_unchanged(Path(name), options.unchanged)
     for grouping in options.by:
         with TemporaryDirectory() as name:
-            measure(Path(name), grouping, options.ages, options.rounds)
+            measure(options.keep or Path(name), grouping, options.ages, options.rounds)
