@@ -6,7 +6,7 @@ branding:
 
 inputs:
   paths:
-    description: The logs, as files, folders or patterns, one a line.
+    description: The logs, as files, folders or patterns, one a line. With `monitor`, traces too.
     required: true
   monitor:
     description: >-
@@ -17,7 +17,9 @@ inputs:
     description: With `monitor`, set to true on the first run only, to start the ledger.
     default: "false"
   ledger:
-    description: The history to update and to judge, unless the settings name it. Keep it between runs.
+    description: >-
+      The history to update and to judge, unless the settings name it. Keep the file, and the
+      folder FILE.memory beside it, between runs.
     default: ""
   keys:
     description: Public keys that must have signed the records, each on a line or as a block of PEM.

@@ -1,6 +1,7 @@
 # A nightly job that keeps its ledger in the project's package registry. Run it from a schedule,
 # and once by hand with the variable ECP_INIT set to true. Set ECP_TOOLS to what pip should
-# install, such as git+URL-OF-ECP-TOOLS@REF, and put your logs into logs/ before `ecp monitor`.
+# install, such as git+URL-OF-ECP-TOOLS@REF, and put your logs or traces into logs/ first.
+# The state is the file ledger.jsonl and the folder ledger.jsonl.memory.
 agent-health:
   image: python:3.12
   rules:

@@ -1,6 +1,7 @@
-# A nightly job that keeps its ledger on a branch of its own. Start it once by hand, with `init`.
+# A nightly job that keeps its ledger, the file and its .memory folder, on a branch of its own.
+# Start it once by hand, with `init`.
 # In your repository, replace `uses: ./` with the place of ecp-tools (OWNER/ecp-tools@REF), and
-# put your logs into logs/ before that step.
+# put your logs or traces into logs/ before that step.
 name: Agent health
 
 on:
@@ -34,7 +35,7 @@ jobs:
           else
             git fetch --quiet --depth=1 origin ecp-ledger:ecp-ledger
             git -C state switch --quiet ecp-ledger
-            ls state/ledger.jsonl state/ledger.jsonl.memory
+            ls -d state/ledger.jsonl state/ledger.jsonl.memory
           fi
       - uses: ./
         with:

@@ -23,8 +23,8 @@ STEPS = [
     ("Keep a summary of each session.", "summarize records.jsonl --ledger ledger.jsonl", 0),
     ("Take one look at delivery.", "drift ledger.jsonl", 1),
     (
-        "Run the nightly gate. It checks, summarizes and judges in one command.",
-        "monitor records.jsonl --ledger ledger.jsonl --also html=report.html",
+        "Run the nightly gate. It imports, summarizes and judges in one command.",
+        "monitor traces.jsonl --ledger ledger.jsonl --also html=report.html",
         1,
     ),
 ]
