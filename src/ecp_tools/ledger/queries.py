@@ -2,9 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
+from ecp_tools.checks.workers import gathered
 from ecp_tools.ledger.database import literal, unescaped
 from ecp_tools.ledger.parts import parts_of
 from ecp_tools.ledger.store import Table
@@ -33,7 +35,7 @@ DAYS = Table(
 They are kept so that a night need not add up every earlier one again.
 """
 
-_DAYS_PER_QUERY = 8
+_ROWS_PER_QUERY = 500_000
 _WITHOUT_ROWS = "is_archived OR stated IS NOT NULL"
 
 
@@ -87,13 +89,13 @@ def _read_totals(values: Sequence[Any]) -> tuple[Group, int, Totals]:
     return Group(day, unescaped(model), unescaped(tool), unescaped(version)), last_ts, totals
 
 
-def _stored_days(tables: Tables, period: range) -> list[int]:
-    return sorted(day for day in tables.store.days(RECORDS) if day in period)
-
-
-def _in_batches(days: Collection[int]) -> Iterator[list[int]]:
-    ordered = sorted(days)
-    return (ordered[at : at + _DAYS_PER_QUERY] for at in range(0, len(days), _DAYS_PER_QUERY))
+def _in_batches(tables: Tables, days: Container[int]) -> list[list[int]]:
+    """Gather days, oldest first, until a query over them is worth its planning."""
+    counts = (
+        f"SELECT day, count(*) FROM {tables.store.rows(RECORDS, days)} GROUP BY day ORDER BY day"
+    )
+    batches = gathered(tables.database.rows(counts), itemgetter(1), _ROWS_PER_QUERY)
+    return [[day for day, _ in batch] for batch, _ in batches]
 
 
 def _stated(tables: Tables, sessions: str) -> Iterator[Session]:
@@ -104,7 +106,7 @@ def _stated(tables: Tables, sessions: str) -> Iterator[Session]:
 def parts(tables: Tables, period: range, *, by_session: bool) -> Iterator[Part]:
     """Yield the totals by agent, day, model, tool and version that reach into some days."""
     keys = ("agent", "session_key", "session_start", "session_end") if by_session else ("agent",)
-    for days in _in_batches(_stored_days(tables, period)):
+    for days in _in_batches(tables, period):
         rows = tables.placed_records(days, "true" if by_session else _WITHOUT_ROWS)
         for row in tables.database.rows(_totals_by(rows, *keys)):
             group, _, totals = _read_totals(row[len(keys) :])
@@ -159,7 +161,7 @@ def flagged_actions(
 ) -> list[Action]:
     """Return the newest actions of some agents and days that have a flag of failure."""
     found: list[Action] = []
-    for days in reversed(list(_in_batches(_stored_days(tables, period)))):
+    for days in reversed(_in_batches(tables, period)):
         rows = tables.database.rows(f"""
             SELECT {ACTION_COLUMNS} FROM {tables.placed_records(days, _WITHOUT_ROWS)}
             WHERE agent IN ({", ".join(map(literal, agents))}) AND NOT (is_archived OR is_excluded)
@@ -193,7 +195,7 @@ def update_days(tables: Tables) -> None:
         return
     store.drop(DAYS, outdated)
     pieces: dict[tuple[int, str], list[Day]] = defaultdict(list)
-    for days in _in_batches(outdated & store.days(RECORDS)):
+    for days in _in_batches(tables, outdated):
         for agent, day in _days_of_rows(tables, days):
             pieces[day.number, agent].append(day)
     for session in _stated(tables, store.rows(SESSIONS, outdated)):

@@ -10,7 +10,7 @@ import logging
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
@@ -100,10 +100,10 @@ class Store:
         """Return the days on which a table may have rows."""
         return {*self._files[table.name], *self._edited_days(table)}
 
-    def rows(self, table: Table, days: Collection[int] | None = None) -> str:
+    def rows(self, table: Table, days: Container[int] | None = None) -> str:
         """Return a subquery for a table's rows with their `day`, on some days or on all."""
         edited = self._edited_days(table)
-        wanted = self.days(table) if days is None else self.days(table).intersection(days)
+        wanted = {day for day in self.days(table) if days is None or day in days}
         parts = [no_rows(table.columns)]
         if stored := sorted(wanted - edited):
             parts.append(read_parquet(map(self._files[table.name].__getitem__, stored)))
