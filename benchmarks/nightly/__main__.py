@@ -1,27 +1,29 @@
 """Time a night of `ecp monitor` for one busy synthetic agent, at several ages of its ledger.
 
-The history is made by the same command, two weeks at a time. Each timed night then adds one day.
+Each timed night adds one day. The history before the first day is made of copies of that day, with
+other times and ids, which cost a night the same as real days and take a tenth of the time to make.
 """
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
 from datetime import date
+from itertools import chain, takewhile
 from pathlib import Path
 from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.speed.timing import RSS_PER_MB
+from benchmarks.speed.timing import RSS_PER_MB, in_another_process
 from ecp_tools.model.times import day_of_date
 
 SESSIONS_A_DAY, RECORDS_PER_SESSION = 10_000, 10
 DAY_MS = 86_400_000
-DAYS_PER_RUN = 14
 NO_CONTENT = "sha256:" + "0" * 64
 
 
@@ -74,19 +76,62 @@ def report(label: str, costs: list[Cost], first: float) -> None:
     print(f"{label:46}{cpu:7.2f} s{cpu / first:6.2f} times{megabytes:6.0f} MB", flush=True)
 
 
+def days_with_rows(ledger: Path) -> tuple[int, int]:
+    """The first day, and the last, which has only what ran on past midnight."""
+    names = sorted(path.stem for path in Path(f"{ledger}.memory").glob("records/*.parquet"))
+    first, last = (day_of_date(date.fromisoformat(names[at])) for at in (0, -1))
+    return first, last
+
+
+def add_history(ledger: Path, days: int) -> None:
+    """Put copies of a ledger's first day before it. Their lines would not validate."""
+    from ecp_tools.ledger.database import scratch_database
+    from ecp_tools.ledger.store import Store
+    from ecp_tools.ledger.tables import RECORDS, SESSIONS
+
+    first_day, _ = days_with_rows(ledger)
+    shifts = [back * DAY_MS for back in range(days, 0, -1)]
+    session_id = "if(session_id = '', '', md5(session_id || shift)[:16]) AS session_id"
+    with scratch_database() as database, ledger.open("rb") as file:
+        store = Store(database, ledger)
+        for shift in shifts:
+            store.insert(
+                RECORDS,
+                f"""SELECT * REPLACE (
+                    ts - shift AS ts, {session_id}, 'rec_' || md5(record_id || shift)[:16] AS record_id,
+                    unhex(sha256(record_id || shift)) AS fingerprint,
+                    (hash(record_id, shift) >> 1)::BIGINT AS id_hash
+                ) FROM {store.rows(RECORDS, [first_day])}, (SELECT {shift} AS shift)""",
+            )
+            store.insert(
+                SESSIONS,
+                f"""SELECT * REPLACE (
+                    session_start - shift AS session_start, session_end - shift AS session_end,
+                    {session_id}, unhex(sha256(hex(digest) || shift)) AS digest
+                ) FROM {store.rows(SESSIONS, [first_day])}, (SELECT {shift} AS shift)""",
+            )
+        split = (re.split(rb'(?<="session_start":)(\d+)', line) for line in file)
+        lines = list(takewhile(lambda parts: int(parts[1]) // DAY_MS == first_day, split))
+        copies = (
+            b"%b%d%b" % (head, int(start) - shift, tail)
+            for shift in shifts
+            for head, start, tail in lines
+        )
+        file.seek(0)
+        store.commit(chain(copies, file), store.manifest.notes | {"days_version": ""})
+
+
 def measure(folder: Path, by: str, ages: list[int], rounds: int) -> None:
     """Take turns between a night at each age and one at the age of a day, to cancel noise."""
-    first_day = int(time.time() * 1000) // DAY_MS - max(ages) - 50
-    ledger, day = folder / f"by-{by}.jsonl", first_day
-    if stored := sorted(Path(f"{ledger}.memory").glob("records/*.parquet")):
-        first_day, day = (day_of_date(date.fromisoformat(stored[at].stem)) for at in (0, -1))
+    ledger = folder / f"by-{by}.jsonl"
+    if not ledger.exists():
+        monitor([write_log(folder, int(time.time() * 1000) // DAY_MS - 50)], ledger, by)
     for age in ages:
-        while day < first_day + age:
-            days = range(day, min(day + DAYS_PER_RUN, first_day + age))
-            monitor(logs := [write_log(folder, each) for each in days], ledger, by)
-            day = days.stop
-            for log in logs:
-                log.unlink()
+        first_day, day = days_with_rows(ledger)
+        if day - first_day < age:
+            in_another_process(add_history, ledger, age - (day - first_day))
+            monitor([write_log(folder, day)], ledger, by)  # adds up the copies' days, once
+            first_day, day = days_with_rows(ledger)
         young, old, logs = [], [], []
         for _ in range(rounds):
             (other := folder / "young").mkdir()
