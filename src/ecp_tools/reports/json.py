@@ -11,8 +11,9 @@ from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json
 from ecp_tools.model.times import MILLISECOND
+from ecp_tools.reports.not_counted import describe_not_counted
 from ecp_tools.reports.phrases import settings_lines
-from ecp_tools.reports.report import Report, unmarked
+from ecp_tools.reports.report import Omission, Report, unmarked
 from ecp_tools.reports.validate import not_checked
 
 if TYPE_CHECKING:  # or every command would load the code of all others
@@ -39,11 +40,7 @@ def write_json(report: Report) -> str | Iterator[str]:
         return dumps({"ok": False, "error": unmarked(report.summary), "findings": findings})
     if report.command == "summarize":
         return _array_of(write_json_lines(report))
-    not_counted = [
-        {"kind": each.kind, "count": each.number, "message": unmarked(each.sentence)}
-        for each in report.not_counted
-        if each.number
-    ]
+    not_counted = _omissions(report.not_counted)
     return dumps(_DOCUMENTS[report.command](report.result) | {"not_counted": not_counted})
 
 
@@ -173,11 +170,17 @@ def _left_out(result: Result, *further_names: str) -> JsonObject:
     }
 
 
-def _coverage(result: ValidationResult) -> JsonObject:
-    gaps = [
-        {"kind": kind, "count": n, "message": unmarked(text)}
-        for kind, n, text in not_checked(result)
+def _omissions(omissions: Iterable[Omission]) -> list[JsonObject]:
+    return [
+        {"kind": each.kind, "count": each.number, "message": unmarked(each.sentence)}
+        for each in omissions
+        if each.number
     ]
+
+
+def _coverage(result: ValidationResult) -> JsonObject:
+    unread = (each for each in describe_not_counted(result) if each.kind == "other_files")
+    gaps = _omissions([*unread, *not_checked(result)])
     return {"checked": result.checked, "not_checked": gaps, "other_files": result.other_files}
 
 

@@ -1,7 +1,7 @@
 """Writes a result as Prometheus text, without timestamps, which a textfile collector refuses."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from ecp_tools.analysis.alarms import Alarm
 from ecp_tools.analysis.drift import AgentDrift
@@ -13,9 +13,11 @@ from ecp_tools.reports.phrases import unique_names
 from ecp_tools.reports.report import Report, State, unmarked
 
 _Agent = TypeVar("_Agent", AgentDrift, MonitoredAgent)
+_Gauges: TypeAlias = dict[str, tuple[str, Callable[[_Agent], float | None]]]
+"""Each gauge's meaning, and how to read it off an agent."""
 
 _LABEL_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"'})
-_DRIFT_GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
+_DRIFT_GAUGES: _Gauges[AgentDrift] = {
     "is_degrading": (
         "1 if the verdict of ecp drift is degrading.",
         lambda agent: int(agent.verdict is Verdict.DEGRADING),
@@ -33,7 +35,7 @@ _DRIFT_GAUGES: dict[str, tuple[str, Callable[[AgentDrift], float | None]]] = {
         lambda agent: agent.last_seen / 1000,
     ),
 }
-_MONITOR_GAUGES: dict[str, tuple[str, Callable[[MonitoredAgent], float | None]]] = {
+_MONITOR_GAUGES: _Gauges[MonitoredAgent] = {
     "fails": ("1 if the agent fails the run.", lambda agent: int(agent.fails)),
     "delivery_score": ("Delivery on its latest days.", lambda agent: agent.delivery),
     "last_seen_timestamp_seconds": (
@@ -62,9 +64,7 @@ def write_prometheus(report: Report) -> Iterator[str]:
 
 def _drift(result: DriftResult) -> Iterator[str]:
     agents = _by_label(result.agents)
-    for name, (meaning, figure) in _DRIFT_GAUGES.items():
-        samples = {label: figure(agent) for label, agent in agents.items()}
-        yield from _gauge(f"ecp_agent_{name}", meaning, samples)
+    yield from _agent_gauges("ecp_agent", _DRIFT_GAUGES, agents)
     verdicts = {
         f'{label},verdict="{verdict}"': int(agent.verdict is verdict)
         for label, agent in agents.items()
@@ -90,9 +90,7 @@ def _monitor(result: MonitorResult) -> Iterator[str]:
     for name, (meaning, value) in of_run.items():
         yield from _gauge(f"ecp_monitor_{name}", meaning, {"": value})
     agents = _by_label(result.agents)
-    for name, (meaning, figure) in _MONITOR_GAUGES.items():
-        samples = {label: figure(agent) for label, agent in agents.items()}
-        yield from _gauge(f"ecp_monitor_agent_{name}", meaning, samples)
+    yield from _agent_gauges("ecp_monitor_agent", _MONITOR_GAUGES, agents)
     statuses = {
         f'{label},status="{status}"': int(agent.status is status)
         for label, agent in agents.items()
@@ -120,6 +118,12 @@ def _open_alarms(agent: MonitoredAgent) -> Iterator[tuple[str, Alarm | None]]:
         metric for metric in agent.metrics if metric in alarms or metric not in agent.unjudged
     ]
     return zip(_labels("metric", judged), map(alarms.get, judged), strict=True)
+
+
+def _agent_gauges(prefix: str, gauges: _Gauges[_Agent], agents: dict[str, _Agent]) -> Iterator[str]:
+    for name, (meaning, figure) in gauges.items():
+        samples = {label: figure(agent) for label, agent in agents.items()}
+        yield from _gauge(f"{prefix}_{name}", meaning, samples)
 
 
 def _gauge(name: str, meaning: str, samples: Mapping[str, float | None]) -> Iterator[str]:

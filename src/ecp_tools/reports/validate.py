@@ -2,67 +2,58 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ecp_tools.api.validate import ValidationResult
 from ecp_tools.model.findings import Checked, Finding, NotChecked
 from ecp_tools.model.rules import SDK_DIALECT
 from ecp_tools.model.text import counted
 from ecp_tools.reports.not_counted import describe_not_counted
-from ecp_tools.reports.report import Note, Report, State, state_of
+from ecp_tools.reports.report import Note, Omission, Report, State, state_of
 
-# For each kind: what is counted, and a sentence with a place for the count.
+# For each kind: what is counted, and a clause with a place for the count.
 _NOT_CHECKED = {
     NotChecked.SUMMARY_SIGNATURES: (
         "summary",
         "who wrote {}. Summaries are not signed, so --key says nothing of them; "
-        "`ecp seal` signs them.",
+        "`ecp seal` signs them",
     ),
     NotChecked.PACKAGE_KEYS: (
         "proof package",
         "who made {}. The key inside a package proves nothing by itself; "
-        "--key pins one that you trust.",
+        "--key pins one that you trust",
     ),
     NotChecked.PACKAGE_SELECTION: (
         "proof package",
-        "which records were left out of {}. A package is a selection, so gaps are normal.",
+        "which records were left out of {}. A package is a selection, so gaps are normal",
     ),
     NotChecked.PACKAGE_CONTENTS: (
         "record",
-        "the content of {}, which the package does not include.",
+        "the content of {}, which the package does not include",
     ),
-    NotChecked.BATCH_ROOTS: ("batch", "the Merkle root of {} with an incomplete list of records."),
+    NotChecked.BATCH_ROOTS: ("batch", "the Merkle root of {} with an incomplete list of records"),
     NotChecked.BATCH_FIELDS: (
         "batch",
-        "the time, latency and scores in {}. A batch's signature covers only its root.",
+        "the time, latency and scores in {}. A batch's signature covers only its root",
     ),
     NotChecked.RECORDS_OF_BATCHES: (
         "record",
         "{} that batches list and the input lacks. That is normal for a batch alone, or once old "
-        "logs have expired.",
+        "logs have expired",
     ),
     NotChecked.UNCHAINED_LEAVES: (
         "listed record",
-        "the hash of {} without a chain. Only the id and the flags were compared.",
+        "the hash of {} without a chain. Only the id and the flags were compared",
     ),
-    NotChecked.INCLUSION_PROOFS: ("receipt", "the inclusion of {} that came with no proof."),
-    NotChecked.ANCHORS: ("anchor", "whether a blockchain holds {}. The chain was not consulted."),
-    NotChecked.VAULTS: ("vault", "the content in {} beside the logs. --content checks it."),
-    NotChecked.RECORDS_WITHOUT_VAULT_FILE: ("record", "the content of {} with no vault file."),
-    NotChecked.VAULT_FILES_WITHOUT_RECORD: ("vault file", "{} whose record is not in the input."),
+    NotChecked.INCLUSION_PROOFS: ("receipt", "the inclusion of {} that came with no proof"),
+    NotChecked.ANCHORS: ("anchor", "whether a blockchain holds {}. The chain was not consulted"),
+    NotChecked.VAULTS: ("vault", "the content in {} beside the logs. --content checks it"),
+    NotChecked.RECORDS_WITHOUT_VAULT_FILE: ("record", "the content of {} with no vault file"),
+    NotChecked.VAULT_FILES_WITHOUT_RECORD: ("vault file", "{} whose record is not in the input"),
     NotChecked.CONTENT_FIELDS: (
         "record",
-        "the other fields in the content of {}. Hashes cover only the input and the output.",
+        "the other fields in the content of {}. Hashes cover only the input and the output",
     ),
 }
-
-
-class Gap(NamedTuple):
-    """One kind of thing that was not checked."""
-
-    kind: str
-    number: int
-    sentence: str
 
 
 def validate_report(result: ValidationResult, *, verbose: bool = False) -> Report:
@@ -78,6 +69,10 @@ def validate_report(result: ValidationResult, *, verbose: bool = False) -> Repor
         Note(f"... and {number:,} more of {rule}; --max-findings 0 shows all", State.INFO)
         for rule, number in (+unseen).items()
     ]
+    gaps = [
+        Note(each.sentence, State.SKIPPED, f"not checked: {each.kind}")
+        for each in not_checked(result)
+    ]
     outcome = "passed" if result.ok else "failed"
     return Report(
         command="validate",
@@ -86,31 +81,19 @@ def validate_report(result: ValidationResult, *, verbose: bool = False) -> Repor
         findings=findings,
         is_strict=result.strict,
         not_counted=describe_not_counted(result),
-        coverage=[*more, *not_checked_notes(result)],
+        coverage=[*more, *gaps],
         outcome=outcome,
         state=state_of(outcome),
         summary=validation_tally(result),
     )
 
 
-def not_checked(result: ValidationResult) -> Iterator[Gap]:
-    """Yield a sentence for each kind of thing that the run has not shown."""
+def not_checked(result: ValidationResult) -> Iterator[Omission]:
+    """Yield each kind of thing that the run has not shown, but for the files it did not read."""
     for kind, number in result.not_checked.items():
-        if kind == NotChecked.OTHER_FILES:
-            (unread,) = (each for each in describe_not_counted(result) if each.kind == kind)
-            yield Gap(kind, number, unread.sentence)
-        else:
+        if kind != NotChecked.OTHER_FILES:
             noun, words = _NOT_CHECKED[NotChecked(kind)]
-            yield Gap(kind, number, "Not checked: " + words.format(counted(number, noun)))
-
-
-def not_checked_notes(result: ValidationResult) -> list[Note]:
-    """Return the same as notes, but for the other files, which are among what was not counted."""
-    return [
-        Note(gap.sentence, State.SKIPPED, f"not checked: {gap.kind}")
-        for gap in not_checked(result)
-        if gap.kind != NotChecked.OTHER_FILES
-    ]
+            yield Omission(kind, number, "not checked: " + words.format(counted(number, noun)))
 
 
 def validation_tally(result: ValidationResult) -> str:

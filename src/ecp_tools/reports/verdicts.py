@@ -25,7 +25,7 @@ from ecp_tools.reports.report import (
     marked,
     state_of,
 )
-from ecp_tools.reports.validate import not_checked_notes, validation_tally
+from ecp_tools.reports.validate import not_checked, validation_tally
 
 _SPARKLINE_DAYS, _SPARKLINE_WIDTH = 21, 12
 _MOST_NAMES, _MOST_METRICS = 5, 8
@@ -254,7 +254,7 @@ def _monitor_details(result: MonitorResult) -> Iterator[str]:
     """Yield sentences on what was read, which gates held, and which metrics were not judged."""
     if result.validation and result.update:
         yield f"Logs: {validation_tally(result.validation)}."
-        yield from (note.text for note in not_checked_notes(result.validation))
+        yield from (each.sentence for each in not_checked(result.validation))
         yield f"Ledger: {ledger_update(result.update)}."
     else:
         yield "No logs were given, so the ledger was judged as it is."
