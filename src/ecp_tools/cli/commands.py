@@ -10,12 +10,13 @@ import click
 
 import ecp_tools
 from ecp_tools.cli import options, outputs, settings
-from ecp_tools.cli.command import command, is_setting
 from ecp_tools.cli.console import (
     FAILED,
     PASSED,
     Console,
     Destination,
+    command,
+    is_setting,
     is_terminal,
     or_standard_input,
 )

@@ -1,15 +1,22 @@
-"""Writes a report for a CI system: as GitHub's annotations, or as the tests of JUnit XML."""
+"""Writes a report for a CI system: as GitHub's annotations, JUnit XML or SARIF 2.1.0."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from typing import NamedTuple
+from urllib.parse import quote
 from xml.etree import ElementTree
 
+from ecp_tools.api.validate import ValidationResult
+from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.findings import Finding
-from ecp_tools.model.rules import Severity
+from ecp_tools.model.rules import RULES, Rule, Severity
 from ecp_tools.model.text import counted, printable
+from ecp_tools.reports.json import dumps
 from ecp_tools.reports.phrases import relative_path, unique_names, what_is_wrong
 from ecp_tools.reports.report import Item, Note, Report, State, unmarked
+from ecp_tools.version import __version__
 
 _SHOWN_OF_EACH_LEVEL = 10  # for one step
 _LEVELS_OF_FINDINGS = {
@@ -21,6 +28,12 @@ _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 _LEVELS = {State.FAILED: "error", State.WARNING: "warning"}
 _JUNIT_TAGS = {State.FAILED: "failure", State.SKIPPED: "skipped"}
+_MAX_SARIF_RESULTS = 5000  # as many as GitHub shows
+_SARIF_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+# Braces are placeholders in a SARIF message, and brackets begin links (sections 3.11.5 and 3.11.6).
+_SARIF_ESCAPES = str.maketrans({"{": "{{", "}": "}}", "[": "\\[", "]": "\\]", "\\": "\\\\"})
 
 
 class _Annotation(NamedTuple):
@@ -75,6 +88,30 @@ def write_junit(report: Report) -> str:
         ),
     ]
     return _junit_document(f"ecp.{report.command}", tests)
+
+
+def write_sarif(report: Report) -> str:
+    """Write one run, errors first, that says how many occurrences it leaves out."""
+    if not isinstance(result := report.result, ValidationResult):
+        # An empty list of results would close all alerts.
+        notices = [_sarif_notice("error", report.summary)]
+        return _sarif_log({"invocations": [_sarif_invocation(notices, was_done=False)]})
+    ranks = {severity: rank for rank, severity in enumerate(Severity)}
+    shown = sorted(result.findings, key=lambda finding: ranks[finding.severity])[
+        :_MAX_SARIF_RESULTS
+    ]
+    omitted = sum(result.rules.values()) - sum(finding.count for finding in shown)
+    notices = (
+        [_sarif_notice("warning", f"{counted(omitted, 'finding')} left out")] if omitted else []
+    )
+    notices += [_sarif_notice("warning", note.text) for note in report.warnings]
+    notices += [_sarif_notice("note", note.text) for note in report.coverage]
+    run = {
+        "invocations": [_sarif_invocation(notices, was_done=True)],
+        "results": list(_sarif_results(shown)),
+        "properties": {"omittedResults": omitted, "tally": unmarked(report.closing)},
+    }
+    return _sarif_log(run)
 
 
 def _names_a_failure(report: Report) -> bool:
@@ -186,3 +223,60 @@ def _junit_document(name: str, tests: Sequence[_Test]) -> str:
             ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _sarif_invocation(notices: list[JsonObject], *, was_done: bool) -> JsonObject:
+    return {"executionSuccessful": was_done, "toolExecutionNotifications": notices}
+
+
+def _sarif_log(run: JsonObject) -> str:
+    driver = {
+        "name": "ecp-tools",
+        "version": __version__,
+        "rules": [*map(_sarif_rule, RULES.values())],
+    }
+    return dumps(
+        {
+            "$schema": _SARIF_SCHEMA,
+            "version": "2.1.0",
+            "runs": [{"tool": {"driver": driver}, **run}],
+        }
+    )
+
+
+def _sarif_notice(level: str, text: str) -> JsonObject:
+    return {"level": level, "message": {"text": unmarked(text).translate(_SARIF_ESCAPES)}}
+
+
+def _sarif_rule(rule: Rule) -> JsonObject:
+    return {
+        "id": rule.id,
+        "shortDescription": {"text": rule.cause.partition(". ")[0].removesuffix(".") + "."},
+        "fullDescription": {"text": rule.cause},
+        "help": {"text": rule.remedy},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _sarif_results(findings: Sequence[Finding]) -> Iterator[JsonObject]:
+    seen: Counter[str] = Counter()
+    for finding in findings:
+        uri = quote(os.fsencode(relative_path(finding.path)))
+        # No line number, so that an alert survives the rotation of the lines before it.
+        subject = finding.record_id if finding.severity is Severity.ERROR else None
+        identity = ascii((finding.rule, uri, finding.field, subject))
+        seen[identity] += 1
+        fingerprint = sha256(f"{identity}:{seen[identity]}".encode()).hexdigest()[:32]
+        location = {"artifactLocation": {"uri": uri}, "region": {"startLine": max(finding.line, 1)}}
+        yield {
+            "ruleId": finding.rule,
+            "level": finding.severity,
+            "message": {"text": printable(what_is_wrong(finding)).translate(_SARIF_ESCAPES)},
+            "locations": [{"physicalLocation": location}],
+            "occurrenceCount": finding.count,
+            # GitHub reads only the second, and would otherwise hash the line's text.
+            "partialFingerprints": {
+                "ecpFinding/v1": fingerprint,
+                "primaryLocationLineHash": f"{fingerprint[:16]}:1",
+            },
+        }

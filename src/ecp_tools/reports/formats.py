@@ -31,7 +31,7 @@ FORMATS = {
     "csv": Format("csv:write_csv", ("report",), only_data=("report",)),
     "names": Format("text:write_names", ("agents",), only_data=("agents",)),
     "github": Format("ci:write_github", ("validate", *_GATES)),
-    "sarif": Format("sarif:write_sarif", ("validate",)),
+    "sarif": Format("ci:write_sarif", ("validate",)),
     "junit": Format("ci:write_junit", ("validate", *_GATES)),
     "markdown": Format("markdown:write_markdown", (*_GATES, "report", "compare", "audit")),
     "prometheus": Format("prometheus:write_prometheus", _GATES),
