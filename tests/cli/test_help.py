@@ -83,7 +83,7 @@ def test_verbose_logs_files_settings_and_code_paths_but_no_key(project):
         r"--min-delivery is 0.5, from the settings",
         r"passed over logs.notes.txt",
         r"read logs.a.jsonl: records 1 \(on the fast path 1\)",
-        r"the memory .*ledger.memory is missing",
+        r"1 of the given records have no row yet",
     ):
         assert re.search(line, log)
     sealing = ecp("seal", "ledger", "-v", env={"ECP_SIGNING_KEY": private_pem()})
@@ -133,7 +133,7 @@ def test_the_demo_raises_one_alarm_that_its_own_lines_accept(project):
     command = [sys.executable, "-m", "scripts.demo", project / "demo"]
     demo = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", check=True)
     assert "1 open alarm" in demo.stdout
-    assert "Model small went from 0% to 100%" in " ".join(demo.stdout.split())
+    assert "model small went from 0% to 100%" in " ".join(demo.stdout.split())
     event = re.search(r"to the end of pyproject.toml:\n((?:    .*\n)+)", demo.stdout)[1]
     (project / "pyproject.toml").write_text(event)
     assert ecp("monitor", "--ledger=demo/ledger.jsonl").exit_code == 0

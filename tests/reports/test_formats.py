@@ -230,7 +230,7 @@ def test_prometheus_agrees_with_json():
 
 @pytest.mark.parametrize(
     ("command", "columns", "rows"),
-    [("drift", 7, 8), ("monitor", 6, 8), ("audit", 0, 0), ("report", 15, 97)],
+    [("drift", 7, 8), ("monitor", 6, 8), ("audit", 0, 0), ("report", 17, 97)],
 )
 def test_markdown_holds_names_only_in_code_spans(command, columns, rows, arguments):
     tokens = MarkdownIt().enable("table").parse(report(arguments, command, "markdown"))
