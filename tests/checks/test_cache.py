@@ -24,7 +24,7 @@ from tests.support import DAY, FIXTURES, START, chained, jsonl, record, sound_ch
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
 
-MONITOR = ScanOptions(check_links=True, collect_actions=True, allow_unfinished_last_line=True)
+MONITOR = ScanOptions(check_links=True, collect_actions=True)
 STORE = FIXTURES / "evidence" / "store"
 SAVED_AS = {
     "lines": lambda records: jsonl(records).encode(),

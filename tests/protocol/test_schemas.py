@@ -9,7 +9,7 @@ import ecp_tools
 from ecp_tools.checks.fields import schema_problems
 from ecp_tools.model.actions import NEGATIVE_FLAGS
 from ecp_tools.protocol.dialects import variant_of
-from ecp_tools.protocol.schemas import schema_names, standard_flags, summary_schema
+from ecp_tools.protocol.schemas import published_schema, schema_names, standard_flags
 from tests.strategies import mutated_documents, seeded
 from tests.support import FIXTURES, loads
 
@@ -36,7 +36,11 @@ def test_both_engines_agree_on_mutated_records(document):
     assume("\\ud" not in json.dumps(document))
     for reference, fast in ENGINES:
         assert fast.is_valid(document) == reference.is_valid(document)
-    schema = summary_schema() if document.get("type") == "session_summary" else variant_of(document)
+    schema = (
+        published_schema("session-summary")
+        if document.get("type") == "session_summary"
+        else variant_of(document)
+    )
     by_reference = schema_problems(document, schema, surrogates=True)
     assert schema_problems(document, schema, surrogates=False) == by_reference
 

@@ -167,10 +167,10 @@ def test_a_name_with_brackets_is_no_pattern_if_the_file_exists(logs):
     assert ecp_json("validate", write(logs / "a[1].jsonl", CHAIN))["records"] == 6
 
 
-def test_a_file_of_junk_is_given_up():
-    report = ecp_json("validate", FLEET, "-", stdin=gzip.compress(b"x\n" * 4_000_000))
+def test_a_file_of_junk_is_one_finding():
+    report = ecp_json("validate", FLEET, "-", stdin=gzip.compress(b"x\n" * 400_000))
     (finding,) = report["findings"]
-    assert (report["records"], finding["message"][:20]) == (2234, "gave up on this file")
+    assert (report["records"], finding["rule"], finding["path"]) == (2234, "not-ecp", "<stdin>")
 
 
 def test_records_after_much_junk_are_read_and_every_junk_line_is_counted():

@@ -21,7 +21,7 @@ from ecp_tools.reading.discovery import Input, Paths, each_of
 from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, user_path
 from ecp_tools.reading.inputs import find_inputs
 
-COLLECT_ACTIONS = ScanOptions(collect_actions=True, allow_unfinished_last_line=True)
+COLLECT_ACTIONS = ScanOptions(collect_actions=True)
 _MEMORY_SUFFIX = ".memory"
 
 

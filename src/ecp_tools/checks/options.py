@@ -14,10 +14,10 @@ class ScanOptions(NamedTuple):
     keyring: Keyring | None = None
     check_links: bool = False
     collect_actions: bool = False
-    """Keep what sessions need of each record, and leave out whatever has an error."""
-    keep_identities: bool = False
-    """Keep the actions' ids and fingerprints apart too. An update with a memory needs them."""
-    allow_unfinished_last_line: bool = False
+    """Keep what sessions need of each record, and leave out whatever has an error.
+
+    An unfinished last line is then only a warning, since a later run will count it.
+    """
     latest_ts: float = math.inf
     """A time after this one earns a warning."""
     tolerate_scores: Literal["none", "external", "all"] = "none"

@@ -31,7 +31,7 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import SchemaVariant, variant_of
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
 from ecp_tools.protocol.summaries import SessionSummary
-from ecp_tools.reading.chunks import GAVE_UP, RawRecords
+from ecp_tools.reading.chunks import RawRecords
 from ecp_tools.reading.parsing import (
     Parsed,
     Unreadable,
@@ -78,7 +78,6 @@ class Outcome:
     """Texts that held no record, and so suggest that the file is something else."""
     has_ecp: bool = False
     """Whether anything, valid or not, suggests that the file is a log."""
-    was_given_up: bool = False
     is_provisional: bool = False
     """Whether it has a time in the future or an unfinished line, which a later run may count."""
     fast_records: int = 0
@@ -101,7 +100,6 @@ class Checker:
     def check(self, texts: RawRecords) -> None:
         """Check every text of the chunk."""
         self.outcome.lines = texts.lines_added
-        self.outcome.was_given_up = (1, GAVE_UP) in texts.faults
         for line, problem in texts.faults:
             self._rejects.add_unreadable(line, Unreadable(problem))
         everything, follows_junk = range(len(texts.lines)), False
@@ -304,7 +302,7 @@ class _Rejects:
         """Report a text that could not be parsed."""
         problem = fault.problem
         is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
-        if is_cut_short and text and self._options.allow_unfinished_last_line:
+        if is_cut_short and text and self._options.collect_actions:
             problem = problem._replace(message=_UNFINISHED).as_warning()
             self._outcome.is_provisional = True
         elif fault.is_loss:

@@ -1,7 +1,6 @@
 """Makes the one pass over the input with which every command starts."""
 
 import logging
-import math
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -16,15 +15,15 @@ from ecp_tools.checks.cache import ChunkCache, entry_of, put_value, replay
 from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.records import Checker, Outcome
 from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
-from ecp_tools.checks.spilling import IdentityLoader, SpilledActions, spill, spill_identities
+from ecp_tools.checks.spilling import SpilledActions, spill
 from ecp_tools.checks.summaries import Located, distinct
 from ecp_tools.checks.table import Details, Integers, PackedRows, StoredRows, Table
 from ecp_tools.checks.workers import Put, Scratch, Workers, gathered
 from ecp_tools.model import rules, sizes
-from ecp_tools.model.actions import Action, ActionsByAgent, Cache, SessionKey, time_of
+from ecp_tools.model.actions import Action, ActionsByAgent, Cache
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.protocol.actions import FAILURE_FLAGS
-from ecp_tools.reading.chunks import GAVE_UP, MAX_JUNK_LINES, Chunk, chunks_of
+from ecp_tools.reading.chunks import Chunk, chunks_of
 from ecp_tools.reading.files import Source, total_size
 
 _logger = logging.getLogger(__name__)
@@ -33,7 +32,6 @@ Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
 
 _FILE_OVERHEAD = 1000
-_RULES_OF_JUNK = (rules.NOT_ECP, rules.INVALID_JSON, rules.LIMIT_EXCEEDED)
 _NOT_ECP = Problem(rules.NOT_ECP, None, "this file holds no action records or session summaries")
 
 
@@ -65,8 +63,6 @@ class _CheckedTask(NamedTuple):
     chunks: list[_CheckedChunk]
     new_entries: list[_NewEntry]
     spilled: dict[int, SpilledActions]
-    identities: dict[int, IdentityLoader]
-    newest_times: dict[SessionKey, int]
 
 
 class Scan:
@@ -86,10 +82,6 @@ class Scan:
         self.unusable_summaries = 0
         self.spilled: dict[int, list[SpilledActions]] = defaultdict(list)
         """The actions of each partition, but for those of the chunks that the cache knew."""
-        self.identities: dict[int, list[IdentityLoader]] = defaultdict(list)
-        """Their ids and fingerprints, in step with `spilled`, if the options ask for them."""
-        self.newest_times: dict[SessionKey, int] = {}
-        """The time of each session id's newest action that is not in the future."""
         self.dropped: set[bytes] = set()
         """The fingerprints of records that another with the same id rules out."""
         self.replaced = 0
@@ -132,8 +124,7 @@ class Scan:
 
     def has_fingerprints(self, wanted: set[bytes]) -> set[bytes]:
         """Return those of the fingerprints that the input has, whether or not the cache knew it."""
-        chunks = self.table.chunks() if wanted else ()
-        return {each for _, rows in chunks for each in wanted.intersection(rows.all_fingerprints())}
+        return set(self.table.flags_by_fingerprint(wanted))
 
     def remember(self, cache: Cache, uncounted: set[bytes]) -> None:
         """Let later scans skip the chunks of which the ledger now holds every record."""
@@ -165,18 +156,15 @@ class Scan:
         self._resolve_repeats(options)
 
     def _cut(self, options: ScanOptions, cache: Cache | None) -> Iterator[_Work]:
-        # Whoever ignores junk wants the records after it, and would not be told of their loss.
-        accepts_junk = any(map(self.log.is_ignored, _RULES_OF_JUNK))
-        cut = partial(chunks_of, most_junk_lines=math.inf if accepts_junk else MAX_JUNK_LINES)
         if cache is not None:
             self._chunk_cache = ChunkCache(cache, options, self.log)
         for source in self.sources:
             # The records of traces may have been withdrawn since they were last given.
             if self._chunk_cache and source.content is None:
-                chunks = cut(source, sizes.CACHED_CHUNK_BYTES)
+                chunks = chunks_of(source, sizes.CACHED_CHUNK_BYTES)
                 yield from starmap(_Work, self._chunk_cache.look_up(source, chunks))
             else:
-                yield from map(_Work, cut(source, sizes.CHUNK_BYTES))
+                yield from map(_Work, chunks_of(source, sizes.CHUNK_BYTES))
 
     def _check(self, chunks: Iterable[_Work], options: ScanOptions) -> Iterator[_CheckedTask]:
         """Gather the chunks into tasks, which go to workers if there are more than a few."""
@@ -199,10 +187,6 @@ class Scan:
         for result in results:
             for partition, actions in result.spilled.items():
                 self.spilled[partition].append(actions)
-            for partition, identities in result.identities.items():
-                self.identities[partition].append(identities)
-            for key, ts in result.newest_times.items():
-                self.newest_times[key] = max(ts, self.newest_times.get(key, 0))
             self._new_entries += result.new_entries
             yield from result.chunks
             done += sum(chunk.progress for chunk in result.chunks)
@@ -213,7 +197,7 @@ class Scan:
         log = self.log.empty_copy()
         offset = not_ecp = left_out = fast_records = 0
         rows_before = len(self.table)
-        has_ecp, was_given_up, summaries_before = False, False, len(self.summaries)
+        has_ecp, summaries_before = False, len(self.summaries)
         for chunk in chunks:
             log.merge(chunk.log, offset)
             if chunk.rows:
@@ -232,7 +216,6 @@ class Scan:
             not_ecp += chunk.not_ecp
             left_out += chunk.left_out
             has_ecp |= chunk.has_ecp
-            was_given_up |= chunk.was_given_up
             fast_records += chunk.fast_records
             self.skipped_records += chunk.cached_records
         summaries = len(self.summaries) - summaries_before
@@ -241,7 +224,7 @@ class Scan:
             *(path, len(self.table) - rows_before, fast_records, summaries, left_out),
         )
         if not_ecp and not has_ecp:
-            self.log.add(GAVE_UP if was_given_up else _NOT_ECP, Place(path, 1))
+            self.log.add(_NOT_ECP, Place(path, 1))
             self.left_out += 1
         else:
             self.log.merge(log)
@@ -295,13 +278,7 @@ def _check_task(
                 if key and (new_entry := entry_of(outcome, rows)):
                     new_entries.append(_NewEntry(key, put(new_entry), outcome.rows))
             chunks.append(_CheckedChunk(chunk.source, chunk.progress, outcome))
-    return _CheckedTask(
-        chunks,
-        new_entries,
-        spill(actions, scratch) if actions else {},
-        spill_identities(actions, scratch) if actions and options.keep_identities else {},
-        _newest_times(actions, options.latest_ts),
-    )
+    return _CheckedTask(chunks, new_entries, spill(actions, scratch) if actions else {})
 
 
 def _is_cached(task: list[_Work]) -> bool:
@@ -310,17 +287,6 @@ def _is_cached(task: list[_Work]) -> bool:
 
 def _put_rows(rows: tuple[PackedRows, Details] | None, put: Put) -> StoredRows | None:
     return StoredRows(put(rows[0]), put(rows[1])) if rows else None
-
-
-def _newest_times(by_agent: ActionsByAgent, latest_ts: float) -> dict[SessionKey, int]:
-    """Return the time of each session id's newest action that is not in the future, or else 0."""
-    newest = {}
-    for agent, by_session in by_agent.items():
-        for session_id, actions in by_session.items():
-            if (ts := max(map(time_of, actions))) > latest_ts:
-                ts = max((each.ts for each in actions if each.ts <= latest_ts), default=0)
-            newest[SessionKey(agent, session_id)] = ts
-    return newest
 
 
 def _fast_path_state(options: ScanOptions) -> str:

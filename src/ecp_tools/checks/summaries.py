@@ -19,7 +19,7 @@ from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import RECORD_COUNTS, Totals
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import hash_text, summary_id, without
-from ecp_tools.protocol.schemas import standard_flags, summary_schema
+from ecp_tools.protocol.schemas import published_schema, standard_flags
 from ecp_tools.protocol.summaries import POOLED_NAME, OverallTotals, SessionSummary, Summary
 from ecp_tools.protocol.summary_json import (
     RATE_DECIMALS,
@@ -56,7 +56,7 @@ def read_checked_summary(
 ) -> SessionSummary | None:
     """Log a summary's problems, and return it unless they keep it from being used."""
     document, nulls = _without_nulls(parsed.value)
-    schema = summary_schema()
+    schema = published_schema("session-summary")
     problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
     is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
     if is_readable:

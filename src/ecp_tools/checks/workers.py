@@ -11,9 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, TypeVar
 
@@ -67,23 +65,18 @@ class Scratch(NamedTuple):
         with self.writer() as put:
             return list(map(put, values))
 
-    def put_sequences(self, sequences: Sequence[Iterable[T]]) -> Sequence[Iterable[T]]:
-        """Return sequences that any process can iterate over without holding one whole."""
-        if self.folder is None or not sequences:
-            return sequences
-        with _new_file(self.folder) as file:
-            return [
-                _StoredSequence([_append(file, part) for part in _parts_of(sequence)])
-                for sequence in sequences
-            ]
+    def put_sequence(self, sequence: Sequence[T]) -> Iterable[T]:
+        """Return a sequence that any process can iterate over without holding it whole."""
+        starts = range(0, len(sequence), _ITEMS_PER_FETCH)
+        return _StoredSequence(self.put(sequence[at : at + _ITEMS_PER_FETCH] for at in starts))
 
 
-@dataclass(frozen=True, slots=True)
 class _StoredSequence(Generic[T]):
-    parts: list[Callable[[], list[T]]]
+    def __init__(self, parts: list[Callable[[], Sequence[T]]]) -> None:
+        self._parts = parts
 
     def __iter__(self) -> Iterator[T]:
-        for fetch in self.parts:
+        for fetch in self._parts:
             yield from fetch()
 
 
@@ -100,12 +93,6 @@ def _append(file: BinaryIO, value: T) -> Callable[[], T]:
     start = file.tell()
     size = file.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
     return partial(_fetch, file.name, start, size)
-
-
-def _parts_of(sequence: Iterable[T]) -> Iterator[list[T]]:
-    items = iter(sequence)
-    while part := list(islice(items, _ITEMS_PER_FETCH)):
-        yield part
 
 
 def _same(value: T) -> T:
@@ -182,18 +169,16 @@ class Workers(ExitStack):
             return
         running: deque[Callable[[], Result]] = deque()
         for task in tasks:
-            running.append(partial(work, task) if is_light(task) else self.start(work, task))
+            if is_light(task):
+                running.append(partial(work, task))
+            else:
+                with stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
+                    future = self._pool.submit(_run_in_worker, work, task, self.scratch)
+                running.append(partial(_wait, future))
             if len(running) > 2 * self._jobs:
                 yield running.popleft()()
         while running:
             yield running.popleft()()
-
-    def start(self, work: Callable[[Task], Result], task: Task) -> Callable[[], Result]:
-        """Return a function that waits for a task's result. Without a pool, it does the work."""
-        if self._pool is None:
-            return partial(work, task)
-        with stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
-            return partial(_wait, self._pool.submit(_run_in_worker, work, task, self.scratch))
 
 
 @contextmanager

@@ -208,7 +208,7 @@ def audit_all(
 def _put_aside(history: Sequence[SessionSummary], scratch: Scratch) -> AuditedHistory:
     """Spare a worker from holding a long history all at once."""
     by_start = sorted(history, key=start_of)
-    (summaries,) = scratch.put_sequences([by_start])
+    summaries = scratch.put_sequence(by_start)
     groupings = frozenset(map(grouping_of, history))
     return AuditedHistory(summaries, groupings, by_start[-1].session_start)
 

@@ -104,11 +104,6 @@ def published_schema(name: str) -> CompiledSchema:
     return CompiledSchema(inlined_schema(name))
 
 
-def summary_schema() -> CompiledSchema:
-    """Return the schema that a session summary must fit."""
-    return published_schema("session-summary")
-
-
 def compile_schema(schema: JsonObject) -> jsonschema_rs.Draft202012Validator:
     """Return a validator whose patterns match in linear time."""
     return jsonschema_rs.Draft202012Validator(schema, pattern_options=jsonschema_rs.RegexOptions())

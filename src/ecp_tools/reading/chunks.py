@@ -25,7 +25,7 @@ from ecp_tools.reading.files import (
     opened,
     peek,
 )
-from ecp_tools.reading.parsing import RECORD_END, mentions_ecp, without_hole
+from ecp_tools.reading.parsing import RECORD_END, without_hole
 from ecp_tools.reading.splitter import (
     BrokenFrame,
     JsonSplitter,
@@ -37,13 +37,6 @@ from ecp_tools.reading.splitter import (
 )
 
 MAX_DOCUMENT_BYTES = 128 << 20
-MAX_JUNK_LINES = 1_000_000
-GAVE_UP = Problem(
-    rules.LIMIT_EXCEEDED,
-    None,
-    f"gave up on this file: over {MAX_JUNK_LINES:,} lines in a row hold no record, so the rest "
-    "was not read",
-)
 
 _OVER_THE_LIMIT = f"the line is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB"
 # What is kept of a longer line is still over the limit of a record, and is reported as such.
@@ -163,10 +156,8 @@ class Chunk(NamedTuple):
         return content if isinstance(content, RawRecords) else _as_lines(content)
 
 
-def chunks_of(
-    source: Source, size: int, most_junk_lines: float = MAX_JUNK_LINES
-) -> Iterator[Chunk]:
-    """Yield a log in chunks of about `size` bytes, but give up after a long run of junk."""
+def chunks_of(source: Source, size: int) -> Iterator[Chunk]:
+    """Yield a log in chunks of about `size` bytes."""
     with opened(source) as file:
         source = source._replace(content=None)  # every chunk takes it to a worker
         done = 0
@@ -178,9 +169,9 @@ def chunks_of(
             if done >= source.size:
                 return
             file.seek(done)
-            contents = _lines(blocks_of(file), size, most_junk_lines)
+            contents = _lines(blocks_of(file), size)
         else:
-            contents = _decoded(blocks_of(file), size, most_junk_lines)
+            contents = _decoded(blocks_of(file), size)
         for content, its_size in contents:
             position = file.tell() if source.size else done + its_size
             yield Chunk(source, content, its_size, position - done)
@@ -205,7 +196,7 @@ def _byte_ranges(file: BinaryIO, size: int) -> Iterator[range]:
         start = max(file.tell(), start + 1)
 
 
-def _decoded(stored: Blocks, size: int, most_junk_lines: float) -> Iterator[tuple[_Content, int]]:
+def _decoded(stored: Blocks, size: int) -> Iterator[tuple[_Content, int]]:
     decoder = Decoder()
     head, blocks = peek(decoder.decode(stored))
     if needs_splitting(head):
@@ -213,7 +204,7 @@ def _decoded(stored: Blocks, size: int, most_junk_lines: float) -> Iterator[tupl
         yield from _split_records(splitter, size)
         last_line = splitter.line
     else:
-        yield from _lines(blocks, size, most_junk_lines)
+        yield from _lines(blocks, size)
         last_line = 0 if head else 1  # counted from the chunks before
     if decoder.damage:
         rest = "; nothing after this line could be read" if head else ""
@@ -221,16 +212,8 @@ def _decoded(stored: Blocks, size: int, most_junk_lines: float) -> Iterator[tupl
         yield RawRecords([], [], [(last_line, Problem(rules.DAMAGED_FILE, None, message))]), 0
 
 
-def _lines(blocks: Blocks, size: int, most_junk_lines: float) -> Iterator[tuple[_Content, int]]:
-    junk_lines = 0
+def _lines(blocks: Blocks, size: int) -> Iterator[tuple[_Content, int]]:
     for text, is_last, skipped_lines in _cut(blocks, size, _LONGEST_LINE, _BETWEEN_LINES):
-        if mentions_ecp(text):
-            junk_lines = 0
-        elif not text.isspace():
-            junk_lines += text.count(b"\n")
-        if junk_lines > most_junk_lines:
-            yield RawRecords([], [], [(1, GAVE_UP)]), 0
-            return
         if is_last or skipped_lines is not None or text.endswith(b"\n"):
             yield text, len(text)
         else:  # more records follow on the same line

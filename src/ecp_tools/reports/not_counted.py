@@ -9,7 +9,6 @@ from ecp_tools.api.run import Result
 from ecp_tools.model.not_counted import Conflict, MemoryState
 from ecp_tools.model.rules import DAMAGED_FILE
 from ecp_tools.model.text import counted, some_names
-from ecp_tools.reading.chunks import GAVE_UP
 from ecp_tools.reports.report import Note, Omission, State, marked
 
 
@@ -130,7 +129,7 @@ def describe_conflicts(
 def _details(result: Result) -> dict[str, str]:
     """Return what fills the clauses' other gaps."""
     left_out = result.not_counted
-    is_cut = any(f.rule == DAMAGED_FILE.id or f.message == GAVE_UP.message for f in result.findings)
+    is_cut = any(finding.rule == DAMAGED_FILE.id for finding in result.findings)
     return {
         "skipped_failures": _failures_among(left_out.omissions.skipped_failures),
         "future_failures": _failures_among(left_out.tally.future_failures),
