@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ecp_tools.api.run import Run
 from ecp_tools.api.validate import load_keys, reporting_links_meanwhile, validation_result
-from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.protocol.hashing import fingerprint
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading import chunks

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.speed.generate import DIALECTS, records
 from ecp_tools.checks.fast_path import check_fast
-from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.records import Checker
+from ecp_tools.checks.records import Checker, ScanOptions
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.protocol.canonical import GO_JSON, TYPESCRIPT_JSON
 from ecp_tools.protocol.dialects import variant_of

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from ecp_tools.api.run import InputOptions, Run, as_tuple, describe
-from ecp_tools.checks.options import InvalidDetails, ScanOptions
+from ecp_tools.checks.records import InvalidDetails, ScanOptions
 from ecp_tools.checks.summaries import histories
 from ecp_tools.model import rules
 from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors

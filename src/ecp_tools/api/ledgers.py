@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ecp_tools.analysis.periods import renamed
 from ecp_tools.api.inputs import Inputs, SessionRun, read_ledger
 from ecp_tools.api.run import describe
-from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
 from ecp_tools.ledger.comparison import with_uncounted_failures

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypedDict, cast
 
 from ecp_tools.api.reference import explain
-from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.repeats import AgentNames
 from ecp_tools.checks.scan import Scan, scanned
 from ecp_tools.checks.workers import require_main_guard

@@ -17,7 +17,7 @@ from ecp_tools.api.inputs import (
 )
 from ecp_tools.api.run import Result, describe
 from ecp_tools.api.validate import load_keys
-from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger.summarizing import count_failures, summarize_scan
 from ecp_tools.model.errors import InvalidValueError

@@ -2,32 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Unpack
 
 from ecp_tools.api.run import Options, Result, Run, describe
 from ecp_tools.checks.batches import report_batches
 from ecp_tools.checks.chains import chain_problems
-from ecp_tools.checks.options import ScanOptions
+from ecp_tools.checks.evidence import report_vaults
+from ecp_tools.checks.records import ScanOptions
+from ecp_tools.checks.repeats import count_hashes
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
-from ecp_tools.checks.table import STATUSES
-from ecp_tools.checks.vaults import count_unopened_vaults, report_vaults
-from ecp_tools.model.actions import HashStatus, PublicKey
+from ecp_tools.model.actions import PublicKey
 from ecp_tools.model.findings import Checked, NotChecked
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.signatures import Keyring
-from ecp_tools.reading.discovery import Paths, find_logs_and_batches
+from ecp_tools.reading.discovery import Paths, find_logs_and_batches, vaults_of
 from ecp_tools.reading.files import StrPath, each_path
 from ecp_tools.reading.keys import load_key
-
-_STRONGEST_FIRST = (
-    HashStatus.VERIFIED,
-    HashStatus.PARTIAL,
-    HashStatus.UNVERIFIABLE,
-    HashStatus.ABSENT,
-    HashStatus.FAILED,
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,11 +40,11 @@ class ValidationResult(Result):
     warnings: int
     rules: Mapping[str, int]
     """Every occurrence of each rule, whether or not `findings` shows it."""
-    checked: Mapping[str, int] = field(default_factory=dict)
+    checked: Mapping[str, int]
     """The `packages`, `batches`, `receipts`, `listed_records` and `contents` that were checked."""
-    not_checked: Mapping[str, int] = field(default_factory=dict)
+    not_checked: Mapping[str, int]
     """How much of each kind the run could not check, whether or not it is `ok`."""
-    other_files: tuple[str, ...] = ()
+    other_files: tuple[str, ...]
     """The files that lie in a folder of the input, but were not read: their names are no log's."""
 
 
@@ -69,7 +61,11 @@ def validate(
     keyring = Keyring(trusted) if trusted else None
     with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
         check_links(scan, run)
-        (report_vaults if content else count_unopened_vaults)(scan, run.log)
+        vaults = vaults_of(sources)
+        if content:
+            report_vaults(vaults, scan.logs, scan.repeats, scan.dropped, run.log)
+        else:
+            run.log.coverage[NotChecked.VAULTS] += len(vaults)
     result = validation_result(scan, run, len(trusted))
     has_any = result.records or result.summaries or result.rules or any(result.checked.values())
     lack = f"no records in {describe(sources)}"
@@ -102,7 +98,7 @@ def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
         files=len(scan.sources),
         records=scan.records,
         summaries=summaries,
-        hashes=_hash_tally(scan),
+        hashes=count_hashes(scan.table, scan.repeats),
         keys=keys,
         errors=run.errors,
         warnings=log.by_severity[Severity.WARNING],
@@ -113,17 +109,3 @@ def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
         other_files=run.other_files,
         not_counted=run.not_counted(),
     )
-
-
-def _hash_tally(scan: Scan) -> dict[str, int]:
-    """Count each id once, by the weakest hash among its records, whatever their order."""
-    codes, repeats = scan.table.statuses, scan.repeats
-    tally = {status: codes.count(code) for code, status in enumerate(STATUSES)}
-    weakest: dict[int, HashStatus] = {}
-    for later, first in zip(repeats[::2], repeats[1::2], strict=True):
-        pair = (weakest.get(first, STATUSES[codes[first]]), STATUSES[codes[later]])
-        stronger, weaker = sorted(pair, key=_STRONGEST_FIRST.index)
-        tally[stronger] -= 1
-        if stronger is not weaker:
-            weakest[first] = weaker
-    return {status.value: number for status, number in tally.items()}

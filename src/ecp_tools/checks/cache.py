@@ -15,8 +15,7 @@ from importlib import import_module
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.records import Outcome
+from ecp_tools.checks.records import Outcome, ScanOptions
 from ecp_tools.checks.table import Details, PackedRows, StoredRows
 from ecp_tools.checks.workers import Put
 from ecp_tools.model.actions import Cache

@@ -1,4 +1,4 @@
-"""Tells proof packages, batches and receipts apart, and checks packages (ruling 21).
+"""Tells the kinds of evidence apart, and checks packages and vaults (rulings 21 and 25).
 
 A package's records go through the same checks as those of a log. No message repeats an agent's
 input or output.
@@ -7,8 +7,10 @@ input or output.
 import ast
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, repeat, zip_longest
+from pathlib import Path
 from typing import Any
 
 from ecp_tools.checks import fields
@@ -20,8 +22,10 @@ from ecp_tools.checks.batches import (
     read_receipt,
     receipt_problems,
 )
+from ecp_tools.checks.table import Integers, LoggedRecord, Table
 from ecp_tools.model import rules
-from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.actions import MAX_EVIDENCE_BYTES, JsonObject
+from ecp_tools.model.errors import explaining_os_errors
 from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, kind_of, quote
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.actions import content_hashes_of
@@ -30,7 +34,8 @@ from ecp_tools.protocol.dialects import identify, value_at
 from ecp_tools.protocol.hashing import content_hash
 from ecp_tools.protocol.schemas import published_schema
 from ecp_tools.protocol.signatures import Keyring, dids_of, is_signature, is_signed_by
-from ecp_tools.reading.parsing import Parsed
+from ecp_tools.reading.files import read_text
+from ecp_tools.reading.parsing import Parsed, Unreadable, parse
 
 PACKAGE, BATCH, RECEIPT = "proof-package", "batch", "anchor-receipt"
 _ENTRY_RECORD = re.compile(rb'"record"\s*:\s*\{')
@@ -76,7 +81,7 @@ class EvidenceChecker:
         }
         for content in contents.values():
             coverage[NotChecked.PACKAGE_CONTENTS if content is None else Checked.CONTENTS] += 1
-            coverage[NotChecked.CONTENT_FIELDS] += has_unhashed_fields(content or {})
+            coverage[NotChecked.CONTENT_FIELDS] += _has_unhashed_fields(content or {})
         lines = chain(_lines_of_records(parsed.text, line), repeat(line))
         for entry, at, unsigned in zip(package["entries"], lines, signature_problems, strict=False):
             problems = [*_entry_problems(entry, package), *filter(None, [unsigned])]
@@ -102,6 +107,24 @@ class EvidenceChecker:
     def _report(self, problems: Iterable[Problem], line: int, record_id: str = "") -> None:
         for problem in problems:
             self._log.add(problem, Place(self._path, line, record_id or None))
+
+
+def report_vaults(
+    vaults: list[Path], table: Table, repeats: Integers, dropped: set[bytes], log: FindingLog
+) -> None:
+    """Log each vault file that is not its record's content, and count what has no counterpart."""
+    files = _files_by_id(vaults)
+    unmatched, copies = set(files), set(repeats[::2])
+    for _, records in table.records_by_chunk():
+        for record in records:
+            if record.id not in files:
+                log.coverage[NotChecked.RECORDS_WITHOUT_VAULT_FILE] += record.row not in copies
+            elif record.id in unmatched and record.fingerprint not in dropped:
+                unmatched.remove(record.id)
+                log.coverage[Checked.CONTENTS] += 1
+                for path in files[record.id]:
+                    _report_vault_file(path, record, log)
+    log.coverage[NotChecked.VAULT_FILES_WITHOUT_RECORD] += len(unmatched)
 
 
 def _lines_of_records(text: bytes, line: int) -> Iterator[int]:
@@ -132,7 +155,7 @@ def _entry_problems(entry: JsonObject, package: JsonObject) -> Iterator[Problem]
         has = "has no content" if content is None else "has content"
         yield _inconsistent("content_status", f"is {quote(status)}, but the entry {has}")
     if content is not None:
-        for problem in content_problems(content, *content_hashes_of(record, dialect)):
+        for problem in _content_problems(content, *content_hashes_of(record, dialect)):
             yield problem._replace(field=f"content.{problem.field}")
     session_id, field = package["summary"].get("session_id"), dialect.detail_field("session_id")
     if session_id and value_at(record, field) != session_id:
@@ -190,7 +213,7 @@ def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_PACKAGE, field, message)
 
 
-def content_problems(content: JsonObject, in_hash: object, out_hash: object) -> Iterator[Problem]:
+def _content_problems(content: JsonObject, in_hash: object, out_hash: object) -> Iterator[Problem]:
     """Yield a problem for the `input` and for the `output`, unless it is what was hashed."""
     for field, hash_field, stated in (
         ("input", "in_hash", in_hash),
@@ -208,7 +231,7 @@ def content_problems(content: JsonObject, in_hash: object, out_hash: object) -> 
             )
 
 
-def has_unhashed_fields(content: JsonObject) -> bool:
+def _has_unhashed_fields(content: JsonObject) -> bool:
     """Say whether content comes with more than its record's hashes cover."""
     return not _KNOWN_FIELDS.issuperset(content)
 
@@ -223,3 +246,34 @@ def _is_python_notation_of(text: object, stated: object) -> bool:
         return str(value) == text and content_hash(value) == stated
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return False  # each is a way in which literal_eval says that the text is no literal
+
+
+def _files_by_id(vaults: list[Path]) -> dict[str, list[str]]:
+    files = defaultdict(list)
+    for vault in vaults:
+        with explaining_os_errors(f"read {vault}"):
+            for path in vault.iterdir():
+                if path.suffix == ".json" and path.name.startswith("rec") and path.is_file():
+                    files[path.stem].append(str(path))
+    return dict(files)
+
+
+def _report_vault_file(path: str, record: LoggedRecord, log: FindingLog) -> None:
+    results = list(parse(read_text(path, MAX_EVIDENCE_BYTES), MAX_EVIDENCE_BYTES))
+    place = Place(path, 1, record.id)
+    match results:
+        case [Parsed(value=dict(content)) as parsed]:
+            log.coverage[NotChecked.CONTENT_FIELDS] += _has_unhashed_fields(content)
+            for problem in _vault_file_problems(parsed, record):
+                log.add(problem, place)
+        case [Unreadable(problem, lines_in), *_]:
+            log.add(problem, place._replace(line=1 + lines_in))
+        case _:
+            log.add(Problem(rules.CONTENT_MISMATCH, None, "holds no input and output"), place)
+
+
+def _vault_file_problems(parsed: Parsed, record: LoggedRecord) -> Iterator[Problem]:
+    yield from fields.repeated_keys(parsed.repeated_keys)
+    if parsed.value.get("record_id", record.id) != record.id:
+        yield Problem(rules.CONTENT_MISMATCH, "record_id", "is not the id in the file's name")
+    yield from _content_problems(parsed.value, record.in_hash, record.out_hash)

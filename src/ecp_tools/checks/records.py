@@ -1,18 +1,18 @@
 """Applies every check that needs only one record or summary."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.batches import Batch, Receipt
 from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
 from ecp_tools.checks.fields import as_name, hash_problems, signature_problems
-from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.summaries import read_checked_summary
+from ecp_tools.checks.summaries import ToleratedScores, read_checked_summary
 from ecp_tools.checks.table import Rows, StoredRows
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, ActionsByAgent, JsonObject
@@ -30,6 +30,7 @@ from ecp_tools.protocol.actions import (
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import SchemaVariant, variant_of
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
+from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.reading.chunks import RawRecords
 from ecp_tools.reading.parsing import (
@@ -40,6 +41,8 @@ from ecp_tools.reading.parsing import (
     parse,
     too_long,
 )
+
+InvalidDetails: TypeAlias = Literal["leave out", "count", "count and warn"]
 
 _BLOCK_LINES = 700  # few enough to stay in the processor's cache
 _JUNK_LINES = 200  # in one block, after which more of the same is counted and not parsed
@@ -52,6 +55,26 @@ _MORE_JUNK = "holds no record, like the hundreds of lines before it"
 _FAILURE_FLAG = (
     rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
 )
+
+
+class ScanOptions(NamedTuple):
+    """How one command wants its input checked."""
+
+    keyring: Keyring | None = None
+    check_links: bool = False
+    collect_actions: bool = False
+    """Keep what sessions need of each record, and leave out whatever has an error.
+
+    An unfinished last line is then only a warning, since a later run will count it.
+    """
+    latest_ts: float = math.inf
+    """A time after this one earns a warning."""
+    tolerate_scores: ToleratedScores = "none"
+    """Whose summaries' score mismatches are only warnings."""
+    invalid_details: InvalidDetails = "leave out"
+    """What becomes of a record whose only errors are in optional details, such as its cost."""
+    use_fast_path: bool = False
+    """Try the fast path first. It changes no result, and does not check signatures."""
 
 
 @dataclass(slots=True)
@@ -233,7 +256,15 @@ class Checker:
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
         place = Place(self._path, line, as_name(parsed.value.get("id")) or None)
-        if summary := read_checked_summary(parsed, place, self._options, self._log):
+        summary = read_checked_summary(
+            parsed,
+            place,
+            self._log,
+            latest_ts=self._options.latest_ts,
+            tolerate_scores=self._options.tolerate_scores,
+            refuse_errors=self._options.collect_actions,
+        )
+        if summary:
             self.outcome.summaries.append((line, summary))
             self._note_agents([summary.agent], [line])
         else:

@@ -11,14 +11,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools.checks.table import Integers, PackedRows, Table
+from ecp_tools.checks.table import STATUSES, Integers, PackedRows, Table
 from ecp_tools.model import rules, sizes
-from ecp_tools.model.actions import Revision
+from ecp_tools.model.actions import HashStatus, Revision
 from ecp_tools.model.findings import FindingLog, Place, Problem, quote
 
 _BUCKETS = 256
 _MAX_PASSES = 16
 _MOST_SPELLINGS = 20  # compared with each new one, which keeps the time linear
+_STRONGEST_FIRST = (
+    HashStatus.VERIFIED,
+    HashStatus.PARTIAL,
+    HashStatus.UNVERIFIABLE,
+    HashStatus.ABSENT,
+    HashStatus.FAILED,
+)
 
 
 class Occurrence(NamedTuple):
@@ -72,6 +79,20 @@ def _decide_between(versions: list[Occurrence], repeats: Repeats, log: FindingLo
         repeats.disputed.update(sorted(each.fingerprint for each in versions)[counted:])
     for other in others:
         log.add(problem, other.place)
+
+
+def count_hashes(table: Table, repeats: Integers) -> dict[str, int]:
+    """Count each id once, by the weakest hash among its records, whatever their order."""
+    codes = table.statuses
+    tally = {status: codes.count(code) for code, status in enumerate(STATUSES)}
+    weakest: dict[int, HashStatus] = {}
+    for later, first in zip(repeats[::2], repeats[1::2], strict=True):
+        pair = (weakest.get(first, STATUSES[codes[first]]), STATUSES[codes[later]])
+        stronger, weaker = sorted(pair, key=_STRONGEST_FIRST.index)
+        tally[stronger] -= 1
+        if stronger is not weaker:
+            weakest[first] = weaker
+    return {status.value: number for status, number in tally.items()}
 
 
 def repeat_problem(first: Place, *, same_content: bool) -> Problem:

@@ -12,8 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
 from ecp_tools.checks.cache import ChunkCache, entry_of, put_value, replay
-from ecp_tools.checks.options import ScanOptions
-from ecp_tools.checks.records import Checker, Outcome
+from ecp_tools.checks.records import Checker, Outcome, ScanOptions
 from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
 from ecp_tools.checks.spilling import SpilledActions, spill
 from ecp_tools.checks.summaries import Located, distinct

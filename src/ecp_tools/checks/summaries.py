@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.chains import find_roots
 from ecp_tools.checks.fields import unknown_flags
-from ecp_tools.checks.options import ScanOptions
 from ecp_tools.checks.repeats import repeat_problem
 from ecp_tools.model import rules
 from ecp_tools.model.actions import JsonObject
@@ -32,6 +31,8 @@ from ecp_tools.protocol.summary_json import (
 )
 from ecp_tools.reading.parsing import Parsed
 
+ToleratedScores: TypeAlias = Literal["none", "external", "all"]
+
 _counts_in = attrgetter(*RECORD_COUNTS)
 _OPTIONAL_FIELDS = ("agent", "prev_session", "meta")
 _FEWEST_DECIMALS = 2
@@ -52,7 +53,13 @@ class Located(NamedTuple):
 
 
 def read_checked_summary(
-    parsed: Parsed, place: Place, options: ScanOptions, log: FindingLog
+    parsed: Parsed,
+    place: Place,
+    log: FindingLog,
+    *,
+    latest_ts: float,
+    tolerate_scores: ToleratedScores,
+    refuse_errors: bool,
 ) -> SessionSummary | None:
     """Log a summary's problems, and return it unless they keep it from being used."""
     document, nulls = _without_nulls(parsed.value)
@@ -60,20 +67,22 @@ def read_checked_summary(
     problems = fields.schema_problems(document, schema, surrogates=parsed.surrogates)
     is_readable = not problems or all(each.rule is rules.TIMESTAMP_UNIT for each in problems)
     if is_readable:
-        problems += fields.future_time(document, "session_end", options.latest_ts, problems)
+        problems += fields.future_time(document, "session_end", latest_ts, problems)
         problems += _summary_problems(document)
         is_readable = not problems or _has_readable_rows(document)
     problems += nulls
     problems += fields.repeated_keys(parsed.repeated_keys)
     problems += fields.unknown_fields(document, schema)
-    errors = [log.add(each, place) for each in _with_tolerated_scores(problems, document, options)]
-    if not is_readable or (any(errors) and options.collect_actions):
+    errors = [
+        log.add(each, place) for each in _with_tolerated_scores(problems, document, tolerate_scores)
+    ]
+    if not is_readable or (any(errors) and refuse_errors):
         return None
     text = parsed.text.lstrip()
     if nulls or ord("\n") in text or ord("\r") in text:
         text = canonical_json(document, sort_keys=False)
     summary = summary_from(document, text)
-    if options.tolerate_scores == "all" and any(map(_is_wrong_score, problems)):
+    if tolerate_scores == "all" and any(map(_is_wrong_score, problems)):
         # A score that is only claimed must not hide the failures that are counted beside it.
         counted = read_overall(document).totals.delivery_score
         return replace(summary, delivery_score=min(summary.delivery_score, counted))
@@ -81,9 +90,8 @@ def read_checked_summary(
 
 
 def _with_tolerated_scores(
-    problems: list[Problem], summary: JsonObject, options: ScanOptions
+    problems: list[Problem], summary: JsonObject, whose: ToleratedScores
 ) -> list[Problem]:
-    whose = options.tolerate_scores
     if not problems or whose == "none" or (whose == "external" and has_own_format(summary)):
         return problems
     return [each.as_warning() if each.rule is rules.SCORE_MISMATCH else each for each in problems]

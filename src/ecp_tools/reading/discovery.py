@@ -28,13 +28,12 @@ Paths: TypeAlias = Input | Iterable[Input]
 LogName: TypeAlias = tuple[str, ...]
 """The parts of the path that a log's files have in common."""
 
-UPLOAD_QUEUE = "upload_queue.jsonl"
-
 _ENDING = r"(?i)\.(?:jsonl|ndjson|json|log)(?![a-z])[^/]*\Z"
 _DATE_OR_TIME = r"[._-]?(?<!\d)(?:20\d\d[._/-]?[01]\d|1\d{9})(?:[._:+T/-]?\d)*Z?"
 _is_json_text = re.compile(r'[\s\[]*\{\s*"').match
 _is_transcript = re.compile(r".*\.jsonl([.-].*)?", re.IGNORECASE | re.DOTALL).fullmatch
 _IN_MEMORY = "<records>"
+_UPLOAD_QUEUE = "upload_queue.jsonl"
 _LOG_FOLDERS = ("records", "agents")
 _PLAINTEXT_FOLDERS = ("vault", "local")
 
@@ -151,10 +150,10 @@ def _as_line(record: object, number: int) -> bytes:
 def logs_in(folder: Path) -> Entries:
     """Choose a folder's logs by their names."""
     real, entries = folder.resolve(), Entries([], [])
-    if holds_plaintext(real):
+    if _holds_plaintext(real):
         return entries
-    if is_store(real):
-        return Entries(log_folders(folder), stray_logs(folder))
+    if _is_store(real):
+        return Entries(_log_folders(folder), _stray_logs(folder))
     for entry in sorted(folder.iterdir()):
         if not is_left_alone(entry):
             is_log = entry.is_dir() or (has_log_name(entry.name) and not entry.is_fifo())
@@ -164,40 +163,47 @@ def logs_in(folder: Path) -> Entries:
 
 def logs_and_queue_in(folder: Path) -> Entries:
     """Put the queue first, so that it lists no record that came after the logs were read."""
-    queue, logs = folder / UPLOAD_QUEUE, logs_in(folder)
-    has_queue = is_store(folder.resolve()) and queue.is_file()
+    queue, logs = folder / _UPLOAD_QUEUE, logs_in(folder)
+    has_queue = _is_store(folder.resolve()) and queue.is_file()
     return logs._replace(wanted=[queue, *logs.wanted]) if has_queue else logs
 
 
-def is_store(folder: Path) -> bool:
+def _is_store(folder: Path) -> bool:
     """Say whether a folder, whose path is resolved, is an SDK's store."""
     has_marker = any((folder / name).is_file() for name in ("identity.json", "index.json"))
     return folder.name == ".ecp" or (has_marker and (folder / "records").is_dir())
 
 
-def log_folders(store: Path) -> list[Path]:
+def _log_folders(store: Path) -> list[Path]:
     """Return the folders of a store that hold records."""
     return [store / name for name in _LOG_FOLDERS if (store / name).is_dir()]
 
 
-def stray_logs(store: Path) -> list[Path]:
+def _stray_logs(store: Path) -> list[Path]:
     """Return the files of JSON Lines that lie in a store, but outside its folders of records."""
-    known = (*_LOG_FOLDERS, *_PLAINTEXT_FOLDERS, UPLOAD_QUEUE)
+    known = (*_LOG_FOLDERS, *_PLAINTEXT_FOLDERS, _UPLOAD_QUEUE)
     others = [entry for entry in sorted(store.iterdir()) if entry.name not in known]
     files = [each for entry in others for each in (entry, *sorted(entry.glob("*")))]
     return [each for each in files if mentions_json_lines(each.name) and not is_left_alone(each)]
 
 
-def holds_plaintext(folder: Path) -> bool:
+def _holds_plaintext(folder: Path) -> bool:
     """Say whether a folder, whose path is resolved, is where a store keeps prompts and answers."""
     owner = folder.parent
     return folder.name in _PLAINTEXT_FOLDERS and (
-        is_store(owner) or (owner.parent.name == "agents" and is_store(owner.parent.parent))
+        _is_store(owner) or (owner.parent.name == "agents" and _is_store(owner.parent.parent))
     )
 
 
-def vaults_beside(log_folder: Path) -> list[Path]:
-    """Return the vaults in which the SDK keeps the content of a folder's records."""
+def vaults_of(sources: list[Source]) -> list[Path]:
+    """Return the vaults in which the SDK keeps the content of some logs' records."""
+    paths = (Path(source.name) for source in sources if source.size is not None)
+    folders = sorted({path.parent for path in paths if path.name != _UPLOAD_QUEUE})
+    vaults = {vault.resolve(): vault for folder in folders for vault in _vaults_beside(folder)}
+    return list(vaults.values())
+
+
+def _vaults_beside(log_folder: Path) -> list[Path]:
     if log_folder.resolve().name != "records":
         return [log_folder / "vault"] if (log_folder / "vault").is_dir() else []
     store = log_folder.parent if log_folder.name == "records" else log_folder.resolve().parent
