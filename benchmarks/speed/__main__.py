@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.monitor.scenarios import DEGRADING, HEALTHY, YEAR, busy, sessions, sparse
 from benchmarks.monitor.summaries import ledger_lines
-from benchmarks.speed.generate_fleet import DAY_MS, RECORDS_PER_SESSION
-from benchmarks.speed.timing import ECP, PYTHON, Command, Cost, compare, median_of, report, run
+from benchmarks.speed.generate_fleet import RECORDS_PER_SESSION
+from benchmarks.speed.timing import ECP, PYTHON, Command, compare, report, run
 
 HERE = Path(__file__).parent
 
@@ -88,18 +88,6 @@ def fleet(folder: Path, rounds: int) -> None:
     report(name, compare({name: [*ECP, "drift", ledger, "--exit-zero"]}, rounds)[name])
 
 
-def first_update(folder: Path, count: int, rounds: int) -> None:
-    """Every record here is recent enough to be remembered."""
-    log, ledger = records(folder, count), folder / "new-ledger.jsonl"
-    plain, updates = [], []
-    for _ in range(rounds):
-        plain.append(run([*ECP, "summarize", log, "-o", folder / "summaries.jsonl"]))
-        remove_ledger(ledger)
-        updates.append(run([*ECP, "summarize", log, "--ledger", ledger]))
-    report("first update (to plain summarize)", median_of(updates), median_of(plain))
-    print(f"  {memory_of(ledger).stat().st_size / count:.0f} bytes of memory file for each record")
-
-
 def long_history(folder: Path) -> None:
     """Update and audit one agent's 100,000 sessions, which are 300 a day."""
     log, newest = folder / "history.jsonl", folder / "history-newest.jsonl"
@@ -125,39 +113,6 @@ def against(other_ecp: Path, folder: Path, count: int, rounds: int) -> None:
         report(f"ecp {name} (to the other's)", costs["this"], costs["other"])
 
 
-def nightly_job(folder: Path, count: int, rounds: int) -> None:
-    """Take a week of logs, of which six days are in the ledger: in one command, and in three."""
-    week, logs = folder / "week.jsonl", folder / "week"
-    pause = f"--longest-pause-ms={2 * 7 * DAY_MS // count}"
-    run([PYTHON, HERE / "generate.py", str(count), week, pause])
-    logs.mkdir(exist_ok=True)
-    days = [logs / f"day-{day}.jsonl" for day in range(7)]
-    with week.open("rb") as lines:
-        for day in days:
-            with day.open("wb") as file:
-                file.writelines(islice(lines, count // 7 + 1))
-    ledger, in_three, in_one = folder / "week-ledger.jsonl", [], []
-
-    def start_with_six_days() -> None:
-        remove_ledger(ledger)
-        run([*ECP, "summarize", *days[:-1], "--ledger", ledger, "--quiet"])
-
-    for _ in range(rounds):
-        start_with_six_days()
-        steps = [
-            run([*ECP, "validate", logs]),
-            run([*ECP, "summarize", logs, "--ledger", ledger, "--quiet"]),
-            run([*ECP, "drift", ledger, "--exit-zero"]),
-        ]
-        in_three.append(
-            Cost(sum(each.seconds for each in steps), max(each.megabytes for each in steps))
-        )
-        start_with_six_days()
-        in_one.append(run([*ECP, "monitor", logs, "--ledger", ledger, "--exit-zero"]))
-    report("ecp validate, summarize and drift", median_of(in_three))
-    report("ecp monitor (to those three)", median_of(in_one), median_of(in_three))
-
-
 def agent_years(folder: Path) -> None:
     """Judge ever more agents, of every kind with one session a day, with a year each."""
     kinds = [each for each in (*HEALTHY, *DEGRADING) if each.sizes not in (busy, sparse)]
@@ -170,13 +125,10 @@ def agent_years(folder: Path) -> None:
         report(f"ecp monitor, {agents:,} agent-years", cost)
 
 
-def memory_of(ledger: Path) -> Path:
-    return Path(f"{ledger}.memory")
-
-
 def remove_ledger(ledger: Path) -> None:
-    for path in (ledger, memory_of(ledger)):
-        path.unlink(missing_ok=True)
+    if ledger.exists():
+        ledger.unlink()
+        shutil.rmtree(f"{ledger}.memory")
 
 
 def main() -> None:
@@ -185,7 +137,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scaling", action="store_true", help="also ten times as many records")
     parser.add_argument("--against", type=Path, metavar="ECP", help="also another release's `ecp`")
-    parser.add_argument("--only", choices=("start-up", "peers", "against", "ledger", "monitor"))
+    parser.add_argument("--only", choices=("start-up", "peers", "against", "ledger"))
     parser.add_argument(
         "--folder", type=Path, default=Path("build/benchmarks"), help="for the data"
     )
@@ -194,16 +146,13 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"{options.records:,} records; wall time, largest process, ratio to the peer")
-    if options.only in (None, "monitor"):
-        nightly_job(folder, options.records, options.rounds)
-        agent_years(folder)
     if options.only in (None, "start-up"):
         start_up(folder)
     if options.only in (None, "peers"):
         throughput(folder, options.records, options.rounds)
     if options.only in (None, "ledger"):
         fleet(folder, options.rounds)
-        first_update(folder, options.records, options.rounds)
+        agent_years(folder)
         long_history(folder)
     if options.against:
         against(options.against, folder, options.records, options.rounds)

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ecp_tools.api.run import Run
-from ecp_tools.api.validate import load_keys, reporting_links_meanwhile, validation_result
+from ecp_tools.api.validate import check_links, load_keys, validation_result
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.protocol.hashing import fingerprint
 from ecp_tools.protocol.signatures import Keyring
@@ -48,8 +48,8 @@ class Night(NamedTuple):
 def night(paths, cache, checks=MONITOR, uncounted=(), **options):
     run = Run(options)
     with run.scan(discover(paths), checks, cache=cache) as scan:
-        with reporting_links_meanwhile(scan, run):
-            parts = [each.load() for each in chain.from_iterable(scan.spilled.values())]
+        check_links(scan, run)
+        parts = [each.load() for each in chain.from_iterable(scan.spilled.values())]
         actions = [each for part in parts for own in part.values() for each in own.values()]
         collected = {action.fingerprint for action in chain.from_iterable(actions)}
         if cache is not None:
