@@ -98,7 +98,8 @@ def add_history(ledger: Path, days: int) -> None:
             store.insert(
                 RECORDS,
                 f"""SELECT * REPLACE (
-                    ts - shift AS ts, {session_id}, 'rec_' || md5(record_id || shift)[:16] AS record_id,
+                    ts - shift AS ts, {session_id},
+                    'rec_' || md5(record_id || shift)[:16] AS record_id,
                     unhex(sha256(record_id || shift)) AS fingerprint,
                     (hash(record_id, shift) >> 1)::BIGINT AS id_hash
                 ) FROM {store.rows(RECORDS, [first_day])}, (SELECT {shift} AS shift)""",

@@ -8,6 +8,7 @@ import pytest
 
 import ecp_tools
 from tests.analysis.fleet import ANY_AGE, FIRST_DAY, calls, date, falling
+from tests.ledger.steps import lose_memory
 from tests.support import (
     DAY,
     FIXTURES,
@@ -27,7 +28,7 @@ TODAY = int(time.time() * 1000) // DAY - FIRST_DAY
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_month_of_nights_gives_the_ledger_and_the_alarms_of_one_run(job, tmp_path):
@@ -86,7 +87,7 @@ def test_nothing_to_judge_is_no_pass(job):
     assert job.run([], ANY_AGE, "--allow-empty").exit_code == 0
     assert job.run(None, ANY_AGE, "--agent=typo").exit_code == 2
     job.ledger.write_text("")
-    job.ledger.with_name("ledger.jsonl.memory").unlink()
+    lose_memory(job.ledger)
     assert job.run(None, ANY_AGE).exit_code == 2
 
 
@@ -269,7 +270,7 @@ def test_a_ledger_that_was_cut_fails_unless_the_logs_make_it_whole(job):
     job.run(records)
     job.ledger.write_text("".join(job.ledger.read_text().splitlines(keepends=True)[:20]))
     assert (job.report()["ok"], job.report()["lost_sessions"]) == (False, 10)
-    assert "lost 10 recent sessions" in job.text()
+    assert "lost 10 sessions" in job.text()
     assert job.report(records[-7 * 40 :], "--fail-on=cost")["lost_sessions"] == 3
 
 

@@ -18,6 +18,7 @@ from ecp_tools.api.run import describe
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
+from ecp_tools.ledger import queries
 from ecp_tools.ledger.comparison import with_uncounted_failures
 from ecp_tools.ledger.files import memory_path
 from ecp_tools.ledger.ledger import Ledger, opened_for_reading, opened_for_update
@@ -100,7 +101,7 @@ def activities_in(
 ) -> dict[str, Activity]:
     """Return what some agents, or all, did up to a time, under their present names."""
     names, pieces = timeline.all_names(agents), defaultdict[str, list[Day]](list)
-    for agent, days in ledger.days().items():
+    for agent, days in queries.days_by_agent(ledger.tables).items():
         if not names or agent in names:
             pieces[timeline.name_of(agent)] += days
     return {agent: Activity.of(pieces[agent], until) for agent in sorted(pieces)}
@@ -117,7 +118,7 @@ class Records(NamedTuple):
 
     def parts(self, days: range, *, by_session: bool = False) -> Iterator[Part]:
         """Yield the totals of the wanted agents that reach into some days."""
-        parts = self.ledger.parts(days, by_session=by_session)
+        parts = queries.parts(self.ledger.tables, days, by_session=by_session)
         return (part for part in parts if not self.agents or part.agent in self.agents)
 
 

@@ -34,6 +34,7 @@ from ecp_tools.api.validate import ValidationResult, check_links, load_keys, val
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.workers import Workers
 from ecp_tools.ledger.ledger import Ledger
+from ecp_tools.ledger.queries import flagged_actions
 from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.model import sizes
 from ecp_tools.model.days import Activity
@@ -240,7 +241,7 @@ def _with_examples(agent: MonitoredAgent, ledger: Ledger, gates: _Gates) -> Moni
     names = gates.timeline.all_names([agent.agent])
     since = min(alarm.since for story in agent.stories for alarm in story.alarms)
     days = range(since // DAY_MS, gates.latest_ts // DAY_MS + 1)
-    actions = ledger.flagged_actions(names, days, _ACTIONS_FOR_EXAMPLES)
+    actions = flagged_actions(ledger.tables, names, days, _ACTIONS_FOR_EXAMPLES)
     to_date = days_to_date(agent)
     return with_details(agent, actions, ledger.sessions_starting(names, to_date) if to_date else [])
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from typing import Unpack
 
 from ecp_tools.analysis.totals import ReportRow, parse_keys, tabulate
 from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import open_records
 from ecp_tools.api.run import Result, as_tuple
+from ecp_tools.ledger.queries import latency_percentiles
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
 from ecp_tools.model.times import DAY_MS, days_between, overlap, span_ms
 from ecp_tools.reading.discovery import Paths
@@ -48,7 +50,9 @@ def report(
     with open_records(paths, run, timeline) as records:
         run.require_clean_if_strict(records.not_counted)
         parts = list(records.parts(period))
-        rows, total = tabulate(parts, keys, timeline, records.ledger.latency_percentiles)
+        rows, total = tabulate(
+            parts, keys, timeline, partial(latency_percentiles, records.ledger.tables)
+        )
     run.require_some(rows, "no record lies in the days that --since and --until select")
     first = min((part.days.start for part in parts), default=0)
     stop = max((part.days.stop for part in parts), default=0)

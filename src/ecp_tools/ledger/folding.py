@@ -23,6 +23,7 @@ from ecp_tools.ledger.tables import (
 from ecp_tools.model.actions import SessionKey
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.hashing import summary_id
+from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import Summary
 from ecp_tools.protocol.summary_days import read_summary
 from ecp_tools.protocol.summary_json import read_line, write_in_full, write_summary
@@ -47,7 +48,7 @@ class Changes:
     """Those of them whose line had to pool its rarest names."""
 
 
-class SessionFolder:
+class SessionUpdate:
     """Brings the sessions in step with the rows.
 
     The lines that change gather in the table `changed_lines`, where a removed one is NULL.
@@ -132,11 +133,8 @@ class SessionFolder:
     ) -> Iterator[tuple[Any, ...]]:
         """Yield each session that differs with its line, and each that is gone with None."""
         database, tables = self._database, self._tables
-        old = NumberedRows(
-            database.rows(
-                f"SELECT number, {_SESSION_COLUMNS} FROM old_sessions ORDER BY 1, session_start"
-            )
-        )
+        old_sessions = f"SELECT number, {_SESSION_COLUMNS} FROM old_sessions"
+        old = NumberedRows(database.rows(f"{old_sessions} ORDER BY number, session_start"))
         rows = NumberedRows(
             database.rows(f"""
                 SELECT number, {ACTION_COLUMNS}
@@ -151,13 +149,9 @@ class SessionFolder:
             f"SELECT agent, session_start FROM {tables.sessions()} WHERE is_external ORDER BY 2"
         ):
             external_starts[unescaped(agent)].append(start)
-        for number, *names in database.rows(
-            "SELECT number, agent, session_id FROM stretches ORDER BY 1"
-        ):
-            key, sessions = (
-                SessionKey(*map(unescaped, names)),
-                list(map(Session.of, old.take(number))),
-            )
+        for number, agent, session_id, *_ in database.rows("FROM stretches ORDER BY number"):
+            key = SessionKey(unescaped(agent), unescaped(session_id))
+            sessions = list(map(Session.of, old.take(number)))
             begun = (read_summary(each.stated_line) for each in sessions if each.stated)
             builder = SessionBuilder(key, tables.grouping, begun, external_starts[key.agent])
             for actions in in_slices(rows.take(number)):
@@ -175,25 +169,21 @@ class SessionFolder:
             replaced = None
             if index < len(old) and old[index].session_start <= summary.end:
                 replaced, unused = old[index], index + 1
-            digest = summary.digest.value
-            session = by_start.pop(summary.start, None) or Session(
-                *summary.key, summary.start, 0, None
-            )
-            if session.digest != digest:
-                annotated = (
-                    read_line(replaced.annotated) if replaced and replaced.annotated else None
+            blank = Session(*summary.key, summary.start, summary.end, digest=None)
+            session = by_start.pop(summary.start, blank)
+            if session.digest != (digest := summary.digest.value):
+                annotated = replaced.annotated if replaced else None
+                line, is_pooled = write_summary(
+                    summary, read_line(annotated) if annotated else None
                 )
-                line, is_pooled = write_summary(summary, annotated)
                 self.changes.added += replaced is None
                 self.changes.extended += replaced is not None and not is_rebuilt
                 self.changes.rebuilt += replaced is not None and is_rebuilt
                 self.changes.pooled += is_pooled
-                text = line.to_json()
-                kept = text if annotated else None
-                yield (
-                    *session._replace(session_end=summary.end, digest=digest, annotated=kept),
-                    text,
+                session = session._replace(
+                    session_end=summary.end, digest=digest, annotated=annotated
                 )
+                yield *session, line.to_json()
         for session in by_start.values():
             yield *session, None
 
@@ -234,16 +224,16 @@ def _settled(tables: Tables, days: Collection[int]) -> Iterator[Session]:
             WHERE NOT (is_stated OR is_excluded) ORDER BY number, ts, fingerprint
         """)
     )
-    for number, *row in tables.database.rows(
-        f"SELECT number, {_SESSION_COLUMNS} FROM settling ORDER BY 1"
-    ):
+    sessions = f"SELECT number, {_SESSION_COLUMNS} FROM settling ORDER BY number"
+    for number, *row in tables.database.rows(sessions):
         session, summary = Session.of(row), None
         for actions in in_slices(rows.take(number)):
-            if summary is None and session.stated:
-                summary = read_summary(session.stated_line)
-            start = session.session_start
-            summary = (summary or Summary(session.key, tables.grouping, start, start)).extended(
-                actions
-            )
+            summary = (summary or _so_far(session, tables.grouping)).extended(actions)
         if summary:
             yield session.with_stated(write_in_full(summary), summary)
+
+
+def _so_far(session: Session, grouping: Grouping) -> Summary:
+    if session.stated:
+        return read_summary(session.stated_line)
+    return Summary(session.key, grouping, session.session_start, session.session_start)

@@ -13,7 +13,7 @@ import msgspec
 from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger import files, queries
 from ecp_tools.ledger.database import literal, scratch_database, unescaped
-from ecp_tools.ledger.folding import SessionFolder, settle
+from ecp_tools.ledger.folding import SessionUpdate, settle
 from ecp_tools.ledger.lines import (
     LineEditor,
     as_bytes,
@@ -26,16 +26,14 @@ from ecp_tools.ledger.reconciling import index_lines, recover_rows
 from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
 from ecp_tools.ledger.store import MANIFEST, Store, finish_draft
 from ecp_tools.ledger.summarizing import Admission, count_failures, place_in_chain
-from ecp_tools.ledger.tables import RECORDS, SESSIONS, Tables, is_of_agents
+from ecp_tools.ledger.tables import RECORDS, SAME_SESSION, SESSIONS, Tables, is_of_agents
 from ecp_tools.ledger.traces import TABLES as TRACE_TABLES
 from ecp_tools.ledger.update import Lacking, Outcome, Update, UpdateOptions
 from ecp_tools.model.actions import Action, SessionKey
-from ecp_tools.model.days import Day
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.not_counted import MemoryState, RecordTally
 from ecp_tools.model.text import some_names
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.model.totals import Part
 from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, groupings_of
 from ecp_tools.protocol.summary_json import read_line
@@ -51,14 +49,14 @@ class Ledger:
         self.outcome = Outcome()
         self.memory: MemoryState | None = MemoryState.CURRENT if store.is_current else None
         self.lost_sessions = 0
-        """How many sessions had gone from the lines without being archived."""
-        self._tables = Tables(store, latest_ts)
-        self._folder = SessionFolder(self._tables)
-        self.changes = self._folder.changes
+        """How many sessions had gone from the lines without being archived or given again."""
+        self.tables = Tables(store, latest_ts)
+        self._sessions = SessionUpdate(self.tables)
+        self.changes = self._sessions.changes
         self._histories: Histories | None = {} if self.is_new else None
         """The lines before any change. None leaves them in the file, unparsed."""
         self._must_rewrite = False
-        grouping = self._tables.notes.grouping
+        grouping = self.tables.notes.grouping
         self.groupings = {grouping} if grouping and store.days(SESSIONS) else set()
         """The options with which its own summaries were made."""
 
@@ -70,18 +68,18 @@ class Ledger:
 
     def group_by(self, grouping: Grouping) -> None:
         """Choose the options for sessions, which must be those of any that it has."""
-        self._tables.notes.grouping, self.groupings = grouping, {grouping}
+        self.tables.notes.grouping, self.groupings = grouping, {grouping}
 
     def count_with(self, options: object) -> None:
         """Say which options decide what is counted, so that input is read again if they change."""
-        if self._tables.notes.options != repr(options):
-            self._tables.notes.options = repr(options)
+        if self.tables.notes.options != repr(options):
+            self.tables.notes.options = repr(options)
             self.store.forget_cache()
 
     def take_lines(self, histories: Histories, other_ledgers: Iterable[StrPath] = ()) -> None:
         """Make some checked summaries its lines, with the rows of their ledgers' memories."""
         self._histories = {agent: _in_order(each) for agent, each in sorted(histories.items())}
-        others, notes = list(other_ledgers), self._tables.notes
+        others, notes = list(other_ledgers), self.tables.notes
         count = sum(map(len, histories.values()))
         if self.store.is_current and not others and count == self.count_sessions():
             self.recover()
@@ -105,21 +103,24 @@ class Ledger:
         outcome.tally += RecordTally(replaced=scan.replaced)
         if not scan.spilled and withdrawn is None:
             return
-        admission = Admission(self._tables.latest_ts)
-        self._tables.load_actions("given", _actions_in(scan, admission, options.agents))
+        admission = Admission(self.tables.latest_ts)
+        self.tables.load_actions("given", _actions_in(scan, admission, options.agents))
         future = set(admission.future)
         outcome.tally += RecordTally(future=len(future), future_failures=count_failures(future))
         outcome.conflicts += admission.conflicts()
         left_out = chain(future, *admission.with_long_names.values())
         outcome.uncounted.update(action.fingerprint for action in left_out)
-        update = Update(self._tables, options, outcome)
+        if self.lost_sessions:
+            not_given = f"FROM lost AS s ANTI JOIN ({self.tables.starts_of('given')}) AS r ON {SAME_SESSION}"
+            self.lost_sessions = self.store.database.count(not_given)
+        update = Update(self.tables, options, outcome)
         update.withdraw(withdrawn or ())
         update.choose_new_rows()
         # Of traces that were read before, only the records that have changed are given.
         update.find_lacking(
             scan.has_fingerprints, with_imported=withdrawn is None or options.rebuild
         )
-        update.finish(self._folder)
+        update.finish(self._sessions)
         if withdrawn is not None and outcome.uncounted:
             self.store.forget_cache()  # or the traces would be skipped, and go unreported
 
@@ -134,9 +135,9 @@ class Ledger:
                 "own ledger once, and try again"
             )
         database.create("given", f"FROM {other.rows(RECORDS)} WHERE {wanted}")
-        update = Update(self._tables, options, self.outcome)
+        update = Update(self.tables, options, self.outcome)
         update.choose_new_rows()
-        update.finish(self._folder)
+        update.finish(self._sessions)
         without_rows = f"FROM {other.rows(SESSIONS)} WHERE stated IS NOT NULL AND {wanted}"
         self.outcome.sessions_without_rows += database.count(without_rows)
 
@@ -154,14 +155,14 @@ class Ledger:
                 leftover.rename(files.memory_path(files.free_backup_name(self.path)))
         if settle_ms is not None:
             self._settle(settle_ms)
-        queries.update_days(self._tables)
+        queries.update_days(self.tables)
         lines = None
         if self._histories is not None and (self.is_new or self._must_rewrite):
             lines = as_bytes(self._new_lines())
-        elif self._folder.has_changed_lines:
-            lines = LineEditor(self._tables).edit_blocks(blocks_of(self.path))
-        self.store.commit(lines, msgspec.to_builtins(self._tables.notes))
-        self._histories, self._folder.has_changed_lines = None, False
+        elif self._sessions.has_changed_lines:
+            lines = LineEditor(self.tables).edit_blocks(blocks_of(self.path))
+        self.store.commit(lines, msgspec.to_builtins(self.tables.notes))
+        self._histories, self._sessions.has_changed_lines = None, False
         return backup
 
     def histories(self) -> dict[str, list[SessionSummary]]:
@@ -182,7 +183,7 @@ class Ledger:
         if self._histories is None:
             lines = lines_of(
                 starting_within(blocks_of(self.path or ""), agents, days),
-                self._tables.notes.unnamed,
+                self.tables.notes.unnamed,
             )
         return [
             line
@@ -192,7 +193,7 @@ class Ledger:
 
     def count_sessions(self, where: str = "true") -> int:
         """Count the lines."""
-        query = f"SELECT count(*) FROM {self._tables.sessions()} WHERE NOT is_archived AND {where}"
+        query = f"SELECT count(*) FROM {self.tables.sessions()} WHERE NOT is_archived AND {where}"
         return int(self.store.database.value(query))
 
     def locate(self, session: Lacking) -> tuple[int, str]:
@@ -200,30 +201,12 @@ class Ledger:
         (agent, session_id), start = session.key, session.start
         place = f"({literal(agent)}, {start}, {literal(session_id)})"
         line = self.count_sessions(f"(agent, session_start, session_id) <= {place}")
-        return line, self._tables.summary_ids([(session.key, start)])[session.key, start]
+        return line, self.tables.summary_ids([(session.key, start)])[session.key, start]
 
     def agents(self) -> list[str]:
         """Return the names of the agents that have a line."""
-        query = f"SELECT DISTINCT agent FROM {self._tables.sessions()} WHERE NOT is_archived"
+        query = f"SELECT DISTINCT agent FROM {self.tables.sessions()} WHERE NOT is_archived"
         return sorted(map(unescaped, self.store.database.column(query)))
-
-    def days(self) -> dict[str, list[Day]]:
-        """Return what each agent did on each day, in pieces for `Activity.of`."""
-        return queries.days_by_agent(self._tables)
-
-    def parts(self, days: range, *, by_session: bool = False) -> Iterator[Part]:
-        """Yield the totals by agent, day, model, tool and version that reach into some days."""
-        return queries.parts(self._tables, days, by_session=by_session)
-
-    def latency_percentiles(
-        self, members: Sequence[Collection[Part]], percents: Sequence[int]
-    ) -> dict[int, list[float]]:
-        """Return percentiles of the latency in each set of parts with rows, by its position."""
-        return queries.latency_percentiles(self._tables, members, percents)
-
-    def flagged_actions(self, agents: Collection[str], days: range, most: int) -> list[Action]:
-        """Return the newest actions of some agents and days that have a flag of failure."""
-        return queries.flagged_actions(self._tables, agents, days, most)
 
     def _settle(self, settle_ms: int) -> None:
         days = self.store.days(RECORDS)
@@ -231,36 +214,37 @@ class Ledger:
         last_ts = self.store.database.value(f"SELECT coalesce(max(ts), 0) FROM {newest}")
         first_kept = (last_ts - settle_ms) // DAY_MS
         if old := [day for day in days if day < first_kept]:
-            settle(self._tables, old)
+            settle(self.tables, old)
         for table in TRACE_TABLES:
             self.store.drop(table, [day for day in self.store.days(table) if day < first_kept])
 
     def _old_lines(self) -> Iterator[tuple[str, SessionSummary]]:
         if self._histories is None:
-            return lines_of(blocks_of(self.path or ""), self._tables.notes.unnamed)
+            return lines_of(blocks_of(self.path or ""), self.tables.notes.unnamed)
         return ((agent, line) for agent, history in self._histories.items() for line in history)
 
     def _new_lines(self) -> Iterator[tuple[str, SessionSummary]]:
-        if not self._folder.has_changed_lines:
+        if not self._sessions.has_changed_lines:
             return self._old_lines()
-        return LineEditor(self._tables).edit_summaries(self._old_lines())
+        return LineEditor(self.tables).edit_summaries(self._old_lines())
 
     def _reconcile(self, other_ledgers: Collection[StrPath]) -> None:
-        tables, store = self._tables, self.store
-        self.lost_sessions = index_lines(tables, self._old_lines())
+        tables, store = self.tables, self.store
+        index_lines(tables, self._old_lines())
         self._must_rewrite, tables.notes.days_version = not store.is_current, ""
         store.forget_cache()
-        has_new_lines = store.database.value("SELECT count(*) > 0 FROM unknown")
-        self.memory = self._state_of_memory(is_as_before=not (has_new_lines or self.lost_sessions))
+        differences = store.database.count("FROM unknown") + store.database.count("FROM lost")
+        self.memory = self._state_of_memory(is_as_before=not differences)
         offered = store.unlisted_files(RECORDS)
         for ledger in filter(None, [self.path, *other_ledgers]):
             if has_sqlite_memory(ledger):
                 memory = SqliteMemory(ledger, (line for _, line in self._old_lines()))
                 memory.move_into(tables)
                 if ledger == self.path:
-                    self.memory, self.lost_sessions = memory.state, memory.lost_sessions
+                    self.memory = memory.state
             elif ledger != self.path:
                 offered += Store(store.database, ledger).files(RECORDS)
+        self.lost_sessions = store.database.count("FROM lost")
         unproven = recover_rows(tables, offered)
         store.database.create(
             "strays",
@@ -273,7 +257,7 @@ class Ledger:
         if unproven:
             tables.remove_records("FROM strays")
         else:
-            self._folder.fold("FROM strays")
+            self._sessions.fold("FROM strays")
 
     def _state_of_memory(self, *, is_as_before: bool) -> MemoryState | None:
         if self.store.lost:

@@ -22,6 +22,7 @@ from ecp_tools.ledger.tables import (
     LATEST_TS,
     RECORDS,
     SAME_SESSION,
+    SESSION_KEY,
     SESSIONS,
     Archive,
     NumberedRows,
@@ -53,10 +54,11 @@ class CheckedSession(NamedTuple):
     """Whether the given ones begin where the session does."""
 
 
-def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> int:
-    """Make the sessions those of a ledger's lines, and count the old ones that were lost.
+def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> None:
+    """Make the sessions those of a ledger's lines. The table `unknown` gets the new ones.
 
     An old session that no line overlaps was archived if it precedes its agent's first line.
+    Otherwise it goes into the table `lost`.
     """
     database, first_lines = tables.database, dict[str, SessionSummary]()
     tables.notes.unnamed = {}
@@ -102,8 +104,8 @@ def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> 
         f"SELECT * REPLACE (true AS is_archived) FROM {gone} WHERE {is_archived}",
     ):
         tables.store.insert(SESSIONS, query)
-    lost = f"SELECT count(*) FROM {gone} WHERE NOT (is_external OR {is_archived})"
-    return int(database.value(lost))
+    lost = f"FROM {gone} WHERE NOT (is_external OR {is_archived})"
+    database.create("lost", f"SELECT {', '.join(SESSION_KEY)} {lost}")
 
 
 def _session_of(agent: str, line: SessionSummary) -> Session:

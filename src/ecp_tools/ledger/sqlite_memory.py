@@ -15,7 +15,7 @@ import msgspec
 from ecp_tools.ledger.files import memory_path
 from ecp_tools.ledger.reconciling import RECENT_MS
 from ecp_tools.ledger.store import draft_path
-from ecp_tools.ledger.tables import RECORDS, SESSIONS, Session, Tables
+from ecp_tools.ledger.tables import RECORDS, SESSION_KEY, SESSIONS, Session, Tables
 from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
@@ -32,7 +32,7 @@ class SqliteMemory:
 
     def __init__(self, ledger: StrPath, lines: Iterable[SessionSummary]) -> None:
         self.state = MemoryState.CURRENT
-        self.lost_sessions = 0
+        self._lost: list[tuple[str, str, int]] = []
         self._lines: dict[SessionKey, list[OwnSummary]] = defaultdict(list)
         self._checksum = self._newest = 0
         for line in lines:
@@ -50,6 +50,9 @@ class SqliteMemory:
         tables.load_actions("remembered", self._actions())
         stored = tables.store.rows(RECORDS, tables.days_of("FROM remembered"))
         tables.add_records(f"FROM remembered ANTI JOIN {stored} USING (fingerprint)")
+        tables.database.load(
+            "lost", {name: SESSIONS.columns[name] for name in SESSION_KEY}, self._lost
+        )
         unknown = tables.database.rows(f"SELECT {', '.join(SESSIONS.columns)} FROM unknown")
         tables.put_sessions(self._with_rows(map(Session.of, unknown)))
 
@@ -89,7 +92,8 @@ class SqliteMemory:
         blocks = [block for (block,) in database.execute(query, (first, first + count))]
         lines = [line for line in self._lines[key] if line.session_end >= first_ts]
         if lines_checksum != _checksum_of(lines):
-            self.lost_sessions += not lines and first_ts >= self._newest - RECENT_MS
+            if not lines and first_ts >= self._newest - RECENT_MS:
+                self._lost.append((*key, first_ts))
         elif own_checksum != zlib.crc32(b"".join([f"{first_ts} {part}".encode(), *blocks])):
             self.state = MemoryState.DAMAGED
         else:

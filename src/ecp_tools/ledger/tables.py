@@ -213,6 +213,10 @@ class Tables:
         """Return the days of a query's rows."""
         return self.database.column(f"SELECT DISTINCT day FROM ({query})")
 
+    def starts_of(self, rows: str) -> str:
+        """Return a query for the sessions that would start with some rows, for `SAME_SESSION`."""
+        return f"SELECT agent, {self.session_key} AS session_key, ts AS session_start FROM {rows}"
+
     def days_with(self, ids: str) -> list[int]:
         """Return the days that may have a row with one of a query's ids."""
         hashes = f"SELECT {_id_hash('id')} FROM ({ids})"

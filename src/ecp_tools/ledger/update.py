@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ecp_tools.ledger.comparison import ExternalSummaries
 from ecp_tools.ledger.database import literal, no_rows, unescaped
-from ecp_tools.ledger.folding import SessionFolder
+from ecp_tools.ledger.folding import SessionUpdate
 from ecp_tools.ledger.reconciling import CheckedSession, check_stated
 from ecp_tools.ledger.tables import (
     ACTION_COLUMNS,
@@ -136,12 +136,12 @@ class Update:
         else:
             self._outcome.lacking += sessions
 
-    def finish(self, folder: SessionFolder) -> None:
+    def finish(self, sessions: SessionUpdate) -> None:
         """Store the new rows, and fold the sessions that have changed."""
         self._tables.add_records("FROM new")
         self._touch("FROM given" if self._options.rebuild else "FROM new WHERE NOT is_in_a_line")
         self._database.run("DROP TABLE given; DROP TABLE new")
-        folder.fold("FROM touched", self._rebuilt)
+        sessions.fold("FROM touched", self._rebuilt)
 
     def _touch(self, rows: str) -> None:
         key = self._tables.session_key
@@ -289,10 +289,7 @@ class Update:
 
     def _find_absent(self, *, with_imported: bool) -> int:
         """Gather in `absent` the rows not given, of sessions that start with a given record."""
-        tables = self._tables
-        starts = (
-            f"SELECT agent, {tables.session_key} AS session_key, ts AS session_start FROM given"
-        )
+        tables, starts = self._tables, self._tables.starts_of("given")
         begun = f"""
             FROM {tables.sessions(self._days)} AS s SEMI JOIN ({starts}) AS r ON {SAME_SESSION}
             WHERE stated IS NULL AND NOT is_archived

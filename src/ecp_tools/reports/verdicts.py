@@ -233,9 +233,9 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
         )
     if result.lost_sessions:
         yield Note(
-            f"The ledger has lost {counted(result.lost_sessions, 'recent session')} that its "
-            "memory knew: it was cut, edited, or put back from an older copy. Restore it, or give "
-            "the logs of those days again.",
+            f"The ledger has lost {counted(result.lost_sessions, 'session')} that its "
+            "memory knew: it was cut, edited, or put back from an older copy. An update restores "
+            "those that have rows. For any others, give it the logs of those days again.",
             State.FAILED,
         )
     if result.failing_warnings:
