@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ecp_tools.analysis.totals import ReportRow
     from ecp_tools.analysis.verdicts import Verdict
     from ecp_tools.api.agents import AgentsResult, RankedAgent, agents, load_profiles
-    from ecp_tools.api.audit import AuditedSeal, AuditResult, audit
+    from ecp_tools.api.audit import AuditResult, audit
     from ecp_tools.api.compare import ComparedArm, ComparisonResult, compare
     from ecp_tools.api.drift import DriftResult, drift
     from ecp_tools.api.importing import ImportResult, import_records
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from ecp_tools.api.summarize import SummaryResult, summarize
     from ecp_tools.api.validate import ValidationResult, validate
     from ecp_tools.ledger.audit import AuditedSession, AuditStatus
-    from ecp_tools.ledger.seals import SealChange
+    from ecp_tools.ledger.seals import AuditedSeal, SealChange
     from ecp_tools.model.errors import EcpError, InvalidInputError, InvalidValueError
     from ecp_tools.model.events import Event
     from ecp_tools.model.findings import Finding
@@ -119,7 +119,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api.audit": ("AuditedSeal", "AuditResult", "audit"),
+    "api.audit": ("AuditResult", "audit"),
     "api.compare": ("ComparedArm", "ComparisonResult", "compare"),
     "api.drift": ("DriftResult", "drift"),
     "api.importing": ("ImportResult", "import_records"),
@@ -135,7 +135,7 @@ _NAMES_BY_MODULE = {
     "model.events": ("Event",),
     "model.findings": ("Finding",),
     "ledger.audit": ("AuditedSession", "AuditStatus"),
-    "ledger.seals": ("SealChange",),
+    "ledger.seals": ("AuditedSeal", "SealChange"),
     "model.not_counted": ("Conflict", "MemoryState", "NotCounted", "Omissions", "RecordTally"),
     "analysis.monitor": (
         "AgentStatus",

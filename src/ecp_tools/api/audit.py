@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from itertools import chain
 from typing import NamedTuple, Unpack
 
-from ecp_tools.api.inputs import COLLECT_ACTIONS, read_ledger
-from ecp_tools.api.run import InputOptions, Result, Run, describe
+from ecp_tools.api.inputs import COLLECT_ACTIONS, InputOptions, InputRun, read_ledger
+from ecp_tools.api.run import Result, describe
 from ecp_tools.api.seal import open_seal
 from ecp_tools.api.validate import load_keys
 from ecp_tools.checks.scan import Scan
@@ -20,7 +20,7 @@ from ecp_tools.ledger.audit import (
     audit_all,
     better_of,
 )
-from ecp_tools.ledger.seals import Seal, SealAudit, SealChange, audit_seal
+from ecp_tools.ledger.seals import AuditedSeal, Seal, audit_seal
 from ecp_tools.model import rules
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.not_counted import NotCounted
@@ -29,27 +29,6 @@ from ecp_tools.protocol.summaries import Histories
 from ecp_tools.reading.discovery import Paths, discover, each_of
 from ecp_tools.reading.files import Source, StrPath, each_path, excluding
 from ecp_tools.reading.inputs import find_inputs
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AuditedSeal:
-    """How the ledger stands to one seal. Of a seal that no given key signed, nothing is read."""
-
-    path: str
-    is_signed: bool
-    period: tuple[int, int] | None = None
-    intact: int = 0
-    """The sessions that are as they were sealed."""
-    went_on: int = 0
-    """Those that have grown outside the period, so that only their totals by day were compared."""
-    changes: tuple[SealChange, ...] = ()
-    is_last_day_open: bool = False
-    """Whether it was sealed during its last day, whose totals may therefore have grown."""
-
-    @property
-    def ok(self) -> bool:
-        """Say whether the seal is genuine, and its period unchanged."""
-        return self.is_signed and not self.changes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,24 +82,20 @@ def audit(
     An audit of records that proves no summary is never `ok`. With `since`, a time or an age, only
     sessions from then on are held against the records, and the logs must reach back that far.
     """
-    run = Run(options, InputOptions.__optional_keys__)
+    run = InputRun(options)
     opened, given = _open_seals(each_path(seals), each_path(seal_keys)), list(each_of(paths))
     stored = discover(ledger)
     known = read_ledger(stored, run, may_be_damaged=bool(opened))
     summaries = list(chain.from_iterable(known.histories.values()))
     run.require_some(summaries or opened, f"no summaries in {describe(stored)}")
-    by_seal = {path: seal and audit_seal(seal, summaries) for path, seal in opened.items()}
-    audited_seals = tuple(_audited_seal(path, opened[path], by_seal[path]) for path in opened)
-    logs, logs_audited = (
-        _LogsAudit(not_counted=run.not_counted()),
-        bool(given or not opened) and not known.is_damaged,
-    )
+    audited_seals = tuple(audit_seal(path, seal, summaries) for path, seal in opened.items())
+    logs_audited = bool(given or not opened) and not known.is_damaged
+    logs = _LogsAudit(not_counted=run.not_counted())
     if logs_audited:
         sources = excluding(run.take(find_inputs(given)), [*stored, *discover(list(opened))])
         logs = _audit_logs(sources, known.histories, since, run, skip_invalid=skip_invalid)
     checked = {session.id for session in logs.sessions if session.status is not AuditStatus.ROTATED}
-    for each in filter(None, by_seal.values()):
-        checked.update(each.intact, each.went_on, (change.id for change in each.changes))
+    checked.update(*(seal.compared for seal in audited_seals))
     holds = (logs.holds or not logs_audited) and all(seal.ok for seal in audited_seals)
     return AuditResult(
         ok=holds and not (known.is_damaged or run.failing_warnings),
@@ -144,25 +119,11 @@ def _open_seals(paths: list[StrPath], keys: list[StrPath]) -> dict[str, Seal | N
     return {os.fspath(path): open_seal(path, trusted) for path in paths}
 
 
-def _audited_seal(path: str, seal: Seal | None, outcome: SealAudit | None) -> AuditedSeal:
-    if seal is None or outcome is None:
-        return AuditedSeal(path=path, is_signed=False)
-    return AuditedSeal(
-        path=path,
-        is_signed=True,
-        period=(seal.period.start, seal.period.end),
-        is_last_day_open=seal.period.closed_days != seal.period.days,
-        intact=len(outcome.intact),
-        went_on=len(outcome.went_on),
-        changes=tuple(outcome.changes),
-    )
-
-
 def _audit_logs(
     logs: list[Source],
     known: Histories,
     since: datetime | timedelta | None,
-    run: Run,
+    run: InputRun,
     *,
     skip_invalid: bool,
 ) -> _LogsAudit:

@@ -1,28 +1,46 @@
-"""Holds the options of the commands that form sessions, and reads a ledger whole or not at all."""
+"""Reads the input of the commands that take logs, traces and ledgers, and holds their options."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
-from ecp_tools.api.run import InputOptions, Run, as_tuple, describe
+from ecp_tools.api.run import Options, Run, as_tuple, describe
 from ecp_tools.checks.records import InvalidDetails, ScanOptions
+from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
 from ecp_tools.model import rules
+from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
+from ecp_tools.model.not_counted import NotCounted
 from ecp_tools.model.rules import Severity
 from ecp_tools.model.times import MILLISECOND
 from ecp_tools.protocol.sessions import DEFAULT_IDLE_GAP_MS, By, Grouping
 from ecp_tools.protocol.summaries import Histories
 from ecp_tools.protocol.summary_json import require_known_format
 from ecp_tools.reading.discovery import Input, Paths, each_of
-from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, user_path
-from ecp_tools.reading.inputs import find_inputs
+from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, excluding, user_path
+from ecp_tools.reading.inputs import find_inputs, holds_traces
+
+if TYPE_CHECKING:
+    from ecp_tools.importing.pipeline import Spool
+    from ecp_tools.ledger.traces import StoredTraces
 
 COLLECT_ACTIONS = ScanOptions(collect_actions=True)
 _MEMORY_SUFFIX = ".memory"
+_IMPORTED = "<records of traces>"
+
+
+class InputOptions(Options, total=False):
+    """The keyword arguments of every function that takes traces beside logs."""
+
+    agent_name: str | None
+    agent_from: str | None
+    estimate_cost: bool
 
 
 class SessionOptions(InputOptions, total=False):
@@ -44,7 +62,77 @@ class Inputs(NamedTuple):
     """The ledgers whose memory was named, so that their rows are input."""
 
 
-class SessionRun(Run):
+class InputRun(Run):
+    """A run that takes traces beside logs."""
+
+    def __init__(
+        self, options: InputOptions, names: frozenset[str] = InputOptions.__optional_keys__
+    ) -> None:
+        super().__init__(options, names)
+        self.import_options = (
+            options.get("agent_name"),
+            options.get("agent_from"),
+            options.get("estimate_cost", False),
+        )
+        self.has_traces = False
+        """Whether the input had traces. They give no records if a ledger has them all."""
+        self._not_imported = NotCounted()
+
+    @contextmanager
+    def scan_input(
+        self,
+        sources: list[Source],
+        options: ScanOptions,
+        *,
+        cache: Cache | None = None,
+        stored: "StoredTraces | None" = None,
+    ) -> Iterator[Scan]:
+        """Scan the logs among the sources, and with them the records of the traces.
+
+        With `stored`, those are the records that are new to a ledger's traces, or have changed.
+        """
+        traces = [source for source in sources if holds_traces(source)]
+        logs = excluding(sources, traces) if traces else sources
+        records = self._import(traces, stored, has_logs=bool(logs)) if traces else None
+        imported = [records.as_source(_IMPORTED)] if records else []
+        with self.scan([*logs, *imported], options, cache=cache) as scan:
+            yield scan
+
+    def _import(
+        self, traces: list[Source], stored: "StoredTraces | None", *, has_logs: bool
+    ) -> "Spool":
+        # A run over logs alone should not pay for the readers of traces.
+        from ecp_tools.importing.calls import what_was_skipped
+        from ecp_tools.importing.pipeline import InFlight, Spool, importing
+        from ecp_tools.importing.records import ImportOptions
+
+        options = ImportOptions(*self.import_options)
+        options.require_valid()
+        with importing(options, self.log, self.jobs) as run:
+            run.read(traces, self.progress, stored.store if stored else None)
+            in_flight = InFlight(run.tables, self.latest_ts)
+            records = Spool(stored.update(run, in_flight) if stored else run.lines(in_flight))
+        self.has_traces = True
+        self.other_files += tuple(run.other_files)
+        self._not_imported = run.not_counted()
+        has_calls = run.recorder.actions or run.in_flight or run.has_known_batches
+        lack = f"no model calls or tool calls in {describe(traces)}"
+        found = what_was_skipped(run.skipped, {}) or "nothing"
+        self.require_some(has_calls or has_logs or self.errors, f"{lack}; found {found}")
+        return records
+
+    def not_counted(self, scan: Scan | None = None) -> NotCounted:
+        """Return what the options, the import of traces and a scan left out."""
+        others = super().not_counted(scan)
+        return replace(
+            self._not_imported,
+            skipped=others.skipped,
+            omissions=others.omissions,
+            ignored=others.ignored,
+        )
+
+
+class SessionRun(InputRun):
     """A run that folds records into sessions."""
 
     def __init__(self, options: SessionOptions) -> None:
@@ -53,9 +141,6 @@ class SessionRun(Run):
         self.skip_invalid = options.get("skip_invalid", False)
         invalid_details: InvalidDetails = "count" if options.get("count_partly") else "leave out"
         self.checks = COLLECT_ACTIONS._replace(invalid_details=invalid_details)
-        self.import_options = [
-            options.get(name) for name in ("agent_name", "agent_from", "estimate_cost")
-        ]
         by, idle_gap = options.get("by"), options.get("idle_gap")
         excluded = tuple(sorted(set(as_tuple(options.get("exclude_flags", ())))))
         if by is not None and by not in get_args(By):

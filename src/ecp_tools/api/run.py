@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TypedDict
 
 from ecp_tools.api.reference import explain
 from ecp_tools.checks.records import ScanOptions
@@ -20,16 +20,9 @@ from ecp_tools.model.rules import Severity
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import DAY_MS, to_milliseconds
 from ecp_tools.reading.discovery import Found
-from ecp_tools.reading.files import STDIN, Source, excluding
-from ecp_tools.reading.inputs import holds_traces
-
-if TYPE_CHECKING:
-    from ecp_tools.importing.pipeline import Spool
-    from ecp_tools.ledger.traces import StoredTraces
+from ecp_tools.reading.files import STDIN, Source
 
 _logger = logging.getLogger(__name__)
-
-_IMPORTED = "<records of traces>"
 
 
 class Options(TypedDict, total=False):
@@ -43,14 +36,6 @@ class Options(TypedDict, total=False):
     """Worker processes for a large input. The default, 1, starts none."""
     progress: Callable[[int, int | None], None] | None
     """A callback for the bytes checked so far, and their total unless some come from a pipe."""
-
-
-class InputOptions(Options, total=False):
-    """The keyword arguments of every function that takes traces beside logs."""
-
-    agent_name: str | None
-    agent_from: str | None
-    estimate_cost: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,16 +88,12 @@ class Run:
         self.latest_ts = self.now + DAY_MS
         """Any later time is in the future, whatever the writer's zone (ruling 20)."""
         self._allow_empty = options.get("allow_empty", False)
-        self.jobs, self._progress = jobs, options.get("progress")
+        self.jobs, self.progress = jobs, options.get("progress")
         self.other_files: tuple[str, ...] = ()
         """The files in the input's folders that are not read."""
         self.present_name: Callable[[str], str] = str
         """Follows the events that rename agents, in a command that has any."""
-        self.has_traces = False
-        """Whether the input had traces. They give no records if a ledger has them all."""
         self._agent_names = AgentNames()
-        self._options = cast("InputOptions", options)
-        self._not_imported = NotCounted()
 
     def take(self, found: Found) -> list[Source]:
         """Return the files to read, and remember the others for the report."""
@@ -134,57 +115,10 @@ class Run:
     ) -> Iterator[Scan]:
         """Read and check the sources, into this run's log unless another is given."""
         options = options._replace(latest_ts=self.latest_ts)
-        with scanned(sources, options, log or self.log, self.jobs, self._progress, cache) as scan:
+        with scanned(sources, options, log or self.log, self.jobs, self.progress, cache) as scan:
             for problem, place in self._agent_names.problems(scan.agents, self.present_name):
                 scan.log.add(problem, place)
             yield scan
-
-    @contextmanager
-    def scan_input(
-        self,
-        sources: list[Source],
-        options: ScanOptions,
-        *,
-        cache: Cache | None = None,
-        stored: "StoredTraces | None" = None,
-    ) -> Iterator[Scan]:
-        """Scan the logs among the sources, and with them the records of the traces.
-
-        With `stored`, those are the records that are new to a ledger's traces, or have changed.
-        """
-        traces = [source for source in sources if holds_traces(source)]
-        logs = excluding(sources, traces) if traces else sources
-        records = self._import(traces, stored, has_logs=bool(logs)) if traces else None
-        imported = [records.as_source(_IMPORTED)] if records else []
-        with self.scan([*logs, *imported], options, cache=cache) as scan:
-            yield scan
-
-    def _import(
-        self, traces: list[Source], stored: "StoredTraces | None", *, has_logs: bool
-    ) -> "Spool":
-        # A run over logs alone should not pay for the readers of traces.
-        from ecp_tools.importing.calls import what_was_skipped
-        from ecp_tools.importing.pipeline import InFlight, Spool, importing
-        from ecp_tools.importing.records import ImportOptions
-
-        options = ImportOptions(
-            self._options.get("agent_name"),
-            self._options.get("agent_from"),
-            self._options.get("estimate_cost", False),
-        )
-        options.require_valid()
-        with importing(options, self.log, self.jobs) as run:
-            run.read(traces, self._progress, stored.store if stored else None)
-            in_flight = InFlight(run.tables, self.latest_ts)
-            records = Spool(stored.update(run, in_flight) if stored else run.lines(in_flight))
-        self.has_traces = True
-        self.other_files += tuple(run.other_files)
-        self._not_imported = run.not_counted()
-        has_calls = run.recorder.actions or run.in_flight or run.has_known_batches
-        lack = f"no model calls or tool calls in {describe(traces)}"
-        found = what_was_skipped(run.skipped, {}) or "nothing"
-        self.require_some(has_calls or has_logs or self.errors, f"{lack}; found {found}")
-        return records
 
     def note_agents(self, agents: Iterable[str]) -> None:
         """Take note of a ledger's agents, so that a new spelling of one earns a warning."""
@@ -198,9 +132,7 @@ class Run:
             other_files=self.other_files,
         )
         skipped = scan.left_out if scan else 0
-        return replace(
-            self._not_imported, skipped=skipped, omissions=omissions, ignored=self.ignored
-        )
+        return NotCounted(skipped=skipped, omissions=omissions, ignored=self.ignored)
 
     @property
     def errors(self) -> int:
@@ -244,8 +176,9 @@ class Run:
     ) -> None:
         """Refuse an input that lacks what was sought, unless `allow_empty` is set."""
         if not found and not self._allow_empty:
-            unread = f" (not named like logs, so not read: {some_names(self.other_files)})"
-            raise self.refusal(f"{lack}{unread * bool(self.other_files)}{hint}")
+            if self.other_files:
+                lack += f" (not named like logs, so not read: {some_names(self.other_files)})"
+            raise self.refusal(lack + hint)
 
     def require_agents(self, wanted: Iterable[str], found: Collection[str]) -> None:
         """Refuse a name that matches no agent, which is more likely a typo than good news."""

@@ -111,7 +111,8 @@ class Ledger:
         left_out = chain(future, *admission.with_long_names.values())
         outcome.uncounted.update(action.fingerprint for action in left_out)
         if self.lost_sessions:
-            not_given = f"FROM lost AS s ANTI JOIN ({self.tables.starts_of('given')}) AS r ON {SAME_SESSION}"
+            starts = self.tables.starts_of("given")
+            not_given = f"FROM lost AS s ANTI JOIN ({starts}) AS r ON {SAME_SESSION}"
             self.lost_sessions = self.store.database.count(not_given)
         update = Update(self.tables, options, outcome)
         update.withdraw(withdrawn or ())

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ecp_tools.checks.fields import schema_problems
@@ -50,14 +50,14 @@ class Period(NamedTuple):
         return start <= self.end and end >= self.start
 
 
-class Span(NamedTuple):
+class SessionTimes(NamedTuple):
     """Which session a summary is of, in a way that survives a change of its id."""
 
     key: SessionKey
     start: int
     end: int
 
-    def overlaps(self, other: "Span") -> bool:
+    def overlaps(self, other: "SessionTimes") -> bool:
         """Say whether the two can only be the same session."""
         return self.key == other.key and self.start <= other.end and other.start <= self.end
 
@@ -67,15 +67,15 @@ class Seal(NamedTuple):
 
     period: Period
     summaries: list[SessionSummary]
-    unsettled: list[Span]
+    unsettled: list[SessionTimes]
     """The sessions that were left out because they went on until shortly before sealing."""
 
 
-def span_of(summary: SessionSummary) -> Span:
+def times_of(summary: SessionSummary) -> SessionTimes:
     """Return a summary's agent, session id and times."""
     session_id = summary.session_id if isinstance(summary, OwnSummary) else ""
     key = SessionKey(summary.agent or "", session_id)
-    return Span(key, summary.session_start, summary.session_end)
+    return SessionTimes(key, summary.session_start, summary.session_end)
 
 
 def select(
@@ -88,7 +88,7 @@ def select(
     candidates = list(filter(wanted.has_records_of, summaries))
     sealed = [each for each in candidates if each.session_end <= settled_until]
     left_out = [each for each in candidates if each.session_end > settled_until]
-    unsettled = [span_of(each) for each in left_out if each.session_start <= period.end]
+    unsettled = [times_of(each) for each in left_out if each.session_start <= period.end]
     return Seal(period, sealed, unsettled), len(left_out)
 
 
@@ -114,7 +114,7 @@ def read_payload(payload: bytes) -> Seal:
         _require_fit(summary, "session-summary")
         summaries.append(summary_from(summary, canonical_json(summary, sort_keys=False)))
     unsettled = [
-        Span(
+        SessionTimes(
             SessionKey(each["agent"], each["session_id"]),
             each["session_start"],
             each["session_end"],
@@ -131,9 +131,9 @@ def _require_fit(document: Any, schema_name: str) -> None:
         problems = schema_problems(document, schema, surrogates=False)
     except ValueError:  # a lone surrogate, which only the slower engine takes
         problems = schema_problems(document, schema, surrogates=True)
-    for rule, field, message, *_ in problems:
+    for rule, name, message, *_ in problems:
         if rule is rules.SCHEMA_VIOLATION:
-            raise ValueError(f"{field}: {message}")
+            raise ValueError(f"{name}: {message}")
 
 
 _LINKS = ("id", "prev_session")
@@ -150,8 +150,31 @@ class SealChange:
     reason: str
 
 
-class SealAudit(NamedTuple):
-    """How a ledger stands to one seal."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditedSeal:
+    """How the ledger stands to one seal. Of a seal that no given key signed, nothing is read."""
+
+    path: str
+    is_signed: bool
+    period: tuple[int, int] | None = None
+    intact: int = 0
+    """The sessions that are as they were sealed."""
+    went_on: int = 0
+    """Those that have grown outside the period, so that only their totals by day were compared."""
+    changes: tuple[SealChange, ...] = ()
+    is_last_day_open: bool = False
+    """Whether it was sealed during its last day, whose totals may therefore have grown."""
+    compared: frozenset[str] = field(default=frozenset(), repr=False)
+    """The ids of all the sessions that it tells of."""
+
+    @property
+    def ok(self) -> bool:
+        """Say whether the seal is genuine, and its period unchanged."""
+        return self.is_signed and not self.changes
+
+
+class _Differences(NamedTuple):
+    """What has been found so far of a seal's sessions."""
 
     changes: list[SealChange]
     intact: set[str]
@@ -167,10 +190,12 @@ class _Versions(NamedTuple):
     current: list[SessionSummary]
 
 
-def audit_seal(seal: Seal, summaries: Iterable[SessionSummary]) -> SealAudit:
-    """Compare a ledger's summaries with those of a seal."""
+def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]) -> AuditedSeal:
+    """Compare a ledger's summaries with those of a seal, which is None if it is not genuine."""
+    if seal is None:
+        return AuditedSeal(path=path, is_signed=False)
     by_id = {summary.id: summary for summary in summaries}
-    audit = SealAudit([], set(), set())
+    audit = _Differences([], set(), set())
     for sealed, current in _paired(seal, by_id):
         if not sealed:
             audit.changes.extend(map(_inserted, current))
@@ -178,8 +203,17 @@ def audit_seal(seal: Seal, summaries: Iterable[SessionSummary]) -> SealAudit:
             audit.changes.extend(_removed(each, by_id) for each in sealed)
         else:
             _compare(_Versions(sealed, current), seal.period, by_id, audit)
-    audit.changes.sort(key=lambda change: (change.agent, change.session_start))
-    return audit
+    changes, intact, went_on = audit
+    return AuditedSeal(
+        path=path,
+        is_signed=True,
+        period=(seal.period.start, seal.period.end),
+        is_last_day_open=seal.period.closed_days != seal.period.days,
+        intact=len(intact),
+        went_on=len(went_on),
+        changes=tuple(sorted(changes, key=lambda change: (change.agent, change.session_start))),
+        compared=frozenset({*intact, *went_on, *(change.id for change in changes)}),
+    )
 
 
 def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versions]:
@@ -190,16 +224,16 @@ def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versio
         if sealed.id in by_id and not _difference(sealed, by_id[sealed.id]):
             yield _Versions([sealed], [others.pop(sealed.id)])
         else:
-            unpaired[span_of(sealed).key].sealed.append(sealed)
+            unpaired[times_of(sealed).key].sealed.append(sealed)
     for current in others.values():
-        unpaired[span_of(current).key].current.append(current)
+        unpaired[times_of(current).key].current.append(current)
     sealed_ids = {each.id for each in seal.summaries}
-    unsettled: dict[SessionKey, list[Span]] = defaultdict(list)
+    unsettled: dict[SessionKey, list[SessionTimes]] = defaultdict(list)
     for span in seal.unsettled:
         unsettled[span.key].append(span)
 
     def is_inserted(summary: SessionSummary) -> bool:
-        span = span_of(summary)
+        span = times_of(summary)
         was_there = summary.id in sealed_ids or any(map(span.overlaps, unsettled[span.key]))
         return not was_there and seal.period.has_records_of(summary)
 
@@ -225,7 +259,7 @@ def _overlapping(versions: _Versions) -> Iterator[_Versions]:
 
 
 def _compare(
-    versions: _Versions, period: Period, by_id: Mapping[str, SessionSummary], audit: SealAudit
+    versions: _Versions, period: Period, by_id: Mapping[str, SessionSummary], audit: _Differences
 ) -> None:
     old, new = versions.sealed[0], versions.current[0]
     reason = _difference(old, new)
@@ -301,7 +335,7 @@ def _unexplained_link(
     """Describe a change of id or of `prev_session` that no session outside the period explains."""
     if new.session_start != old.session_start:
         return None
-    (agent, session_id), start, _ = span_of(new)
+    (agent, session_id), start, _ = times_of(new)
     # Of sessions that start in one millisecond, the first has the plain id (ruling 15).
     plain_id = summary_id(agent, start)
     is_renumbered = plain_id in by_id and new.id in (plain_id, summary_id(agent, start, session_id))
@@ -324,7 +358,7 @@ def _difference(old: SessionSummary, new: SessionSummary) -> str | None:
     return _differing_field("", old_fields, new_fields)
 
 
-def _differing_field(field: str, old: Any, new: Any) -> str | None:
+def _differing_field(name: str, old: Any, new: Any) -> str | None:
     if old == new:
         return None
     if isinstance(old, list) and isinstance(new, list):
@@ -333,16 +367,16 @@ def _differing_field(field: str, old: Any, new: Any) -> str | None:
         key = next(
             key for key in old | new if (key in old, old.get(key)) != (key in new, new.get(key))
         )
-        inner = f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}".lstrip(".")
+        inner = f"{name}[{key}]" if isinstance(key, int) else f"{name}.{key}".lstrip(".")
         return (
             _differing_field(inner, old.get(key), new.get(key)) or f"{inner} was added or removed"
         )
-    return _was_and_is(field, old, new)
+    return _was_and_is(name, old, new)
 
 
-def _was_and_is(field: str, old: object, new: object) -> str:
+def _was_and_is(name: str, old: object, new: object) -> str:
     was, now = ("absent" if value is None else quote(value) for value in (old, new))
-    return f"{field} was {was} when it was sealed, and is {now} now"
+    return f"{name} was {was} when it was sealed, and is {now} now"
 
 
 def _removed(sealed: SessionSummary, by_id: Mapping[str, SessionSummary]) -> SealChange:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
-from ecp_tools.model.actions import Action, ActionsBySession, SessionKey, time_of
+from ecp_tools.model.actions import Action, ActionsBySession, time_of
 from ecp_tools.model.times import DAY_MS, format_duration
 from ecp_tools.protocol.dialects import is_reused_session_id
 
@@ -26,10 +26,6 @@ class Grouping(NamedTuple):
             options.append(f"--idle-gap {format_duration(self.idle_gap_ms)}")
         return " ".join(options + [f"--exclude-flag {flag}" for flag in self.exclude_flags])
 
-    def key_for(self, agent: str, session_id: str) -> SessionKey:
-        """Return the key under which records with this agent and session id are grouped."""
-        return SessionKey(agent, session_id if self.by == "session" else "")
-
     def regroup(self, by_session: ActionsBySession) -> ActionsBySession:
         """Group an agent's actions by the session ids that count here, in order and each once."""
         if self.by != "session":
@@ -42,11 +38,6 @@ class Grouping(NamedTuple):
             return actions
         excluded = frozenset(self.exclude_flags)
         return [action for action in actions if excluded.isdisjoint(action.flags)]
-
-    def continues(self, session_id: str, start: int, end: int, ts: int) -> bool:
-        """Say whether a record at `ts` belongs to the session that so far spans start to end."""
-        deadline, idle_gap = self._limits(session_id, start)
-        return ts < deadline and ts - end <= idle_gap
 
     def find_cut(
         self, session_id: str, start: int, end: int, actions: list[Action], first: int

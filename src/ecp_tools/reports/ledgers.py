@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ecp_tools.api.audit import AuditedSeal, AuditResult
+from ecp_tools.api.audit import AuditResult
 from ecp_tools.api.seal import SealResult
 from ecp_tools.api.summarize import SummaryResult
 from ecp_tools.ledger.audit import AuditedSession, AuditStatus
-from ecp_tools.ledger.seals import SealChange
+from ecp_tools.ledger.seals import AuditedSeal, SealChange
 from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS
