@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import ecp_tools
 from ecp_tools.protocol.hashing import content_hash, merkle_root
-from tests.evidence.builders import OTHER_KEY, did, not_checked, public, signed
+from tests.checks.builders import OTHER_KEY, did, not_checked, public, signed
 from tests.support import (
     DAY,
     FIXTURES,

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from ecp_tools.protocol.hashing import merkle_root
-from tests.evidence.builders import (
+from tests.checks.builders import (
     OTHER_KEY,
     REAL,
     REAL_KEY,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.evidence.builders import OTHER_KEY, batch, private_pem, public, signed
+from tests.checks.builders import OTHER_KEY, batch, private_pem, public, signed
 from tests.support import DAY, ROOT, START, chained, ecp, record, write
 
 TABLE = (ROOT / "docs/reference/evidence.md").read_text("utf-8").split("\n\n")[2]

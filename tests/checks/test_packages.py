@@ -4,7 +4,7 @@ import json
 import pytest
 
 from ecp_tools.reading import splitter
-from tests.evidence.builders import (
+from tests.checks.builders import (
     OTHER_KEY,
     REAL,
     REAL_KEY,

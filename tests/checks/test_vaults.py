@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.evidence.builders import REAL, errors, not_checked
+from tests.checks.builders import REAL, errors, not_checked
 from tests.support import canonical, ecp, ecp_json, hashed, record, write
 
 pytestmark = pytest.mark.usefixtures("any_size")

@@ -12,7 +12,7 @@ import pytest
 
 import ecp_tools
 from ecp_tools.analysis.totals import Key
-from tests.evidence.builders import private_pem
+from tests.checks.builders import private_pem
 from tests.support import (
     DAY,
     FIXTURES,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.evidence.builders import private_pem
+from tests.checks.builders import private_pem
 from tests.support import DAY, FIXTURES, START, ecp, loads, posix_only, record, write
 
 FIRST = [record(0), record(1, flags=["error"])]

@@ -15,7 +15,7 @@ from tests.ledger.steps import lose_memory
 from tests.strategies import seeded
 from tests.support import DAY, HOUR, MINUTE, START, loads, record, write
 
-pytestmark = pytest.mark.usefixtures("any_size")
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 pauses = st.sampled_from([0, 0, 0, 1, 29 * MINUTE, 30 * MINUTE, 30 * MINUTE + 1, 11 * HOUR, DAY])
 details = st.fixed_dictionaries(

@@ -24,7 +24,7 @@ from tests.ledger.steps import (
 )
 from tests.support import DAY, HOUR, ROOT, START, ecp, ecp_json, jsonl, posix_only, record, write
 
-pytestmark = pytest.mark.usefixtures("any_size")
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 HOST_A = [record(n, ts=START + n * 60_000) for n in range(10)]
 HOST_B = [record(100 + n, ts=START + 1 + n * 1000, flags=["error"]) for n in range(500)]

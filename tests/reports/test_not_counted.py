@@ -10,7 +10,7 @@ from junitparser import JUnitXml
 import ecp_tools
 from ecp_tools.model.not_counted import Conflict, MemoryState, NotCounted
 from ecp_tools.reports.formats import FORMATS, formats_of
-from tests.evidence.builders import private_pem
+from tests.checks.builders import private_pem
 from tests.support import FIXTURES, FLEET, ecp
 
 # For each field, a value and the words by which a reader would know it.

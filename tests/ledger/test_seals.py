@@ -16,7 +16,7 @@ from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import CryptoSigner, SSlibKey
 
 import ecp_tools
-from tests.evidence.builders import OTHER_KEY, private_pem, public
+from tests.checks.builders import OTHER_KEY, private_pem, public
 from tests.strategies import seeded
 from tests.support import (
     DAY,
