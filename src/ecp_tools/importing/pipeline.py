@@ -18,6 +18,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
+from xxhash import xxh3_128
 
 from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
@@ -94,7 +95,7 @@ class _Part(NamedTuple):
     def cache_keys(self) -> tuple[bytes, bytes]:
         """Return the key for spans, which may move to any file, and the one for other lines."""
         place = f"{self.file_id} {self.batch.first_line}".encode()
-        return self.digest, sha256(self.digest + place).digest()
+        return self.digest, xxh3_128(self.digest + place).digest()
 
 
 class _ReadPart(NamedTuple):
@@ -201,7 +202,7 @@ class Import:
 
     def _looked_up(self, part: _Part, cache: Cache) -> _Part:
         batch = part.batch
-        digest = sha256(repr(("traces", batch.form.name, batch.fault, batch.is_last)).encode())
+        digest = xxh3_128(repr(("traces", batch.form.name, batch.fault, batch.is_last)).encode())
         for text in batch.parts:
             digest.update(text)
         part = part._replace(digest=digest.digest())

@@ -56,16 +56,13 @@ def find_inputs(paths: Paths, *, with_batches: bool = False) -> Found:
     others = find(
         filter(folders.may_hold_traces.__contains__, map(Path, found.passed_over)), logs_in
     )
-    contents = {
-        each.name: _Content.TRACES if folders.has_transcripts(each) else _content_of_file(each)
-        for each in (*found.sources, *others.sources)
-    }
-    with_traces = {_folder_of(name) for name, each in contents.items() if each is _Content.TRACES}
+    contents = {each.name: folders.content_of(each) for each in (*found.sources, *others.sources)}
+    with_traces = {Path(name).parent for name, each in contents.items() if each is _Content.TRACES}
     traces = {
         name
         for name, content in contents.items()
         if content is _Content.TRACES
-        or (content is _Content.UNKNOWN and _folder_of(name) in with_traces)
+        or (content is _Content.UNKNOWN and Path(name).parent in with_traces)
     }
     sources = [*found.sources, *(each for each in others.sources if each.name in traces)]
     return Found(
@@ -94,11 +91,11 @@ class _Folders:
         self.may_hold_traces: set[Path] = set()
         self._choose_logs = choose_logs
         self._logs_of_home = cache(log_folders_of_home)
-        self._resolve = cache(Path.resolve)
+        self._has_transcripts = cache(self._is_within_home)
         self._hidden: set[Path] = set()
 
     def choose(self, folder: Path) -> Entries:
-        if self._is_of_a_coding_agent(folder):
+        if self._has_transcripts(folder) or self._logs_of_home(folder.resolve()):
             return traces_in(folder, self._logs_of_home)
         entries = self._choose_logs(folder)
         is_hidden = folder in self._hidden
@@ -107,28 +104,22 @@ class _Folders:
             self.may_hold_traces.update(filter(_may_be_opened, entries.passed_over))
         return entries
 
-    def has_transcripts(self, source: Source) -> bool:
-        """Say whether a file lies where a coding agent keeps its logs."""
-        folder = self._resolve(Path(source.name).parent)
-        return source.size is not None and is_within_home(folder, self._logs_of_home)
+    def content_of(self, source: Source) -> _Content:
+        if source.size is None:  # a pipe can be read only once
+            return _Content.RECORDS
+        if self._has_transcripts(Path(source.name).parent):
+            return _Content.TRACES
+        return _content_of_file(source)
 
-    def _is_of_a_coding_agent(self, folder: Path) -> bool:
-        real = self._resolve(folder)
-        return bool(self._logs_of_home(real)) or is_within_home(real, self._logs_of_home)
+    def _is_within_home(self, folder: Path) -> bool:
+        return is_within_home(folder.resolve(), self._logs_of_home)
 
 
 def _may_be_opened(path: Path) -> bool:
     return path.is_file() and is_open_to_view(path) and not _is_key_name(path.name)
 
 
-def _folder_of(name: str) -> Path:
-    return Path(name).parent
-
-
 def _content_of_file(source: Source) -> _Content:
-    """Look at a file's start. A pipe can be read only once, so it is taken for a log."""
-    if source.size is None:
-        return _Content.RECORDS
     try:
         with opened(source) as file:
             start = file.read(_BYTES_TO_LOOK_AT)
