@@ -33,12 +33,8 @@ class Evidence:
         assert ecp("seal", folder / "ledger.jsonl", "-o", folder / "seal", env=key).exit_code == 0
 
     def summarize(self, records):
-        ecp(
-            "summarize",
-            write(self.folder / "scratch.jsonl", records),
-            "-o",
-            self.folder / "ledger.jsonl",
-        )
+        summaries = ecp("summarize", write(self.folder / "scratch.jsonl", records)).stdout_bytes
+        (self.folder / "ledger.jsonl").write_bytes(summaries)
 
     def run(self, check, *options):
         logs = write(self.folder / "store/records/log.jsonl", self.records + self.unbatched)
