@@ -66,7 +66,7 @@ def test_every_released_format_still_opens(folder, tmp_path):
 
 
 def test_the_newest_format_is_what_is_written():
-    newest = max(FIXTURES.glob("formats/*"), key=lambda folder: int(folder.name))
+    newest = max(FIXTURES.glob("formats/[0-9]"), key=lambda folder: int(folder.name))
     written = ecp("summarize", newest / "records.jsonl").stdout_bytes
     assert written == (newest / "ledger.jsonl").read_bytes()
 

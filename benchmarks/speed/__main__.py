@@ -43,7 +43,7 @@ def start_up(folder: Path) -> None:
         ],
         **{f"ecp {name}, 100 records": [*ECP, name, log] for name in ("validate", "summarize")},
     }
-    imports, *_ = (costs := compare(commands, rounds=41)).values()
+    imports, *_ = (costs := compare(commands, rounds=61)).values()
     for name, cost in costs.items():
         report(name, cost, imports)
 
