@@ -12,6 +12,9 @@ from pathlib import Path
 ledger, archive = Path(sys.argv[1]), Path(sys.argv[2])
 cut = datetime.fromisoformat(sys.argv[3]).replace(tzinfo=UTC).timestamp() * 1000
 
+if ledger.suffix in (".gz", ".zst", ".zstd", ".xz", ".bz2"):
+    sys.exit(f"{ledger} is compressed. Unpack it, archive that file, and pack it again")
+
 old, kept, agents_past_the_cut = [], [], set()
 for line in filter(bytes.strip, ledger.read_bytes().splitlines()):
     summary = json.loads(line)

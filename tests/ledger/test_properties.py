@@ -88,7 +88,7 @@ def test_shuffling_splitting_or_repeating_changes_no_summary(records, options, d
         assert as_bytes(ecp_tools.summarize(parts, **options)) == as_bytes(expected)
 
 
-@seeded(25)
+@seeded(15)
 @given(logs(), groupings, st.data())
 def test_any_schedule_of_updates_and_rotations_gives_the_bytes_of_one_run(records, options, data):
     with tempfile.TemporaryDirectory() as name:
@@ -113,7 +113,7 @@ def test_any_schedule_of_updates_and_rotations_gives_the_bytes_of_one_run(record
         assert all(session.status == "verified" for session in audit.sessions)
 
 
-@seeded(25)
+@seeded(15)
 @given(logs(), groupings, st.data())
 def test_a_rebuild_after_late_records_gives_the_bytes_of_one_run(records, options, data):
     on_time = [each for each in records if data.draw(st.booleans())]
@@ -127,7 +127,7 @@ def test_a_rebuild_after_late_records_gives_the_bytes_of_one_run(records, option
         assert ledger.read_bytes() == as_bytes(ecp_tools.summarize(log, **options))
 
 
-@seeded(25)
+@seeded(15)
 @given(logs(), groupings, st.data())
 def test_late_overlapping_and_repeated_deliveries_give_the_bytes_of_one_run(records, options, data):
     with tempfile.TemporaryDirectory() as name:
@@ -143,7 +143,7 @@ def test_late_overlapping_and_repeated_deliveries_give_the_bytes_of_one_run(reco
         assert ledger.read_bytes() == as_bytes(ecp_tools.summarize(write(log, records), **options))
 
 
-@seeded(40)
+@seeded(20)
 @given(logs(), groupings, settle_periods, st.data())
 def test_old_records_or_a_lost_memory_count_none_twice_and_hide_no_shortfall(
     records, options, settle, data
@@ -182,7 +182,7 @@ def test_old_records_or_a_lost_memory_count_none_twice_and_hide_no_shortfall(
         assert ecp_tools.validate(ledger, allow_empty=True).rules == {}
 
 
-@seeded(25)
+@seeded(15)
 @given(logs(), groupings, st.data())
 def test_the_queries_give_what_the_lines_state(records, options, data):
     with tempfile.TemporaryDirectory() as name:

@@ -28,6 +28,16 @@ def test_percentiles_are_unknown_without_rows(ledger):
     assert "Percentiles are unknown" in ecp("report", ledger).output
 
 
+def test_a_summary_that_times_failed_calls_too_gives_its_day_no_latency(ledger):
+    tools = [record(n, action="tool_call", tool="t", latency_ms=5) for n in range(3)]
+    update(ledger, [*tools, record(5, model="m", latency_ms=900), record(6, model="m", **TIMEOUT)])
+    lose_memory(ledger)
+    rows = ecp_tools.report(ledger, group_by=["tool"])
+    assert [row.mean_latency_ms for row in (*rows.rows, rows.total)] == [5, None, None]
+    (day,) = ecp_tools.monitor(ledger=ledger).agents[0].activity.days
+    assert (day.totals.records, day.totals.timed_records) == (5, 0)
+
+
 def test_every_command_leaves_out_the_latency_of_calls_that_failed_at_the_provider(ledger):
     calls = [
         record(

@@ -213,6 +213,59 @@ def test_lines_that_were_cut_off_come_back_from_the_rows_and_fail_one_night(ledg
     assert ledger.read_bytes() == one_run([*FIRST, *SECOND, LATER])
 
 
+@pytest.mark.parametrize("options", [(), ("--settle=0s",)])
+def test_an_older_copy_of_the_ledger_is_brought_up_to_date_from_the_rows(options, ledger):
+    renamed = [record(n, name, import_revision=6) for n, name in [(70, "old"), (70, "new")]]
+    update(ledger, [*FIRST[::3], renamed[0]])
+    older = ledger.read_bytes()
+    update(ledger, everything := [*FIRST, *SECOND, renamed[1]], *options)
+    ledger.write_bytes(older)
+    run = update(ledger, [last := record(99, "new", START + 9 * DAY)])
+    assert (run.exit_code, ledger.read_bytes()) == (0, one_run([*everything, last]))
+    assert "has lost 2 sessions" in said(run)
+
+
+def test_the_backup_of_a_rebuild_can_be_put_back(ledger):
+    update(ledger, FIRST)
+    update(ledger, FIRST[:2], "--rebuild")
+    shutil.copy(f"{ledger}.1.bak", ledger)
+    update(ledger, SECOND)
+    assert ledger.read_bytes() == one_run(FIRST + SECOND)
+
+
+@pytest.mark.parametrize("harm", ["other lines", "other grouping", "no manifest"])
+def test_rows_that_no_line_accounts_for_are_set_aside_and_can_be_given_again(harm, ledger):
+    update(ledger, FIRST + SECOND)
+    options = ["--by=day"] if harm == "other grouping" else []
+    ledger.write_bytes(one_run([LATER], *options))
+    if harm == "no manifest":
+        (memory_of(ledger) / "manifest.json").write_text("<<<<<<< HEAD")
+    assert f"set aside in {ledger}.1.bak.memory" in said(update(ledger, [LATER], *options))
+    ecp("summarize", f"{ledger}.1.bak.memory", "--ledger", ledger, *options)
+    assert ledger.read_bytes() == one_run([*FIRST, *SECOND, LATER], *options)
+
+
+def test_a_lost_ledger_is_made_again_from_its_memory(ledger):
+    update(ledger, FIRST + SECOND)
+    ledger.unlink()
+    assert ecp("summarize", memory_of(ledger), "--ledger", ledger).exit_code == 0
+    assert ledger.read_bytes() == one_run(FIRST + SECOND)
+
+
+def test_a_ledger_of_blank_lines_is_empty(ledger):
+    ledger.write_text("\n")
+    assert (update(ledger, FIRST).exit_code, ledger.read_bytes()) == (0, one_run(FIRST))
+
+
+def test_late_records_after_the_last_archived_session_are_counted(ledger):
+    recent, late = record(50, ts=START + 50 * DAY), record(51, ts=START + 30 * DAY)
+    update(ledger, [*FIRST, recent])
+    archived, kept = ledger.read_bytes().splitlines(keepends=True)
+    ledger.write_bytes(kept)
+    update(ledger, [late])
+    assert archived + ledger.read_bytes() == one_run([*FIRST, late, recent])
+
+
 def test_two_ledgers_of_one_agent_are_joined_by_their_rows(ledger, tmp_path):
     update(ledger, HOST_A + SECOND)
     update(other := tmp_path / "other.jsonl", HOST_A[5:] + HOST_B)
@@ -264,7 +317,7 @@ def test_archived_sessions_do_not_come_back(is_memory_kept, ledger):
     ledger.write_bytes(ledger.read_bytes().splitlines(keepends=True)[1])
     if not is_memory_kept:
         lose_memory(ledger)
-    late = record(9, ts=START + 1, session_id="other")
+    late = record(9, ts=START - 1, session_id="other")
     result = ecp_tools.summarize([*FIRST, late, *SECOND], ledger=ledger)
     assert stored(ledger) == [json.loads(one_run(FIRST + SECOND).splitlines()[1])]
     assert (result.ok, result.tally.archived) == (True, 1 if is_memory_kept else 5)
@@ -350,7 +403,7 @@ def test_a_leftover_memory_adds_nothing_to_a_new_ledger_and_is_kept(ledger):
     update(ledger, FIRST + errors, "--exclude-flag=error")
     ledger.unlink()
     later = [record(40, ts=START + 20 * DAY)]
-    assert "does not match" in update(ledger, later, "--by=day", "--quiet").stderr
+    assert f"{ledger}.1.bak.memory" in update(ledger, later, "--by=day", "--quiet").stderr
     assert ledger.read_bytes() == one_run(later, "--by=day")
     restored = ledger.with_name("restored.jsonl")
     ecp("summarize", f"{ledger}.1.bak.memory", "--ledger", restored)

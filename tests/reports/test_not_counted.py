@@ -35,6 +35,8 @@ SAMPLES = {
     "dropped": (713, "713 records dropped"),
     "may_have_dropped_more": (True, "may have dropped more"),
     "memory": (MemoryState.STALE, "does not match the ledger"),
+    "lost_sessions": (31, "lost 31 sessions"),
+    "set_aside": (("old.memory",), "old.memory"),
     "lost_files": (("lost.parquet",), "lost.parquet"),
     "ignored": (("chain-fork",), "gnored: chain-fork"),
     "excluded_flags": (("some_flag",), "some_flag"),

@@ -109,7 +109,8 @@ def _cost_usd(sums: _Sums) -> float | None:
 
 
 def _mean_latency_ms(sums: _Sums) -> float | None:
-    timed = sums.amounts.timed_records
+    # A mean of only some calls would mislead, since the calls of a row differ.
+    timed = sums.amounts.timed_records if all(part.is_latency_known for part in sums.parts) else 0
     return round(sums.amounts.latency_us / (1000 * timed), 3) if timed else None
 
 

@@ -160,7 +160,7 @@ class SessionRun(InputRun):
         ledgers = []
         for each in each_of(paths):
             path = Path(user_path(each)) if isinstance(each, str | os.PathLike) else None
-            if path and path.suffix == _MEMORY_SUFFIX and os.path.isdir(path):  # noqa: PTH112
+            if path and path.suffix == _MEMORY_SUFFIX and os.path.lexists(path):
                 ledgers.append(os.fspath(path.with_suffix("")))
             else:
                 others.append(each)

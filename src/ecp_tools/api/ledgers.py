@@ -78,9 +78,10 @@ def add_input(
 
 def without_ledger(inputs: Inputs, ledger: StrPath) -> Inputs:
     """Leave a ledger out of its own input, since it may lie among the logs."""
-    own = discover(Path(ledger)) if Path(ledger).exists() else []
+    if not Path(ledger).exists():
+        return inputs
     others = [each for each in inputs.other_ledgers if memory_path(each) != memory_path(ledger)]
-    return Inputs(excluding(inputs.sources, own), others)
+    return Inputs(excluding(inputs.sources, discover(Path(ledger))), others)
 
 
 def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) -> NotCounted:
@@ -92,6 +93,8 @@ def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) ->
         summaries_in_input=ledger.outcome.sessions_without_rows,
         memory=ledger.memory,
         lost_files=ledger.lost_files,
+        lost_sessions=ledger.lost_sessions,
+        set_aside=(os.fspath(ledger.set_aside),) if ledger.set_aside else (),
         excluded_flags=tuple(sorted({f for each in ledger.groupings for f in each.exclude_flags})),
     )
 

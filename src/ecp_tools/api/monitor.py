@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from ecp_tools.analysis.monitor import (
@@ -180,7 +181,7 @@ def _update(
     trusted, inputs = load_keys(keys), without_ledger(inputs, ledger.path)
     if not ledger.is_new:
         empty = f"{ledger.path} is empty. Restore it, or remove it and use --init"
-        run.require_some(ledger.count_sessions() > ledger.changes.added, empty)
+        run.require_some(Path(ledger.path).stat().st_size, empty)
     ledger.group_by(run.grouping_for(ledger.groupings, f"the summaries in {ledger.path}"))
 
     def inspect(scan: Scan) -> None:

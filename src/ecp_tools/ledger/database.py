@@ -93,7 +93,7 @@ def scratch_database() -> Iterator[Database]:
             yield Database(connection, Path(folder))
         except duckdb.OutOfMemoryException as error:
             raise EcpError(f"cannot {_IN_SCRATCH}, or memory ran out: {cause_of(error)}") from error
-        except duckdb.IOException as error:
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
             raise EcpError(f"cannot read or write rows: {cause_of(error)}") from error
 
 

@@ -14,6 +14,7 @@ from ecp_tools.ledger.tables import (
     LATEST_TS,
     RECORDS,
     SAME_SESSION,
+    SESSION_KEY,
     SESSIONS,
     NumberedRows,
     Session,
@@ -56,9 +57,13 @@ class SessionUpdate:
 
     def __init__(self, tables: Tables) -> None:
         self.changes = Changes()
-        self.has_changed_lines = False
         self._tables, self._database = tables, tables.database
         self._database.create("changed_lines", no_rows(_LINE_COLUMNS))
+
+    @property
+    def has_changed_lines(self) -> bool:
+        """Say whether any line differs from the ledger's."""
+        return self._database.count("FROM changed_lines") > 0
 
     def fold(self, touched: str, rebuilt: Collection[SessionKey] = ()) -> None:
         """Fold the sessions around a query's records: their `agent`, `session_key` and `ts`."""
@@ -79,9 +84,19 @@ class SessionUpdate:
                 AND old.session_start = new.session_start;
             INSERT INTO changed_lines SELECT {", ".join(_LINE_COLUMNS)} FROM folded;
         """)
-        self.has_changed_lines = True
         self._require_distinct_ids()
         database.run("DROP TABLE folded")
+
+    def restore(self) -> None:
+        """Write the `outdated` sessions again, in place of the `unknown` lines of ours."""
+        unknown = "FROM unknown WHERE NOT is_external"
+        self._database.run(
+            f"INSERT INTO changed_lines SELECT {', '.join(SESSION_KEY)}, NULL {unknown}"
+        )
+        self._tables.replace_sessions(
+            unknown, "SELECT * REPLACE (NULL::BLOB AS digest, false AS is_archived) FROM outdated"
+        )
+        self.fold("SELECT agent, session_id AS session_key, session_start AS ts FROM outdated")
 
     def _find_stretches(self, touched: str) -> int:
         """Find each session id's time to fold again, and the `old_sessions` in it.

@@ -12,7 +12,7 @@ import msgspec
 
 from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger import files, queries
-from ecp_tools.ledger.database import literal, scratch_database, unescaped
+from ecp_tools.ledger.database import literal, no_rows, scratch_database, unescaped
 from ecp_tools.ledger.folding import SessionUpdate, settle
 from ecp_tools.ledger.lines import (
     LineEditor,
@@ -24,7 +24,7 @@ from ecp_tools.ledger.lines import (
 )
 from ecp_tools.ledger.reconciling import index_lines, recover_rows
 from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
-from ecp_tools.ledger.store import MANIFEST, Store, finish_draft
+from ecp_tools.ledger.store import Store, finish_draft, read_parquet
 from ecp_tools.ledger.summarizing import Admission, count_failures, place_in_chain
 from ecp_tools.ledger.tables import RECORDS, SAME_SESSION, SESSIONS, Tables, is_of_agents
 from ecp_tools.ledger.traces import TABLES as TRACE_TABLES
@@ -56,6 +56,12 @@ class Ledger:
         self._histories: Histories | None = {} if self.is_new else None
         """The lines before any change. None leaves them in the file, unparsed."""
         self._must_rewrite = False
+        self._given_up = [
+            path for name, path in store.lost.items() if path and name.startswith(RECORDS.name)
+        ]
+        """The files with rows that the update does not keep, although no one asked for that."""
+        self.set_aside: Path | None = None
+        """Where `save` has put those, or the whole memory of a ledger that is gone."""
         grouping = self.tables.notes.grouping
         self.groupings = {grouping} if grouping and store.days(SESSIONS) else set()
         """The options with which its own summaries were made."""
@@ -84,10 +90,12 @@ class Ledger:
         if self.store.is_current and not others and count == self.count_sessions():
             self.recover()
             return
+        self._must_rewrite = not self.store.is_current
         self.groupings = groupings_of(histories) or self.groupings
         if self.groupings and notes.grouping not in self.groupings:
             notes.grouping = min(self.groupings)
-            for table in (RECORDS, SESSIONS):  # any memory is some other ledger's
+            self._given_up += self.store.files(RECORDS).values()  # they are some other ledger's
+            for table in (RECORDS, SESSIONS):
                 self.store.drop(table, self.store.days(table))
         if count or self.store.manifest:
             self._reconcile(others)
@@ -129,13 +137,21 @@ class Ledger:
         """Add another ledger's rows."""
         database, wanted = self.store.database, is_of_agents(options.agents)
         other = Store(database, ledger)
-        if other.manifest is None or other.lost:
-            raise EcpError(
-                f"cannot take rows from {files.memory_path(ledger)}: "
-                f"{some_names(list(other.lost) or [MANIFEST])} is missing or damaged. Update its "
-                "own ledger once, and try again"
+        paths = (
+            [*other.files(RECORDS).values()] if other.manifest else other.unlisted_files(RECORDS)
+        )
+        if not paths or (other.manifest and other.lost):
+            fault = (
+                f"{some_names(list(other.lost))} is missing or damaged"
+                if other.lost
+                else "it has none"
             )
-        database.create("given", f"FROM {other.rows(RECORDS)} WHERE {wanted}")
+            raise EcpError(
+                f"cannot take rows from {files.memory_path(ledger)}: {fault}. Update its own "
+                "ledger once, and try again"
+            )
+        rows = f"{no_rows(RECORDS.columns)} UNION ALL BY NAME {read_parquet(paths)}"
+        database.create("given", f"SELECT *, {RECORDS.day} AS day FROM ({rows}) WHERE {wanted}")
         update = Update(self.tables, options, self.outcome)
         update.choose_new_rows()
         update.finish(self._sessions)
@@ -148,12 +164,15 @@ class Ledger:
         With `settle_ms`, the rows of the days that ended so long before the newest one go.
         """
         assert self.path is not None
-        tally, backup = self.outcome.tally, None
-        if not self.is_new and (tally.dropped or tally.may_have_dropped_more):
-            backup = files.back_up(self.path)
-        if self.is_new and os.path.lexists(leftover := files.memory_path(self.path)):
+        drops_records = bool(self.outcome.tally.dropped or self.outcome.tally.may_have_dropped_more)
+        backup = files.back_up(self.path) if drops_records and not self.is_new else None
+        if self._given_up:
+            self.set_aside = self.store.set_aside(self._given_up)
+        elif self.is_new and os.path.lexists(leftover := files.memory_path(self.path)):
             with explaining_os_errors(f"rename {leftover}"):
-                leftover.rename(files.memory_path(files.free_backup_name(self.path)))
+                self.set_aside = leftover.rename(
+                    files.memory_path(files.free_backup_name(self.path))
+                )
         if settle_ms is not None:
             self._settle(settle_ms)
         queries.update_days(self.tables)
@@ -162,8 +181,10 @@ class Ledger:
             lines = as_bytes(self._new_lines())
         elif self._sessions.has_changed_lines:
             lines = LineEditor(self.tables).edit_blocks(blocks_of(self.path))
-        self.store.commit(lines, msgspec.to_builtins(self.tables.notes))
-        self._histories, self._sessions.has_changed_lines = None, False
+        self.store.commit(
+            lines, msgspec.to_builtins(self.tables.notes), drops_records=drops_records
+        )
+        self._histories = None
         return backup
 
     def histories(self) -> dict[str, list[SessionSummary]]:
@@ -230,13 +251,24 @@ class Ledger:
         return LineEditor(self.tables).edit_summaries(self._old_lines())
 
     def _reconcile(self, other_ledgers: Collection[StrPath]) -> None:
-        tables, store = self.tables, self.store
+        tables, store, database = self.tables, self.store, self.store.database
         index_lines(tables, self._old_lines())
-        self._must_rewrite, tables.notes.days_version = not store.is_current, ""
+        tables.notes.days_version = ""
         store.forget_cache()
-        differences = store.database.count("FROM unknown") + store.database.count("FROM lost")
-        self.memory = self._state_of_memory(is_as_before=not differences)
-        offered = store.unlisted_files(RECORDS)
+        unknown = database.count("FROM unknown WHERE NOT is_external")
+        self.memory = self._state_of_memory(
+            is_as_before=not (unknown or database.count("FROM lost"))
+        )
+        if store.manifest and not (store.lost or other_ledgers) and (store.is_ahead or not unknown):
+            self._sessions.restore()  # the memory knows all that the lines do
+        else:
+            self._follow_lines(other_ledgers)
+        self.lost_sessions = database.count("FROM lost")
+
+    def _follow_lines(self, other_ledgers: Collection[StrPath]) -> None:
+        """Keep only the rows within the lines, which may count the others under another name."""
+        tables, store = self.tables, self.store
+        stored, offered = store.files(RECORDS), store.unlisted_files(RECORDS)
         for ledger in filter(None, [self.path, *other_ledgers]):
             if has_sqlite_memory(ledger):
                 memory = SqliteMemory(ledger, (line for _, line in self._old_lines()))
@@ -244,21 +276,13 @@ class Ledger:
                 if ledger == self.path:
                     self.memory = memory.state
             elif ledger != self.path:
-                offered += Store(store.database, ledger).files(RECORDS)
-        self.lost_sessions = store.database.count("FROM lost")
-        unproven = recover_rows(tables, offered)
-        store.database.create(
-            "strays",
-            f"""
-            FROM {tables.placed_records(store.days(RECORDS))}
-            WHERE session_start IS NULL AND NOT (is_archived OR is_excluded)
-            """,
-        )
-        # Lines that the rows do not explain may count the strays under another agent or session.
-        if unproven:
-            tables.remove_records("FROM strays")
-        else:
-            self._sessions.fold("FROM strays")
+                offered += Store(store.database, ledger).files(RECORDS).values()
+        recover_rows(tables, offered)
+        placed = tables.placed_records(store.days(RECORDS))
+        outside = "session_start IS NULL AND NOT (is_archived OR is_excluded)"
+        store.database.create("outside", f"FROM {placed} WHERE {outside}")
+        self._given_up += filter(None, map(stored.get, tables.days_of("FROM outside")))
+        tables.remove_records("FROM outside")
 
     def _state_of_memory(self, *, is_as_before: bool) -> MemoryState | None:
         if self.store.lost:
@@ -287,10 +311,7 @@ def opened_for_update(path: StrPath, latest_ts: int) -> Iterator[Ledger]:
     """
     with files.locked(path), scratch_database() as database:
         finish_draft(path)
-        ledger = Ledger(Store(database, path, is_new=not Path(path).exists()), path, latest_ts)
-        if ledger.is_new and os.path.lexists(files.memory_path(path)):
-            ledger.memory = MemoryState.STALE
-        yield ledger
+        yield Ledger(Store(database, path, is_new=not Path(path).exists()), path, latest_ts)
 
 
 def _in_order(history: Sequence[SessionSummary]) -> list[SessionSummary]:

@@ -13,15 +13,22 @@ def parts_of(agent: str, line: SessionSummary) -> Iterator[Part]:
     """Yield a summary's parts. What has no breakdown stays whole."""
     summary = read_summary(line)
     for group, totals in summary.breakdown.items():
-        yield Part.of(agent, group, totals.with_served_latency())
+        yield _with_known_latency(Part.of(agent, group, totals))
     if unsplit := summary.unsplit:
         whole = _of_unsplit(
             agent, unsplit, range(summary.start // DAY_MS, unsplit.end // DAY_MS + 1)
         )
         if isinstance(line, OwnSummary):
+            whole = _with_known_latency(whole)
             yield whole._replace(model_parts=tuple(_by_model(whole, unsplit)))
         else:
             yield whole._replace(provider_errors=None, amounts=None)
+
+
+def _with_known_latency(part: Part) -> Part:
+    if part.amounts and part.amounts.may_time_failed_calls:
+        return part._replace(amounts=part.amounts.without_latency(), is_latency_known=False)
+    return part
 
 
 def _of_unsplit(agent: str, unsplit: OverallTotals, days: range) -> Part:
@@ -36,7 +43,7 @@ def _of_unsplit(agent: str, unsplit: OverallTotals, days: range) -> Part:
         failures=_if_exact(max(fewest, named.failures), min(most, most_by_models)),
         negative_flags=totals.negative_flags,
         provider_errors=_if_exact(*_records_with_any(PROVIDER_FAILURE_FLAGS, totals)),
-        amounts=totals.with_served_latency(),
+        amounts=totals,
     )
 
 

@@ -1,7 +1,7 @@
 """Brings the memory in step with a ledger that it was not written for, or with lost day files.
 
-The lines are the authority. One that the memory does not know becomes a session without rows,
-and gets its rows back when the records at hand reproduce it.
+A line that the memory does not know becomes a session without rows, and gets its rows back when
+the records at hand reproduce it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -55,10 +55,11 @@ class CheckedSession(NamedTuple):
 
 
 def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> None:
-    """Make the sessions those of a ledger's lines. The table `unknown` gets the new ones.
+    """Make the sessions those of a ledger's lines, and leave what differs in three tables.
 
-    An old session that no line overlaps was archived if it precedes its agent's first line.
-    Otherwise it goes into the table `lost`.
+    `unknown` has the lines that the memory does not know, and `outdated` the memory's sessions
+    that no line states. `lost` has those of them that no line even overlaps. Any that precede
+    their agent's first line were archived instead.
     """
     database, first_lines = tables.database, dict[str, SessionSummary]()
     tables.notes.unnamed = {}
@@ -89,23 +90,23 @@ def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> 
             AND a.session_start <= b.session_end AND a.session_end >= b.session_start
         """,
     )
-    tables.set_archives(_archives(tables, first_lines))
-    is_archived = (
-        "(next_start IS NOT NULL AND (session_start, session_id) < (next_start, next_session_id))"
-    )
-    gone = "gone LEFT JOIN archives USING (agent)"
+    _find_archived(tables, first_lines)
     same = f"{_SAME_KEY} AND a.session_start = b.session_start AND a.digest = b.digest"
+    not_archived = f"ANTI JOIN archived USING ({', '.join(SESSION_KEY)})"
     database.create("unknown", f"FROM lines AS a ANTI JOIN known AS b ON {same}")
+    own = f"FROM known {not_archived} WHERE NOT is_external"
+    database.create("outdated", f"FROM ({own}) AS a ANTI JOIN lines AS b ON {same}")
+    database.create(
+        "lost", f"SELECT {', '.join(SESSION_KEY)} FROM gone {not_archived} WHERE NOT is_external"
+    )
     tables.store.drop(SESSIONS, tables.store.days(SESSIONS))
     for query in (
         "FROM unknown",
         f"""SELECT b.* REPLACE (false AS is_archived, a.annotated AS annotated)
             FROM lines AS a JOIN known AS b ON {same}""",
-        f"SELECT * REPLACE (true AS is_archived) FROM {gone} WHERE {is_archived}",
+        "SELECT * REPLACE (true AS is_archived) FROM archived",
     ):
         tables.store.insert(SESSIONS, query)
-    lost = f"FROM {gone} WHERE NOT (is_external OR {is_archived})"
-    database.create("lost", f"SELECT {', '.join(SESSION_KEY)} {lost}")
 
 
 def _session_of(agent: str, line: SessionSummary) -> Session:
@@ -118,35 +119,45 @@ def _session_of(agent: str, line: SessionSummary) -> Session:
     return session.with_stated(line, summary)
 
 
-def _archives(tables: Tables, first_lines: Mapping[str, SessionSummary]) -> dict[str, Archive]:
-    """Find the agents whose first line follows an absent one, and those that have left whole."""
+def _find_archived(tables: Tables, first_lines: Mapping[str, SessionSummary]) -> None:
+    """Note where each agent's archive ends, and gather the sessions in it as `archived`."""
     archives = {}
     for agent, line in first_lines.items():
         if line.prev_session:
             start, session_id = place_in_chain(line)
             is_tied = isinstance(line, OwnSummary) and line.id != summary_id(agent, start)
             archives[agent] = Archive(line.prev_session, min(start, LATEST_TS), session_id, is_tied)
-    vanished = tables.database.rows(f"""
-        SELECT agent, max((session_start, session_id)) FROM gone
-        WHERE NOT is_external AND agent NOT IN (SELECT agent FROM lines)
-        GROUP BY agent
-        HAVING bool_and(is_archived)
-            OR max(session_end) < (SELECT max(session_end) FROM known) - {RECENT_MS}
-    """)
+    tables.set_archives(archives)
+    # An older copy of the ledger lacks the agents that came later, however long they are gone.
+    long_ago = (
+        "0" if tables.store.is_ahead else f"(SELECT max(session_end) FROM known) - {RECENT_MS}"
+    )
+    tables.database.create(
+        "archived",
+        f"""
+        SELECT gone.* FROM gone LEFT JOIN archives USING (agent)
+        QUALIFY if(
+            agent IN (SELECT agent FROM lines),
+            next_start IS NOT NULL AND (session_start, session_id) < (next_start, next_session_id),
+            bool_and(is_archived) OVER (PARTITION BY agent)
+                OR max(session_end) OVER (PARTITION BY agent) < {long_ago}
+        )
+        """,
+    )
+    # Where the last archived session is known, the time after it is open to late records.
+    newest = "SELECT agent, max((session_start, session_id)) FROM archived WHERE NOT is_external"
     last_sessions = [
         (SessionKey(unescaped(agent), unescaped(session_id)), start)
-        for agent, (start, session_id) in vanished
+        for agent, (start, session_id) in tables.database.rows(f"{newest} GROUP BY agent")
     ]
     for (key, start), own_id in tables.summary_ids(last_sessions).items():
-        archives[key.agent] = Archive(own_id, start + 1, "", is_tied=False)
-    return archives
+        if key.agent not in archives or archives[key.agent].last_id == own_id:
+            archives[key.agent] = Archive(own_id, start, f"{key.session_id}\0", is_tied=True)
+    tables.set_archives(archives)
 
 
-def recover_rows(tables: Tables, files: Iterable[Path]) -> int:
-    """Give rows to each of the `unknown` lines that the stored rows and some files' reproduce.
-
-    Return how many of our own lines are left without.
-    """
+def recover_rows(tables: Tables, files: Iterable[Path]) -> None:
+    """Give rows to each of the `unknown` lines that the stored rows and some files' reproduce."""
     database = tables.database
     database.create("offered", no_rows(RECORDS.columns))
     for path in files:
@@ -170,7 +181,6 @@ def recover_rows(tables: Tables, files: Iterable[Path]) -> int:
         WHERE NOT is_stated
             AND fingerprint NOT IN (SELECT fingerprint FROM {tables.store.rows(RECORDS, days)})
     """)
-    return int(database.value(f"SELECT count(*) - (SELECT count(*) FROM put) FROM ({unknown})"))
 
 
 def check_stated(

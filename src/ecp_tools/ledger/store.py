@@ -40,6 +40,7 @@ MANIFEST = "manifest.json"
 _FORMAT = 1
 _CACHE = "cache"
 _UPDATES_TO_KEEP_UNUSED = 10  # so that hosts which take turns keep each other's entries
+_EARLIER_LEDGERS = 1000
 _BYTES_PER_READ = 1 << 20
 
 
@@ -62,6 +63,8 @@ class Manifest(msgspec.Struct, frozen=True):
     """How many updates there have been."""
     ledger: str = ""
     """The checksum of the ledger."""
+    earlier_ledgers: list[str] = []
+    """Those of its last versions, by which a copy that was put back is known to be older."""
     files: dict[str, str] = {}
     """The checksum of each day's file, by its path in the folder."""
     cache: dict[str, tuple[str, int]] = {}
@@ -86,6 +89,8 @@ class Store:
         """None if the folder is missing, or its manifest is."""
         self.is_current = False
         """Whether the ledger is the one that the manifest was written for."""
+        self.is_ahead = False
+        """Whether the ledger is an earlier version of that one."""
         self.lost: dict[str, Path | None] = {}
         """The files that are missing, and with their paths those that fail their checksum."""
         self._files: dict[str, dict[int, Path]] = defaultdict(dict)
@@ -144,9 +149,9 @@ class Store:
         prefix = f"{table.name}/"
         return {_day_of(name): path for name, path in self.lost.items() if name.startswith(prefix)}
 
-    def files(self, table: Table) -> list[Path]:
-        """Return a table's files that are in use."""
-        return list(self._files[table.name].values())
+    def files(self, table: Table) -> dict[int, Path]:
+        """Return a table's files that are in use and unchanged, by day."""
+        return dict(self._files[table.name])
 
     def unlisted_files(self, table: Table) -> list[Path]:
         """Return a table's files that the manifest does not know, such as one that was restored."""
@@ -176,7 +181,9 @@ class Store:
         self._cached.clear()
         self._to_cache.clear()
 
-    def commit(self, lines: Iterable[bytes] | None, notes: dict[str, Any]) -> None:
+    def commit(
+        self, lines: Iterable[bytes] | None, notes: dict[str, Any], *, drops_records: bool = False
+    ) -> None:
         """Store the changes, with the ledger's new content if it has any. Hold the lock."""
         assert self._ledger is not None
         ledger, draft = self._ledger, draft_path(self._ledger)
@@ -186,10 +193,13 @@ class Store:
                 with explaining_os_errors(f"write {os.fspath(ledger)}"):
                     new_ledger = stack.enter_context(files.staged(ledger, lines))
                     checksum = checksum_of(new_ledger)
+            earlier = [] if drops_records else self._earlier_ledgers(checksum)
             try:
                 with explaining_os_errors(f"write {files.memory_path(ledger)}"):
                     draft.unlink(missing_ok=True)  # as a memory in SQLite left it
-                    manifest = self._write_draft(draft, checksum, notes)
+                    manifest = self._write_draft(
+                        draft, Manifest(_FORMAT, self._next_update, checksum, earlier, notes=notes)
+                    )
                 if new_ledger:
                     with explaining_os_errors(f"write {os.fspath(ledger)}"):
                         files.replace_file(new_ledger, ledger)
@@ -198,6 +208,17 @@ class Store:
                 raise
         with explaining_os_errors(f"write {files.memory_path(ledger)}"):
             _move_in(draft, manifest, ledger)
+
+    def set_aside(self, paths: Collection[Path]) -> Path:
+        """Copy some of its files to FILE.N.bak.memory, before an update gives up their rows."""
+        assert self._ledger is not None
+        backup = files.memory_path(files.free_backup_name(self._ledger))
+        with explaining_os_errors(f"write {backup}"):
+            files.make_folder(backup, like=self._ledger)
+            for path in paths:
+                files.make_folder(backup / path.parent.name, like=self._ledger)
+                files.sync(Path(shutil.copy2(path, backup / path.parent.name)))
+        return backup
 
     def require_unchanged(self) -> None:
         """Refuse what was read without the lock, if an update has moved files meanwhile."""
@@ -209,6 +230,12 @@ class Store:
     @property
     def _next_update(self) -> int:
         return self.manifest.update + 1 if self.manifest else 1
+
+    def _earlier_ledgers(self, checksum: str) -> list[str]:
+        if self.manifest is None or not (self.is_current or self.is_ahead):
+            return []  # lines that were changed by hand need not have grown from those
+        versions = [*self.manifest.earlier_ledgers, self.manifest.ledger]
+        return [each for each in versions if each != checksum][-_EARLIER_LEDGERS:]
 
     def _open(self, ledger: StrPath) -> None:
         checksum = checksum_of(Path(ledger)) if Path(ledger).is_file() else None
@@ -227,6 +254,9 @@ class Store:
                 self.lost[name] = path
         self.manifest, self._cached = manifest, dict(manifest.cache) if manifest else {}
         self.is_current = manifest is not None and manifest.ledger == checksum
+        self.is_ahead = (
+            not self.is_current and manifest is not None and checksum in manifest.earlier_ledgers
+        )
         _logger.info("the memory %s lists %d files, %d lost", folder, len(listed), len(self.lost))
 
     def _find(self, name: str) -> Path | None:
@@ -251,7 +281,7 @@ class Store:
         self._edited_days(table).update(new)
         return name
 
-    def _write_draft(self, draft: Path, ledger_checksum: str, notes: dict[str, Any]) -> Manifest:
+    def _write_draft(self, draft: Path, manifest: Manifest) -> Manifest:
         assert self._ledger is not None
         files.make_folder(draft, like=self._ledger)
         kept = (_file_name(table, day) for table, days in self._files.items() for day in days)
@@ -271,7 +301,7 @@ class Store:
             (draft / name).write_bytes(value)  # a checksum guards it, so it need not be synced
             files.share(draft / name, like=self._ledger)
             cache[name] = xxh3_64_hexdigest(value), self._next_update
-        manifest = Manifest(_FORMAT, self._next_update, ledger_checksum, checksums, cache, notes)
+        manifest = msgspec.structs.replace(manifest, files=checksums, cache=cache)
         text = json.dumps(msgspec.structs.asdict(manifest), indent=1, sort_keys=True)
         for table, _ in self._edited.values():
             files.sync(draft / table.name)

@@ -44,6 +44,8 @@ class Day(NamedTuple):
     worst_sessions: tuple[FlaggedSession, ...] = ()
     """The few with the most negative flags, worst first."""
     last_seen: int = 0
+    is_latency_known: bool = True
+    """False if a summary mixes it with that of failed calls. The day then states none at all."""
 
     @classmethod
     def of(cls, number: int, breakdown: Breakdown) -> Self:
@@ -63,7 +65,7 @@ class Day(NamedTuple):
             for component, totals in piece.components.items():
                 components[component].append(totals)
         sessions = (session for piece in pieces for session in piece.worst_sessions)
-        return cls(
+        day = cls(
             number=number,
             sessions=sum(piece.sessions for piece in pieces),
             totals=Totals.sum([piece.totals for piece in pieces]),
@@ -74,12 +76,20 @@ class Day(NamedTuple):
             ),
             last_seen=max((piece.last_seen for piece in pieces), default=0),
         )
+        return day if all(piece.is_latency_known for piece in pieces) else day.without_latency()
 
     @classmethod
     def joined(cls, pieces: Iterable[Self]) -> list[Self]:
         """Add up the pieces of each day, oldest day first."""
         by_number = groupby(sorted(pieces, key=attrgetter("number")), attrgetter("number"))
         return [cls.sum(number, list(its_pieces)) for number, its_pieces in by_number]
+
+    def without_latency(self) -> Self:
+        """Give up the latency, since that of only some calls could not be compared with another."""
+        components = {each: totals.without_latency() for each, totals in self.components.items()}
+        return self._replace(
+            totals=self.totals.without_latency(), components=components, is_latency_known=False
+        )
 
     @property
     def unserved_calls(self) -> int:

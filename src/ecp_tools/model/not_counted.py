@@ -93,6 +93,10 @@ class NotCounted:
     """How the memory was found, if there was a ledger with a history."""
     lost_files: tuple[str, ...] = ()
     """The memory's files that were missing, stale or damaged. Their sessions keep their totals."""
+    lost_sessions: int = 0
+    """Those that had gone from the ledger's lines, and that the input does not have either."""
+    set_aside: tuple[str, ...] = ()
+    """The folder that has been given rows which the ledger's lines may not account for."""
     ignored: tuple[str, ...] = ()
     """The rules that were dropped."""
     excluded_flags: tuple[str, ...] = ()

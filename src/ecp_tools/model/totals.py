@@ -84,10 +84,14 @@ class Totals(NamedTuple):
                 flags[flag] = flags.get(flag, 0) + records
         return cls._make([*map(sum, numbers), flags])
 
-    def with_served_latency(self) -> Self:
-        """Forget the latency if it may include calls that failed at the provider."""
-        has_errors = self.provider_errors or (self.flags and self.fewest_provider_errors)
-        return self._replace(timed_records=0, latency_us=0) if has_errors else self
+    @property
+    def may_time_failed_calls(self) -> bool:
+        """Say whether a summary's latency may include calls that failed at the provider."""
+        return bool(self.timed_records and (self.provider_errors or self.fewest_provider_errors))
+
+    def without_latency(self) -> Self:
+        """Return the same totals with no latency stated."""
+        return self._replace(timed_records=0, latency_us=0)
 
     def per_call(self) -> Self:
         """Spread tokens and cost over all calls, as if it were unknown which state them."""
@@ -161,6 +165,7 @@ class Part(NamedTuple):
     version: str | None = UNKNOWN
     is_unsplit: bool = True
     """Whether it comes from a summary without a breakdown."""
+    is_latency_known: bool = True
     has_rows: bool = False
     """Whether it comes from rows, which can tell percentiles too."""
     session: tuple[str, int, int] = ("", 0, 0)

@@ -138,14 +138,12 @@ def days_of(line: SessionSummary, latest_ts: int) -> Iterator[Day]:
 
 def pool_day(number: int, parts: Sequence[Summary]) -> Day:
     """Add up the sessions' parts of one day, with estimates for what has no breakdown."""
-    rows = (
-        (group, totals.with_served_latency())
-        for part in parts
-        for group, totals in part.breakdown.items()
-    )
+    rows = (row for part in parts for row in part.breakdown.items())
     day = Day.of(number, with_rows({}, rows))
     if unsplit := [_estimated(number, part.unsplit) for part in parts if part.unsplit]:
         day = Day.sum(number, [day, *unsplit])
+    if day.totals.may_time_failed_calls:
+        day = day.without_latency()
     return day._replace(sessions=sum([part.grouping.by != "day" for part in parts]))
 
 
@@ -154,4 +152,4 @@ def _estimated(number: int, unsplit: OverallTotals) -> Day:
         Component("model", name): Totals(records, failures=failures)
         for name, (records, failures) in unsplit.models.items()
     }
-    return Day(number, 0, unsplit.estimated().with_served_latency(), models, is_split=False)
+    return Day(number, 0, unsplit.estimated(), models, is_split=False)

@@ -8,7 +8,6 @@ from ecp_tools.api.seal import SealResult
 from ecp_tools.api.summarize import SummaryResult
 from ecp_tools.ledger.audit import AuditedSession, AuditStatus
 from ecp_tools.ledger.seals import AuditedSeal, SealChange
-from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import POOLED_NAME
@@ -61,11 +60,6 @@ def update_notes(result: SummaryResult, ledger: str | None) -> Iterator[Note]:
         yield Note(f'The rarest names of {pooled} are pooled as "{POOLED_NAME}".')
     if result.backup:
         yield Note(f"The old ledger is in {marked(str(result.backup))}.")
-    if result.is_new_ledger and result.memory in (MemoryState.STALE, MemoryState.DAMAGED):
-        yield Note(
-            "The .memory folder was left by an earlier ledger. This run started a new history, so "
-            "if that ledger was lost, restore it from a backup."
-        )
 
 
 def _sessions_table(result: SummaryResult) -> Table:

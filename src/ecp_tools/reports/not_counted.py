@@ -57,6 +57,16 @@ _KINDS = {
         "records cannot join those without rows",
     ),
     "lost_files": _Kind("file", "{count} of the ledger's memory could not be used ({names})"),
+    "lost_sessions": _Kind(
+        "session",
+        "the ledger has lost {count} that its memory knew: it was cut, edited, or put back from an "
+        "older copy. An update restores them, unless it sets their rows aside",
+    ),
+    "set_aside": _Kind(
+        "",
+        "rows that the ledger may lack are set aside in {names}. To count them, give that folder "
+        "as input. Otherwise delete it",
+    ),
     "excluded_flags": _Kind("", "exclude-flag leaves out the records with {flags}", State.INFO),
     "hidden_flags": _Kind(
         "", "calls that failed at the provider are hidden from every figure, by excluding {names}"

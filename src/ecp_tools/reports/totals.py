@@ -55,7 +55,7 @@ def _figure(row: ReportRow, column: Column, cost_decimals: int) -> str:
             return "-"
         case "score":
             return "?" if value is None else f"{value:.3f}"
-        case "percentile" if not row.has_rows:
+        case "ms" | "percentile" if value is None and not row.has_rows:
             return "?"
         case _ if value is None:
             return lacking
@@ -76,10 +76,11 @@ def _notes(result: ReportResult) -> Iterator[str]:
             "whose summaries have no breakdown: they have format 1, or come from another writer. "
             "A report on the records alone, without those summaries, has everything."
         )
-    if not result.total.has_rows and result.total.mean_latency_ms is not None:
+    if not result.total.has_rows and not result.unsplit_records:
         yield (
             "Percentiles are unknown where a session has only its summary, and no rows in a "
-            "ledger's .memory folder. Give its logs too."
+            "ledger's .memory folder. So is the mean, if calls failed at the provider. Give the "
+            "logs too."
         )
     if result.overlapping_records:
         yield (

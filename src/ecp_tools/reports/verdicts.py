@@ -231,13 +231,6 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
             "an earlier day.",
             State.FAILED,
         )
-    if result.lost_sessions:
-        yield Note(
-            f"The ledger has lost {counted(result.lost_sessions, 'session')} that its "
-            "memory knew: it was cut, edited, or put back from an older copy. An update restores "
-            "those that have rows. For any others, give it the logs of those days again.",
-            State.FAILED,
-        )
     if result.failing_warnings:
         yield Note(
             f"--strict fails on {counted(result.failing_warnings, 'warning')}.", State.FAILED
