@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.importing.generate import write_spans, write_transcripts
 from benchmarks.speed.timing import ECP, compare, in_another_process, report, run
@@ -36,6 +37,23 @@ def scaling(folder: Path, megabytes: int) -> None:
         small, large = (run([*ECP, "import", "-q", logs(folder, name, write, n)]) for n in sizes)
         report(f"{name}, {sizes[0]} MB", small)
         report(f"{name}, {sizes[1]} MB", large, small)
+
+
+def nights(folder: Path, megabytes: int) -> None:
+    """Give a ledger the same traces twice. Both costs are without that of a night with none."""
+    for name, write in ({"spans": write_spans} | TRANSCRIPTS).items():
+        with TemporaryDirectory(dir=folder) as scratch:
+            ledger = ["--ledger", Path(scratch, "ledger.jsonl"), "--exit-zero", "-q", "--jobs=1"]
+            night = [*ECP, "monitor", logs(folder, name, write, megabytes), *ledger]
+            new, known = run([*night, "--init"]), run(night)
+            (empty := Path(scratch, "empty")).mkdir()
+            idle = run([*ECP, "monitor", empty, *ledger, "--allow-empty"])
+        first, again = (each.cpu_seconds - idle.cpu_seconds for each in (new, known))
+        print(
+            f"{name}: new {first:.1f} s of CPU and {new.megabytes:.0f} MB, read before "
+            f"{again:.2f} s ({again / first:.2f}), without traces {idle.cpu_seconds:.1f} s",
+            flush=True,
+        )
 
 
 def beside_ccusage(folder: Path, megabytes: int, rounds: int) -> None:
@@ -78,6 +96,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     scaling(options.folder, options.megabytes)
+    nights(options.folder, options.megabytes // 10)
     beside_ccusage(options.folder, options.megabytes, options.rounds)
 
 

@@ -92,7 +92,8 @@ class InputRun(Run):
         With `stored`, those are the records that are new to a ledger's traces, or have changed.
         """
         traces = [source for source in sources if holds_traces(source)]
-        logs = excluding(sources, traces) if traces else sources
+        are_traces = set(traces)
+        logs = [source for source in sources if source not in are_traces]
         records = self._import(traces, stored, has_logs=bool(logs)) if traces else None
         imported = [records.as_source(_IMPORTED)] if records else []
         with self.scan([*logs, *imported], options, cache=cache) as scan:

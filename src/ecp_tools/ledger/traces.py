@@ -110,13 +110,11 @@ class StoredTraces:
         """Assemble the groups that the given ones can affect, or that have calls waiting."""
         self._add_related(run, self._overlapping_in_time(run))
         self._add_related(run, "is_waiting")
-        looked_up = 0
+        partners, looked_up = "SELECT partner AS key FROM taken_versions", 0
         while True:
             (calls,) = run.tables.execute("SELECT count(*) FROM calls").fetchone()
             copied = self._add_related(run, self._with_copies_of_calls(run, after=looked_up))
-            paired = self._add_related(
-                run, self._among("SELECT partner AS key FROM taken_versions")
-            )
+            paired = self._add_related(run, self._among(partners))
             if not (copied or paired):
                 return
             looked_up = calls
@@ -206,6 +204,8 @@ class StoredTraces:
             if is_held:
                 run.in_flight += 1
             elif not (earlier_options and run.tables.execute(was_made, (digest,)).fetchone()):
+                if earlier_options:
+                    earlier_options.require_valid()  # its prices may have been uninstalled
                 yield run.recorder.line_of(call, options)
 
     def _save(self, run: Import) -> None:
