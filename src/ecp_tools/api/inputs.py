@@ -23,7 +23,7 @@ from ecp_tools.protocol.sessions import DEFAULT_IDLE_GAP_MS, By, Grouping
 from ecp_tools.protocol.summaries import Histories
 from ecp_tools.protocol.summary_json import require_known_format
 from ecp_tools.reading.discovery import Input, Paths, each_of
-from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, excluding, user_path
+from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, user_path
 from ecp_tools.reading.inputs import find_inputs, holds_traces
 
 if TYPE_CHECKING:

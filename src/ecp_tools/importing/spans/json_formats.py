@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from ecp_tools.importing.readers import UNREADABLE, Damage, Document, GroupedEntry, Reader
-from ecp_tools.importing.spans.entries import entry_of
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
+from ecp_tools.importing.spans.traces import entry_of
 from ecp_tools.importing.values import as_object, time_of
 
 # OTLP/JSON, as the Collector's file exporter and the JavaScript exporter write it

@@ -12,8 +12,8 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from ecp_tools.importing.calls import Skipped
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader, Reading
-from ecp_tools.importing.spans.entries import entry_of
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
+from ecp_tools.importing.spans.traces import entry_of
 
 _SPAN_ID_BYTES = 8
 
