@@ -225,6 +225,22 @@ def test_an_older_copy_of_the_ledger_is_brought_up_to_date_from_the_rows(options
     assert "has lost 2 sessions" in said(run)
 
 
+def test_a_row_in_the_last_millisecond_of_an_unknown_line_extends_it(ledger):
+    tied = record(9, ts=FIRST[-1]["ts"], session_id="first", flags=["error"])
+    update(ledger, [*FIRST, tied])
+    ledger.write_bytes(one_run(FIRST))
+    update(ledger, SECOND)
+    assert ledger.read_bytes() == one_run([*FIRST, tied, *SECOND])
+
+
+def test_a_second_ledgers_lost_file_is_named_too(ledger, tmp_path):
+    update(ledger, FIRST)
+    update(other := tmp_path / "other.jsonl", [record(9, "ant")])
+    (lost := day_files(other)[0]).unlink()
+    report = ecp_tools.report([ledger, other])
+    assert (report.total.records, report.not_counted.lost_files) == (5, (str(lost),))
+
+
 def test_the_backup_of_a_rebuild_can_be_put_back(ledger):
     update(ledger, FIRST)
     update(ledger, FIRST[:2], "--rebuild")

@@ -74,6 +74,16 @@ def test_an_import_under_another_name_doubles_no_record_that_was_seen_in_such_a_
     assert (result.tally.unchecked, ledger.read_bytes()) == (3, before)
 
 
+@pytest.mark.parametrize("meta", [{}, {"session_id": "s"}])
+def test_an_import_under_another_name_doubles_nothing_and_another_agent_counts(meta, ledger):
+    calls = [record(n, import_revision=4, **meta) for n in range(4)]
+    without_rows(ledger, calls)
+    result = ecp_tools.summarize([each | {"agent": "new"} for each in calls[1:]], ledger=ledger)
+    assert (result.tally.unchecked, counts(ledger)) == (3, [4])
+    update(ledger, [record(9, "other", START + 1500, import_revision=4, **meta)])
+    assert counts(ledger) == [4, 1]
+
+
 def test_an_import_with_other_prices_is_no_conflict(ledger):
     before = without_rows(ledger, [record(n, import_revision=4) for n in range(4)])
     result = ecp_tools.summarize(

@@ -194,9 +194,8 @@ def _update(
     )
     options = UpdateOptions(timeline.all_names(run.agents))
     scan = add_input(ledger, inputs, run, checks, options, inspect)
-    run.require_agents(
-        sorted(set(map(timeline.name_of, run.agents))), set(map(timeline.name_of, ledger.agents()))
-    )
+    for agent in map(timeline.name_of, run.agents):
+        run.require_agents([agent], set(map(timeline.name_of, ledger.agents())))
     if not ledger.is_new or ledger.count_sessions():  # an empty one would refuse the next --init
         ledger.save(settle_ms)
     return validation_result(scan, run, len(trusted)), update_result(ledger, scan, run, None)

@@ -60,17 +60,12 @@ class Ledger:
             path for name, path in store.lost.items() if path and name.startswith(RECORDS.name)
         ]
         """The files with rows that the update does not keep, although no one asked for that."""
+        self.lost_files = store.lost_paths()
         self.set_aside: Path | None = None
         """Where `save` has put those, or the whole memory of a ledger that is gone."""
         grouping = self.tables.notes.grouping
         self.groupings = {grouping} if grouping and store.days(SESSIONS) else set()
         """The options with which its own summaries were made."""
-
-    @property
-    def lost_files(self) -> tuple[str, ...]:
-        """Return the paths of the memory's files that are missing, stale or damaged."""
-        folder = files.memory_path(self.path or "")
-        return tuple(os.fspath(folder / name) for name in self.store.lost)
 
     def group_by(self, grouping: Grouping) -> None:
         """Choose the options for sessions, which must be those of any that it has."""
@@ -276,13 +271,18 @@ class Ledger:
                 if ledger == self.path:
                     self.memory = memory.state
             elif ledger != self.path:
-                offered += Store(store.database, ledger).files(RECORDS).values()
-        recover_rows(tables, offered)
+                other = Store(store.database, ledger)
+                offered += other.files(RECORDS).values()
+                self.lost_files += other.lost_paths()
+                self.memory = self.memory if other.is_current else MemoryState.STALE
         placed = tables.placed_records(store.days(RECORDS))
+        store.database.create("newer", f"FROM {placed} WHERE ts = stated_end AND NOT is_stated")
         outside = "session_start IS NULL AND NOT (is_archived OR is_excluded)"
         store.database.create("outside", f"FROM {placed} WHERE {outside}")
         self._given_up += filter(None, map(stored.get, tables.days_of("FROM outside")))
         tables.remove_records("FROM outside")
+        recover_rows(tables, offered)
+        self._sessions.fold("FROM newer")  # rows that share a line's last millisecond
 
     def _state_of_memory(self, *, is_as_before: bool) -> MemoryState | None:
         if self.store.lost:

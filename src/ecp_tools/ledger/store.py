@@ -1,10 +1,11 @@
 """Keeps a ledger's memory: the folder FILE.memory, with a Parquet file for each table and UTC day.
 
 A manifest has the checksum of each file, and of the ledger that they belong to. An update is
-written in full to FILE.memory.next. Replacing the ledger commits it, and the files then move in.
+written in full to a draft folder. Replacing the ledger commits it, and the files then move in.
 So wherever a run is killed, the next finds a draft that matches the ledger or one that it can drop.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -13,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
 from contextlib import ExitStack
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +41,6 @@ _FORMAT = 1
 _CACHE = "cache"
 _UPDATES_TO_KEEP_UNUSED = 10  # so that hosts which take turns keep each other's entries
 _EARLIER_LEDGERS = 1000
-_BYTES_PER_READ = 1 << 20
 
 
 class Table(NamedTuple):
@@ -118,6 +117,18 @@ class Store:
         union = " UNION ALL BY NAME ".join(parts)
         return f"(SELECT {', '.join(table.columns)}, {table.day} AS day FROM ({union}))"
 
+    def days_where(self, table: Table, condition: str) -> list[int]:
+        """Return the days with a row that meets a condition, reading only its columns."""
+        edited = f"FROM {self.rows(table, self._edited_days(table))} WHERE {condition}"
+        days = self.database.column(f"SELECT DISTINCT day {edited}")
+        if paths := self._files[table.name].values():
+            stored = f"FROM read_parquet({file_list(paths)}, hive_partitioning = false)"
+            days += map(
+                _day_of,
+                self.database.column(f"SELECT DISTINCT filename {stored} WHERE {condition}"),
+            )
+        return days
+
     def insert(self, table: Table, query: str) -> None:
         """Add the rows of a query that has all of a table's columns."""
         days = self.database.column(f"SELECT DISTINCT {table.day} FROM ({query})")
@@ -143,6 +154,10 @@ class Store:
                 f"DELETE FROM edited_{table.name} WHERE {is_among(table.day, edited)}"
             )
             self._edited_days(table).difference_update(edited)
+
+    def lost_paths(self) -> list[str]:
+        """Return the paths of the files that are missing, stale or damaged."""
+        return [os.fspath(self._folders[-1] / name) for name in self.lost]
 
     def lost_days(self, table: Table) -> dict[int, Path | None]:
         """Return those of `lost` that belong to a table, by day."""
@@ -323,8 +338,10 @@ class Store:
 
 
 def draft_path(ledger: StrPath) -> Path:
-    """Return where an update of a ledger's memory is written first."""
-    return Path(f"{files.memory_path(ledger)}.next")
+    """Return where an update is written first: on the memory's own disk, once that is a folder."""
+    folder = files.memory_path(ledger)
+    beside = Path(f"{folder}.next")
+    return folder / "next" if folder.is_dir() and not beside.exists() else beside
 
 
 def finish_draft(ledger: StrPath) -> None:
@@ -372,11 +389,8 @@ def is_among(day: str, days: Iterable[int]) -> str:
 
 def checksum_of(path: Path) -> str:
     """Return a checksum of a file, quick enough to take of years of rows every night."""
-    checksum = xxh3_64()
     with path.open("rb", buffering=0) as file:
-        for block in iter(partial(file.read, _BYTES_PER_READ), b""):
-            checksum.update(block)
-    return checksum.hexdigest()
+        return hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def _read_manifest(folder: Path) -> Manifest | None:

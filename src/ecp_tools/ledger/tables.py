@@ -220,7 +220,7 @@ class Tables:
     def days_with(self, ids: str) -> list[int]:
         """Return the days that may have a row with one of a query's ids."""
         hashes = f"SELECT {_id_hash('id')} FROM ({ids})"
-        return self.days_of(f"FROM {self.store.rows(RECORDS)} WHERE id_hash IN ({hashes})")
+        return self.store.days_where(RECORDS, f"id_hash IN ({hashes})")
 
     def days_spanned(self, sessions: str) -> list[int]:
         """Return the days with rows on which a query's sessions may have some."""

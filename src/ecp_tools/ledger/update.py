@@ -102,6 +102,7 @@ class Update:
         if self._database.count(f"FROM {self._tables.sessions()} WHERE stated IS NOT NULL LIMIT 1"):
             self._check_sessions_without_rows()
             self._count_possible_repeats()
+            self._refuse_renamed()
             self._refuse_external()
         self._refuse_archived()
         if has_rivals:
@@ -235,6 +236,31 @@ class Update:
                 HAVING max(session_end) = max(stated_end) AND max(session_end) < ts
             """)
             self._outcome.tally += RecordTally(possible_repeats=repeats)
+
+    def _refuse_renamed(self) -> None:
+        """Leave out imported records that a session without rows counts under another agent.
+
+        Their ids are unknown, but one of them has the very millisecond of its start or its end.
+        """
+        imported = f"""(
+            SELECT *, {self._tables.session_key} AS session_key FROM new
+            WHERE {IS_IMPORTED} AND NOT is_in_a_line
+                AND fingerprint NOT IN (SELECT given FROM rivals)
+        )"""
+        renamed = self._database.column(f"""
+            SELECT DISTINCT fingerprint FROM {imported} AS r JOIN (
+                SELECT DISTINCT s.* FROM (
+                    SELECT agent, session_id, session_start, stated_end,
+                        unnest([session_start, stated_end]) AS ts
+                    FROM {self._tables.sessions(self._days)} WHERE stated_end IS NOT NULL
+                ) AS s
+                JOIN {imported} AS r ON r.ts = s.ts AND r.session_key = s.session_id
+                ANTI JOIN given ON given.agent = s.agent AND given.ts = s.ts
+            ) AS s ON r.session_key = s.session_id AND r.ts BETWEEN s.session_start AND s.stated_end
+        """)
+        self._outcome.tally += RecordTally(unchecked=len(renamed))
+        self._outcome.uncounted.update(renamed)
+        self._delete_from("new", renamed)
 
     def _refuse_archived(self) -> None:
         if self._tables.notes.archives:
