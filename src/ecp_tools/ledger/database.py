@@ -2,6 +2,7 @@
 
 import glob
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -99,7 +100,7 @@ def scratch_database() -> Iterator[Database]:
 
 def cause_of(error: duckdb.Error) -> str:
     """Return DuckDB's message without its advice, which is about settings that users lack."""
-    return str(error).partition("\n")[0]
+    return re.sub(r'(?s).*"exception_message":"(.*?)"[,}].*', r"\1", str(error)).partition("\n")[0]
 
 
 def no_rows(columns: Columns) -> str:

@@ -390,7 +390,7 @@ def is_among(day: str, days: Iterable[int]) -> str:
 def checksum_of(path: Path) -> str:
     """Return a checksum of a file, quick enough to take of years of rows every night."""
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_64).hexdigest()
 
 
 def _read_manifest(folder: Path) -> Manifest | None:

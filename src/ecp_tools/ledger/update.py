@@ -100,9 +100,9 @@ class Update:
         _logger.info("%d of the given records have no row yet", new)
         has_rivals = find_rivals(self._tables) > 0
         if self._database.count(f"FROM {self._tables.sessions()} WHERE stated IS NOT NULL LIMIT 1"):
+            self._refuse_renamed()
             self._check_sessions_without_rows()
             self._count_possible_repeats()
-            self._refuse_renamed()
             self._refuse_external()
         self._refuse_archived()
         if has_rivals:
@@ -240,12 +240,12 @@ class Update:
     def _refuse_renamed(self) -> None:
         """Leave out imported records that a session without rows counts under another agent.
 
-        Their ids are unknown, but one of them has the very millisecond of its start or its end.
+        Their ids are unknown, but one of them has the very millisecond of its start or its end. A
+        trace that was cut may have lacked its session id, as well as its agent's name.
         """
         imported = f"""(
-            SELECT *, {self._tables.session_key} AS session_key FROM new
-            WHERE {IS_IMPORTED} AND NOT is_in_a_line
-                AND fingerprint NOT IN (SELECT given FROM rivals)
+            SELECT fingerprint, ts, unnest([{self._tables.session_key}, '']) AS session_key FROM new
+            WHERE {IS_IMPORTED} AND fingerprint NOT IN (SELECT given FROM rivals)
         )"""
         renamed = self._database.column(f"""
             SELECT DISTINCT fingerprint FROM {imported} AS r JOIN (
@@ -261,6 +261,7 @@ class Update:
         self._outcome.tally += RecordTally(unchecked=len(renamed))
         self._outcome.uncounted.update(renamed)
         self._delete_from("new", renamed)
+        self._delete_from("given", renamed)
 
     def _refuse_archived(self) -> None:
         if self._tables.notes.archives:
