@@ -85,6 +85,22 @@ def test_an_absent_host_is_a_warning_that_holds_nothing_back(ledger):
     assert "lacks 2 of its 4 records" in run.stderr
 
 
+def test_a_warning_of_missing_records_comes_again_for_an_unchanged_log(ledger, tmp_path):
+    update(ledger, FIRST)
+    log = write(tmp_path / "log.jsonl", FIRST[:2])
+    for _ in range(2):
+        assert "missing-records" in ecp("summarize", log, "--ledger", ledger).stderr
+
+
+def test_an_agent_that_ended_lately_can_be_archived_by_date_and_that_is_said_once(ledger):
+    other = record(50, "other", START + 3 * DAY)
+    update(ledger, [*FIRST, other])
+    ledger.write_bytes(kept := one_run([other]))
+    results = [ecp_tools.summarize([*FIRST, other], ledger=ledger) for _ in range(2)]
+    assert [each.not_counted.archived_sessions for each in results] == [1, 0]
+    assert ledger.read_bytes() == kept
+
+
 def test_rotated_logs_are_no_warning(ledger):
     update(ledger, FIRST)
     run = update(ledger, [*FIRST[2:], LATER], "--strict")

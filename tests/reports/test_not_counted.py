@@ -35,6 +35,7 @@ SAMPLES = {
     "dropped": (713, "713 records dropped"),
     "may_have_dropped_more": (True, "may have dropped more"),
     "memory": (MemoryState.STALE, "does not match the ledger"),
+    "archived_sessions": (37, "37 sessions left the ledger"),
     "lost_sessions": (31, "lost 31 sessions"),
     "set_aside": (("old.memory",), "old.memory"),
     "lost_files": (("lost.parquet",), "lost.parquet"),

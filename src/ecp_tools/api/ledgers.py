@@ -93,6 +93,7 @@ def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) ->
         summaries_in_input=ledger.outcome.sessions_without_rows,
         memory=ledger.memory,
         lost_files=tuple(ledger.lost_files),
+        archived_sessions=ledger.archived_sessions,
         lost_sessions=ledger.lost_sessions,
         set_aside=(os.fspath(ledger.set_aside),) if ledger.set_aside else (),
         excluded_flags=tuple(sorted({f for each in ledger.groupings for f in each.exclude_flags})),

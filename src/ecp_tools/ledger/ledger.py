@@ -48,6 +48,8 @@ class Ledger:
         self.is_new = path is None or not Path(path).exists()
         self.outcome = Outcome()
         self.memory: MemoryState | None = MemoryState.CURRENT if store.is_current else None
+        self.archived_sessions = 0
+        """How many have been moved out since the last update."""
         self.lost_sessions = 0
         """How many sessions had gone from the lines without being archived or given again."""
         self.tables = Tables(store, latest_ts)
@@ -259,6 +261,7 @@ class Ledger:
         else:
             self._follow_lines(other_ledgers)
         self.lost_sessions = database.count("FROM lost")
+        self.archived_sessions = database.count("FROM archived WHERE NOT is_archived")
 
     def _follow_lines(self, other_ledgers: Collection[StrPath]) -> None:
         """Keep only the rows within the lines, which may count the others under another name."""

@@ -38,7 +38,6 @@ from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
 from ecp_tools.protocol.summary_json import has_added_fields, read_document
 
 RECENT_MS = timedelta(days=14) // MILLISECOND
-"""An agent that vanishes from a ledger was archived, unless it was seen as lately as this."""
 
 _SAME_KEY = "(a.agent = b.agent AND a.session_id = b.session_id)"
 
@@ -128,10 +127,11 @@ def _find_archived(tables: Tables, first_lines: Mapping[str, SessionSummary]) ->
             is_tied = isinstance(line, OwnSummary) and line.id != summary_id(agent, start)
             archives[agent] = Archive(line.prev_session, min(start, LATEST_TS), session_id, is_tied)
     tables.set_archives(archives)
-    # An older copy of the ledger lacks the agents that came later, however long they are gone.
-    long_ago = (
-        "0" if tables.store.is_ahead else f"(SELECT max(session_end) FROM known) - {RECENT_MS}"
-    )
+    # An agent that is gone was archived if it ended before the others' lines do, or long ago.
+    first_end = min((line.session_end for line in first_lines.values()), default=0)
+    long_ago = f"greatest({first_end}, (SELECT max(session_end) FROM known) - {RECENT_MS})"
+    if tables.store.is_ahead:
+        long_ago = "0"  # an older copy of the ledger lacks the agents that came later
     tables.database.create(
         "archived",
         f"""

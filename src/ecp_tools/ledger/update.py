@@ -134,8 +134,11 @@ class Update:
         if self._options.rebuild:
             self._rebuilt.update(session.key for session in sessions)
             self._outcome.tally += RecordTally(dropped=self._remove(lacking))
-        else:
+        elif sessions:
             self._outcome.lacking += sessions
+            starts = f"SELECT session_start FROM ({lacking})"
+            first_records = f"SELECT fingerprint FROM given WHERE ts IN ({starts})"
+            self._outcome.uncounted.update(self._database.column(first_records))
 
     def finish(self, sessions: SessionUpdate) -> None:
         """Store the new rows, and fold the sessions that have changed."""

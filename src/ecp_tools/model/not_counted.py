@@ -93,6 +93,8 @@ class NotCounted:
     """How the memory was found, if there was a ledger with a history."""
     lost_files: tuple[str, ...] = ()
     """The memory's files that were missing, stale or damaged. Their sessions keep their totals."""
+    archived_sessions: int = 0
+    """Those that have left the start of the ledger since its last update."""
     lost_sessions: int = 0
     """Those that had gone from the ledger's lines, and that the input does not have either."""
     set_aside: tuple[str, ...] = ()

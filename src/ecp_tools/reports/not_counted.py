@@ -57,6 +57,7 @@ _KINDS = {
         "records cannot join those without rows",
     ),
     "lost_files": _Kind("file", "{count} of the ledger's memory could not be used ({names})"),
+    "archived_sessions": _Kind("session", "{count} left the ledger, taken as archived", State.INFO),
     "lost_sessions": _Kind(
         "session",
         "the ledger has lost {count} that its memory knew: it was cut, edited, or put back from an "
