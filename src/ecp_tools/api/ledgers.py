@@ -86,12 +86,15 @@ def without_ledger(inputs: Inputs, ledger: StrPath) -> Inputs:
 
 def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) -> NotCounted:
     """Return all that the options, a scan and a ledger's update left out."""
+    # With no records to add, a memory that is whole or absent is no news.
+    has_records = scan is not None and (scan.records > 0 or run.has_traces)
+    is_news = has_records or ledger.memory in (MemoryState.STALE, MemoryState.DAMAGED)
     return replace(
         run.not_counted(scan),
         conflicts=tuple(sorted(ledger.outcome.conflicts, key=lambda conflict: conflict.agent)),
         tally=ledger.outcome.tally,
         summaries_in_input=ledger.outcome.sessions_without_rows,
-        memory=ledger.memory,
+        memory=ledger.memory if is_news else None,
         lost_files=tuple(ledger.lost_files),
         archived_sessions=ledger.archived_sessions,
         lost_sessions=ledger.lost_sessions,
@@ -100,22 +103,18 @@ def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) ->
     )
 
 
-def activities_in(
-    ledger: Ledger, timeline: Timeline, agents: Collection[str], until: int
-) -> dict[str, Activity]:
-    """Return what some agents, or all, did up to a time, under their present names."""
-    names, pieces = timeline.all_names(agents), defaultdict[str, list[Day]](list)
+def days_by_present_name(ledger: Ledger, timeline: Timeline) -> dict[str, list[Day]]:
+    """Return the pieces of each agent's days, with those of its earlier names."""
+    pieces: dict[str, list[Day]] = defaultdict(list)
     for agent, days in queries.days_by_agent(ledger.tables).items():
-        if not names or agent in names:
-            pieces[timeline.name_of(agent)] += days
-    return {agent: Activity.of(pieces[agent], until) for agent in sorted(pieces)}
+        pieces[timeline.name_of(agent)] += days
+    return dict(sorted(pieces.items()))
 
 
 class Records(NamedTuple):
     """Any mix of ledgers, summaries, logs and traces, as one ledger that is not saved."""
 
     ledger: Ledger
-    timeline: Timeline
     agents: Collection[str]
     """All the names of those that were asked for. None are named if all are wanted."""
     not_counted: NotCounted
@@ -134,16 +133,12 @@ def open_records(
     run.present_name, names = timeline.name_of, timeline.all_names(run.agents)
     inputs = run.find(paths)
     with_memory = [each.name for each in inputs.sources if _has_memory(each)]
-    inputs = inputs._replace(
-        other_ledgers=[each for each in inputs.other_ledgers if each not in with_memory]
-    )
+    other_ledgers = [each for each in inputs.other_ledgers if each not in with_memory]
+    inputs = Inputs(inputs.sources, other_ledgers)
+    is_lone = len([*inputs.sources, *other_ledgers]) == 1
     with opened_for_reading(next(iter(with_memory), None), run.latest_ts) as ledger:
         scan = None
-        if (
-            ledger.store.is_current
-            and len([*inputs.sources, *inputs.other_ledgers]) == 1
-            and not needs_lines
-        ):
+        if is_lone and ledger.store.is_current and not needs_lines:
             ledger.recover()
             _grouping_to_fold_by(ledger.groupings, run, has_records=False)
         else:
@@ -154,21 +149,13 @@ def open_records(
 
             checks = run.checks._replace(tolerate_scores="all")
             scan = add_input(ledger, inputs, run, checks, UpdateOptions(names), take_summaries)
-        present = [*ledger.agents(), *(scan.agents if scan else ())]
-        selected = {
-            timeline.name_of(each) for each in ledger.agents() if not names or each in names
-        }
+        agents = ledger.agents()
+        selected = {timeline.name_of(each) for each in agents if not names or each in names}
         run.require_agents(map(timeline.name_of, run.agents), selected)
         run.require_some(selected, f"no records or summaries to use in {describe(inputs.sources)}")
-        not_counted = replace(
-            not_counted_by(ledger, run, scan),
-            unknown_agents=tuple(timeline.unknown_agents(present)),
-        )
-        if ledger.memory in (MemoryState.CURRENT, MemoryState.MISSING) and not (
-            scan and scan.records
-        ):
-            not_counted = replace(not_counted, memory=None)  # with no records to add, it is no news
-        yield Records(ledger, timeline, names, not_counted)
+        unknown = timeline.unknown_agents([*agents, *(scan.agents if scan else ())])
+        not_counted = replace(not_counted_by(ledger, run, scan), unknown_agents=tuple(unknown))
+        yield Records(ledger, names, not_counted)
 
 
 class Loaded(NamedTuple):
@@ -186,7 +173,7 @@ def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
     """Read a command's input as each agent's sessions, or as its days if the run asks for days."""
     with open_records(paths, run, timeline, needs_lines=True) as records:
         everything, names = records.ledger.histories(), records.agents
-        activities = activities_in(records.ledger, timeline, run.agents, run.latest_ts)
+        days = days_by_present_name(records.ledger, timeline)
 
     def to_judge(stored: Histories) -> Histories:
         by_name = renamed(stored, timeline)
@@ -198,6 +185,7 @@ def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
     at_worst = judged = to_judge(stored)
     if conflicts:
         at_worst = to_judge(with_uncounted_failures(stored, conflicts))
+    activities = {agent: Activity.of(days[agent], run.latest_ts) for agent in judged}
     return Loaded(judged, at_worst, activities, records.not_counted)
 
 

@@ -23,8 +23,8 @@ from ecp_tools.api.inputs import (
     require_ledger_path,
 )
 from ecp_tools.api.ledgers import (
-    activities_in,
     add_input,
+    days_by_present_name,
     not_counted_by,
     open_ledger,
     without_ledger,
@@ -42,7 +42,6 @@ from ecp_tools.model.days import Activity
 from ecp_tools.model.errors import EcpError, InvalidValueError, require_number
 from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
 from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of, parse_metric
-from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Paths, each_of
@@ -93,12 +92,8 @@ class _Gates(NamedTuple):
     """The end of the day that was asked for, if one was."""
     now: int
     latest_ts: int
-
-    @property
-    def seen_since(self) -> int:
-        return self.now - duration_ms(
-            "max_age", STOPPED_AFTER if self.max_age is None else self.max_age
-        )
+    seen_since: int
+    """The time after which `max_age`, or else `STOPPED_AFTER`, expects a record."""
 
 
 def monitor(
@@ -144,14 +139,16 @@ def _read_gates(
     until: date | datetime | timedelta | None,
 ) -> _Gates:
     require_number("min_delivery", min_delivery or 0, 0, 1)
-    duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
-    failing, known_events = tuple(map(parse_metric, as_tuple(fail_on))), read_events(events)
+    max_age_ms = duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
+    failing, known = tuple(map(parse_metric, as_tuple(fail_on))), read_events(events)
     end = None if until is None else end_of_day(until)
     latest_ts = run.latest_ts if end is None else min(run.latest_ts, end)
-    timeline = Timeline(known_events, latest_ts // DAY_MS)
+    timeline = Timeline(known, latest_ts // DAY_MS)
     run.present_name = timeline.name_of
     now = min(run.now, latest_ts)
-    return _Gates(failing, min_delivery, max_age, known_events, timeline, end, now, latest_ts)
+    return _Gates(
+        failing, min_delivery, max_age, known, timeline, end, now, latest_ts, now - max_age_ms
+    )
 
 
 def _require_ledger(path: str, *, init: bool, has_input: bool) -> None:
@@ -203,17 +200,15 @@ def _update(
 
 def _judge(ledger: Ledger, run: SessionRun, gates: _Gates) -> list[MonitoredAgent]:
     """Replay each agent's days, in parallel if there are many, and find examples of its alarms."""
-    timeline = gates.timeline
-    everyone = activities_in(ledger, timeline, (), run.latest_ts)
-    wanted = set(map(timeline.name_of, run.agents))
-    run.require_agents(sorted(wanted), everyone)
-    newest = max((each.last_seen for each in everyone.values()), default=0)
-    so_far = (
-        everyone if gates.until is None else activities_in(ledger, timeline, (), gates.latest_ts)
-    )
-    selected = {
-        agent: each for agent, each in so_far.items() if each.days and agent in (wanted or so_far)
+    timeline, days = gates.timeline, days_by_present_name(ledger, gates.timeline)
+    wanted = sorted(set(map(timeline.name_of, run.agents)))
+    run.require_agents(wanted, days)
+    times = (day.last_seen for pieces in days.values() for day in pieces)
+    newest = max((ts for ts in times if ts <= run.latest_ts), default=0)
+    activities = {
+        agent: Activity.of(days.get(agent, ()), gates.latest_ts) for agent in wanted or days
     }
+    selected = [(agent, activity) for agent, activity in activities.items() if activity.days]
     options = Options(
         last_day=min(newest, gates.latest_ts) // DAY_MS,
         new_since=(newest if gates.until is None else gates.now) // DAY_MS - NEW_DAYS + 1,
@@ -224,12 +219,10 @@ def _judge(ledger: Ledger, run: SessionRun, gates: _Gates) -> list[MonitoredAgen
         hides_provider_errors=bool(not_counted_by(ledger, run).hidden_flags),
     )
     with Workers(run.jobs) as workers:
-        if (
-            len(selected) > 1
-            and sum(len(each.days) for each in selected.values()) > sizes.DAYS_WITHOUT_WORKERS
-        ):
+        days_to_replay = sum(len(activity.days) for _, activity in selected)
+        if len(selected) > 1 and days_to_replay > sizes.DAYS_WITHOUT_WORKERS:
             workers.scale_up()
-        agents = list(workers.map(partial(_assess, options), selected.items()))
+        agents = list(workers.map(partial(_assess, options), selected))
     return [_with_examples(agent, ledger, gates) if agent.stories else agent for agent in agents]
 
 
@@ -255,18 +248,14 @@ def _result(
     gates: _Gates,
 ) -> MonitorResult:
     not_counted = update.not_counted if update else not_counted_by(ledger, run)
-    if update is None and not_counted.memory is MemoryState.MISSING:
-        not_counted = replace(not_counted, memory=None)  # with no records to add, it is no news
-    is_input_whole = not (
-        run.errors or run.failing_warnings or not_counted.conflicts or ledger.lost_sessions
-    )
+    faults = run.errors or run.failing_warnings or not_counted.conflicts or ledger.lost_sessions
     when = "" if gates.until is None else " by the end of --until"
-    run.require_some(agents or not is_input_whole, f"{ledger.path} has nothing to judge{when}")
+    run.require_some(agents or faults, f"{ledger.path} has nothing to judge{when}")
     seen_by_agent = {agent.agent: agent.last_seen for agent in agents}
     seen = max(seen_by_agent.values(), default=None)
     has_stopped = gates.max_age is None and not ledger.is_new and (seen or 0) < gates.seen_since
     return MonitorResult(
-        ok=is_input_whole and not has_stopped and not any(agent.fails for agent in agents),
+        ok=not (faults or has_stopped or any(agent.fails for agent in agents)),
         agents=tuple(worst_first(agents)),
         last_seen=seen,
         has_stopped=has_stopped,
@@ -290,8 +279,7 @@ def _result(
 
 def _unknown_metrics(gates: _Gates, agents: Collection[MonitoredAgent]) -> tuple[str, ...]:
     judged = {agent.agent for agent in agents}
-    accepted = [
-        name for event in gates.events if event.agent in judged for name in event.metrics or ()
-    ]
+    events = (event for event in gates.events if event.agent in judged)
+    accepted = [name for event in events for name in event.metrics or ()]
     named = {name for name in (*gates.fail_on, *accepted) if component_of(name) is not None}
     return tuple(sorted(named.difference(*(agent.metrics for agent in agents))))

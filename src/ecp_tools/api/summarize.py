@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -148,23 +148,22 @@ def update_result(
 ) -> SummaryResult:
     """Describe what a scan of the input did to a ledger."""
     from ecp_tools.api.ledgers import not_counted_by
+    from ecp_tools.ledger.lines import read_summaries
 
     changes, not_counted = ledger.changes, not_counted_by(ledger, run, scan)
     summaries_in_input = not_counted.summaries_in_input + len(scan.summaries)
-    read_summaries = ledger.summary_reader()
+    changed = changes.added + changes.extended + changes.rebuilt
     return SummaryResult(
         added=changes.added,
         extended=changes.extended,
         rebuilt=changes.rebuilt,
-        unchanged=max(
-            0, ledger.count_sessions() - changes.added - changes.extended - changes.rebuilt
-        ),
+        unchanged=max(0, ledger.count_sessions() - changed),
         pooled=changes.pooled,
         backup=backup,
         is_new_ledger=ledger.is_new,
         findings=run.log.findings(),
         not_counted=replace(not_counted, summaries_in_input=summaries_in_input),
-        _summaries=cache(read_summaries),
+        _summaries=cache(partial(read_summaries, Path(ledger.path or "").absolute())),
     )
 
 

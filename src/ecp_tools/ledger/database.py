@@ -71,15 +71,24 @@ class Database:
     def load(self, table: str, columns: Columns, rows: Iterable[Sequence[Any]]) -> int:
         """Make a table of some rows, in place of any with that name, and count them."""
         # DuckDB takes rows from Python one by one, but reads JSON a hundred times as fast.
-        with TemporaryDirectory(dir=self._scratch) as folder:
-            path, longest = Path(folder, "rows.json"), 0
-            with explaining_os_errors(_IN_SCRATCH), path.open("wb") as file:
-                remaining = iter(rows)
-                while batch := list(islice(remaining, _ROWS_PER_BATCH)):
-                    longest = max(longest, file.write(_as_json(columns, batch)))
-            if not longest:
-                return self.create(table, no_rows(columns))
-            return self.create(table, _from_json(path, columns, longest))
+        remaining, lengths = iter(rows), []
+
+        def lines() -> Iterator[bytes]:
+            while batch := list(islice(remaining, _ROWS_PER_BATCH)):
+                lengths.append(len(line := _as_json(columns, batch)))
+                yield line
+
+        path = self.spool(f"{table}.json", lines())
+        query = _from_json(path, columns, max(lengths)) if lengths else no_rows(columns)
+        count = self.create(table, query)
+        path.unlink()
+        return count
+
+    def spool(self, name: str, blocks: Iterable[bytes]) -> Path:
+        """Write a file that lasts as long as the database."""
+        with explaining_os_errors(_IN_SCRATCH), (self._scratch / name).open("wb") as file:
+            file.writelines(blocks)
+        return self._scratch / name
 
 
 @contextmanager
@@ -90,6 +99,8 @@ def scratch_database() -> Iterator[Database]:
     settings = _SETTINGS | {"temp_directory": str(Path(scratch.name, "spilled"))}
     with scratch as folder, duckdb.connect(config=settings) as connection:
         connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
+        # It would take a scratch file that is written again for the one that it has read.
+        connection.execute("SET enable_external_file_cache = false")
         try:
             yield Database(connection, Path(folder))
         except duckdb.OutOfMemoryException as error:

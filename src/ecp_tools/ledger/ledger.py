@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -14,14 +15,7 @@ from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger import files, queries
 from ecp_tools.ledger.database import literal, no_rows, scratch_database, unescaped
 from ecp_tools.ledger.folding import SessionUpdate, settle
-from ecp_tools.ledger.lines import (
-    LineEditor,
-    as_bytes,
-    blocks_of,
-    lines_of,
-    starting_within,
-    texts_of,
-)
+from ecp_tools.ledger.lines import LineEditor, as_bytes, blocks_of, lines_of, starting_within
 from ecp_tools.ledger.reconciling import index_lines, recover_rows
 from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
 from ecp_tools.ledger.store import Store, finish_draft, read_parquet
@@ -36,8 +30,7 @@ from ecp_tools.model.text import some_names
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, groupings_of
-from ecp_tools.protocol.summary_json import read_line
-from ecp_tools.reading.files import StrPath
+from ecp_tools.reading.files import Blocks, StrPath
 
 
 class Ledger:
@@ -58,11 +51,9 @@ class Ledger:
         self._histories: Histories | None = {} if self.is_new else None
         """The lines before any change. None leaves them in the file, unparsed."""
         self._must_rewrite = False
-        self._given_up = [
-            path for name, path in store.lost.items() if path and name.startswith(RECORDS.name)
-        ]
-        """The files with rows that the update does not keep, although no one asked for that."""
         self.lost_files = store.lost_paths()
+        self._given_up = list(filter(None, store.lost_days(RECORDS).values()))
+        """The files with rows that the update does not keep, although no one asked for that."""
         self.set_aside: Path | None = None
         """Where `save` has put those, or the whole memory of a ledger that is gone."""
         grouping = self.tables.notes.grouping
@@ -123,9 +114,8 @@ class Ledger:
         update.withdraw(withdrawn or ())
         update.choose_new_rows()
         # Of traces that were read before, only the records that have changed are given.
-        update.find_lacking(
-            scan.has_fingerprints, with_imported=withdrawn is None or options.rebuild
-        )
+        with_imported = withdrawn is None or options.rebuild
+        update.find_lacking(scan.has_fingerprints, with_imported=with_imported)
         update.finish(self._sessions)
         if withdrawn is not None and outcome.uncounted:
             self.store.forget_cache()  # or the traces would be skipped, and go unreported
@@ -134,15 +124,10 @@ class Ledger:
         """Add another ledger's rows."""
         database, wanted = self.store.database, is_of_agents(options.agents)
         other = Store(database, ledger)
-        paths = (
-            [*other.files(RECORDS).values()] if other.manifest else other.unlisted_files(RECORDS)
-        )
-        if not paths or (other.manifest and other.lost):
-            fault = (
-                f"{some_names(list(other.lost))} is missing or damaged"
-                if other.lost
-                else "it has none"
-            )
+        paths = [*other.files(RECORDS).values(), *other.unlisted_files(RECORDS)]
+        lost = some_names(list(other.lost)) if other.manifest else ""  # rows set aside have none
+        if lost or not paths:
+            fault = f"{lost} is missing or damaged" if lost else "it has none"
             raise EcpError(
                 f"cannot take rows from {files.memory_path(ledger)}: {fault}. Update its own "
                 "ledger once, and try again"
@@ -166,10 +151,9 @@ class Ledger:
         if self._given_up:
             self.set_aside = self.store.set_aside(self._given_up)
         elif self.is_new and os.path.lexists(leftover := files.memory_path(self.path)):
+            self.set_aside = files.memory_path(files.free_backup_name(self.path))
             with explaining_os_errors(f"rename {leftover}"):
-                self.set_aside = leftover.rename(
-                    files.memory_path(files.free_backup_name(self.path))
-                )
+                leftover.rename(self.set_aside)
         if settle_ms is not None:
             self._settle(settle_ms)
         queries.update_days(self.tables)
@@ -178,9 +162,8 @@ class Ledger:
             lines = as_bytes(self._new_lines())
         elif self._sessions.has_changed_lines:
             lines = LineEditor(self.tables).edit_blocks(blocks_of(self.path))
-        self.store.commit(
-            lines, msgspec.to_builtins(self.tables.notes), drops_records=drops_records
-        )
+        notes = msgspec.to_builtins(self.tables.notes)
+        self.store.commit(lines, notes, drops_records=drops_records)
         self._histories = None
         return backup
 
@@ -191,24 +174,11 @@ class Ledger:
             histories[agent].append(line)
         return dict(histories)
 
-    def summary_reader(self) -> Callable[[], tuple[SessionSummary, ...]]:
-        """Return a function that reads all the summaries from the file, even after it is closed."""
-        path = Path(self.path or "").absolute()
-        return lambda: tuple(map(read_line, texts_of(blocks_of(path)))) if path.is_file() else ()
-
     def sessions_starting(self, agents: Collection[str], days: range) -> list[SessionSummary]:
         """Return some agents' summaries that start on some days, as they are stored."""
-        lines = self._old_lines()
-        if self._histories is None:
-            lines = lines_of(
-                starting_within(blocks_of(self.path or ""), agents, days),
-                self.tables.notes.unnamed,
-            )
-        return [
-            line
-            for agent, line in lines
-            if agent in agents and line.session_start // DAY_MS in days
-        ]
+        lines = self._old_lines(partial(starting_within, agents=agents, days=days))
+        wanted = (line for agent, line in lines if agent in agents)
+        return [line for line in wanted if line.session_start // DAY_MS in days]
 
     def count_sessions(self, where: str = "true") -> int:
         """Count the lines."""
@@ -237,9 +207,11 @@ class Ledger:
         for table in TRACE_TABLES:
             self.store.drop(table, [day for day in self.store.days(table) if day < first_kept])
 
-    def _old_lines(self) -> Iterator[tuple[str, SessionSummary]]:
+    def _old_lines(
+        self, choose: Callable[[Blocks], Blocks] = iter
+    ) -> Iterator[tuple[str, SessionSummary]]:
         if self._histories is None:
-            return lines_of(blocks_of(self.path or ""), self.tables.notes.unnamed)
+            return lines_of(choose(blocks_of(self.path or "")), self.tables.notes.unnamed)
         return ((agent, line) for agent, history in self._histories.items() for line in history)
 
     def _new_lines(self) -> Iterator[tuple[str, SessionSummary]]:
@@ -253,9 +225,7 @@ class Ledger:
         tables.notes.days_version = ""
         store.forget_cache()
         unknown = database.count("FROM unknown WHERE NOT is_external")
-        self.memory = self._state_of_memory(
-            is_as_before=not (unknown or database.count("FROM lost"))
-        )
+        self.memory = self._state_of_memory(differences=unknown + database.count("FROM lost"))
         if store.manifest and not (store.lost or other_ledgers) and (store.is_ahead or not unknown):
             self._sessions.restore()  # the memory knows all that the lines do
         else:
@@ -287,12 +257,14 @@ class Ledger:
         recover_rows(tables, offered)
         self._sessions.fold("FROM newer")  # rows that share a line's last millisecond
 
-    def _state_of_memory(self, *, is_as_before: bool) -> MemoryState | None:
+    def _state_of_memory(self, *, differences: int) -> MemoryState | None:
         if self.store.lost:
             return MemoryState.DAMAGED
         if self.store.manifest is None:
             return MemoryState.MISSING if self.groupings else None
-        return MemoryState.CURRENT if is_as_before or self.store.is_current else MemoryState.STALE
+        return (
+            MemoryState.STALE if differences and not self.store.is_current else MemoryState.CURRENT
+        )
 
 
 @contextmanager

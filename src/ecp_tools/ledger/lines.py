@@ -140,12 +140,16 @@ def lines_of(
     blocks: Iterable[bytes], unnamed: Mapping[str, str]
 ) -> Iterator[tuple[str, SessionSummary]]:
     """Yield each summary in some blocks after its agent, which `unnamed` has if it states none."""
-    return ((line.agent or unnamed[line.id], line) for line in map(read_line, texts_of(blocks)))
+    return ((line.agent or unnamed[line.id], line) for line in _summaries_in(blocks))
 
 
-def texts_of(blocks: Iterable[bytes]) -> Iterator[str]:
-    """Yield the lines of some blocks."""
-    return (text.decode() for block in blocks for text in block.split(b"\n")[:-1])
+def read_summaries(ledger: Path) -> tuple[SessionSummary, ...]:
+    """Return all the summaries of a ledger that an update has written, if it has written any."""
+    return tuple(_summaries_in(blocks_of(ledger))) if ledger.is_file() else ()
+
+
+def _summaries_in(blocks: Iterable[bytes]) -> Iterator[SessionSummary]:
+    return (read_line(text.decode()) for block in blocks for text in block.split(b"\n")[:-1])
 
 
 def as_bytes(lines: Iterable[tuple[str, SessionSummary]]) -> Iterator[bytes]:

@@ -95,7 +95,7 @@ class Store:
         self._files: dict[str, dict[int, Path]] = defaultdict(dict)
         self._edited: dict[str, tuple[Table, set[int]]] = {}
         self._cached: dict[str, tuple[str, int]] = {}
-        self._to_cache: dict[str, bytes] = {}
+        self._to_cache: dict[str, Path] = {}
         if ledger is not None and not is_new:
             with explaining_os_errors(f"read {files.memory_path(ledger)}"):
                 self._open(ledger)
@@ -123,20 +123,15 @@ class Store:
         days = self.database.column(f"SELECT DISTINCT day {edited}")
         if paths := self._files[table.name].values():
             stored = f"FROM read_parquet({file_list(paths)}, hive_partitioning = false)"
-            days += map(
-                _day_of,
-                self.database.column(f"SELECT DISTINCT filename {stored} WHERE {condition}"),
-            )
+            names = self.database.column(f"SELECT DISTINCT filename {stored} WHERE {condition}")
+            days += map(_day_of, names)
         return days
 
     def insert(self, table: Table, query: str) -> None:
         """Add the rows of a query that has all of a table's columns."""
-        days = self.database.column(f"SELECT DISTINCT {table.day} FROM ({query})")
-        if days:
-            edited = self._edit(table, days)
-            self.database.run(
-                f"INSERT INTO {edited} SELECT {', '.join(table.columns)} FROM ({query})"
-            )
+        if days := self.database.column(f"SELECT DISTINCT {table.day} FROM ({query})"):
+            edited, columns = self._edit(table, days), ", ".join(table.columns)
+            self.database.run(f"INSERT INTO {edited} SELECT {columns} FROM ({query})")
 
     def delete(self, table: Table, query: str, *key: str) -> None:
         """Remove the rows that share the `key` columns with one of a query, which has their day."""
@@ -150,9 +145,8 @@ class Store:
         for day in days:
             self._files[table.name].pop(day, None)
         if edited := self._edited_days(table).intersection(days):
-            self.database.run(
-                f"DELETE FROM edited_{table.name} WHERE {is_among(table.day, edited)}"
-            )
+            condition = is_among(table.day, edited)
+            self.database.run(f"DELETE FROM edited_{table.name} WHERE {condition}")
             self._edited_days(table).difference_update(edited)
 
     def lost_paths(self) -> list[str]:
@@ -189,7 +183,7 @@ class Store:
 
     def put(self, key: bytes, value: bytes) -> None:
         """Cache a value, if this run is committed."""
-        self._to_cache[f"{_CACHE}/{key.hex()}"] = value
+        self._to_cache[f"{_CACHE}/{key.hex()}"] = self.database.spool(key.hex(), [value])
 
     def forget_cache(self) -> None:
         """Have all earlier input read again, since the ledger may no longer hold its records."""
@@ -209,12 +203,11 @@ class Store:
                     new_ledger = stack.enter_context(files.staged(ledger, lines))
                     checksum = checksum_of(new_ledger)
             earlier = [] if drops_records else self._earlier_ledgers(checksum)
+            manifest = Manifest(_FORMAT, self._next_update, checksum, earlier, notes=notes)
             try:
                 with explaining_os_errors(f"write {files.memory_path(ledger)}"):
                     draft.unlink(missing_ok=True)  # as a memory in SQLite left it
-                    manifest = self._write_draft(
-                        draft, Manifest(_FORMAT, self._next_update, checksum, earlier, notes=notes)
-                    )
+                    manifest = self._write_draft(draft, manifest)
                 if new_ledger:
                     with explaining_os_errors(f"write {os.fspath(ledger)}"):
                         files.replace_file(new_ledger, ledger)
@@ -267,11 +260,10 @@ class Store:
                 self._files[name.partition("/")[0]][_day_of(name)] = path
             else:
                 self.lost[name] = path
-        self.manifest, self._cached = manifest, dict(manifest.cache) if manifest else {}
-        self.is_current = manifest is not None and manifest.ledger == checksum
-        self.is_ahead = (
-            not self.is_current and manifest is not None and checksum in manifest.earlier_ledgers
-        )
+        if manifest:
+            self.manifest, self._cached = manifest, dict(manifest.cache)
+            self.is_current = manifest.ledger == checksum
+            self.is_ahead = checksum in manifest.earlier_ledgers
         _logger.info("the memory %s lists %d files, %d lost", folder, len(listed), len(self.lost))
 
     def _find(self, name: str) -> Path | None:
@@ -312,10 +304,10 @@ class Store:
         oldest_use = self._next_update - _UPDATES_TO_KEEP_UNUSED
         cache = {name: entry for name, entry in self._cached.items() if entry[1] > oldest_use}
         files.make_folder(draft / _CACHE, like=self._ledger)
-        for name, value in self._to_cache.items():
-            (draft / name).write_bytes(value)  # a checksum guards it, so it need not be synced
+        for name, path in self._to_cache.items():
+            shutil.copyfile(path, draft / name)  # a checksum guards it, so it need not be synced
             files.share(draft / name, like=self._ledger)
-            cache[name] = xxh3_64_hexdigest(value), self._next_update
+            cache[name] = checksum_of(path), self._next_update
         manifest = msgspec.structs.replace(manifest, files=checksums, cache=cache)
         text = json.dumps(msgspec.structs.asdict(manifest), indent=1, sort_keys=True)
         for table, _ in self._edited.values():
