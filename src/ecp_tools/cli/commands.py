@@ -10,28 +10,21 @@ import click
 
 import ecp_tools
 from ecp_tools.cli import options, outputs, settings
-from ecp_tools.cli.console import (
-    FAILED,
-    PASSED,
-    Console,
-    Destination,
-    command,
-    is_setting,
-    is_terminal,
-    or_standard_input,
-)
+from ecp_tools.cli.console import FAILED, PASSED, Console, command, is_setting, is_terminal
+from ecp_tools.model import metrics
 from ecp_tools.model.actions import DEFAULT_SETTLE
-from ecp_tools.model.metrics import (
-    COMPARE_FAILS_ON,
-    COMPARED,
-    FAIL_ON_BY_DEFAULT,
-    SHOWN_WITHOUT_FAILING,
-)
 from ecp_tools.model.rules import RULES
 from ecp_tools.model.text import printable_json
 from ecp_tools.model.times import MILLISECOND, format_duration
 from ecp_tools.protocol.schemas import schema_names
 from ecp_tools.reports import text
+
+
+def _or_stdin(paths: Sequence[str]) -> Sequence[str]:
+    """Take no path for standard input, unless a person would have to type it."""
+    if not paths and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("name a file or a directory, or pipe records in")
+    return paths or ["-"]
 
 
 @command("ecp import traces/ -o records.jsonl", "import")
@@ -48,7 +41,7 @@ def import_(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports import importing
 
-    result = console.run(ecp_tools.import_records, or_standard_input(paths), **arguments)
+    result = console.run(ecp_tools.import_records, _or_stdin(paths), **arguments)
     console.write(result.lines())
     console.remark(text.finding_lines(result.findings), always=not result.ok)
     console.remark(importing.warnings(result, arguments.get("agent_from")), always=True)
@@ -74,9 +67,10 @@ def validate(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports.validate import validate_report
 
-    result = console.run(ecp_tools.validate, or_standard_input(paths), **arguments)
+    result = console.run(ecp_tools.validate, _or_stdin(paths), **arguments)
     report = validate_report(result, verbose=console.is_verbose)
-    if console.is_quiet and result.ok and console.destinations[0].format_name == "text":
+    format_name, _ = console.destinations[0]
+    if console.is_quiet and result.ok and format_name == "text":
         console.write([])
         console.remark_on_omissions(report)
     else:
@@ -86,10 +80,8 @@ def validate(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 
 @command("ecp summarize logs/ --ledger ledger.jsonl")
 @options.paths
-@click.option(
+@options.file(
     "--ledger",
-    type=options.FILE,
-    metavar="FILE",
     help="Add the summaries to this file. They are then printed only with --format or -o.",
 )
 @options.keys
@@ -115,10 +107,10 @@ def summarize(
 
     ledger, (format_name, output) = arguments.get("ledger"), console.destinations[0]
     if not format_name and (click.get_current_context().params["output"] or not ledger):
-        console.destinations = [Destination("jsonl", output)]
+        console.destinations = [("jsonl", output)]
     if is_setting("keys") and not check_signatures:
         del arguments["keys"]  # they are meant for `validate` and `monitor`
-    result = console.run(ecp_tools.summarize, or_standard_input(paths), **arguments)
+    result = console.run(ecp_tools.summarize, _or_stdin(paths), **arguments)
     report = summarize_report(result, ledger, with_table=format_name == "text")
     if output:
         outputs.require_no_loss(output, write_json_lines(report))
@@ -131,20 +123,18 @@ def summarize(
 
 @command("ecp drift ledger.jsonl --min-delivery 0.8")
 @options.paths
-@click.option(
+@options.count(
     "--window",
     type=click.IntRange(2),
-    metavar="N",
     help="Judge each agent's last N sessions. By default: 60, or two weeks if that is more; all "
     "with --since.",
 )
 @click.option("--since", type=options.START, help="The period's start: a date, or an age like 30d.")
 @click.option("--until", type=options.END, help="The period's end; a date includes that whole day.")
-@click.option(
+@options.fraction(
     "--alpha",
     type=click.FloatRange(0, 0.5, min_open=True),
     default=0.01,
-    show_default=True,
     metavar="P",
     help="The accepted chance of a false alarm.",
 )
@@ -154,19 +144,12 @@ def summarize(
     default=True,
     help="Apply --alpha to the whole run (the default), or to each agent.",
 )
-@click.option(
+@options.fraction(
     "--max-decline",
-    type=options.FRACTION,
-    metavar="X",
     help="Use no statistical test, and fail an agent whose delivery falls by over X a session.",
 )
-@click.option(
-    "--min-delivery",
-    type=options.FRACTION,
-    metavar="X",
-    help="Fail an agent whose average delivery is under X.",
-)
-@click.option("--max-age", type=options.DURATION, help="Fail an agent not seen for this long.")
+@options.fraction("--min-delivery", help="Fail an agent whose average delivery is under X.")
+@options.max_age
 @options.switch("exit-zero", "Exit 0 even if an agent fails a gate.")
 @options.sessions
 @options.formats("drift")
@@ -180,39 +163,28 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports.verdicts import drift_report
 
-    result = console.run(
-        ecp_tools.drift, or_standard_input(paths), events=settings.events(), **arguments
-    )
+    result = console.run(ecp_tools.drift, _or_stdin(paths), events=settings.events(), **arguments)
     return console.finish(drift_report(replace(result, settings_file=settings.file_name())))
 
 
 @command("ecp monitor logs/ --ledger ledger.jsonl --init")
 @options.optional_paths
-@click.option(
-    "--ledger",
-    required=True,
-    type=options.FILE,
-    metavar="FILE",
-    help="The file that keeps the history.",
-)
+@options.file("--ledger", required=True, help="The file that keeps the history.")
 @options.switch("init", "Start a new ledger. Use it on the first run only.")
 @options.keys
 @options.settle
 @click.option("--until", type=options.END, help="Judge as of the end of this day.")
-@click.option(
-    "--min-delivery",
-    type=options.FRACTION,
-    metavar="X",
-    help="Fail an agent whose delivery on its latest days is under X.",
+@options.fraction(
+    "--min-delivery", help="Fail an agent whose delivery on its latest days is under X."
 )
-@click.option("--max-age", type=options.DURATION, help="Fail an agent not seen for this long.")
+@options.max_age
 @click.option(
     "--fail-on",
     multiple=True,
     type=options.METRIC,
-    default=FAIL_ON_BY_DEFAULT,
+    default=metrics.FAIL_ON_BY_DEFAULT,
     help="Fail only on alarms of this metric, such as delivery, cost or model:NAME. Repeat it "
-    f"for more.  [default: all but {', '.join(SHOWN_WITHOUT_FAILING)}]",
+    f"for more.  [default: all but {', '.join(metrics.SHOWN_WITHOUT_FAILING)}]",
 )
 @options.switch("exit-zero", "Exit 0 even if the run fails.")
 @options.grouping
@@ -248,17 +220,15 @@ def monitor(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     "--fail-on",
     multiple=True,
     type=options.COMPARED_METRICS,
-    default=COMPARE_FAILS_ON,
-    help=f"The metrics that decide: any of {', '.join(COMPARED)}.  "
-    f"[default: {', '.join(COMPARE_FAILS_ON)}]",
+    default=metrics.COMPARE_FAILS_ON,
+    help=f"The metrics that decide: any of {', '.join(metrics.COMPARED)}.  "
+    f"[default: {', '.join(metrics.COMPARE_FAILS_ON)}]",
 )
 @options.min_drop
-@click.option(
+@options.fraction(
     "--min-rise",
     type=click.FloatRange(0),
     default=0.1,
-    show_default=True,
-    metavar="X",
     help="The smallest rise in an amount, such as cost, that counts; 0.1 is 10%.",
 )
 @options.days
@@ -274,9 +244,7 @@ def compare(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports.compare import compare_report
 
-    result = console.run(
-        ecp_tools.compare, or_standard_input(paths), events=settings.events(), **arguments
-    )
+    result = console.run(ecp_tools.compare, _or_stdin(paths), events=settings.events(), **arguments)
     return console.finish(compare_report(replace(result, settings_file=settings.file_name())))
 
 
@@ -301,29 +269,17 @@ def report(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports.totals import totals_report
 
-    result = console.run(
-        ecp_tools.report, or_standard_input(paths), events=settings.events(), **arguments
-    )
+    result = console.run(ecp_tools.report, _or_stdin(paths), events=settings.events(), **arguments)
     return console.finish(totals_report(result))
 
 
 @command("ecp agents ledger.jsonl --reliable --format names")
 @options.paths
-@click.option(
-    "--min-delivery",
-    type=options.FRACTION,
-    default=0.8,
-    show_default=True,
-    metavar="X",
-    help="The average delivery that makes an agent reliable.",
+@options.fraction(
+    "--min-delivery", default=0.8, help="The average delivery that makes an agent reliable."
 )
-@click.option(
-    "--window",
-    type=click.IntRange(1),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="Look at each agent's last N sessions.",
+@options.count(
+    "--window", type=click.IntRange(1), default=10, help="Look at each agent's last N sessions."
 )
 @options.switch("reliable", "List only the reliable agents.")
 @click.option("--max-age", type=options.DURATION, help="Rule out agents not seen for this long.")
@@ -341,9 +297,7 @@ def agents(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports.verdicts import agents_report
 
-    result = console.run(
-        ecp_tools.agents, or_standard_input(paths), events=settings.events(), **arguments
-    )
+    result = console.run(ecp_tools.agents, _or_stdin(paths), events=settings.events(), **arguments)
     return console.finish(agents_report(result))
 
 
@@ -392,12 +346,10 @@ def seal(console: Console, ledger: str, **arguments: Any) -> int:
     type=options.START,
     help="Audit sessions from this date or age on, and require their records.",
 )
-@click.option(
+@options.file(
     "--seal",
     "seals",
     multiple=True,
-    type=options.FILE,
-    metavar="FILE",
     help="Require the ledger to be as this seal has it. Repeat it for more.",
 )
 @click.option(
@@ -424,7 +376,7 @@ def audit(console: Console, ledger: str, paths: Sequence[str], **arguments: Any)
     if is_setting("seal_keys") and not arguments["seals"]:
         arguments["seal_keys"] = ()  # a key that the settings pin waits for a seal
     if not (arguments["seals"] or arguments["seal_keys"]):
-        paths = or_standard_input(paths)
+        paths = _or_stdin(paths)
     result = console.run(partial(ecp_tools.audit, ledger), paths, **arguments)
     return console.finish(audit_report(result))
 
@@ -438,14 +390,12 @@ def explain(console: Console, rule: str | None = None) -> int:
     return PASSED
 
 
+def _schemas_starting_with(_context: object, _argument: object, start: str) -> list[str]:
+    return [name for name in schema_names() if name.startswith(start)]
+
+
 @command("ecp schema action-record -o action-record.schema.json")
-@click.argument(
-    "name",
-    required=False,
-    shell_complete=lambda _context, _argument, start: [
-        name for name in schema_names() if name.startswith(start)
-    ],
-)
+@click.argument("name", required=False, shell_complete=_schemas_starting_with)
 @options.output
 def schema(console: Console, name: str | None = None) -> int:
     """Print the JSON Schema of a record or a report, or list them."""

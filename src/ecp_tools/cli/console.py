@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -41,13 +41,6 @@ _WAYS_TO_NAME_AGENTS = ("agent_name", "agent_from")
 _Result = TypeVar("_Result")
 
 
-class Destination(NamedTuple):
-    """A format, and the file for it or None for standard output."""
-
-    format_name: str | None
-    path: str | None
-
-
 class Console:
     """The streams and the output files of one command."""
 
@@ -56,10 +49,9 @@ class Console:
         self.is_quiet: bool = self._params.get("quiet", False)
         self.is_verbose: bool = self._params.get("verbose", False)
         first = (self._params.get("format_name"), self._params.get("output"))
-        self.destinations = [
-            Destination(format_name, None if path == "-" else path)
-            for format_name, path in (first, *filter(None, self._params.get("also") or ()))
-        ]
+        asked = (first, *filter(None, self._params.get("also") or ()))
+        self.destinations = [(name, None if path == "-" else path) for name, path in asked]
+        """Each format, and the file for it or None for standard output."""
 
     def begin(self, context: click.Context) -> None:
         """Start the log, point out slips in the settings and options, and refuse a clash."""
@@ -91,12 +83,12 @@ class Console:
 
     def finish(self, report: Report) -> int:
         """Write a report, tell a job's log what it would not see there, and give the exit code."""
-        is_on_screen = Destination("text", None) in self.destinations
+        is_on_screen = ("text", None) in self.destinations
         if report.result and not (is_on_screen and report.findings):
             self.remark_on_findings(report.result.findings)
         self.write_reports(report)
         if not is_on_screen:
-            first = self.destinations[0].format_name
+            first, _ = self.destinations[0]
             is_only_data = first is not None and report.command in FORMATS[first].only_data
             self.remark_on_omissions(report, all_of_them=is_only_data)
         return self.exit_code(report)
@@ -108,12 +100,14 @@ class Console:
 
     def write_reports(self, report: Report) -> None:
         """Write a report in each format that was asked for."""
-        for destination in self.destinations:
-            self._write_report(report, destination)
+        for format_name, path in self.destinations:
+            if format_name:
+                self._write_report(report, format_name, path)
 
     def write(self, parts: Iterable[str]) -> None:
         """Send data to standard output or the output file, in UTF-8."""
-        _write(parts, self.destinations[0].path)
+        _, path = self.destinations[0]
+        _write(parts, path)
 
     def show(self, lines: Iterable[Line]) -> None:
         """Send lines of text to standard output."""
@@ -148,18 +142,13 @@ class Console:
         is_typo = isinstance(error, click.UsageError)
         for format_name, path in self.destinations if "format_name" in self._params else ():
             try:
-                if path and outputs.may_show_failure(
-                    path, self._params, only_over_a_report=is_typo
-                ):
-                    self._write_report(report, Destination(format_name or "text", path))
+                if path and outputs.may_show_failure(path, self._params, only_over_report=is_typo):
+                    self._write_report(report, format_name or "text", path)
             except EcpError as second:
                 stale = f"{path} may still hold an earlier report: {second}"
                 self.remark([labelled(Severity.WARNING, stale)], always=True)
 
-    def _write_report(self, report: Report, destination: Destination) -> None:
-        format_name, path = destination
-        if format_name is None:
-            return
+    def _write_report(self, report: Report, format_name: str, path: str | None) -> None:
         parts = FORMATS[format_name].write(report)
         if format_name == "text":
             parts = [self._colored_for(None if path else sys.stdout, part) for part in parts]
@@ -232,13 +221,6 @@ def command(example: str, name: str | None = None) -> Callable[[Any], Command]:
 def is_setting(name: str) -> bool:
     """Say whether an option of the running command has its value from the settings."""
     return click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT_MAP
-
-
-def or_standard_input(paths: Sequence[str]) -> Sequence[str]:
-    """Take no path for standard input, unless a person would have to type it."""
-    if not paths and (sys.stdin is None or sys.stdin.isatty()):
-        raise click.UsageError("name a file or a directory, or pipe records in")
-    return paths or ["-"]
 
 
 def is_terminal(stream: TextIO | None) -> bool:

@@ -39,9 +39,8 @@ class _Commands(click.Group):
         for purpose, commands in BY_PURPOSE.items():
             with formatter.section(purpose):
                 for command in commands:
-                    formatter.write(
-                        f"  {command.name:{width}}  {command.get_short_help_str(100)}\n"
-                    )
+                    summary = command.get_short_help_str(100)
+                    formatter.write(f"  {command.name:{width}}  {summary}\n")
                     formatter.write(f"  {'':{width}}  $ {command.example}\n")
 
     def invoke(self, ctx: click.Context) -> Any:

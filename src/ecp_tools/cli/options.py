@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeAlias, get_args
 
 import click
@@ -11,12 +12,7 @@ from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.findings import DEFAULT_MAX_FINDINGS
 from ecp_tools.model.metrics import parse_compared, parse_metric
 from ecp_tools.model.rules import RULES
-from ecp_tools.model.times import (
-    DAY_MS,
-    parse_duration,
-    parse_moment,
-    to_milliseconds,
-)
+from ecp_tools.model.times import DAY_MS, parse_duration, parse_moment, to_milliseconds
 from ecp_tools.protocol.sessions import By
 from ecp_tools.reading.files import user_path
 from ecp_tools.reports.formats import formats_of
@@ -49,8 +45,12 @@ START = _Parsed("when", parse_moment)
 END = _Parsed("when", lambda text: parse_moment(text, whole_day=True))
 METRIC = _Parsed("metric", parse_metric)
 COMPARED_METRICS = _Parsed("METRIC,...", lambda text: ",".join(parse_compared([text])))
-FRACTION = click.FloatRange(0, 1)
 FILE = _UserPath(allow_dash=True, readable=False)
+
+# Each declares an option that takes such a value.
+file = partial(click.option, type=FILE, metavar="FILE")
+count = partial(click.option, metavar="N", show_default=True)
+fraction = partial(click.option, type=click.FloatRange(0, 1), metavar="X", show_default=True)
 
 
 def _all_of(*decorators: Decorator) -> Decorator:
@@ -69,16 +69,10 @@ def switch(name: str, meaning: str) -> Decorator:
 
 def formats(command: str, default: str | None = "text") -> Decorator:
     """Declare `--format` and `--output`."""
-    return _all_of(
-        click.option(
-            "--format",
-            "format_name",
-            type=click.Choice(formats_of(command)),
-            default=default,
-            help=f"The form of the report.  [default: {default or 'jsonl'}]",
-        ),
-        output,
-    )
+    choices = click.Choice(formats_of(command))
+    meaning = f"The form of the report.  [default: {default or 'jsonl'}]"
+    option = click.option("--format", "format_name", type=choices, default=default, help=meaning)
+    return _all_of(option, output)
 
 
 def also(command: str) -> Decorator:
@@ -108,9 +102,7 @@ color = click.option(
     default="auto",
     help="When to use colour; auto respects NO_COLOR.",
 )
-output = click.option(
-    "-o", "--output", type=FILE, metavar="FILE", help="Write to FILE, and not to standard output."
-)
+output = file("-o", "--output", help="Write to FILE, and not to standard output.")
 settle = click.option(
     "--settle",
     type=DURATION,
@@ -138,37 +130,20 @@ keys = click.option(
     metavar="[AGENT=]KEY",
     help="Require signatures by this key: an identity.json, a PEM public key or hex.",
 )
-min_drop = click.option(
-    "--min-drop",
-    type=FRACTION,
-    default=0.03,
-    show_default=True,
-    metavar="X",
-    help="The smallest fall in delivery that counts.",
-)
+max_age = click.option("--max-age", type=DURATION, help="Fail an agent not seen for this long.")
+min_drop = fraction("--min-drop", default=0.03, help="The smallest fall in delivery that counts.")
 
 
-def _remark_on_time_of_day(
-    _context: click.Context, option: click.Parameter, value: object
-) -> object:
+def _remark_on_time_of_day(_context: object, option: click.Parameter, value: object) -> object:
     if isinstance(value, datetime) and to_milliseconds(value) % DAY_MS not in (0, DAY_MS - 1):
         click.echo(f"--{option.name} selects whole UTC days, so its time is not used.", err=True)
     return value
 
 
+_day = partial(click.option, callback=_remark_on_time_of_day)
 days = _all_of(
-    click.option(
-        "--since",
-        type=START,
-        callback=_remark_on_time_of_day,
-        help="The first UTC day: a date, or an age like 30d.",
-    ),
-    click.option(
-        "--until",
-        type=END,
-        callback=_remark_on_time_of_day,
-        help="The last UTC day, which is included.",
-    ),
+    _day("--since", type=START, help="The first UTC day: a date, or an age like 30d."),
+    _day("--until", type=END, help="The last UTC day, which is included."),
 )
 
 grouping = _all_of(
@@ -189,15 +164,10 @@ grouping = _all_of(
         help="Leave out records with this flag, such as heartbeat.",
     ),
 )
-sessions = _all_of(
-    grouping,
-    traces,
-    skip_invalid,
-    switch(
-        "count-partly",
-        "With --skip-invalid, keep a record whose only errors are in optional fields.",
-    ),
+_count_partly = switch(
+    "count-partly", "With --skip-invalid, keep a record whose only errors are in optional fields."
 )
+sessions = _all_of(grouping, traces, skip_invalid, _count_partly)
 
 
 def common(strict: str = "Fail on warnings too.") -> Decorator:
@@ -211,20 +181,17 @@ def common(strict: str = "Fail on warnings too.") -> Decorator:
             metavar="RULE",
             help="Do not report this rule. `ecp explain` lists the rules.",
         ),
-        click.option(
+        count(
             "--max-findings",
             type=click.IntRange(0),
             default=DEFAULT_MAX_FINDINGS,
-            show_default=True,
-            metavar="N",
             help="How many errors or warnings to show for each rule; 0 for all.",
         ),
         switch("allow-empty", "Accept an input that holds nothing."),
-        click.option(
+        count(
             "-j",
             "--jobs",
             type=click.IntRange(1),
-            metavar="N",
             help="Processes for a large input; all cores by default.",
         ),
         click.option("-q", "--quiet/--no-quiet", help="Print no progress and no remarks."),

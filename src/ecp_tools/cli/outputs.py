@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,7 @@ from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.reading import file_kinds
 from ecp_tools.reading.chunks import first_document
 from ecp_tools.reading.discovery import discover, find_traces
-from ecp_tools.reading.files import (
-    STDIN,
-    descriptor_named_by,
-    identify_file,
-    read_text,
-    user_path,
-)
+from ecp_tools.reading.files import STDIN, descriptor_named_by, identify_file, read_text, user_path
 from ecp_tools.reading.inputs import find_inputs
 
 Params = Mapping[str, Any]
@@ -68,7 +62,7 @@ def require_no_loss(output: str, summaries: Iterable[str]) -> None:
         raise refusal
 
 
-def may_show_failure(output: str, params: Params, *, only_over_a_report: bool) -> bool:
+def may_show_failure(output: str, params: Params, *, only_over_report: bool) -> bool:
     """Say whether a report of failure may go to a file, of a run that may have checked nothing."""
     file = Path(output)
     with explaining_os_errors(f"write {output}"):
@@ -83,7 +77,7 @@ def may_show_failure(output: str, params: Params, *, only_over_a_report: bool) -
         patterns = filter(None, params.get("paths") or ())
         inputs = (each for pattern in patterns for each in glob.iglob(pattern, recursive=True))  # noqa: PTH207
         is_input = os.path.realpath(file) in map(os.path.realpath, inputs)
-        return not (only_over_a_report or is_input or file_kinds.may_hold_data(file))
+        return not (only_over_report or is_input or file_kinds.may_hold_data(file))
 
 
 def _belongs_to_ledger(file: Path, params: Params) -> bool:
@@ -102,16 +96,12 @@ def _belongs_to_ledger(file: Path, params: Params) -> bool:
 
 
 def _is_named_by_option(file: Path, params: Params) -> bool:
-    return os.path.realpath(file) in map(os.path.realpath, filter(None, _named_files(params)))
-
-
-def _named_files(params: Params) -> Iterator[str | None]:
-    yield settings.loaded().path
-    yield params.get("signing_key")
-    for name in ("paths", "seals", "seal_keys"):
-        yield from params.get(name) or ()
+    named = [settings.loaded().path, params.get("signing_key")]
+    for option in ("paths", "seals", "seal_keys"):
+        named += params.get(option) or ()
     for key in params.get("keys") or ():
-        yield from (user_path(name) for name in (key, key.rpartition("=")[2]) if name)
+        named += (user_path(name) for name in (key, key.rpartition("=")[2]) if name)
+    return os.path.realpath(file) in map(os.path.realpath, filter(None, named))
 
 
 def _is_read(file: Path, command: str, paths: Sequence[str]) -> bool:
@@ -123,13 +113,9 @@ def _is_read(file: Path, command: str, paths: Sequence[str]) -> bool:
         is_earlier_output = f'"{IMPORT_REVISION}":'.encode() in first_document(existing)
         sources = [] if is_earlier_output else find_traces(paths).sources
     else:
-        sources = (
-            [] if file_kinds.holds_report(file) else find_inputs(paths, with_batches=True).sources
-        )
-    identities = (
-        identify_file("-", os.fstat(0)) if source == STDIN else source.identity
-        for source in sources
-    )
+        is_report = file_kinds.holds_report(file)
+        sources = [] if is_report else find_inputs(paths, with_batches=True).sources
+    identities = (identify_file("-", os.fstat(0)) if s == STDIN else s.identity for s in sources)
     return identify_file(file, file.stat()) in identities
 
 

@@ -217,9 +217,7 @@ def _checked(context: click.Context, option: click.Option, key: str, value: Any,
 def _from_settings_folder(key: str, text: str, folder: Path) -> str:
     """Resolve a path from the settings file's folder, so that it means the same everywhere."""
     if key in _FILE_SETTINGS and text not in ("", "-"):
-        return (
-            str(folder / text) if os.path.lexists(folder / text) else str(folder / user_path(text))
-        )
+        return str(folder / (text if os.path.lexists(folder / text) else user_path(text)))
     if key == "also":
         name, equals, file = text.partition("=")
         return name + equals + _from_settings_folder("output", file, folder) if file else text
