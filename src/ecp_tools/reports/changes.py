@@ -38,9 +38,8 @@ def story_sentences(story: Story, agent: MonitoredAgent) -> Iterator[tuple[Alarm
     for alarm in story.alarms:
         causes = [each for each in alarm.causes if (each.kind, each.name) not in named]
         named.update((each.kind, each.name) for each in causes)
-        sentences = (
-            [_silence(alarm)] if alarm.metric == SILENCE else [*_change(alarm, causes, agent)]
-        )
+        is_silence = alarm.metric == SILENCE
+        sentences = [_silence(alarm)] if is_silence else [*_change(alarm, causes, agent)]
         if alarm.failed_records and not has_examples:
             has_examples = True
             sentences.append(f"Failed records: {', '.join(map(marked, alarm.failed_records))}.")
@@ -213,11 +212,7 @@ def _change(
         first, second = (date_range(each, year) for each in dates)
         when = "Between the same days" if dates == same_days else f"Between {first} and {second}"
         yield f"{when}, {'; '.join(by_days[dates])}."
-    if (
-        change.metric == DELIVERY.name
-        and agent.delivery_days
-        and not ends_at_present(change, agent)
-    ):
+    if metric is DELIVERY and agent.delivery_days and not ends_at_present(change, agent):
         latest = date_range(agent.delivery_days, year)
         yield f"Its latest days together ({latest}) have {agent.delivery:.2f}."
 

@@ -19,14 +19,9 @@ from ecp_tools.reports.report import Item, Note, Report, State, unmarked
 from ecp_tools.version import __version__
 
 _SHOWN_OF_EACH_LEVEL = 10  # for one step
-_LEVELS_OF_FINDINGS = {
-    Severity.ERROR: "error",
-    Severity.WARNING: "warning",
-    Severity.NOTE: "notice",
-}
 _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
-_LEVELS = {State.FAILED: "error", State.WARNING: "warning"}
+_LEVELS = dict.fromkeys(State, "notice") | {State.FAILED: "error", State.WARNING: "warning"}
 _JUNIT_TAGS = {State.FAILED: "failure", State.SKIPPED: "skipped"}
 _MAX_SARIF_RESULTS = 5000  # as many as GitHub shows
 _SARIF_SCHEMA = (
@@ -53,21 +48,17 @@ class _Test(NamedTuple):
 def write_github(report: Report) -> Iterator[str]:
     """Yield annotations with the most important first, since GitHub shows only a few."""
     title = f"ecp {report.command}"
-    notes = [_Annotation(_level(note.state), title, [note.text]) for note in report.warnings]
+    notes = [_Annotation(_LEVELS[note.state], title, [note.text]) for note in report.warnings]
     if report.state is State.FAILED and not (report.result and _names_a_failure(report)):
         notes.insert(0, _Annotation("error", title, [report.summary]))
     # One note of each level says that something is wrong with the run; the items come next.
     first_notes = list({note.level: note for note in reversed(notes)}.values())
     background = [*report.details, *(note.text for note in report.coverage)]
-    yield from _commands(
-        [
-            *first_notes,
-            *([_Annotation("notice", title, background)] if background else []),
-            *_annotate_items(report.items),
-            *(note for note in notes if note not in first_notes),
-            *map(_annotate_finding, report.findings),
-        ]
-    )
+    notices = [_Annotation("notice", title, background)] if background else []
+    annotations = [*first_notes, *notices, *_annotate_items(report.items)]
+    annotations += (note for note in notes if note not in first_notes)
+    annotations += map(_annotate_finding, report.findings)
+    yield from _commands(annotations)
     yield f"{report.headline}: {unmarked(report.closing)}\n"
 
 
@@ -77,16 +68,11 @@ def write_junit(report: Report) -> str:
     A new alarm is then a test that newly fails. Whatever was not judged is skipped, not passed.
     """
     notes = [*report.warnings, *report.coverage]
-    tests = [
-        _test_of_run(report, notes),
-        *(test for item in report.items for test in _tests_of_item(item)),
-        *(_test_of_finding(finding, report) for finding in report.findings),
-        *(
-            _Test(note.topic, State.FAILED if note.fails else State.SKIPPED, note.text)
-            for note in notes
-            if note.topic
-        ),
-    ]
+    tests = [_test_of_run(report, notes)]
+    tests += (test for item in report.items for test in _tests_of_item(item))
+    tests += (_test_of_finding(finding, report) for finding in report.findings)
+    for note in (each for each in notes if each.topic):
+        tests.append(_Test(note.topic, State.FAILED if note.fails else State.SKIPPED, note.text))
     return _junit_document(f"ecp.{report.command}", tests)
 
 
@@ -94,24 +80,16 @@ def write_sarif(report: Report) -> str:
     """Write one run, errors first, that says how many occurrences it leaves out."""
     if not isinstance(result := report.result, ValidationResult):
         # An empty list of results would close all alerts.
-        notices = [_sarif_notice("error", report.summary)]
-        return _sarif_log({"invocations": [_sarif_invocation(notices, was_done=False)]})
+        return _sarif_log([("error", report.summary)], was_done=False)
     ranks = {severity: rank for rank, severity in enumerate(Severity)}
-    shown = sorted(result.findings, key=lambda finding: ranks[finding.severity])[
-        :_MAX_SARIF_RESULTS
-    ]
+    shown = sorted(result.findings, key=lambda each: ranks[each.severity])[:_MAX_SARIF_RESULTS]
     omitted = sum(result.rules.values()) - sum(finding.count for finding in shown)
-    notices = (
-        [_sarif_notice("warning", f"{counted(omitted, 'finding')} left out")] if omitted else []
-    )
-    notices += [_sarif_notice("warning", note.text) for note in report.warnings]
-    notices += [_sarif_notice("note", note.text) for note in report.coverage]
-    run = {
-        "invocations": [_sarif_invocation(notices, was_done=True)],
-        "results": list(_sarif_results(shown)),
-        "properties": {"omittedResults": omitted, "tally": unmarked(report.closing)},
-    }
-    return _sarif_log(run)
+    notices = [("warning", f"{counted(omitted, 'finding')} left out")] if omitted else []
+    notices += [("warning", note.text) for note in report.warnings]
+    notices += [("note", note.text) for note in report.coverage]
+    properties = {"omittedResults": omitted, "tally": unmarked(report.closing)}
+    results = list(_sarif_results(shown))
+    return _sarif_log(notices, was_done=True, results=results, properties=properties)
 
 
 def _names_a_failure(report: Report) -> bool:
@@ -123,19 +101,11 @@ def _names_a_failure(report: Report) -> bool:
     )
 
 
-def _level(state: State) -> str:
-    return _LEVELS.get(state, "notice")
-
-
-def _alarm_text(alarm: Note) -> str:
-    return f"NEW: {alarm.text}" if alarm.is_new else alarm.text
-
-
 def _annotate_items(items: Sequence[Item]) -> Iterator[_Annotation]:
     """Begin each message with the item's name, since a job's log shows no titles."""
     incidents = [(item, incident) for item in items for incident in item.incidents]
     for item, incident in sorted(incidents, key=lambda pair: not pair[1].is_new):
-        first, *others = map(_alarm_text, incident.alarms)
+        first, *others = (alarm.labelled_text for alarm in incident.alarms)
         title = f"{item.name}: {', '.join(alarm.topic for alarm in incident.alarms)}"
         yield _Annotation(
             "error" if any(alarm.fails for alarm in incident.alarms) else "warning",
@@ -145,11 +115,12 @@ def _annotate_items(items: Sequence[Item]) -> Iterator[_Annotation]:
     for item in items:
         if text := f"{item.why_skipped} {item.text}".strip():
             title = f"{item.name}: {item.status}"
-            yield _Annotation(_level(item.state), title, [f"{item.name}: {text}"])
+            yield _Annotation(_LEVELS[item.state], title, [f"{item.name}: {text}"])
 
 
 def _annotate_finding(finding: Finding) -> _Annotation:
-    level, problem = _LEVELS_OF_FINDINGS[finding.severity], what_is_wrong(finding)
+    level = "notice" if finding.severity is Severity.NOTE else finding.severity.value
+    problem = what_is_wrong(finding)
     if not finding.path:
         return _Annotation(level, finding.rule, [problem])
     place = (("file", relative_path(finding.path)), ("line", str(finding.line)))
@@ -194,7 +165,7 @@ def _tests_of_item(item: Item) -> Iterator[_Test]:
     for incident in item.incidents:
         remedy = (incident.advice, *incident.settings)
         for alarm in incident.alarms:
-            yield _Test(f"{item.name}: {alarm.topic}", alarm.state, _alarm_text(alarm), remedy)
+            yield _Test(f"{item.name}: {alarm.topic}", alarm.state, alarm.labelled_text, remedy)
 
 
 def _test_of_finding(finding: Finding, report: Report) -> _Test:
@@ -225,27 +196,17 @@ def _junit_document(name: str, tests: Sequence[_Test]) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _sarif_invocation(notices: list[JsonObject], *, was_done: bool) -> JsonObject:
-    return {"executionSuccessful": was_done, "toolExecutionNotifications": notices}
-
-
-def _sarif_log(run: JsonObject) -> str:
-    driver = {
-        "name": "ecp-tools",
-        "version": __version__,
-        "rules": [*map(_sarif_rule, RULES.values())],
-    }
-    return dumps(
-        {
-            "$schema": _SARIF_SCHEMA,
-            "version": "2.1.0",
-            "runs": [{"tool": {"driver": driver}, **run}],
-        }
-    )
-
-
-def _sarif_notice(level: str, text: str) -> JsonObject:
-    return {"level": level, "message": {"text": unmarked(text).translate(_SARIF_ESCAPES)}}
+def _sarif_log(notices: Sequence[tuple[str, str]], *, was_done: bool, **outcome: object) -> str:
+    """Write a log of one run. Each notice is a level and a text."""
+    notifications = [
+        {"level": level, "message": {"text": unmarked(text).translate(_SARIF_ESCAPES)}}
+        for level, text in notices
+    ]
+    invocation = {"executionSuccessful": was_done, "toolExecutionNotifications": notifications}
+    rules = [_sarif_rule(rule) for rule in RULES.values()]
+    driver = {"name": "ecp-tools", "version": __version__, "rules": rules}
+    run = {"tool": {"driver": driver}, "invocations": [invocation], **outcome}
+    return dumps({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
 def _sarif_rule(rule: Rule) -> JsonObject:

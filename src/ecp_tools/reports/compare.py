@@ -20,19 +20,22 @@ _STATES = {
     ComparisonVerdict.BETTER: State.PASSED,
     ComparisonVerdict.SAME: State.PASSED,
 }
+_CONCLUSIONS = {
+    ComparisonVerdict.WORSE: "the candidate is worse in {}",
+    ComparisonVerdict.BETTER: "the candidate is better in {}",
+    ComparisonVerdict.SAME: "a loss that counts is ruled out in {}",
+    ComparisonVerdict.UNDECIDED: "a loss in {} is neither shown nor ruled out",
+}
 
 
 def compare_report(result: ComparisonResult) -> Report:
     """Describe the arms, each metric, what weakens the comparison, and the verdict."""
-    rows: list[list[str | Cell]] = [
-        [*_cells(each), Cell(each.verdict, _STATES[each.verdict])] for each in result.metrics
-    ]
     return Report(
         command="compare",
         title="Comparison",
         result=result,
         preface=[f"Control:   {_arm(result.control)}", f"Candidate: {_arm(result.candidate)}"],
-        table=Table(_TITLES, rows, numeric=_TITLES[1:-1]),
+        table=Table(_TITLES, [_row(each) for each in result.metrics], numeric=_TITLES[1:-1]),
         details=[_method(result)],
         notes=[*describe_conflicts(result.conflicts), *map(Note, _notes(result))],
         not_counted=describe_not_counted(result),
@@ -50,8 +53,7 @@ def _arm(described: ComparedArm) -> str:
     )
 
 
-def _cells(compared: ComparedMetric) -> list[str]:
-    """Format all of a metric's row but its verdict."""
+def _row(compared: ComparedMetric) -> list[str | Cell]:
     ends = (_difference(compared, end) for end in compared.interval or ())
     return [
         compared.metric,
@@ -59,6 +61,7 @@ def _cells(compared: ComparedMetric) -> list[str]:
         _level(compared, compared.candidate),
         "-" if compared.difference is None else _difference(compared, compared.difference),
         " to ".join(ends) or "-",
+        Cell(compared.verdict, _STATES[compared.verdict]),
     ]
 
 
@@ -79,14 +82,7 @@ def _conclusion(result: ComparisonResult) -> str:
     """Say why the whole has its verdict, and what lies outside it."""
     deciding = [each for each in result.metrics if each.metric in result.fail_on]
     names = " and ".join(each.metric for each in deciding if each.verdict is result.verdict)
-    parts = [
-        {
-            ComparisonVerdict.WORSE: f"the candidate is worse in {names}",
-            ComparisonVerdict.BETTER: f"the candidate is better in {names}",
-            ComparisonVerdict.SAME: f"a loss that counts is ruled out in {names}",
-            ComparisonVerdict.UNDECIDED: f"a loss in {names} is neither shown nor ruled out",
-        }[result.verdict]
-    ]
+    parts = [_CONCLUSIONS[result.verdict].format(names)]
     others = (each for each in result.metrics if each not in deciding)
     if worse := [each.metric for each in others if each.verdict is ComparisonVerdict.WORSE]:
         parts.append(f"worse in {' and '.join(worse)}, which --fail-on does not name")

@@ -26,11 +26,9 @@ def notes(result: ImportResult) -> Iterator[Line]:
 
 def closing_line(result: ImportResult) -> Line:
     """Account for all of the input."""
-    calls = (
-        f"{counted(result.llm_calls, 'model call')} and {counted(result.tool_calls, 'tool call')}"
-    )
+    models, tools = counted(result.llm_calls, "model call"), counted(result.tool_calls, "tool call")
     parts = [
-        f"Imported {calls} from {counted(result.files, 'file')}",
+        f"Imported {models} and {tools} from {counted(result.files, 'file')}",
         f"{counted(result.duplicates, 'duplicate')} merged",
     ]
     if result.estimated_costs:
@@ -51,6 +49,5 @@ def warnings(result: ImportResult, agent_from: str | None) -> Iterator[Line]:
         yield labelled(Severity.WARNING, f"{missing}; the usual agent's name is used")
     if result.unpriced_models:
         models = [f"{model} ({counted(n, 'call')})" for model, n in result.unpriced_models.items()]
-        yield labelled(
-            Severity.WARNING, f"no price is known for {some_names(models, most=_MODELS_SHOWN)}"
-        )
+        named = some_names(models, most=_MODELS_SHOWN)
+        yield labelled(Severity.WARNING, f"no price is known for {named}")

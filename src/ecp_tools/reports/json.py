@@ -50,8 +50,8 @@ def write_json_lines(report: Report) -> Iterator[str]:
 
 
 def dumps(document: Any) -> str:
-    """Return indented JSON that is safe to show in a terminal."""
-    return printable_json(json.dumps(document, indent=2, ensure_ascii=False)) + "\n"
+    """Return indented JSON that is safe to show in a terminal. A dataclass becomes an object."""
+    return printable_json(json.dumps(document, indent=2, ensure_ascii=False, default=asdict)) + "\n"
 
 
 def _array_of(lines: Iterable[str]) -> Iterator[str]:
@@ -94,9 +94,8 @@ def _monitor(result: MonitorResult) -> JsonObject:
 
 def _audit(result: AuditResult) -> JsonObject:
     return {
-        "ok": result.ok,
-        "sessions": [asdict(session) for session in result.sessions],
-        **_pick(result, "uncovered", "uncovered_early", "skipped", "ledger_sessions", "unchecked"),
+        **_pick(result, "ok", "sessions", "uncovered", "uncovered_early", "skipped"),
+        **_pick(result, "ledger_sessions", "unchecked"),
         **asdict(result.omissions),
         **_pick(result, "logs_audited", "is_ledger_damaged"),
         "ignored": result.not_counted.ignored,
@@ -107,8 +106,7 @@ def _audit(result: AuditResult) -> JsonObject:
 
 
 def _agents(result: AgentsResult) -> JsonObject:
-    agents = [asdict(agent) for agent in result.agents]
-    return {"agents": agents, **_left_out(result, *_HIDDEN_BY_SETTINGS)}
+    return {"agents": result.agents, **_left_out(result, *_HIDDEN_BY_SETTINGS)}
 
 
 def _report(result: ReportResult) -> JsonObject:
@@ -128,10 +126,7 @@ def _report(result: ReportResult) -> JsonObject:
 
 def _compare(result: ComparisonResult) -> JsonObject:
     return {
-        **_pick(result, "ok", "verdict"),
-        "metrics": [asdict(metric) for metric in result.metrics],
-        "control": asdict(result.control),
-        "candidate": asdict(result.candidate),
+        **_pick(result, "ok", "verdict", "metrics", "control", "candidate"),
         "period": _period(result.period),
         **_pick(result, "side_by_side", "same_agents", "fail_on", "min_drop", "min_rise"),
         **_pick(result, "settings_file", "unknown_records", "outage_records"),
@@ -199,30 +194,26 @@ def _logs(checked: ValidationResult, update: SummaryResult) -> JsonObject:
 
 
 def _monitored_agent(agent: MonitoredAgent) -> JsonObject:
-    fields = ("agent", "status", "fails", "failed_gates", "days", "last_seen", "delivery")
-    return _pick(agent, *fields, "metrics", "unjudged") | {
-        "delivery_days": agent.delivery_days and asdict(agent.delivery_days),
-        "alarms": [asdict(alarm) for alarm in agent.alarms],
-        "outages": [asdict(outage) for outage in agent.outages],
-        "stories": [
-            {
-                "metrics": [alarm.metric for alarm in story.alarms],
-                "settings": "\n".join(settings_lines(story.event)) + "\n",
-            }
-            for story in agent.stories
-        ],
+    stories = [
+        {
+            "metrics": [alarm.metric for alarm in story.alarms],
+            "settings": "\n".join(settings_lines(story.event)) + "\n",
+        }
+        for story in agent.stories
+    ]
+    return {
+        **_pick(agent, "agent", "status", "fails", "failed_gates", "days", "last_seen", "delivery"),
+        **_pick(agent, "metrics", "unjudged", "delivery_days", "alarms", "outages"),
+        "stories": stories,
     }
 
 
 def _agent_drift(agent: AgentDrift) -> JsonObject:
-    figures = _pick(
-        agent,
-        *("agent", "sessions", "window", "last_seen", "slope", "slope_interval"),
-        *("calibration_flag_rate_slope", "avg_delivery_score", "verdict", "p_value"),
-        *("failed_gates", "provider_error_rate", "delivery", "latest_provider_error_rate"),
-    )
-    return figures | {
-        "delivery_days": agent.delivery_days and asdict(agent.delivery_days),
+    return {
+        **_pick(agent, "agent", "sessions", "window", "last_seen", "slope", "slope_interval"),
+        **_pick(agent, "calibration_flag_rate_slope", "avg_delivery_score", "verdict", "p_value"),
+        **_pick(agent, "failed_gates", "provider_error_rate", "delivery"),
+        **_pick(agent, "latest_provider_error_rate", "delivery_days"),
         "alarm_raised": agent.open_alarm and agent.open_alarm.raised,
         "change": agent.change and _change(agent.change),
         "causes": [asdict(cause) | _pick(cause, "before", "after") for cause in agent.causes],
@@ -231,12 +222,8 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
 
 def _change(change: Change) -> JsonObject:
     start = _pick(change, "session", "time", "before", "after")
-    return start | {
-        "since": change.since,
-        "before_days": change.before_days and asdict(change.before_days),
-        "after_days": asdict(change.after_days),
-        "slide": start if change.slide else None,
-    }
+    days = _pick(change, "since", "before_days", "after_days")
+    return {**start, **days, "slide": start if change.slide else None}
 
 
 def _pick(source: object, *names: str) -> JsonObject:

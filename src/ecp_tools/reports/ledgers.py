@@ -13,7 +13,7 @@ from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import POOLED_NAME
 from ecp_tools.reports import phrases
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
-from ecp_tools.reports.report import Item, Note, Report, State, Table, marked, state_of
+from ecp_tools.reports.report import Item, Note, Report, State, Table, marked
 
 _BROKEN_SEAL = (
     "The ledger is not as it was sealed, so do not rely on these sessions. An edit causes this, "
@@ -79,15 +79,13 @@ def _sessions_table(result: SummaryResult) -> Table:
 
 def seal_report(result: SealResult) -> Report:
     """Say how many sessions a new seal holds, and how many it leaves out."""
-    left_out = counted(result.unsettled, "session")
-    recent = Note(
-        f"Left out {left_out} that ended within --settle, as late records may still come."
-    )
+    sessions = counted(result.unsettled, "session")
+    recent = f"Left out {sessions} that ended within --settle, as late records may still come."
     return Report(
         command="seal",
         title="Seal",
         result=result,
-        notes=[recent] if result.unsettled else [],
+        notes=[Note(recent)] if result.unsettled else [],
         not_counted=describe_not_counted(result),
         summary=f"Sealed {counted(result.sessions, 'session')}, {_period(result.period)}",
     )
@@ -117,7 +115,7 @@ def audit_report(result: AuditResult) -> Report:
             for seal in result.seals
         ],
         outcome=outcome,
-        state=state_of(outcome),
+        state=State.of(outcome),
         summary=_audit_tally(result),
     )
 
@@ -165,18 +163,16 @@ def _standing(seal: AuditedSeal) -> str:
     """Say what one seal shows of the ledger."""
     if seal.period is None:
         return "was not signed by the given key, or was changed since. It proves nothing."
-    counts = [f"{counted(seal.intact, 'session')} as sealed"]
+    parts = [f"{counted(seal.intact, 'session')} as sealed"]
     if seal.went_on:
-        counts.append(
-            f"{seal.went_on:,} grown outside the period, and checked by daily totals only"
-        )
+        parts.append(f"{seal.went_on:,} grown outside the period, and checked by daily totals only")
     if seal.changes:
-        counts.append(f"{len(seal.changes):,} changed")
+        parts.append(f"{len(seal.changes):,} changed")
     if seal.is_last_day_open:
-        counts.append(
+        parts.append(
             "sealed before the period's last day was over, so that day's totals may have grown"
         )
-    return f"covers {_period(seal.period)}: {'; '.join(counts)}."
+    return f"covers {_period(seal.period)}: {'; '.join(parts)}."
 
 
 def _period(period: tuple[int, int]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import counted, printable
-from ecp_tools.reports.phrases import capitalized, what_is_wrong
+from ecp_tools.reports.phrases import capitalized, in_one_line
 from ecp_tools.reports.report import Cell, Item, Report, State, Table, unmarked
 
 _MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes
@@ -22,8 +22,7 @@ def write_markdown(report: Report) -> str:
     notes = [f"> {_text(note.text)}" for note in report.warnings]
     closing = capitalized(_text(report.closing)) + "."
     if report.outcome is None:
-        blocks = [*_table(report.table, math.inf), *notes, closing]
-        return "\n\n".join(blocks) + "\n"
+        return "\n\n".join([*_table(report.table, math.inf), *notes, closing]) + "\n"
     blocks = [
         f"### {report.title}: {report.outcome}",
         closing,
@@ -65,8 +64,7 @@ def _item(item: Item) -> Iterator[str]:
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
-    for each in findings[:_MAX_FINDINGS]:
-        yield "- " + _code(f"{each.path}:{each.line}: {each.rule}: {what_is_wrong(each)}")
+    yield from (f"- {_code(in_one_line(each))}" for each in findings[:_MAX_FINDINGS])
     if more := findings[_MAX_FINDINGS:]:
         yield f"- Not listed: {counted(len(more), 'more finding')}. `--format json` has all."
 

@@ -78,6 +78,11 @@ def what_is_wrong(finding: Finding) -> str:
     return field + finding.message + repeats
 
 
+def in_one_line(finding: Finding) -> str:
+    """Describe a finding with its place and its rule."""
+    return f"{finding.path}:{finding.line}: {finding.rule}: {what_is_wrong(finding)}"
+
+
 def relative_path(path: str) -> str:
     """Return the path from the working directory, with forward slashes."""
     try:

@@ -49,11 +49,9 @@ def write_prometheus(report: Report) -> Iterator[str]:
     """Yield the gauges of the run and of its agents. A figure that is unknown has no sample."""
     prefix, is_ok = f"ecp_{report.command}", report.state is not State.FAILED
     yield from _gauge(f"{prefix}_ok", "1 if the run does not fail.", {"": int(is_ok)})
-    yield from _gauge(
-        f"{prefix}_not_counted",
-        "How much of each kind the run's figures leave out.",
-        {f'kind="{each.kind}"': each.number for each in report.not_counted},
-    )
+    omissions = {f'kind="{each.kind}"': each.number for each in report.not_counted}
+    meaning = "How much of each kind the run's figures leave out."
+    yield from _gauge(f"{prefix}_not_counted", meaning, omissions)
     if isinstance(report.result, DriftResult):
         yield from _drift(report.result)
     elif isinstance(report.result, MonitorResult):
@@ -65,23 +63,16 @@ def write_prometheus(report: Report) -> Iterator[str]:
 def _drift(result: DriftResult) -> Iterator[str]:
     agents = _by_label(result.agents)
     yield from _agent_gauges("ecp_agent", _DRIFT_GAUGES, agents)
-    verdicts = {
-        f'{label},verdict="{verdict}"': int(agent.verdict is verdict)
-        for label, agent in agents.items()
-        for verdict in Verdict
-    }
-    meaning = "1 for the agent's verdict, and 0 for the others."
-    yield from _gauge("ecp_agent_verdict", meaning, verdicts)
+    verdicts = {label: agent.verdict for label, agent in agents.items()}
+    yield from _one_of("ecp_agent", "verdict", Verdict, verdicts)
 
 
 def _monitor(result: MonitorResult) -> Iterator[str]:
+    hidden_flags = result.not_counted.hidden_flags
     of_run = {
         "stopped": ("1 if the whole ledger is stale.", int(result.has_stopped)),
         "lost_sessions": ("Gone from the ledger.", result.lost_sessions),
-        "hidden_flags": (
-            "Excluded flags of provider errors.",
-            len(result.not_counted.hidden_flags),
-        ),
+        "hidden_flags": ("Excluded flags of provider errors.", len(hidden_flags)),
     }
     if result.validation:
         of_run["log_errors"] = "Errors in the logs.", result.validation.errors
@@ -91,13 +82,8 @@ def _monitor(result: MonitorResult) -> Iterator[str]:
         yield from _gauge(f"ecp_monitor_{name}", meaning, {"": value})
     agents = _by_label(result.agents)
     yield from _agent_gauges("ecp_monitor_agent", _MONITOR_GAUGES, agents)
-    statuses = {
-        f'{label},status="{status}"': int(agent.status is status)
-        for label, agent in agents.items()
-        for status in AgentStatus
-    }
-    meaning = "1 for the agent's status, and 0 for the others."
-    yield from _gauge("ecp_monitor_agent_status", meaning, statuses)
+    statuses = {label: agent.status for label, agent in agents.items()}
+    yield from _one_of("ecp_monitor_agent", "status", AgentStatus, statuses)
     alarms = {
         f"{label},{metric}": alarm
         for label, agent in agents.items()
@@ -113,10 +99,8 @@ def _monitor(result: MonitorResult) -> Iterator[str]:
 
 def _open_alarms(agent: MonitoredAgent) -> Iterator[tuple[str, Alarm | None]]:
     """Pair the label of each metric that is judged with its open alarm, if it has one."""
-    alarms = {alarm.metric: alarm for story in agent.stories for alarm in story.alarms}
-    judged = [
-        metric for metric in agent.metrics if metric in alarms or metric not in agent.unjudged
-    ]
+    alarms = {alarm.metric: alarm for alarm in agent.open_alarms}
+    judged = [name for name in agent.metrics if name in alarms or name not in agent.unjudged]
     return zip(_labels("metric", judged), map(alarms.get, judged), strict=True)
 
 
@@ -124,6 +108,11 @@ def _agent_gauges(prefix: str, gauges: _Gauges[_Agent], agents: dict[str, _Agent
     for name, (meaning, figure) in gauges.items():
         samples = {label: figure(agent) for label, agent in agents.items()}
         yield from _gauge(f"{prefix}_{name}", meaning, samples)
+
+
+def _one_of(prefix: str, key: str, choices: Iterable[str], own: Mapping[str, str]) -> Iterator[str]:
+    samples = {f'{label},{key}="{c}"': int(own[label] == c) for label in own for c in choices}
+    return _gauge(f"{prefix}_{key}", f"1 for the agent's {key}, and 0 for the others.", samples)
 
 
 def _gauge(name: str, meaning: str, samples: Mapping[str, float | None]) -> Iterator[str]:

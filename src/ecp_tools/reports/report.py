@@ -35,6 +35,11 @@ class State(Enum):
     SKIPPED = auto()
     INFO = auto()
 
+    @classmethod
+    def of(cls, outcome: str) -> "State":
+        """Return the state of an outcome. Whatever neither passed nor failed is a warning."""
+        return {"passed": cls.PASSED, "failed": cls.FAILED}.get(outcome, cls.WARNING)
+
 
 class Note(NamedTuple):
     """A few sentences."""
@@ -49,6 +54,11 @@ class Note(NamedTuple):
     def fails(self) -> bool:
         """Say whether this fails the run."""
         return self.state is State.FAILED
+
+    @property
+    def labelled_text(self) -> str:
+        """Return the text, after "NEW:" if the note is new."""
+        return f"NEW: {self.text}" if self.is_new else self.text
 
 
 class Incident(NamedTuple):
@@ -139,15 +149,9 @@ class Report(NamedTuple):
     @property
     def warnings(self) -> list[Note]:
         """Return what was not counted and deserves attention, and then the notes."""
-        omissions = (each for each in self.not_counted if each.number)
-        return [
-            *(
-                Note(each.sentence, each.state, f"not counted: {each.kind}")
-                for each in omissions
-                if each.state is not State.INFO
-            ),
-            *self.notes,
-        ]
+        notable = (e for e in self.not_counted if e.number and e.state is not State.INFO)
+        notes = (Note(each.sentence, each.state, f"not counted: {each.kind}") for each in notable)
+        return [*notes, *self.notes]
 
     @property
     def expected_omissions(self) -> list[Omission]:
@@ -167,11 +171,6 @@ class Report(NamedTuple):
     def headline(self) -> str:
         """Return the outcome as the first words of the last line."""
         return "OK" if self.outcome == "passed" else (self.outcome or "").upper()
-
-
-def state_of(outcome: str) -> State:
-    """Return the state of an outcome. Whatever neither passed nor failed is a warning."""
-    return {"passed": State.PASSED, "failed": State.FAILED}.get(outcome, State.WARNING)
 
 
 def failure_report(command: str, message: str, findings: Sequence[Finding] = ()) -> Report:

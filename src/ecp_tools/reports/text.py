@@ -43,7 +43,14 @@ Line: TypeAlias = Sequence[str | Styled]
 
 def write_text(report: Report) -> str:
     """Write a report in colour. Its last line is the outcome."""
-    return render(_lines(report))
+    table = report.table
+    blocks: list[Iterable[Line]] = [([line] for line in report.preface)]
+    if table and table.explains_rows:
+        blocks.append(_explained_table(table, report.items))
+    else:
+        blocks += (_item(item) for item in report.items if item.text or item.incidents)
+        blocks.append(_table(table) if table else [])
+    return "\n".join(filter(None, map(render, [*blocks, _ending(report)])))
 
 
 def write_names(report: Report) -> str:
@@ -88,31 +95,13 @@ def catalogue_lines(rules: Iterable[Rule]) -> Iterator[Line]:
         yield from _paragraph(rule.cause, indent="  ")
 
 
-def _lines(report: Report) -> list[Line]:
-    table = report.table
-    blocks: list[list[Line]] = [[[line] for line in report.preface]]
-    if table and table.explains_rows:
-        blocks.append(list(_explained_table(table, report.items)))
-    else:
-        blocks += (list(_item(item)) for item in report.items if item.text or item.incidents)
-        blocks.append(_table(table) if table else [])
-    blocks.append(list(_ending(report)))
-    lines: list[Line] = []
-    for block in blocks:
-        if lines and block:
-            lines.append([])
-        lines += block
-    return lines
-
-
 def _item(item: Item) -> Iterator[Line]:
     has_failed = item.state is State.FAILED
     yield [Styled(item.name, _BOLD_RED if has_failed else _BOLD)]
     yield from _paragraph(item.text, _RED if has_failed else "", indent="  ")
     for incident in item.incidents:
         for alarm in incident.alarms:
-            text, style = (f"NEW: {alarm.text}", _BOLD) if alarm.is_new else (alarm.text, "")
-            yield from _paragraph(text, style, indent="  ")
+            yield from _paragraph(alarm.labelled_text, _BOLD if alarm.is_new else "", indent="  ")
         yield ["  ", Styled(incident.advice, _DIM)]
         for line in incident.settings:
             yield ["    ", Styled(line, _CYAN)]

@@ -11,23 +11,16 @@ from ecp_tools.reports import phrases
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
 from ecp_tools.reports.report import Cell, Note, Report, State, Table, marked
 
-_NO_NAME = Cell("(none)", State.SKIPPED)
-
 
 def totals_report(result: ReportResult) -> Report:
     """Describe each group, the total, and what they do not show."""
-    decimals = _cost_decimals(result.total.cost_usd or 0)
+    cost = result.total.cost_usd or 0
+    decimals = 2 if cost >= 10 else 4 if cost >= 0.01 else 6  # cents, or more for a small total
 
     def figures(row: ReportRow) -> list[str]:
         return [_figure(row, column, decimals) for column in COLUMNS]
 
-    rows: list[list[str | Cell]] = [
-        [
-            *(_NO_NAME if name is None else marked(name) for name in row.group.values()),
-            *figures(row),
-        ]
-        for row in result.rows
-    ]
+    rows = [[*map(_name, row.group.values()), *figures(row)] for row in result.rows]
     keys, titles = [key.capitalize() for key in result.group_by], [each.title for each in COLUMNS]
     total = ["Total", *("" for _ in keys[1:]), *figures(result.total)]
     summary = "No records"
@@ -42,6 +35,10 @@ def totals_report(result: ReportResult) -> Report:
         not_counted=describe_not_counted(result),
         summary=summary,
     )
+
+
+def _name(name: str | None) -> str | Cell:
+    return Cell("(none)", State.SKIPPED) if name is None else marked(name)
 
 
 def _figure(row: ReportRow, column: Column, cost_decimals: int) -> str:
@@ -97,8 +94,3 @@ def _notes(result: ReportResult) -> Iterator[str]:
 def _has_unknowns(row: ReportRow) -> bool:
     counts = row.failures, row.provider_errors, row.delivery_score if row.records else 0
     return row.is_partial or UNKNOWN in row.group.values() or None in counts
-
-
-def _cost_decimals(total: float) -> int:
-    """Give cents, and more places if the whole table comes to little."""
-    return 2 if total >= 10 else 4 if total >= 0.01 else 6

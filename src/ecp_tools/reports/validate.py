@@ -1,5 +1,6 @@
 """Builds the report of `ecp validate`."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,51 +9,31 @@ from ecp_tools.model.findings import Checked, Finding, NotChecked
 from ecp_tools.model.rules import SDK_DIALECT
 from ecp_tools.model.text import counted
 from ecp_tools.reports.not_counted import describe_not_counted
-from ecp_tools.reports.report import Note, Omission, Report, State, state_of
+from ecp_tools.reports.report import Note, Omission, Report, State
 
-# For each kind: what is counted, and a clause with a place for the count.
+# The noun in braces is what is counted: "{record}" becomes "3 records".
 _NOT_CHECKED = {
-    NotChecked.SUMMARY_SIGNATURES: (
-        "summary",
-        "who wrote {}. Summaries are not signed, so --key says nothing of them; "
-        "`ecp seal` signs them",
-    ),
-    NotChecked.PACKAGE_KEYS: (
-        "proof package",
-        "who made {}. The key inside a package proves nothing by itself; "
-        "--key pins one that you trust",
-    ),
-    NotChecked.PACKAGE_SELECTION: (
-        "proof package",
-        "which records were left out of {}. A package is a selection, so gaps are normal",
-    ),
-    NotChecked.PACKAGE_CONTENTS: (
-        "record",
-        "the content of {}, which the package does not include",
-    ),
-    NotChecked.BATCH_ROOTS: ("batch", "the Merkle root of {} with an incomplete list of records"),
-    NotChecked.BATCH_FIELDS: (
-        "batch",
-        "the time, latency and scores in {}. A batch's signature covers only its root",
-    ),
-    NotChecked.RECORDS_OF_BATCHES: (
-        "record",
-        "{} that batches list and the input lacks. That is normal for a batch alone, or once old "
-        "logs have expired",
-    ),
-    NotChecked.UNCHAINED_LEAVES: (
-        "listed record",
-        "the hash of {} without a chain. Only the id and the flags were compared",
-    ),
-    NotChecked.INCLUSION_PROOFS: ("receipt", "the inclusion of {} that came with no proof"),
-    NotChecked.ANCHORS: ("anchor", "whether a blockchain holds {}. The chain was not consulted"),
-    NotChecked.VAULTS: ("vault", "the content in {} beside the logs. --content checks it"),
-    NotChecked.RECORDS_WITHOUT_VAULT_FILE: ("record", "the content of {} with no vault file"),
-    NotChecked.VAULT_FILES_WITHOUT_RECORD: ("vault file", "{} whose record is not in the input"),
-    NotChecked.CONTENT_FIELDS: (
-        "record",
-        "the other fields in the content of {}. Hashes cover only the input and the output",
-    ),
+    NotChecked.SUMMARY_SIGNATURES: "who wrote {summary}. Summaries are not signed, so --key says "
+    "nothing of them; `ecp seal` signs them",
+    NotChecked.PACKAGE_KEYS: "who made {proof package}. The key inside a package proves nothing "
+    "by itself; --key pins one that you trust",
+    NotChecked.PACKAGE_SELECTION: "which records were left out of {proof package}. A package is a "
+    "selection, so gaps are normal",
+    NotChecked.PACKAGE_CONTENTS: "the content of {record}, which the package does not include",
+    NotChecked.BATCH_ROOTS: "the Merkle root of {batch} with an incomplete list of records",
+    NotChecked.BATCH_FIELDS: "the time, latency and scores in {batch}. A batch's signature covers "
+    "only its root",
+    NotChecked.RECORDS_OF_BATCHES: "{record} that batches list and the input lacks. That is normal "
+    "for a batch alone, or once old logs have expired",
+    NotChecked.UNCHAINED_LEAVES: "the hash of {listed record} without a chain. Only the id and the "
+    "flags were compared",
+    NotChecked.INCLUSION_PROOFS: "the inclusion of {receipt} that came with no proof",
+    NotChecked.ANCHORS: "whether a blockchain holds {anchor}. The chain was not consulted",
+    NotChecked.VAULTS: "the content in {vault} beside the logs. --content checks it",
+    NotChecked.RECORDS_WITHOUT_VAULT_FILE: "the content of {record} with no vault file",
+    NotChecked.VAULT_FILES_WITHOUT_RECORD: "{vault file} whose record is not in the input",
+    NotChecked.CONTENT_FIELDS: "the other fields in the content of {record}. Hashes cover only the "
+    "input and the output",
 }
 
 
@@ -83,7 +64,7 @@ def validate_report(result: ValidationResult, *, verbose: bool = False) -> Repor
         not_counted=describe_not_counted(result),
         coverage=[*more, *gaps],
         outcome=outcome,
-        state=state_of(outcome),
+        state=State.of(outcome),
         summary=validation_tally(result),
     )
 
@@ -92,8 +73,8 @@ def not_checked(result: ValidationResult) -> Iterator[Omission]:
     """Yield each kind of thing that the run has not shown, but for the files it did not read."""
     for kind, number in result.not_checked.items():
         if kind != NotChecked.OTHER_FILES:
-            noun, words = _NOT_CHECKED[NotChecked(kind)]
-            yield Omission(kind, number, "not checked: " + words.format(counted(number, noun)))
+            before, noun, after = re.split("[{}]", _NOT_CHECKED[NotChecked(kind)])
+            yield Omission(kind, number, f"not checked: {before}{counted(number, noun)}{after}")
 
 
 def validation_tally(result: ValidationResult) -> str:
@@ -113,9 +94,7 @@ def validation_tally(result: ValidationResult) -> str:
         f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
     ]
     if result.records:
-        hashes = (
-            f"{n:,} {state}" for state, n in result.hashes.items() if n or state == "verified"
-        )
+        hashes = (f"{n:,} {kind}" for kind, n in result.hashes.items() if n or kind == "verified")
         parts.append("hashes: " + ", ".join(hashes))
     if result.records or checked[Checked.BATCHES]:
         keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"

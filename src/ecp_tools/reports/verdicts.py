@@ -14,17 +14,7 @@ from ecp_tools.model.times import MILLISECOND, format_duration
 from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.ledgers import ledger_update, update_notes
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
-from ecp_tools.reports.report import (
-    Cell,
-    Incident,
-    Item,
-    Note,
-    Report,
-    State,
-    Table,
-    marked,
-    state_of,
-)
+from ecp_tools.reports.report import Cell, Incident, Item, Note, Report, State, Table, marked
 from ecp_tools.reports.validate import not_checked, validation_tally
 
 _SPARKLINE_DAYS, _SPARKLINE_WIDTH = 21, 12
@@ -71,7 +61,7 @@ def monitor_report(result: MonitorResult, ledger: str | None = None) -> Report:
         notes=list(_monitor_notes(result, ledger)),
         not_counted=describe_not_counted(result, do_conflicts_fail=True),
         outcome=outcome,
-        state=state_of(outcome),
+        state=State.of(outcome),
         summary=_monitor_tally(result),
     )
 
@@ -110,7 +100,7 @@ def drift_report(result: DriftResult) -> Report:
         not_counted=describe_not_counted(result, do_conflicts_fail=result.strict),
         coverage=[Note(_drift_period(result), State.INFO)],
         outcome=outcome,
-        state=state_of(outcome),
+        state=State.of(outcome),
         summary=_drift_tally(result),
     )
 
@@ -180,11 +170,10 @@ def _monitor_outcome(result: MonitorResult) -> str:
     """Return "failed" or "passed", or "learning" if no agent could be judged yet."""
     if not result.ok:
         return "failed"
-    judged = (AgentStatus.OK, AgentStatus.ALARM)
-    if any(agent.status in judged for agent in result.agents):
+    statuses = {agent.status for agent in result.agents}
+    if statuses & {AgentStatus.OK, AgentStatus.ALARM}:
         return "passed"
-    is_learning = any(agent.status is AgentStatus.LEARNING for agent in result.agents)
-    return "learning" if is_learning else "nothing judged"
+    return "learning" if AgentStatus.LEARNING in statuses else "nothing judged"
 
 
 def _monitor_tally(result: MonitorResult) -> str:
@@ -200,8 +189,7 @@ def _monitor_tally(result: MonitorResult) -> str:
     }
     listed = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
     parts = [counted(len(result.agents), "agent") + (f" ({listed})" if listed else "")]
-    stories = [story for agent in result.agents for story in agent.stories]
-    if alarms := [alarm for story in stories for alarm in story.alarms]:
+    if alarms := [alarm for agent in result.agents for alarm in agent.open_alarms]:
         new = sum(alarm.is_new for alarm in alarms)
         parts.append(f"{counted(len(alarms), 'open alarm')}, {new:,} new")
     for gate, words in _FAILED_GATES.items():
@@ -231,10 +219,8 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
             "an earlier day.",
             State.FAILED,
         )
-    if result.failing_warnings:
-        yield Note(
-            f"--strict fails on {counted(result.failing_warnings, 'warning')}.", State.FAILED
-        )
+    if warnings := result.failing_warnings:
+        yield Note(f"--strict fails on {counted(warnings, 'warning')}.", State.FAILED)
     if result.validation and result.validation.errors:
         yield Note(f"The logs have {counted(result.validation.errors, 'error')}.", State.FAILED)
     if result.update:
@@ -299,9 +285,8 @@ def _drift_tally(result: DriftResult) -> str:
     if retired := sum(agent.verdict is Verdict.RETIRED for agent in result.agents):
         parts.append(f"{retired:,} retired")
     if not (result.ok or failed):
-        parts.append(
-            f"--strict fails on {'conflicts' if result.conflicts else 'warnings'} in the input"
-        )
+        cause = "conflicts" if result.conflicts else "warnings"
+        parts.append(f"--strict fails on {cause} in the input")
     return "; ".join(parts)
 
 
@@ -310,9 +295,8 @@ def _drift_period(result: DriftResult) -> str:
     if result.period is None:
         return "No sessions"
     sessions = counted(sum(agent.window for agent in result.agents), "session")
-    return (
-        f"{sessions} from {phrases.day(result.period[0])} to {phrases.day(result.period[1])}, UTC"
-    )
+    first, last = map(phrases.day, result.period)
+    return f"{sessions} from {first} to {last}, UTC"
 
 
 def _ranking_row(agent: RankedAgent) -> list[str | Cell]:

@@ -9,11 +9,11 @@ from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from ecp_tools.model.text import counted
-from ecp_tools.reports import phrases
+from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.html import plots
 from ecp_tools.reports.html.entries import Entry, entries_of
 from ecp_tools.reports.html.history import History
@@ -47,34 +47,27 @@ def write_page(report: Report) -> str:
             uncharted += 1
     attention = sum(entry.needs_attention for entry in entries)
     style, script = _asset("report.css"), _asset("report.js")
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            report=report,
-            findings=[
-                f"{each.path}:{each.line}: {each.rule}: {phrases.what_is_wrong(each)}"
-                for each in report.findings
-            ],
-            attention=rendered[:attention],
-            others=rendered[attention:],
-            standings=Counter(badge.words for entry in in_order for badge in entry.badges),
-            uncharted=uncharted,
-            style=style,
-            script=script,
-            policy=_POLICY.format(style=_digest(style), script=_digest(script)),
-            version=__version__,
-        )
+    return _template("page.html").render(
+        report=report,
+        findings=[phrases.in_one_line(finding) for finding in report.findings],
+        attention=rendered[:attention],
+        others=rendered[attention:],
+        standings=Counter(badge.words for entry in in_order for badge in entry.badges),
+        uncharted=uncharted,
+        style=style,
+        script=script,
+        policy=_POLICY.format(style=_digest(style), script=_digest(script)),
+        version=__version__,
     )
 
 
 def _render_entry(entry: Entry, rank: int, opened: int | None, history: History | None) -> Markup:
-    template, is_open = _templates().get_template("agent.html"), rank == opened
-    return Markup(template.render(agent=entry, rank=rank + 1, history=history, is_open=is_open))
+    template, is_open = _template("agent.html"), rank == opened
+    return Markup(template.render(entry=entry, rank=rank + 1, history=history, is_open=is_open))
 
 
 @cache
-def _templates() -> Environment:
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -86,12 +79,13 @@ def _templates() -> Environment:
     )
     environment.filters |= {
         "counted": counted,
+        "dates": changes.date_range,
         "minute": phrases.minute,
         "number": phrases.number,
         "percent": lambda share: f"{round(100 * share, 2):g}%",
         "sparkline": plots.sparkline,
     }
-    return environment
+    return environment.get_template(name)
 
 
 def _made_printable(value: object) -> object:

@@ -68,9 +68,8 @@ class Chart(NamedTuple):
 def points_by_day(days: Sequence[Day], first_time: int) -> Points:
     """Return a point for each of the latest days, and for all from `first_time` on."""
     count = max(_MOST_POINTS, sum(day.number >= first_time // DAY_MS for day in days))
-    points = [
-        Point(day.number * DAY_MS, day._replace(number=at)) for at, day in enumerate(days[-count:])
-    ]
+    latest = enumerate(days[-count:])
+    points = [Point(day.number * DAY_MS, day._replace(number=at)) for at, day in latest]
     return Points(points, DAY_MS)
 
 
@@ -138,23 +137,19 @@ def _components(days: Sequence[Day], kind: str, suspects: Suspects) -> Iterator[
         weight = max(own[component]) if kind == "version" else totals.failures
         return f"{kind}:{component.name}" not in suspects, -weight, -totals.records, component
 
+    def shares(component: Component) -> dict[int, float]:
+        return {at: own[component].get(at, Totals()).records / n for at, n in calls.items()}
+
     shown = sorted(own, key=rank)[:_MOST_SERIES]
     left_out = len(own) - len(shown)
     if kind != "tool" and len(shown) > 1:
-        shares = [
-            Series(
-                each.name, {at: own[each].get(at, Totals()).records / n for at, n in calls.items()}
-            )
-            for each in shown
-        ]
-        yield Chart(f"Share of each {kind}", None, shares, left_out)
+        series = [Series(each.name, shares(each)) for each in shown]
+        yield Chart(f"Share of each {kind}", None, series, left_out)
     for metric in METRICS.values():
-        if metric.for_each == kind:
+        is_suspect = any(f"{metric.name}:{each.name}" in suspects for each in shown)
+        if metric.for_each == kind and (metric.charted == "always" or is_suspect):
             series = [_of_component(metric, each.name, days) for each in shown]
-            if metric.charted == "always" or any(
-                f"{metric.name}:{each.name}" in suspects for each in shown
-            ):
-                yield Chart(f"{capitalized(metric.label)} by {kind}", metric, series, left_out)
+            yield Chart(f"{capitalized(metric.label)} by {kind}", metric, series, left_out)
 
 
 def _of_component(metric: Metric, name: str, days: Sequence[Day]) -> Series:
@@ -174,9 +169,7 @@ def _flags(days: Sequence[Day], suspects: Suspects) -> Chart:
         key=lambda f: (f"flag:{f}" not in suspects, f not in _FAILURE_FLAGS, -counts[f], f),
     )
     series = [
-        Series(
-            flag, {day.number: day.totals.flags.get(flag, 0) / day.totals.records for day in days}
-        )
+        Series(flag, {d.number: d.totals.flags.get(flag, 0) / d.totals.records for d in days})
         for flag in flags[:_MOST_SERIES]
     ]
     return Chart("Records with each flag", None, series, len(flags) - len(series))

@@ -1,7 +1,6 @@
 """Gives each agent its entry on the page. What happened to it is worded by the report."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -16,7 +15,7 @@ from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.html.history import History, drift_history, monitor_history
-from ecp_tools.reports.report import Incident, Item, Note, Report
+from ecp_tools.reports.report import Item, Note, Report
 
 Tone: TypeAlias = Literal["bad", "caution", "calm", "good", "plain"]
 
@@ -59,89 +58,60 @@ _STATUSES = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class Entry(NamedTuple):
     """One agent's row in the list, and what opens under it."""
 
-    name: str
+    agent: AgentDrift | MonitoredAgent
+    item: Item
+    badges: Sequence[Badge]
     tone: Tone
     needs_attention: bool
-    badges: Sequence[Badge]
-    sentences: Sequence[Note]
-    incidents: Sequence[Incident]
+    fall: Change | None
     scores: Sequence[float]
     """Its recent delivery, oldest first."""
-    before: float | None
-    """Its delivery before a fall that led to `now`. A sentence gives the days of both."""
-    now: float | None
-    last_seen: int
     facts: dict[str, str]
     history: Callable[[], History] | None
     """It takes time and room, so it is made only for the agents that get it."""
+    remark: str = ""
 
+    @property
+    def sentences(self) -> list[Note]:
+        """Return its alarms, and then whatever else there is to say."""
+        alarms = (alarm for incident in self.item.incidents for alarm in incident.alarms)
+        return [*alarms, *(Note(text) for text in (self.item.text, self.remark) if text)]
 
-class _ByCommand(NamedTuple):
-    """The parts of an entry in which `monitor` and `drift` differ."""
-
-    badges: list[Badge]
-    tone: Tone
-    needs_attention: bool
-    is_retired: bool
-    fall: Change | None
-    scores: Sequence[float]
-    facts: dict[str, str]
-    history: Callable[[], History] | None
+    @property
+    def before(self) -> float | None:
+        """Return its delivery before a fall that led to now. A sentence gives the days of both."""
+        fall = self.fall
+        return fall.before if fall and changes.ends_at_present(fall, self.agent) else None
 
 
 def entries_of(report: Report) -> list[Entry]:
     """Return an entry for each agent of a report, worst first."""
     if isinstance(result := report.result, MonitorResult):
-        return [
-            _entry(agent, item, _of_monitor(agent, result), result.min_delivery)
-            for agent, item in zip(result.agents, report.items, strict=True)
-        ]
-    if isinstance(result, DriftResult):
-        newest = result.period[1] if result.period else 0
-        return [
-            _entry(agent, item, _of_drift(agent, newest), result.min_delivery)
-            for agent, item in zip(result.agents, report.items, strict=True)
-        ]
-    return []
+        entries = map(partial(_of_monitor, result), result.agents, report.items)
+    elif isinstance(result, DriftResult):
+        entries = map(partial(_of_drift, result), result.agents, report.items)
+    else:
+        return []
+    return [_marked_if_low(entry, result.min_delivery) for entry in entries]
 
 
-def _entry(
-    agent: AgentDrift | MonitoredAgent, item: Item, own: _ByCommand, min_delivery: float | None
-) -> Entry:
-    badges, tone, facts = own.badges, own.tone, own.facts
-    sentences = [alarm for incident in item.incidents for alarm in incident.alarms]
-    if item.text:
-        sentences.append(Note(item.text))
-    if agent.delivery_days:
-        facts = {"Days of “now”": changes.date_range(agent.delivery_days), **facts}
-    # Draw the eye to an agent that does badly without having fallen or failed a gate.
-    is_low = agent.delivery is not None and agent.delivery < (min_delivery or _LOW_DELIVERY)
-    is_only_low = is_low and not (own.fall or own.is_retired or tone == "bad")
-    if is_only_low:
-        advice = " That fails no gate; --min-delivery sets one." if min_delivery is None else ""
-        sentences.append(Note(f"Delivery is only {agent.delivery:.2f}.{advice}"))
-        badges, tone = [*badges, Badge("◆", "Low delivery", "caution")], "caution"
-    return Entry(
-        name=agent.agent,
-        tone=tone,
-        needs_attention=own.needs_attention or is_only_low,
-        badges=badges,
-        sentences=sentences,
-        incidents=item.incidents,
-        scores=own.scores,
-        before=own.fall.before if own.fall and changes.ends_at_present(own.fall, agent) else None,
-        now=agent.delivery,
-        last_seen=agent.last_seen,
-        facts=facts,
-        history=own.history,
-    )
+def _marked_if_low(entry: Entry, min_delivery: float | None) -> Entry:
+    """Draw the eye to an agent that does badly without having fallen or failed a gate."""
+    delivery = entry.agent.delivery
+    is_low = delivery is not None and delivery < (min_delivery or _LOW_DELIVERY)
+    is_retired = entry.item.status in (AgentStatus.RETIRED, Verdict.RETIRED)
+    if not is_low or entry.fall or is_retired or entry.tone == "bad":
+        return entry
+    advice = " That fails no gate; --min-delivery sets one." if min_delivery is None else ""
+    remark = f"Delivery is only {delivery:.2f}.{advice}"
+    badges = [*entry.badges, Badge("◆", "Low delivery", "caution")]
+    return entry._replace(badges=badges, tone="caution", needs_attention=True, remark=remark)
 
 
-def _of_monitor(agent: MonitoredAgent, result: MonitorResult) -> _ByCommand:
+def _of_monitor(result: MonitorResult, agent: MonitoredAgent, item: Item) -> Entry:
     badges = [_FAILING if agent.fails else _STATUSES[agent.status]]
     is_in_outage = agent.status in (AgentStatus.OK, AgentStatus.LEARNING) and _is_in_outage(agent)
     if is_in_outage:
@@ -149,11 +119,12 @@ def _of_monitor(agent: MonitoredAgent, result: MonitorResult) -> _ByCommand:
     facts = {"Days judged": f"{agent.days:,}"}
     if agent.unjudged:
         facts["Not judged"] = ", ".join(map(label_of, agent.unjudged))
-    return _ByCommand(
-        badges=badges,
+    return Entry(
+        agent,
+        item,
+        badges,
         tone="plain" if badges[-1].tone == "good" else badges[-1].tone,
         needs_attention=agent.status is AgentStatus.ALARM or is_in_outage,
-        is_retired=agent.status is AgentStatus.RETIRED,
         fall=next((each for each in agent.open_alarms if each.metric == DELIVERY.name), None),
         scores=agent.daily_delivery[-_SPARKLINE_DAYS:],
         facts=facts,
@@ -168,18 +139,18 @@ def _is_in_outage(agent: MonitoredAgent) -> bool:
     return any(metric.failure_flags and not metric.for_each for metric in hit)
 
 
-def _of_drift(agent: AgentDrift, newest: int) -> _ByCommand:
+def _of_drift(result: DriftResult, agent: AgentDrift, item: Item) -> Entry:
     badges = [_VERDICTS[agent.verdict], *(_GATES[g] for g in agent.failed_gates if g in _GATES)]
-    is_retired = agent.verdict is Verdict.RETIRED
     error_rate = max(agent.provider_error_rate, agent.latest_provider_error_rate)
-    if is_unserved := not is_retired and error_rate > TOLERABLE_RATE:
+    if is_unserved := agent.verdict is not Verdict.RETIRED and error_rate > TOLERABLE_RATE:
         badges.append(Badge("◆", "Provider errors", "caution"))
-    until = newest if "age" in agent.failed_gates else 0
-    return _ByCommand(
-        badges=badges,
+    until = result.period[1] if result.period and "age" in agent.failed_gates else 0
+    return Entry(
+        agent,
+        item,
+        badges,
         tone="bad" if agent.failed_gates else badges[-1].tone,
         needs_attention=bool(agent.failed_gates) or agent.verdict is Verdict.WATCH or is_unserved,
-        is_retired=is_retired,
         fall=agent.change if agent.fall else None,
         scores=[summary.delivery_score for summary in agent.history],
         facts=dict(_drift_facts(agent)),

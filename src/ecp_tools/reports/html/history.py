@@ -15,16 +15,8 @@ from ecp_tools.model.metrics import DELIVERY, SILENCE, label_of, metric_of
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, MINUTE_MS, day_of_date, format_duration
 from ecp_tools.reports import changes, phrases
-from ecp_tools.reports.html.charts import (
-    Chart,
-    Point,
-    Points,
-    Series,
-    Suspects,
-    charts_of,
-    points_by_day,
-    points_by_session,
-)
+from ecp_tools.reports.html import charts
+from ecp_tools.reports.html.charts import Chart, Point, Points, Series, Suspects
 from ecp_tools.reports.html.plots import Frame, Guide, Mark, Plot, Tick, TimeAxis, plot
 
 _SHOWN_BEFORE_ALARM_MS = 28 * DAY_MS
@@ -59,7 +51,7 @@ def monitor_history(agent: MonitoredAgent, newest: int) -> History:
     """Chart an agent's days, up to the fleet's newest record."""
     open_alarms = agent.open_alarms
     first = min([agent.last_seen, *(each.since - _SHOWN_BEFORE_ALARM_MS for each in open_alarms)])
-    pooled = points_by_day(agent.activity.days, first)
+    pooled = charts.points_by_day(agent.activity.days, first)
     is_retired = agent.status is AgentStatus.RETIRED
     today = pooled.points[-1].time if is_retired else newest // DAY_MS * DAY_MS
     marks = [
@@ -78,7 +70,7 @@ def monitor_history(agent: MonitoredAgent, newest: int) -> History:
 
 def drift_history(agent: AgentDrift, until: int) -> History:
     """Chart the sessions that were tested. The axis runs on to `until`, so that a silence shows."""
-    pooled = points_by_session(agent.history)
+    pooled = charts.points_by_session(agent.history)
     marks, guides = list(_event_marks(agent.events)), []
     if agent.avg_delivery_score is not None and agent.slope is not None:
         # The least-squares line passes through the mean at the middle session.
@@ -101,19 +93,18 @@ def _history(
     axis = TimeAxis(times[0], max(times[-1], until))
     gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
     longest_gap = _GAPS_IN_A_PAUSE * median(gaps or [0])
-    pauses = _pause_marks(
-        [*times, axis.last], longest_gap, "records" if length_ms else "new session"
-    )
+    absent = "records" if length_ms else "new session"
+    pauses = _pause_marks([*times, axis.last], longest_gap, absent)
     frame = Frame(axis, times, longest_gap, _in_view([*marks, *pauses], axis), guides)
-    charts = charts_of([point.day for point in points], suspects)
+    shown = charts.charts_of([point.day for point in points], suspects)
     unit = {0: "session", DAY_MS: "day"}.get(length_ms) or f"span of {format_duration(length_ms)}"
     has_times = length_ms < DAY_MS
     return History(
         f"A point for each {unit}, {phrases.days(times[0], times[-1])}, UTC.",
-        [plot(chart, frame) for chart in charts],
+        [plot(chart, frame) for chart in shown],
         axis.ticks(has_times=has_times),
         frame.marks,
-        [_row(point, axis, charts, has_times=has_times) for point in points],
+        [_row(point, axis, shown, has_times=has_times) for point in points],
     )
 
 
@@ -184,7 +175,7 @@ def _in_view(marks: Iterable[Mark], axis: TimeAxis) -> list[Mark]:
     return sorted(shown, key=lambda mark: mark.start)
 
 
-def _row(point: Point, axis: TimeAxis, charts: Sequence[Chart], *, has_times: bool) -> Row:
+def _row(point: Point, axis: TimeAxis, shown: Sequence[Chart], *, has_times: bool) -> Row:
     when, day = phrases.minute(point.time), point.day
     named = ", ".join(map(_session_ids, day.worst_sessions))
     more = day.sessions - len(day.worst_sessions)
@@ -192,7 +183,7 @@ def _row(point: Point, axis: TimeAxis, charts: Sequence[Chart], *, has_times: bo
         axis.place(point.time),
         when if has_times else when.partition(" ")[0],
         day.totals.records,
-        [_level(chart, series, day.number) for chart in charts for series in chart.series],
+        [_level(chart, series, day.number) for chart in shown for series in chart.series],
         f"{named} and {more:,} more" if more > 0 else named,
     )
 

@@ -171,17 +171,9 @@ def plot(chart: Chart, frame: Frame) -> Plot:
         for number, mark in enumerate(frame.marks, start=1)
         if not mark.metrics or chart.metric in mark.metrics
     }
-    return Plot(
-        chart,
-        [
-            Tick(axis.place(level), _without_last_zeros(chart.format(level)))
-            for level in axis.marked_levels()
-        ],
-        [_line(series, axis, frame) for series in chart.series],
-        paths,
-        list(marks.values()),
-        _numbers(marks),
-    )
+    ticks = [Tick(axis.place(level), _label(chart, level)) for level in axis.marked_levels()]
+    lines = [_line(series, axis, frame) for series in chart.series]
+    return Plot(chart, ticks, lines, paths, list(marks.values()), _numbers(marks))
 
 
 def sparkline(scores: Sequence[float]) -> str:
@@ -193,9 +185,9 @@ def sparkline(scores: Sequence[float]) -> str:
     return _path(corners, _SPARKLINE_GRID)
 
 
-def _without_last_zeros(label: str) -> str:
+def _label(chart: Chart, level: float) -> str:
     """Shorten a round amount such as "$0.00600", which would not fit beside a chart."""
-    return re.sub(r"(?<=\.\d\d)(\d*?)0+\b", r"\1", label)
+    return re.sub(r"(?<=\.\d\d)(\d*?)0+\b", r"\1", chart.format(level))
 
 
 def _line(series: Series, axis: LevelAxis, frame: Frame) -> Line:
@@ -209,9 +201,8 @@ def _line(series: Series, axis: LevelAxis, frame: Frame) -> Line:
     has_all_dots = series.name is None and len(series.levels) <= _MOST_DOTS
     dots = (corner for each in stretches if has_all_dots or len(each) == 1 for corner in each)
     # A stroke of almost no length with round ends stays round however the grid is stretched.
-    return Line(
-        series.name, "".join(map(_path, stretches)), "".join(_path([dot]) + "h.1" for dot in dots)
-    )
+    strokes = "".join(_path([dot]) + "h.1" for dot in dots)
+    return Line(series.name, "".join(map(_path, stretches)), strokes)
 
 
 def _numbers(marks: dict[int, Band]) -> list[Tick]:
@@ -221,13 +212,11 @@ def _numbers(marks: dict[int, Band]) -> list[Tick]:
         if not groups or band.start - groups[-1][0] > _ROOM_FOR_NUMBER * min(2, len(groups[-1][1])):
             groups.append((band.start, []))
         groups[-1][1].append(number)
-    return [
-        Tick(
-            place,
-            f"{numbers[0]}-{numbers[-1]}" if len(numbers) > 2 else ",".join(map(str, numbers)),
-        )
-        for place, numbers in groups
-    ]
+    return [Tick(place, _listed(numbers)) for place, numbers in groups]
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    return f"{numbers[0]}-{numbers[-1]}" if len(numbers) > 2 else ",".join(map(str, numbers))
 
 
 def _path(corners: Iterable[tuple[float, float]], grid: int = _GRID) -> str:
