@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 from ecp_tools.api.inputs import COLLECT_ACTIONS, InputOptions, InputRun, read_ledger
 from ecp_tools.api.run import Result, describe
@@ -54,19 +54,6 @@ class AuditResult(Result):
     """How many warnings fail the audit. Only a strict one has any."""
 
 
-class _LogsAudit(NamedTuple):
-    sessions: tuple[AuditedSession, ...] = ()
-    failed: tuple[AuditedSession, ...] = ()
-    uncovered: int = 0
-    uncovered_early: int = 0
-    not_counted: NotCounted = NotCounted()
-
-    @property
-    def holds(self) -> bool:
-        proved_some = any(session.status in PROVEN for session in self.sessions)
-        return proved_some and not (self.failed or self.uncovered_early)
-
-
 def audit(
     ledger: StrPath,
     paths: Paths = (),
@@ -90,16 +77,28 @@ def audit(
     run.require_some(summaries or opened, f"no summaries in {describe(stored)}")
     audited_seals = tuple(audit_seal(path, seal, summaries) for path, seal in opened.items())
     logs_audited = bool(given or not opened) and not known.is_damaged
-    logs = _LogsAudit(not_counted=run.not_counted())
+    audits: list[AgentAudit] = []
+    not_counted = run.not_counted()
     if logs_audited:
-        sources = excluding(run.take(find_inputs(given)), [*stored, *discover(list(opened))])
-        logs = _audit_logs(sources, known.histories, since, run, skip_invalid=skip_invalid)
-    checked = {session.id for session in logs.sessions if session.status is not AuditStatus.ROTATED}
+        logs = excluding(run.take(find_inputs(given)), [*stored, *discover(list(opened))])
+        audits, not_counted = _audit_logs(logs, known.histories, since, run, skip_invalid)
+    passing = {AuditStatus.VERIFIED} if run.strict else set(PROVEN)
+    if not run.strict and since is None:
+        passing.add(AuditStatus.ROTATED)
+    sessions = tuple(session for each in audits for session in each.sessions)
+    failed = tuple(session for session in sessions if session.status not in passing)
+    uncovered_early = sum(each.uncovered_early for each in audits)
+    lacks_proof = logs_audited and not any(session.status in PROVEN for session in sessions)
+    holds = not (lacks_proof or failed or uncovered_early or known.is_damaged)
+    checked = {session.id for session in sessions if session.status is not AuditStatus.ROTATED}
     checked.update(*(seal.compared for seal in audited_seals))
-    holds = (logs.holds or not logs_audited) and all(seal.ok for seal in audited_seals)
     return AuditResult(
-        ok=holds and not (known.is_damaged or run.failing_warnings),
-        **logs._asdict(),
+        ok=holds and all(seal.ok for seal in audited_seals) and not run.failing_warnings,
+        sessions=sessions,
+        failed=failed,
+        uncovered=sum(each.uncovered for each in audits),
+        uncovered_early=uncovered_early,
+        not_counted=not_counted,
         findings=run.log.findings(),
         seals=audited_seals,
         logs_audited=logs_audited,
@@ -124,9 +123,8 @@ def _audit_logs(
     known: Histories,
     since: datetime | timedelta | None,
     run: InputRun,
-    *,
     skip_invalid: bool,
-) -> _LogsAudit:
+) -> tuple[list[AgentAudit], NotCounted]:
     with run.scan_input(logs, COLLECT_ACTIONS._replace(invalid_details="count and warn")) as scan:
         if not skip_invalid:
             run.require_no_errors()
@@ -135,18 +133,7 @@ def _audit_logs(
         by_agent = audit_all(scan, known, since_ms)
         if scan.partly_counted and (skip_invalid or run.log.is_ignored(rules.SCHEMA_VIOLATION)):
             _allow_for_skipped_records(by_agent, scan, known, since_ms)
-    audits = [by_agent[agent] for agent in sorted(by_agent)]
-    passing = {AuditStatus.VERIFIED} if run.strict else set(PROVEN)
-    if not run.strict and since is None:
-        passing.add(AuditStatus.ROTATED)
-    sessions = tuple(session for each in audits for session in each.sessions)
-    return _LogsAudit(
-        sessions,
-        tuple(session for session in sessions if session.status not in passing),
-        sum(each.uncovered for each in audits),
-        sum(each.uncovered_early for each in audits),
-        run.not_counted(scan),
-    )
+    return [by_agent[agent] for agent in sorted(by_agent)], run.not_counted(scan)
 
 
 def _allow_for_skipped_records(

@@ -50,11 +50,9 @@ def seal(
     run = Run(options)
     days, settle_ms = days_between(since, until), duration_ms("settle", settle)
     private_key, stored = load_signing_key(signing_key), discover(ledger)
-    known = read_ledger(stored, run).histories
+    summaries = chain.from_iterable(read_ledger(stored, run).histories.values())
     run.require_no_failing_warnings()
-    selected, unsettled = seals.select(
-        chain.from_iterable(known.values()), days, run.now, settle_ms
-    )
+    selected, unsettled = seals.select(summaries, days, run.now, settle_ms)
     advice = "Wait, or if all records are in, give --settle 0s"
     if selected.period.start > selected.period.end:
         raise EcpError(f"the period has not settled yet: late records may still come. {advice}")

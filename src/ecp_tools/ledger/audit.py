@@ -6,7 +6,7 @@ step with the input.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.spilling import SpilledActions, partition_of, time_slices
-from ecp_tools.checks.workers import Scratch
 from ecp_tools.ledger.comparison import SummaryCheck
-from ecp_tools.model.actions import ActionsByAgent, ActionsBySession
+from ecp_tools.model.actions import ActionsBySession
 from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, start_of
 
@@ -70,15 +69,34 @@ def grouping_of(summary: SessionSummary) -> Grouping:
     return summary.grouping if isinstance(summary, OwnSummary) else _ALL_RECORDS
 
 
-def audit_agents(
-    slices: Iterable[ActionsByAgent],
-    histories: Mapping[str, AuditedHistory],
+def audit_all(
+    scan: Scan, histories: Histories, since: int, dropping: Iterable[bytes] = ()
+) -> dict[str, AgentAudit]:
+    """Return the audit of each agent, without the actions whose fingerprints are in `dropping`."""
+    shares: dict[int, dict[str, AuditedHistory]] = defaultdict(dict)
+    for agent, history in histories.items():
+        by_start = sorted(history, key=start_of)
+        # This spares a worker from holding a long history all at once.
+        put_aside = scan.workers.scratch.put_sequence(by_start)
+        groupings, newest_start = frozenset(map(grouping_of, history)), start_of(by_start[-1])
+        shares[partition_of(agent)][agent] = AuditedHistory(put_aside, groupings, newest_start)
+    numbers = sorted({*scan.spilled, *shares})
+    partitions = [(scan.spilled.get(number, []), shares[number]) for number in numbers]
+    oldest = min((each.first_ts for spilled, _ in partitions for each in spilled), default=None)
+    work = partial(_audit_partition, frozenset(scan.dropped.union(dropping)), oldest, since)
+    return dict(item for result in scan.workers.map(work, partitions) for item in result.items())
+
+
+def _audit_partition(
+    dropped: frozenset[bytes],
     oldest_in_input: int | None,
     since: int,
+    partition: tuple[list[SpilledActions], dict[str, AuditedHistory]],
 ) -> dict[str, AgentAudit]:
     """Audit every agent that has summaries or records, from `since` on."""
+    spilled, histories = partition
     auditors = {agent: _Auditor(agent, history, since) for agent, history in histories.items()}
-    for by_agent in slices:
+    for by_agent in time_slices(spilled, dropped):
         for agent, by_session in by_agent.items():
             if agent not in auditors:
                 auditors[agent] = _Auditor(agent, AuditedHistory(), since)
@@ -113,12 +131,11 @@ class _Auditor:
         everything = _ALL_RECORDS.regroup(by_session)[""]
         if self._oldest is None:
             self._oldest = everything[0].ts
-        selections = {each: each.regroup(by_session) for each in self._history.groupings}
-        for grouping, selected in selections.items():
-            selected.update({key: grouping.counted(actions) for key, actions in selected.items()})
-
+        selections = {}
         owed = everything  # what was excluded on purpose needs no summary
-        for grouping in selections:
+        for grouping in self._history.groupings:
+            regrouped = grouping.regroup(by_session)
+            selections[grouping] = {key: grouping.counted(each) for key, each in regrouped.items()}
             owed = grouping.counted(owed)
         uncovered = {action.fingerprint: action.ts for action in owed}
 
@@ -154,10 +171,8 @@ class _Auditor:
     def _close(self, check: SummaryCheck) -> None:
         line = check.line
         if line.session_start >= self._since:
-            status, reason = _judge(check, self._oldest)
-            self._audited.append(
-                AuditedSession(line.id, self._agent, line.session_start, status, reason)
-            )
+            session = line.id, self._agent, line.session_start
+            self._audited.append(AuditedSession(*session, *_judge(check, self._oldest)))
 
 
 def _judge(check: SummaryCheck, oldest: int | None) -> tuple[AuditStatus, str | None]:
@@ -182,38 +197,3 @@ def _began_before(check: SummaryCheck, oldest: int) -> bool:
     if start == oldest and check.stated:
         return check.found_at_start < check.stated.records_at_start
     return start < oldest
-
-
-class _Partition(NamedTuple):
-    spilled: list[SpilledActions]
-    histories: dict[str, AuditedHistory]
-
-
-def audit_all(
-    scan: Scan, histories: Histories, since: int, dropping: Iterable[bytes] = ()
-) -> dict[str, AgentAudit]:
-    """Return the audit of each agent, without the actions whose fingerprints are in `dropping`."""
-    shares: dict[int, dict[str, AuditedHistory]] = defaultdict(dict)
-    for agent, history in histories.items():
-        shares[partition_of(agent)][agent] = _put_aside(history, scan.workers.scratch)
-    partitions = [
-        _Partition(scan.spilled.get(number, []), shares[number])
-        for number in sorted({*scan.spilled, *shares})
-    ]
-    oldest = min((each.first_ts for part in partitions for each in part.spilled), default=None)
-    work = partial(_audit, frozenset(scan.dropped.union(dropping)), oldest, since)
-    return dict(item for result in scan.workers.map(work, partitions) for item in result.items())
-
-
-def _put_aside(history: Sequence[SessionSummary], scratch: Scratch) -> AuditedHistory:
-    """Spare a worker from holding a long history all at once."""
-    by_start = sorted(history, key=start_of)
-    summaries = scratch.put_sequence(by_start)
-    groupings = frozenset(map(grouping_of, history))
-    return AuditedHistory(summaries, groupings, by_start[-1].session_start)
-
-
-def _audit(
-    dropped: frozenset[bytes], oldest: int | None, since: int, partition: _Partition
-) -> dict[str, AgentAudit]:
-    return audit_agents(time_slices(partition.spilled, dropped), partition.histories, oldest, since)

@@ -5,10 +5,11 @@ excess over the summary's totals proves that records were never counted.
 """
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ecp_tools.model.actions import NEGATIVE_FLAGS, Action, SessionKey, time_of
 from ecp_tools.model.findings import quote
@@ -37,6 +38,9 @@ from ecp_tools.protocol.summary_json import (
     stated_digest,
     write_in_full,
 )
+
+_Claim: TypeAlias = tuple[str, object, object]
+"""A field's name, its value as it is stated, and as the records give it."""
 
 
 class Excess(NamedTuple):
@@ -105,28 +109,20 @@ class SummaryCheck:
         """Say how the records that were found differ from the summary, if they do."""
         found, line = self._comparable(), self.line
         overall = found.overall()
-        flags = overall.totals.flags
-        pairs = [
+        counts = [
             ("record_count", line.record_count, self.records_found),
             ("session_start", line.session_start, found.start),
             ("session_end", line.session_end, found.end),
-            *(
-                (f"flag_totals.{flag}", self._overall.totals.flags.get(flag, 0), flags.get(flag, 0))
-                for flag in standard_flags()
-            ),
         ]
-        for field, claim, fact in pairs:
-            if claim != fact:
-                return f"{field} is {claim}, but the records give {fact}"
-        if self.stated_digest not in (None, hash_text(found.digest.value)):
+        flags = _flag_claims("flag_totals", standard_flags(), self._overall.totals, overall.totals)
+        if difference := _first_difference([*counts, *flags]):
+            return difference
+        if self.stated_digest not in (None, digest := hash_text(found.digest.value)):
             return (
                 f"the counts agree, but the records' content has changed: meta.records_digest is "
-                f"{quote(self.stated_digest)}, but they give {quote(hash_text(found.digest.value))}"
+                f"{quote(self.stated_digest)}, but they give {quote(digest)}"
             )
-        for field, stated, given in _own_totals(self.stated, found, overall) if self.stated else ():
-            if stated != given:
-                return f"{field} is {stated}, but the records give {given}"
-        return None
+        return _first_difference(_own_totals(self.stated, found, overall)) if self.stated else None
 
     def excess(self) -> Excess:
         """Work out how many of the records that were found cannot be in the summary."""
@@ -178,7 +174,7 @@ class ExternalSummaries:
                 self._members.append([])
             self._ends[-1] = max(self._ends[-1], summary.session_end)
             self._members[-1].append(summary)
-        self._found: dict[int, Totals] = {}
+        self._found: dict[int, Totals] = defaultdict(Totals)
 
     def take(self, actions: list[Action]) -> list[Action]:
         """Take note of the actions that lie in a span, and return them."""
@@ -186,8 +182,7 @@ class ExternalSummaries:
         for span, members in groupby(actions, key=self._span_of):
             if span is not None:
                 taken += (within := list(members))
-                earlier = self._found.get(span, Totals())
-                self._found[span] = Totals.sum((earlier, Totals.of(within)))
+                self._found[span] = Totals.sum((self._found[span], Totals.of(within)))
         return taken
 
     def conflicts(self) -> Iterator[Conflict]:
@@ -224,9 +219,8 @@ def _lowered(line: SessionSummary, conflicts: list[Conflict]) -> SessionSummary:
     held_back = Totals(sum(each.held_back for each in conflicts), flags={"error": negative_flags})
     row = Group(summary.end // DAY_MS, None, None, None), held_back
     lowered = write_in_full(summary._replace(breakdown=with_rows(summary.breakdown, [row])))
-    return replace(
-        lowered, id=line.id, delivery_score=min(line.delivery_score, lowered.delivery_score)
-    )
+    score = min(line.delivery_score, lowered.delivery_score)
+    return replace(lowered, id=line.id, delivery_score=score)
 
 
 def _excess_of_counts(found: Totals, stated: Totals) -> Excess:
@@ -262,10 +256,15 @@ def _too_many(hits: int, records: int, stated_hits: int, stated_records: int) ->
     return max(0, hits - stated_hits) + max(0, misses - stated_misses)
 
 
-def _own_totals(
-    stated: Summary, found: Summary, found_overall: OverallTotals
-) -> Iterator[tuple[str, object, object]]:
-    """Yield each of our own totals by name: as it is stated, and as the same records give it."""
+def _first_difference(claims: Iterable[_Claim]) -> str | None:
+    for field, stated, given in claims:
+        if stated != given:
+            return f"{field} is {stated}, but the records give {given}"
+    return None
+
+
+def _own_totals(stated: Summary, found: Summary, found_overall: OverallTotals) -> Iterator[_Claim]:
+    """Yield each of our own totals."""
     stated_overall = stated.overall()
     yield from _totals_by_name("the total of", stated_overall.totals, found_overall.totals)
     for name in sorted(stated_overall.models.keys() | found_overall.models.keys()):
@@ -275,18 +274,12 @@ def _own_totals(
     yield "meta.records_at_start", stated.records_at_start, found.records_at_start
     digest = found.digest.listing_at_most(len(stated.digest.end_fingerprints))
     yield "meta.records_at_end", stated.digest.records_at_end, digest.records_at_end
-    yield (
-        "meta.digest_before_end",
-        hash_text(stated.digest.before_end),
-        hash_text(digest.before_end),
-    )
-    for claimed, given in zip_longest(stated.digest.end_fingerprints, digest.end_fingerprints):
+    before_end = hash_text(stated.digest.before_end), hash_text(digest.before_end)
+    yield "meta.digest_before_end", *before_end
+    ends = zip_longest(stated.digest.end_fingerprints, digest.end_fingerprints, fillvalue=b"")
+    for claimed, given in ends:
         if claimed != given:
-            yield (
-                "one of meta.end_fingerprints",
-                hash_text(claimed or b""),
-                hash_text(given or b""),
-            )
+            yield "one of meta.end_fingerprints", hash_text(claimed), hash_text(given)
     if stated.breakdown == found.breakdown:
         return
     # On the day that an unsplit part ends, a row holds only some records.
@@ -297,13 +290,17 @@ def _own_totals(
             yield from _totals_by_name(f"in meta.breakdown ({names}),", row, found_row)
 
 
-def _totals_by_name(where: str, stated: Totals, found: Totals) -> Iterator[tuple[str, int, int]]:
+def _totals_by_name(where: str, stated: Totals, found: Totals) -> Iterator[_Claim]:
     if stated == found:
         return
     for name in (name for name in Totals._fields if name != "flags"):
         yield f"{where} {name}", getattr(stated, name), getattr(found, name)
-    for flag in sorted(stated.flags.keys() | found.flags.keys()):
-        yield f"{where} flags.{flag}", stated.flags.get(flag, 0), found.flags.get(flag, 0)
+    yield from _flag_claims(f"{where} flags", sorted({*stated.flags, *found.flags}), stated, found)
+
+
+def _flag_claims(key: str, flags: Iterable[str], stated: Totals, found: Totals) -> Iterator[_Claim]:
+    for flag in flags:
+        yield f"{key}.{flag}", stated.flags.get(flag, 0), found.flags.get(flag, 0)
 
 
 def _last_unsplit_day(summary: Summary) -> int:

@@ -15,9 +15,8 @@ def parts_of(agent: str, line: SessionSummary) -> Iterator[Part]:
     for group, totals in summary.breakdown.items():
         yield _with_known_latency(Part.of(agent, group, totals))
     if unsplit := summary.unsplit:
-        whole = _of_unsplit(
-            agent, unsplit, range(summary.start // DAY_MS, unsplit.end // DAY_MS + 1)
-        )
+        days = range(summary.start // DAY_MS, unsplit.end // DAY_MS + 1)
+        whole = _of_unsplit(agent, unsplit, days)
         if isinstance(line, OwnSummary):
             whole = _with_known_latency(whole)
             yield whole._replace(model_parts=tuple(_by_model(whole, unsplit)))

@@ -4,12 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ecp_tools.checks.fields import schema_problems
 from ecp_tools.ledger.comparison import excess_of
 from ecp_tools.model import rules
-from ecp_tools.model.actions import SessionKey
 from ecp_tools.model.findings import quote
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, span_ms
@@ -23,6 +24,9 @@ from ecp_tools.protocol.summary_json import summary_from, write_in_full
 PAYLOAD_TYPE = "application/vnd.ecp-tools.seal+json"
 MAX_SEAL_BYTES = 1 << 30
 _FORMAT = "ecp-tools-seal/1"
+_LINKS = ("id", "prev_session")
+
+_Change: TypeAlias = Literal["edited", "removed", "inserted"]
 
 
 class Period(NamedTuple):
@@ -53,13 +57,19 @@ class Period(NamedTuple):
 class SessionTimes(NamedTuple):
     """Which session a summary is of, in a way that survives a change of its id."""
 
-    key: SessionKey
-    start: int
-    end: int
+    agent: str
+    session_id: str
+    session_start: int
+    session_end: int
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Return the agent and the session id."""
+        return self.agent, self.session_id
 
     def overlaps(self, other: "SessionTimes") -> bool:
-        """Say whether the two can only be the same session."""
-        return self.key == other.key and self.start <= other.end and other.start <= self.end
+        """Say whether the two share any time."""
+        return self.session_start <= other.session_end and other.session_start <= self.session_end
 
 
 class Seal(NamedTuple):
@@ -74,8 +84,7 @@ class Seal(NamedTuple):
 def times_of(summary: SessionSummary) -> SessionTimes:
     """Return a summary's agent, session id and times."""
     session_id = summary.session_id if isinstance(summary, OwnSummary) else ""
-    key = SessionKey(summary.agent or "", session_id)
-    return SessionTimes(key, summary.session_start, summary.session_end)
+    return SessionTimes(summary.agent or "", session_id, summary.session_start, summary.session_end)
 
 
 def select(
@@ -94,10 +103,7 @@ def select(
 
 def write_payload(seal: Seal) -> bytes:
     """Write a seal as JSON, with each summary exactly as the ledger has it."""
-    unsettled = [
-        {"agent": agent, "session_id": session_id, "session_start": start, "session_end": end}
-        for (agent, session_id), start, end in seal.unsettled
-    ]
+    unsettled = [each._asdict() for each in seal.unsettled]
     start, end, sealed_at = seal.period
     head = {"format": _FORMAT, "sealed_at": sealed_at, "period": {"start": start, "end": end}}
     opening = canonical_json(head | {"unsettled": unsettled}, sort_keys=False).removesuffix(b"}")
@@ -113,14 +119,8 @@ def read_payload(payload: bytes) -> Seal:
     for summary in document["summaries"]:
         _require_fit(summary, "session-summary")
         summaries.append(summary_from(summary, canonical_json(summary, sort_keys=False)))
-    unsettled = [
-        SessionTimes(
-            SessionKey(each["agent"], each["session_id"]),
-            each["session_start"],
-            each["session_end"],
-        )
-        for each in document["unsettled"]
-    ]
+    fields_of = itemgetter(*SessionTimes._fields)
+    unsettled = [SessionTimes(*fields_of(each)) for each in document["unsettled"]]
     period = Period(document["period"]["start"], document["period"]["end"], document["sealed_at"])
     return Seal(period, summaries, unsettled)
 
@@ -136,9 +136,6 @@ def _require_fit(document: Any, schema_name: str) -> None:
             raise ValueError(f"{name}: {message}")
 
 
-_LINKS = ("id", "prev_session")
-
-
 @dataclass(frozen=True, slots=True)
 class SealChange:
     """One session that is not as it was sealed."""
@@ -146,7 +143,7 @@ class SealChange:
     id: str
     agent: str
     session_start: int
-    change: Literal["edited", "removed", "inserted"]
+    change: _Change
     reason: str
 
 
@@ -173,21 +170,17 @@ class AuditedSeal:
         return self.is_signed and not self.changes
 
 
-class _Differences(NamedTuple):
-    """What has been found so far of a seal's sessions."""
-
-    changes: list[SealChange]
-    intact: set[str]
-    """The ids of the ledger's summaries that are as they were sealed."""
-    went_on: set[str]
-    """The ids of those that grew outside the period, and whose totals by day are as sealed."""
-
-
 class _Versions(NamedTuple):
     """Sessions that overlap in time, as sealed and as they are now: usually one of each."""
 
     sealed: list[SessionSummary]
     current: list[SessionSummary]
+
+    def difference(self) -> str | None:
+        reason = _difference(self.sealed[0], self.current[0])
+        if reason is None and len(self.sealed) != len(self.current):
+            return f"its time is now shared by {counted(len(self.current), 'session')}"
+        return reason
 
 
 def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]) -> AuditedSeal:
@@ -195,15 +188,21 @@ def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]
     if seal is None:
         return AuditedSeal(path=path, is_signed=False)
     by_id = {summary.id: summary for summary in summaries}
-    audit = _Differences([], set(), set())
-    for sealed, current in _paired(seal, by_id):
+    changes: list[SealChange] = []
+    intact: set[str] = set()
+    went_on: set[str] = set()
+    for versions in _paired(seal, by_id):
+        sealed, current = versions
         if not sealed:
-            audit.changes.extend(map(_inserted, current))
+            changes += map(_inserted, current)
         elif not current:
-            audit.changes.extend(_removed(each, by_id) for each in sealed)
+            changes += [_removed(each, by_id) for each in sealed]
+        elif (edit := versions.difference()) and not _grew_only_outside(versions, seal.period):
+            changes.append(_change(sealed[0], "edited", edit))
+        elif relinking := _unexplained_link(sealed[0], current[0], by_id):
+            changes.append(_change(sealed[0], "edited", relinking))
         else:
-            _compare(_Versions(sealed, current), seal.period, by_id, audit)
-    changes, intact, went_on = audit
+            (went_on if edit else intact).update(each.id for each in current)
     return AuditedSeal(
         path=path,
         is_signed=True,
@@ -218,7 +217,7 @@ def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]
 
 def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versions]:
     """Pair the sealed summaries with the ledger's: by id if they are alike, and else by time."""
-    unpaired: dict[SessionKey, _Versions] = defaultdict(lambda: _Versions([], []))
+    unpaired: dict[tuple[str, str], _Versions] = defaultdict(lambda: _Versions([], []))
     others = dict(by_id)
     for sealed in seal.summaries:
         if sealed.id in by_id and not _difference(sealed, by_id[sealed.id]):
@@ -228,26 +227,22 @@ def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versio
     for current in others.values():
         unpaired[times_of(current).key].current.append(current)
     sealed_ids = {each.id for each in seal.summaries}
-    unsettled: dict[SessionKey, list[SessionTimes]] = defaultdict(list)
-    for span in seal.unsettled:
-        unsettled[span.key].append(span)
+    unsettled = defaultdict(list)
+    for times in seal.unsettled:
+        unsettled[times.key].append(times)
 
     def is_inserted(summary: SessionSummary) -> bool:
-        span = times_of(summary)
-        was_there = summary.id in sealed_ids or any(map(span.overlaps, unsettled[span.key]))
+        times = times_of(summary)
+        was_there = summary.id in sealed_ids or any(map(times.overlaps, unsettled[times.key]))
         return not was_there and seal.period.has_records_of(summary)
 
-    for versions in unpaired.values():
-        for sealed_ones, current_ones in _overlapping(versions):
-            kept = current_ones if sealed_ones else list(filter(is_inserted, current_ones))
-            yield _Versions(sealed_ones, kept)
+    for group in chain.from_iterable(map(_overlapping, unpaired.values())):
+        yield group if group.sealed else _Versions([], list(filter(is_inserted, group.current)))
 
 
 def _overlapping(versions: _Versions) -> Iterator[_Versions]:
     """Split one session id's summaries wherever none of them spans the time between."""
-    marked = [(each, True) for each in versions.sealed] + [
-        (each, False) for each in versions.current
-    ]
+    marked = [(each, side is versions.sealed) for side in versions for each in side]
     group, end = _Versions([], []), -1
     for summary, is_sealed in sorted(marked, key=lambda pair: pair[0].session_start):
         if summary.session_start > end:
@@ -258,30 +253,11 @@ def _overlapping(versions: _Versions) -> Iterator[_Versions]:
     yield group
 
 
-def _compare(
-    versions: _Versions, period: Period, by_id: Mapping[str, SessionSummary], audit: _Differences
-) -> None:
-    old, new = versions.sealed[0], versions.current[0]
-    reason = _difference(old, new)
-    if len(versions.sealed) != len(versions.current):
-        reason = reason or f"its time is now shared by {counted(len(versions.current), 'session')}"
-    went_on = reason is not None and _grew_only_outside(versions, period)
-    if went_on or reason is None:
-        reason = _unexplained_link(old, new, by_id)
-    if reason:
-        audit.changes.append(
-            SealChange(old.id, old.agent or "", old.session_start, "edited", reason)
-        )
-    else:
-        (audit.went_on if went_on else audit.intact).update(each.id for each in versions.current)
-
-
 def _grew_only_outside(versions: _Versions, period: Period) -> bool:
     """Say whether sessions gained records, and their totals by day place none in the period."""
     sealed, current = versions
-    groupings = {
-        each.grouping if isinstance(each, OwnSummary) else None for each in (*sealed, *current)
-    }
+    both = sealed + current
+    groupings = {each.grouping if isinstance(each, OwnSummary) else None for each in both}
     if len(groupings) > 1 or None in groupings:
         return False
     old_start, new_start = (min(map(start_of, side)) for side in versions)
@@ -309,9 +285,8 @@ def _keeps_other_fields(versions: _Versions) -> bool:
 
 
 def _part(summaries: Sequence[SessionSummary], days: range) -> Summary | None:
-    parts = [
-        read_summary(part) for each in summaries if (part := restricted(each, days.__contains__))
-    ]
+    kept = (restricted(each, days.__contains__) for each in summaries)
+    parts = [read_summary(each) for each in kept if each]
     return joined(parts) if parts else None
 
 
@@ -324,9 +299,9 @@ def _has_same_totals(old: Summary | None, new: Summary | None) -> bool:
 
 
 def _has_lost_nothing(old: Summary | None, new: Summary | None) -> bool:
-    return old is None or (
-        new is not None and not excess_of(old.overall().totals, new.overall().totals).records
-    )
+    if old is None or new is None:
+        return old is None
+    return not excess_of(old.overall().totals, new.overall().totals).records
 
 
 def _unexplained_link(
@@ -335,16 +310,14 @@ def _unexplained_link(
     """Describe a change of id or of `prev_session` that no session outside the period explains."""
     if new.session_start != old.session_start:
         return None
-    (agent, session_id), start, _ = times_of(new)
+    agent, session_id, start, _ = times_of(new)
     # Of sessions that start in one millisecond, the first has the plain id (ruling 15).
     plain_id = summary_id(agent, start)
     is_renumbered = plain_id in by_id and new.id in (plain_id, summary_id(agent, start, session_id))
     if new.id != old.id and not is_renumbered:
         return _was_and_is("id", old.id, new.id)
     before = by_id.get(new.prev_session or "")
-    follows_older = (
-        before and before.agent == new.agent and before.session_start <= new.session_start
-    )
+    follows_older = before and before.agent == new.agent and before.session_start <= start
     if new.prev_session != old.prev_session and not follows_older:
         return _was_and_is("prev_session", old.prev_session, new.prev_session)
     return None
@@ -363,15 +336,11 @@ def _differing_field(name: str, old: Any, new: Any) -> str | None:
         return None
     if isinstance(old, list) and isinstance(new, list):
         old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        key = next(
-            key for key in old | new if (key in old, old.get(key)) != (key in new, new.get(key))
-        )
-        inner = f"{name}[{key}]" if isinstance(key, int) else f"{name}.{key}".lstrip(".")
-        return (
-            _differing_field(inner, old.get(key), new.get(key)) or f"{inner} was added or removed"
-        )
-    return _was_and_is(name, old, new)
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return _was_and_is(name, old, new)
+    key = next(key for key in old | new if (key in old, old.get(key)) != (key in new, new.get(key)))
+    inner = f"{name}[{key}]" if isinstance(key, int) else f"{name}.{key}".lstrip(".")
+    return _differing_field(inner, old.get(key), new.get(key)) or f"{inner} was added or removed"
 
 
 def _was_and_is(name: str, old: object, new: object) -> str:
@@ -380,15 +349,16 @@ def _was_and_is(name: str, old: object, new: object) -> str:
 
 
 def _removed(sealed: SessionSummary, by_id: Mapping[str, SessionSummary]) -> SealChange:
-    session = (sealed.id, sealed.agent or "", sealed.session_start)
     if sealed.id in by_id:
-        return SealChange(*session, "edited", str(_difference(sealed, by_id[sealed.id])))
+        return _change(sealed, "edited", str(_difference(sealed, by_id[sealed.id])))
     records = counted(sealed.record_count, "record")
-    return SealChange(
-        *session, "removed", f"it was sealed with {records}, and is not in the ledger"
-    )
+    return _change(sealed, "removed", f"it was sealed with {records}, and is not in the ledger")
 
 
 def _inserted(summary: SessionSummary) -> SealChange:
     reason = "it has records in the sealed period, and was not there when that was sealed"
-    return SealChange(summary.id, summary.agent or "", summary.session_start, "inserted", reason)
+    return _change(summary, "inserted", reason)
+
+
+def _change(summary: SessionSummary, change: _Change, reason: str) -> SealChange:
+    return SealChange(summary.id, summary.agent or "", summary.session_start, change, reason)

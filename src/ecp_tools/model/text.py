@@ -26,8 +26,8 @@ def counted(number: int, noun: str) -> str:
 
 def some_names(names: Sequence[str], name: Name = str, most: int = 3) -> str:
     """List a few names, and count the rest."""
-    more = len(names) - most
-    return ", ".join(map(name, names[:most])) + f" and {more:,} more" * (more > 0)
+    listed = ", ".join(map(name, names[:most]))
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def printable(text: str) -> str:

@@ -69,7 +69,8 @@ class Totals(NamedTuple):
             confidence_records=len(confident),
             confidence_ppm=_exact_sum([a.confidence or 0 for a in confident], scale=10**6),
             confidence_delivered=sum([_is_delivered(action.flags) for action in confident]),
-            flags=_count_flags(flagged),
+            # A record counts once for a flag, even if it repeats it (ruling 13).
+            flags=dict(Counter([flag for flags in flagged for flag in set(flags)])),
         )
 
     @classmethod
@@ -177,15 +178,13 @@ class Part(NamedTuple):
     def of(cls, agent: str, group: Group, totals: Totals) -> Self:
         """Make the part of records of which everything is known."""
         counts = totals.records, totals.failures, totals.negative_flags, totals.provider_errors
-        return cls(
-            agent, range(group.day, group.day + 1), *counts, totals, *group[1:], is_unsplit=False
-        )
+        days = range(group.day, group.day + 1)
+        return cls(agent, days, *counts, totals, *group[1:], is_unsplit=False)
 
     def by_model(self) -> Sequence["Part"]:
         """Return the parts of it that each have one model."""
-        return [
-            each._replace(agent=self.agent, session=self.session) for each in self.model_parts
-        ] or [self]
+        parts = [each._replace(agent=self.agent, session=self.session) for each in self.model_parts]
+        return parts or [self]
 
 
 def break_down(actions: Iterable[Action]) -> Breakdown:
@@ -202,11 +201,6 @@ def with_rows(breakdown: Breakdown, rows: Iterable[tuple[Group, Totals]]) -> Bre
     for group, totals in rows:
         merged[group] = Totals.sum((merged[group], totals)) if group in merged else totals
     return merged
-
-
-def _count_flags(flags_of_records: list[tuple[str, ...]]) -> dict[str, int]:
-    """Count the records that carry each flag, even if one repeats it (ruling 13)."""
-    return dict(Counter([flag for flags in flags_of_records for flag in set(flags)]))
 
 
 def _exact_sum(values: list[float], scale: int = 1) -> int:

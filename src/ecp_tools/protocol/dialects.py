@@ -71,9 +71,8 @@ class Dialect:
     @property
     def content_hash_fields(self) -> tuple[str, str]:
         """Return the dotted fields that hold the hashes of the input and of the output."""
-        return (
-            ("step.in_hash", "step.out_hash") if self.details == "step" else ("in_hash", "out_hash")
-        )
+        is_nested = self.details == "step"
+        return ("step.in_hash", "step.out_hash") if is_nested else ("in_hash", "out_hash")
 
 
 def _hex_text(prefix: str, digits: int) -> JsonObject:
@@ -155,17 +154,11 @@ def _id_of_other_length(field: str) -> Quirk:
     return Quirk(field, rule, "upstream's schema allows 12 to 32 digits, where its prose has 16")
 
 
+_LINK_BY_HASH = "the Python SDK links by hash, where the specification has an id"
+_NO_CRYPTOGRAPHY = f'the Python SDK writes "{UNSIGNED}" when `cryptography` is not installed'
 _PYTHON_SDK = (
-    Quirk(
-        "chain.prev",
-        _hex_text("sha256:", 64),
-        "the Python SDK links by hash, where the specification has an id",
-    ),
-    Quirk(
-        "sig",
-        {"const": UNSIGNED},
-        f'the Python SDK writes "{UNSIGNED}" when `cryptography` is not installed',
-    ),
+    Quirk("chain.prev", _hex_text("sha256:", 64), _LINK_BY_HASH),
+    Quirk("sig", {"const": UNSIGNED}, _NO_CRYPTOGRAPHY),
 )
 _PYTHON_ANCHOR = Quirk(
     "anchor",

@@ -38,11 +38,8 @@ def hash_bytes(text: str) -> bytes:
 def blanked(record: JsonObject) -> JsonObject:
     """Return a copy with `chain.hash` and `sig` set to "", and added if absent."""
     chain = record.get("chain")
-    return {
-        **record,
-        "chain": {**(chain if isinstance(chain, dict) else {}), "hash": ""},
-        "sig": "",
-    }
+    links = chain if isinstance(chain, dict) else {}
+    return {**record, "chain": {**links, "hash": ""}, "sig": ""}
 
 
 def hashed_form(record: JsonObject) -> JsonObject:

@@ -77,18 +77,16 @@ class CompiledSchema:
     def violations(self, document: JsonObject, *, surrogates: bool) -> Iterator[Violation]:
         """Yield what is wrong with an object. Set `surrogates` if it may hold lone ones."""
         if surrogates:
-            for error in islice(
-                self._reference_validator.iter_errors(document), _MOST_INVALID_ITEMS
-            ):
+            found = self._reference_validator.iter_errors(document)
+            for error in islice(found, _MOST_INVALID_ITEMS):
                 yield Violation([*error.path], error.instance, error.validator, error.schema)
             return
         # An object that lacks several fields breaks `required` once.
         errors = self._validator.iter_errors(_shortened(document, self.schema))
         places = dict.fromkeys((tuple(e.instance_path), tuple(e.schema_path)) for e in errors)
         for path, (*steps, keyword) in places:
-            yield Violation(
-                path, _follow(document, path), str(keyword), _follow(self.schema, steps)
-            )
+            rule = _follow(self.schema, steps)
+            yield Violation(path, _follow(document, path), str(keyword), rule)
 
     @cached_property
     def _reference_validator(self) -> Any:

@@ -75,10 +75,7 @@ class OverallTotals(NamedTuple):
     @classmethod
     def sum(cls, parts: Sequence[Self]) -> Self:
         """Add up the totals of one or more sessions."""
-        models: dict[str, ModelTotals] = {}
-        for part in parts:
-            for name, model in part.models.items():
-                _add_model(models, name, model)
+        models = _by_model(model for part in parts for model in part.models.items())
         totals = Totals.sum([part.totals for part in parts])
         return cls(max(part.end for part in parts), totals, models)
 
@@ -119,13 +116,10 @@ class Summary(NamedTuple):
     def overall(self) -> OverallTotals:
         """Return what format 1 would say of the whole session."""
         parts = list(self.breakdown.values())
-        models: dict[str, ModelTotals] = {}
+        models = _by_model((group.model, totals) for group, totals in self.breakdown.items())
         if self.unsplit:
             parts.append(self.unsplit.totals)
-            models.update(self.unsplit.models)
-        for group, totals in self.breakdown.items():
-            if group.model is not None:
-                _add_model(models, group.model, totals)
+            models = _by_model([*self.unsplit.models.items(), *models.items()])
         known = Totals.sum(parts)._replace(
             model_calls=0, failures=0, provider_errors=0, token_records=0, priced_records=0
         )
@@ -157,18 +151,19 @@ class Summary(NamedTuple):
             (Group(day, kept(model), kept(tool), kept(version)), _pool_flags(totals, names))
             for (day, model, tool, version), totals in self.breakdown.items()
         )
-        unsplit = self.unsplit
-        if unsplit:
-            models: dict[str, ModelTotals] = {}
-            for name, model in unsplit.models.items():
-                _add_model(models, name if name in names else POOLED_NAME, model)
+        if unsplit := self.unsplit:
+            models = _by_model((kept(name), model) for name, model in unsplit.models.items())
             unsplit = OverallTotals(unsplit.end, _pool_flags(unsplit.totals, names), models)
         return self._replace(breakdown=with_rows({}, rows), unsplit=unsplit, is_pooled=True)
 
 
-def _add_model(models: dict[str, ModelTotals], name: str, more: Totals | ModelTotals) -> None:
-    records, failures = models.get(name, (0, 0))
-    models[name] = ModelTotals(records + more.records, failures + more.failures)
+def _by_model(parts: Iterable[tuple[str | None, Totals | ModelTotals]]) -> dict[str, ModelTotals]:
+    models: dict[str, ModelTotals] = {}
+    for name, part in parts:
+        if name is not None:
+            records, failures = models.get(name, (0, 0))
+            models[name] = ModelTotals(records + part.records, failures + part.failures)
+    return models
 
 
 def _pool_flags(totals: Totals, names: Container[str]) -> Totals:

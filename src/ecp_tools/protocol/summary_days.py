@@ -12,12 +12,7 @@ from ecp_tools.model.days import Component, Day, FlaggedSession
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Group, Totals, with_rows
 from ecp_tools.protocol.sessions import Grouping
-from ecp_tools.protocol.summaries import (
-    OverallTotals,
-    OwnSummary,
-    SessionSummary,
-    Summary,
-)
+from ecp_tools.protocol.summaries import OverallTotals, OwnSummary, SessionSummary, Summary
 from ecp_tools.protocol.summary_json import read_document, read_overall, write_in_full
 
 
@@ -80,13 +75,9 @@ def daily_summaries(agent: str, history: Sequence[SessionSummary]) -> Sequence[S
     }
     if len(own_days) == len(history):
         return history
-    days = (joined(parts) for parts in parts_by_day(history).values())
-    return [
-        write_in_full(
-            day._replace(key=SessionKey(agent, ""), grouping=day.grouping._replace(by="day"))
-        )
-        for day in days
-    ]
+    key = SessionKey(agent, "")
+    days = (joined(parts)._replace(key=key) for parts in parts_by_day(history).values())
+    return [write_in_full(day._replace(grouping=day.grouping._replace(by="day"))) for day in days]
 
 
 def restricted(line: SessionSummary, keeps_day: Callable[[int], bool]) -> SessionSummary | None:

@@ -1,11 +1,11 @@
 """Reads and writes summaries as JSON (section 9, ruling 17). Only this module knows our keys.
 
-Every released format has a reader, and only the newest is written. Readers take documents that
+Every released format is read, and only the newest is written. Readers take documents that
 the schema has accepted. A summary that replaces another keeps that one's unknown fields.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from functools import lru_cache
@@ -31,21 +31,18 @@ from ecp_tools.protocol.summaries import (
     ever_smaller,
 )
 
+_FORMAT_1 = "ecp-tools/1"
 NEWEST_FORMAT = "ecp-tools/2"
+_FORMATS = (_FORMAT_1, NEWEST_FORMAT)
 RATE_DECIMALS = 6
 
-# The keys of a row's numbers, in the order of the fields of `Totals`.
-_ROW_NUMBERS = (
-    *("records", "model_calls", "tool_calls", "failures", "provider_errors"),
-    *("token_records", "tokens_in", "tokens_out", "timed_records", "latency_us"),
-    *("priced_records", "cost_nano_usd"),
-    *("confidence_records", "confidence_ppm", "confidence_delivered"),
-)
-_ROW_NAMES = ("model", "tool", "version")
+# Our keys are the names of the fields of `Totals`, `ModelTotals`, `Group` and `Grouping`.
+_ROW_NUMBERS = Totals._fields[:-1]
+_ROW_NAMES = Group._fields[1:]
+_TOTALS = ("tool_calls", "timed_records", "latency_us", "tokens_in", "tokens_out", "cost_nano_usd")
 _META_KEYS = {
     *("session_id", "confidence", "records_at_end", "unsplit", "pooled"),
-    *("format", "grouping", "records_digest", "models", "other_flags", "tool_calls", "breakdown"),
-    *("timed_records", "latency_us", "tokens_in", "tokens_out", "cost_nano_usd"),
+    *("format", "grouping", "records_digest", "models", "other_flags", *_TOTALS, "breakdown"),
     *("records_at_start", "end_fingerprints", "digest_before_end"),
 }
 _TOP_KEYS = {
@@ -78,14 +75,14 @@ def summary_from(document: JsonObject, line: bytes) -> SessionSummary:
 def has_own_format(document: JsonObject) -> bool:
     """Say whether a summary is in a format of this package that this release knows."""
     meta = document.get("meta")
-    return isinstance(meta, dict) and str(meta.get("format")) in _READERS
+    return isinstance(meta, dict) and str(meta.get("format")) in _FORMATS
 
 
 def require_known_format(summary: SessionSummary) -> None:
     """Refuse a summary that a later release wrote, rather than take it for an external one."""
     if not isinstance(summary, OwnSummary):
         name = str(summary.meta.get("format"))
-        if name.startswith("ecp-tools/") and name not in _READERS:
+        if name.startswith("ecp-tools/") and name not in _FORMATS:
             raise EcpError(
                 f"summary {summary.id} has the format {quote(name)}, and this release knows "
                 f'those up to "{NEWEST_FORMAT}"; upgrade ecp-tools'
@@ -108,7 +105,29 @@ def has_added_fields(document: JsonObject) -> bool:
 
 def read_document(document: JsonObject) -> Summary:
     """Read a document that has one of our formats. Raise ValueError if a day is not a date."""
-    return _READERS[document["meta"]["format"]](document)
+    meta = document["meta"]
+    listed = tuple(map(hash_bytes, meta["end_fingerprints"]))
+    summary = Summary(
+        key=SessionKey(document.get("agent", ""), meta.get("session_id", "")),
+        grouping=_read_grouping(meta["grouping"]),
+        start=int(document["session_start"]),
+        end=int(document["session_end"]),
+        records_at_start=int(meta["records_at_start"]),
+        digest=RecordsDigest(hash_bytes(meta["digest_before_end"]), listed, len(listed)),
+    )
+    if meta["format"] == _FORMAT_1:
+        return summary._replace(unsplit=read_overall(document))
+    rows = (
+        (Group(_read_day(row["day"]), *map(row.get, _ROW_NAMES)), _read_row(row))
+        for row in meta["breakdown"]
+    )
+    if part := meta.get("unsplit"):
+        unsplit = OverallTotals(int(part["until"]), _read_row(part), _read_models(part["models"]))
+        summary = summary._replace(unsplit=unsplit)
+    if "records_at_end" in meta:
+        digest = summary.digest._replace(records_at_end=int(meta["records_at_end"]))
+        summary = summary._replace(digest=digest)
+    return summary._replace(breakdown=with_rows({}, rows), is_pooled=meta.get("pooled", False))
 
 
 def read_overall(document: JsonObject) -> OverallTotals:
@@ -123,16 +142,11 @@ def read_overall(document: JsonObject) -> OverallTotals:
     standard = {flag: flags[flag] for flag in flags if flag in standard_flags()}
     totals = Totals(
         records=records,
-        tool_calls=int(meta["tool_calls"]),
-        tokens_in=int(meta["tokens_in"]),
-        tokens_out=int(meta["tokens_out"]),
-        timed_records=int(meta["timed_records"]),
-        latency_us=int(meta["latency_us"]),
-        cost_nano_usd=int(meta["cost_nano_usd"]),
         confidence_records=int(confidence.get("records", 0)),
         confidence_ppm=int(confidence.get("total_ppm", 0)),
         confidence_delivered=int(confidence.get("delivered", 0)),
         flags=_read_counts(meta["other_flags"]) | standard,
+        **{name: int(meta[name]) for name in _TOTALS},
     )
     return OverallTotals(end, totals, _read_models(meta["models"]))
 
@@ -198,45 +212,6 @@ def with_links(summary: SessionSummary, own_id: str, prev_session: str | None) -
     return _to_line(document, None)
 
 
-def _read_format_1(document: JsonObject) -> Summary:
-    return _read_shared(document)._replace(unsplit=read_overall(document))
-
-
-def _read_format_2(document: JsonObject) -> Summary:
-    meta, summary = document["meta"], _read_shared(document)
-    rows = (
-        (Group(_read_day(row["day"]), *map(row.get, _ROW_NAMES)), _read_row(row))
-        for row in meta["breakdown"]
-    )
-    if part := meta.get("unsplit"):
-        unsplit = OverallTotals(int(part["until"]), _read_row(part), _read_models(part["models"]))
-        summary = summary._replace(unsplit=unsplit)
-    if "records_at_end" in meta:
-        digest = summary.digest._replace(records_at_end=int(meta["records_at_end"]))
-        summary = summary._replace(digest=digest)
-    return summary._replace(breakdown=with_rows({}, rows), is_pooled=meta.get("pooled", False))
-
-
-_READERS: dict[str, Callable[[JsonObject], Summary]] = {
-    "ecp-tools/1": _read_format_1,
-    "ecp-tools/2": _read_format_2,
-}
-
-
-def _read_shared(document: JsonObject) -> Summary:
-    """Read what every format has besides its totals."""
-    meta = document["meta"]
-    listed = tuple(map(hash_bytes, meta["end_fingerprints"]))
-    return Summary(
-        key=SessionKey(document.get("agent", ""), meta.get("session_id", "")),
-        grouping=_read_grouping(meta["grouping"]),
-        start=int(document["session_start"]),
-        end=int(document["session_end"]),
-        records_at_start=int(meta["records_at_start"]),
-        digest=RecordsDigest(hash_bytes(meta["digest_before_end"]), listed, len(listed)),
-    )
-
-
 _shared_grouping = lru_cache(maxsize=64)(Grouping)  # one object for all of a ledger's lines
 
 
@@ -281,25 +256,16 @@ def _write_section_9(agent: str, start: int, end: int, totals: Totals) -> JsonOb
 
 
 def _write_meta(summary: Summary, overall: OverallTotals) -> JsonObject:
-    totals, digest, grouping = overall.totals, summary.digest, summary.grouping
+    totals, digest = overall.totals, summary.digest
     other_flags = sorted(totals.flags.keys() - standard_flags())
     meta: JsonObject = {
         "format": NEWEST_FORMAT,
-        "grouping": {
-            "by": grouping.by,
-            "idle_gap_ms": grouping.idle_gap_ms,
-            "exclude_flags": list(grouping.exclude_flags),
-        },
+        "grouping": summary.grouping._asdict(),
         **({"session_id": summary.key.session_id} if summary.key.session_id else {}),
         "records_digest": hash_text(digest.value),
         "models": _write_models(overall.models),
         "other_flags": {flag: totals.flags[flag] for flag in other_flags},
-        "tool_calls": totals.tool_calls,
-        "timed_records": totals.timed_records,
-        "latency_us": totals.latency_us,
-        "tokens_in": totals.tokens_in,
-        "tokens_out": totals.tokens_out,
-        "cost_nano_usd": totals.cost_nano_usd,
+        **{name: getattr(totals, name) for name in _TOTALS},
         "records_at_start": summary.records_at_start,
         "end_fingerprints": list(map(hash_text, digest.end_fingerprints)),
         "digest_before_end": hash_text(digest.before_end),
@@ -326,31 +292,23 @@ def _write_meta(summary: Summary, overall: OverallTotals) -> JsonObject:
 
 def _row_order(group: Group) -> tuple[int, list[tuple[bool, str]]]:
     """Sort by day and then by the names, with a name that is absent first."""
-    names = (group.model, group.tool, group.version)
-    return group.day, [(name is not None, name or "") for name in names]
+    return group.day, [(name is not None, name or "") for name in group[1:]]
 
 
 def _write_group(group: Group) -> JsonObject:
-    names = zip(_ROW_NAMES, (group.model, group.tool, group.version), strict=True)
+    names = zip(_ROW_NAMES, group[1:], strict=True)
     day = date_of_day(group.day).isoformat()
     return {"day": day} | {key: name for key, name in names if name is not None}
 
 
 def _write_row(totals: Totals) -> JsonObject:
     """Write totals, leaving out every 0 to keep the ledger small."""
-    row: JsonObject = {
-        key: number for key, number in zip(_ROW_NUMBERS, totals, strict=False) if number
-    }
-    if totals.flags:
-        row["flags"] = dict(sorted(totals.flags.items()))
-    return row
+    row = totals._asdict() | {"flags": dict(sorted(totals.flags.items()))}
+    return {key: value for key, value in row.items() if value}
 
 
 def _write_models(models: Mapping[str, ModelTotals]) -> JsonObject:
-    return {
-        name: {"records": model.records, "failures": model.failures}
-        for name, model in sorted(models.items())
-    }
+    return {name: model._asdict() for name, model in sorted(models.items())}
 
 
 def _to_line(document: JsonObject, replaces: SessionSummary | None) -> SessionSummary:

@@ -172,9 +172,8 @@ class Tracker:
         try:
             self._sync()
         except Exception:
-            _logger.exception(
-                "Cannot use %s; unsaved tasks: %d", self._file.path, self.unsaved_tasks
-            )
+            path, unsaved = self._file.path, self.unsaved_tasks
+            _logger.exception("Cannot use %s; unsaved tasks: %d", path, unsaved)
             return False
         return True
 
