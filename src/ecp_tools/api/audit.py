@@ -75,7 +75,8 @@ def audit(
     known = read_ledger(stored, run, may_be_damaged=bool(opened))
     summaries = list(chain.from_iterable(known.histories.values()))
     run.require_some(summaries or opened, f"no summaries in {describe(stored)}")
-    audited_seals = tuple(audit_seal(path, seal, summaries) for path, seal in opened.items())
+    by_seal = [audit_seal(path, seal, summaries) for path, seal in opened.items()]
+    audited_seals = tuple(audited for audited, _ in by_seal)
     logs_audited = bool(given or not opened) and not known.is_damaged
     audits: list[AgentAudit] = []
     not_counted = run.not_counted()
@@ -91,7 +92,7 @@ def audit(
     lacks_proof = logs_audited and not any(session.status in PROVEN for session in sessions)
     holds = not (lacks_proof or failed or uncovered_early or known.is_damaged)
     checked = {session.id for session in sessions if session.status is not AuditStatus.ROTATED}
-    checked.update(*(seal.compared for seal in audited_seals))
+    checked.update(*(compared for _, compared in by_seal))
     return AuditResult(
         ok=holds and all(seal.ok for seal in audited_seals) and not run.failing_warnings,
         sessions=sessions,

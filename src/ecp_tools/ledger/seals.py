@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -161,8 +161,6 @@ class AuditedSeal:
     changes: tuple[SealChange, ...] = ()
     is_last_day_open: bool = False
     """Whether it was sealed during its last day, whose totals may therefore have grown."""
-    compared: frozenset[str] = field(default=frozenset(), repr=False)
-    """The ids of all the sessions that it tells of."""
 
     @property
     def ok(self) -> bool:
@@ -183,10 +181,15 @@ class _Versions(NamedTuple):
         return reason
 
 
-def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]) -> AuditedSeal:
-    """Compare a ledger's summaries with those of a seal, which is None if it is not genuine."""
+def audit_seal(
+    path: str, seal: Seal | None, summaries: Iterable[SessionSummary]
+) -> tuple[AuditedSeal, set[str]]:
+    """Compare a ledger's summaries with those of a seal, which is None if it is not genuine.
+
+    Return also the ids of all the sessions that the outcome tells of.
+    """
     if seal is None:
-        return AuditedSeal(path=path, is_signed=False)
+        return AuditedSeal(path=path, is_signed=False), set()
     by_id = {summary.id: summary for summary in summaries}
     changes: list[SealChange] = []
     intact: set[str] = set()
@@ -203,7 +206,7 @@ def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]
             changes.append(_change(sealed[0], "edited", relinking))
         else:
             (went_on if edit else intact).update(each.id for each in current)
-    return AuditedSeal(
+    audited = AuditedSeal(
         path=path,
         is_signed=True,
         period=(seal.period.start, seal.period.end),
@@ -211,8 +214,8 @@ def audit_seal(path: str, seal: Seal | None, summaries: Iterable[SessionSummary]
         intact=len(intact),
         went_on=len(went_on),
         changes=tuple(sorted(changes, key=lambda change: (change.agent, change.session_start))),
-        compared=frozenset({*intact, *went_on, *(change.id for change in changes)}),
     )
+    return audited, {*intact, *went_on, *(change.id for change in changes)}
 
 
 def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versions]:
