@@ -153,7 +153,10 @@ class Chunk(NamedTuple):
         """Return the chunk's content, cut into texts."""
         content = self.loaded().content
         assert not isinstance(content, range)
-        return content if isinstance(content, RawRecords) else _as_lines(content)
+        if isinstance(content, RawRecords):
+            return content
+        texts = io.BytesIO(content).readlines()
+        return RawRecords(range(1, len(texts) + 1), texts, lines_added=len(texts))
 
 
 def chunks_of(source: Source, size: int) -> Iterator[Chunk]:
@@ -198,7 +201,7 @@ def _byte_ranges(file: BinaryIO, size: int) -> Iterator[range]:
 
 def _decoded(stored: Blocks, size: int) -> Iterator[tuple[_Content, int]]:
     decoder = Decoder()
-    head, blocks = peek(decoder.decode(stored))
+    head, blocks = peek(as_utf8(decoder.decompress(stored)))
     if needs_splitting(head):
         splitter = JsonSplitter(blocks, limit_for(head))
         yield from _split_records(splitter, size)
@@ -220,11 +223,6 @@ def _lines(blocks: Blocks, size: int) -> Iterator[tuple[_Content, int]]:
             yield RawRecords([1], [text + b"\n"]), len(text)
 
 
-def _as_lines(text: bytes) -> RawRecords:
-    texts = io.BytesIO(text).readlines()
-    return RawRecords(range(1, len(texts) + 1), texts, lines_added=len(texts))
-
-
 def _split_records(splitter: JsonSplitter, enough: int) -> Iterator[tuple[RawRecords, int]]:
     raw_records = splitter.raw_records()
     while True:
@@ -233,10 +231,10 @@ def _split_records(splitter: JsonSplitter, enough: int) -> Iterator[tuple[RawRec
             if isinstance(raw, bytes):
                 lines.append(line)
                 texts.append(raw)
+                size += len(raw)
             else:
                 faults.append((line, raw))
-            size += _RAW_RECORD_OVERHEAD + (len(raw) if isinstance(raw, bytes) else 0)
-            if size >= enough:
+            if (size := size + _RAW_RECORD_OVERHEAD) >= enough:
                 break
         if not size:
             return

@@ -153,7 +153,8 @@ def logs_in(folder: Path) -> Entries:
     if _holds_plaintext(real):
         return entries
     if _is_store(real):
-        return Entries(_log_folders(folder), _stray_logs(folder))
+        log_folders = [folder / name for name in _LOG_FOLDERS if (folder / name).is_dir()]
+        return Entries(log_folders, _stray_logs(folder))
     for entry in sorted(folder.iterdir()):
         if not is_left_alone(entry):
             is_log = entry.is_dir() or (has_log_name(entry.name) and not entry.is_fifo())
@@ -172,11 +173,6 @@ def _is_store(folder: Path) -> bool:
     """Say whether a folder, whose path is resolved, is an SDK's store."""
     has_marker = any((folder / name).is_file() for name in ("identity.json", "index.json"))
     return folder.name == ".ecp" or (has_marker and (folder / "records").is_dir())
-
-
-def _log_folders(store: Path) -> list[Path]:
-    """Return the folders of a store that hold records."""
-    return [store / name for name in _LOG_FOLDERS if (store / name).is_dir()]
 
 
 def _stray_logs(store: Path) -> list[Path]:
@@ -207,9 +203,8 @@ def _vaults_beside(log_folder: Path) -> list[Path]:
     if log_folder.resolve().name != "records":
         return [log_folder / "vault"] if (log_folder / "vault").is_dir() else []
     store = log_folder.parent if log_folder.name == "records" else log_folder.resolve().parent
-    return [
-        each for each in (store / "vault", *sorted(store.glob("agents/*/vault"))) if each.is_dir()
-    ]
+    vaults = [store / "vault", *sorted(store.glob("agents/*/vault"))]
+    return [vault for vault in vaults if vault.is_dir()]
 
 
 class _Home(NamedTuple):
@@ -243,7 +238,17 @@ def find_traces(paths: StrPath | Iterable[StrPath]) -> Found:
 
 def traces_in(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> Entries:
     """Choose the entries of a folder that an import may open."""
-    entries, is_wanted = Entries([], []), _filter_for(folder.resolve(), logs_of_home)
+    real, entries = folder.resolve(), Entries([], [])
+    log_folders = logs_of_home(real)
+    # Among transcripts lie the results of tools, which may be anything.
+    is_among_logs = not log_folders and is_within_home(real, logs_of_home)
+
+    def is_wanted(entry: Path) -> bool:
+        if log_folders:
+            return entry.name in log_folders and entry.is_dir()
+        is_log = not is_among_logs or bool(_is_transcript(entry.name))
+        return is_open_to_view(entry) and (entry.is_dir() or (entry.is_file() and is_log))
+
     for entry in sorted(folder.iterdir()):
         if not is_wanted(entry):
             entries.passed_over.append(entry)
@@ -262,19 +267,6 @@ def log_folders_of_home(folder: Path) -> list[str]:
     return [home.logs for home in _HOMES if home.is_at(folder)]
 
 
-def _filter_for(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> Callable[[Path], bool]:
-    if logs := logs_of_home(folder):
-        return lambda entry: entry.name in logs and entry.is_dir()
-    # Among transcripts lie the results of tools, which may be anything.
-    is_among_logs = is_within_home(folder, logs_of_home)
-
-    def is_wanted(entry: Path) -> bool:
-        is_log = not is_among_logs or bool(_is_transcript(entry.name))
-        return is_open_to_view(entry) and (entry.is_dir() or (entry.is_file() and is_log))
-
-    return is_wanted
-
-
 def is_open_to_view(path: Path) -> bool:
     """Say whether an entry is neither hidden nor a coding agent's credentials."""
     is_home = any(path.name == home.name for home in _HOMES)
@@ -289,9 +281,7 @@ def logs_of(paths: Iterable[str], joined: Iterable[tuple[str, str]]) -> dict[str
     names are known to have one writer, names tell nothing, and their whole folder is one log.
     """
     stems = {path: re.sub(_ENDING, "", Path(os.path.abspath(path)).as_posix()) for path in paths}  # noqa: PTH100
-    names = {
-        path: tuple(re.sub(_DATE_OR_TIME, "", stem).split("/")) for path, stem in stems.items()
-    }
+    names = {path: tuple(re.sub(_DATE_OR_TIME, "", stems[path]).split("/")) for path in stems}
     folders = {
         tuple(os.path.commonprefix([names[one], names[other]]))  # noqa: RUF071 - these are tuples
         for one, other in (*joined, *_around_missing_files(stems))
@@ -305,9 +295,7 @@ def logs_of(paths: Iterable[str], joined: Iterable[tuple[str, str]]) -> dict[str
 
 def _around_missing_files(stems: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Yield the files on both sides of a hole in a count, such as part-1 and part-3."""
-    undated = [
-        path for path, stem in stems.items() if not re.search(_DATE_OR_TIME, Path(stem).name)
-    ]
+    undated = [path for path in stems if not re.search(_DATE_OR_TIME, Path(stems[path]).name)]
     for one, other in pairwise(sorted(undated, key=stems.__getitem__)):
         before, after = stems[one], stems[other]
         if before[:-1] == after[:-1] and ord(after[-1]) - ord(before[-1]) > 1:

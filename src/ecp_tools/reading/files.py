@@ -192,16 +192,10 @@ class Compression(NamedTuple):
         return module.open(file, mode)
 
 
+_ZSTD_MAGIC = rb"\(\xb5/\xfd|[P-_]\*M\x18"  # pzstd begins with a skippable frame
 COMPRESSIONS = (
     Compression("gzip", rb"\x1f\x8b", (".gz",), "gzip", ("zlib", "error")),
-    # pzstd begins with a skippable frame.
-    Compression(
-        "zstd",
-        rb"\(\xb5/\xfd|[P-_]\*M\x18",
-        (".zst", ".zstd"),
-        ZSTD_MODULE,
-        (ZSTD_MODULE, "ZstdError"),
-    ),
+    Compression("zstd", _ZSTD_MAGIC, (".zst", ".zstd"), ZSTD_MODULE, (ZSTD_MODULE, "ZstdError")),
     Compression("xz", rb"\xfd7zXZ\0", (".xz",), "lzma", ("lzma", "LZMAError")),
     Compression("bzip2", rb"BZh\d(1AY&SY|\x17rE8P)", (".bz2",), "bz2", ("builtins", "OSError")),
 )
@@ -217,11 +211,6 @@ _OTHER_FORMATS = {
 def compression_named_by(path: str) -> Compression | None:
     """Return the format that a file's suffix asks for."""
     return next((each for each in COMPRESSIONS if path.lower().endswith(each.suffixes)), None)
-
-
-def is_packed(head: bytes) -> bool:
-    """Say whether a file that starts like this is compressed, in any format."""
-    return bool(_compression_of(head)) or head.startswith(tuple(_OTHER_FORMATS))
 
 
 def unpacked(head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -269,14 +258,10 @@ class _BlockFile:
 
 
 class Decoder:
-    """Turns a file's blocks into UTF-8, and notes whether they ended in damage."""
+    """Unpacks a file's blocks, and notes whether they ended in damage."""
 
     def __init__(self) -> None:
         self.damage: str | None = None
-
-    def decode(self, blocks: Blocks) -> Blocks:
-        """Return a file's text in blocks, whatever its compression, encoding and line ends."""
-        return as_utf8(self.decompress(blocks))
 
     def decompress(self, blocks: Blocks) -> Blocks:
         """Return a file's content in blocks, whether it is compressed or not."""
@@ -307,7 +292,7 @@ def read_text(path: str | Path, limit: int) -> bytes:
     """Return a small file's text in UTF-8, or so much of it as shows that it is over `limit`."""
     text = bytearray()
     with explaining_os_errors(f"read {path}"), Path(path).open("rb") as file:
-        for block in Decoder().decode(blocks_of(file)):
+        for block in as_utf8(Decoder().decompress(blocks_of(file))):
             text += block
             if len(text) > limit + len(codecs.BOM_UTF8):
                 break
@@ -316,7 +301,8 @@ def read_text(path: str | Path, limit: int) -> bytes:
 
 def is_plain_utf8(head: bytes) -> bool:
     """Say whether a file that starts like this needs no decoding, so any part can be read."""
-    return not (is_packed(head) or _wide_encoding(head) or _ends_lines_with_cr(head))
+    is_packed = _compression_of(head) or head.startswith(tuple(_OTHER_FORMATS))
+    return not (is_packed or _wide_encoding(head) or _ends_lines_with_cr(head))
 
 
 def peek(blocks: Blocks) -> tuple[bytes, Blocks]:

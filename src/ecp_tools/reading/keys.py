@@ -28,7 +28,7 @@ def load_key(given: StrPath) -> PublicKey:
     splits = [(text[: m.start()], text[m.end() :]) for m in re.finditer("=", text) if m.start()]
     for agent, key in [(None, text), *splits]:
         if re.fullmatch(_HEX, key):
-            return PublicKey(_raw_key(bytes.fromhex(key), "the hex key"), bound_to=agent)
+            return _parse(key, "the hex key")._replace(bound_to=agent)
         if key.lstrip().startswith(("-----", "{")):
             return _parse(key, "the key text")._replace(bound_to=agent)
         if key and os.path.exists(file := user_path(key)):  # noqa: PTH110 - it takes any text

@@ -10,6 +10,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -126,9 +127,10 @@ def _parse_long_line(text: bytes, limit: int) -> Iterator[Parsed | Unreadable]:
         yield _NO_LINE_BREAK
     for start, end in zip([0, *ends], [*ends, None], strict=True):
         part = text[start:end]
-        yield from (
-            [Unreadable(too_long(limit))] if _is_too_long(part, limit) else parse(part, limit)
-        )
+        if _is_too_long(part, limit):
+            yield Unreadable(too_long(limit))
+        else:
+            yield from parse(part, limit)
 
 
 def _parse_one(text: bytes) -> Parsed | Unreadable:
@@ -139,16 +141,16 @@ def _parse_one(text: bytes) -> Parsed | Unreadable:
     try:
         value = orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        if re.search(_SURROGATE_ESCAPE, text) and (parsed := _parse_with_surrogates(text)):
-            return parsed
+        if re.search(_SURROGATE_ESCAPE, text):
+            with suppress(ValueError):  # a lone surrogate is valid JSON, but orjson refuses it
+                return _parse_exactly(text)._replace(surrogates=True)
         return _diagnose(text, error)
     # Written back, a repeated key has lost its quotes, and an integer past 64 bits, which orjson
     # reads as a float, has gained an exponent.
     rewritten = orjson.dumps(value)
-    is_suspect = (_PLUS in rewritten and b"e+" in rewritten) or (
-        _BACKSLASH in text and DISGUISED_QUOTE in text
-    )
-    if is_suspect or rewritten.count(b'"') != quotes:
+    has_exponent = _PLUS in rewritten and b"e+" in rewritten
+    has_disguised_quote = _BACKSLASH in text and DISGUISED_QUOTE in text
+    if has_exponent or has_disguised_quote or rewritten.count(b'"') != quotes:
         return _parse_exactly(text)
     return Parsed(value, text)
 
@@ -174,14 +176,6 @@ def _parse_exactly(text: bytes) -> Parsed:
         parse_constant=_finite,
     )
     return Parsed(value, text, tuple(repeated))
-
-
-def _parse_with_surrogates(text: bytes) -> Parsed | None:
-    """Parse a text with a lone surrogate, which is valid JSON although orjson refuses it."""
-    try:
-        return _parse_exactly(text)._replace(surrogates=True)
-    except ValueError:
-        return None
 
 
 def _finite(literal: str) -> float:
@@ -232,8 +226,9 @@ def _separate(text: bytes) -> list[Parsed | Unreadable]:
     parts = [_parse_one(text[a:b]) for a, b in zip([0, *starts], [*starts, None], strict=True)]
     if isinstance(parts[-1], Unreadable) and isinstance(parts[0], Unreadable):
         return []
-    if prefix := describe_prefix(text[: starts[0]]):
-        parts[0] = Unreadable(Problem(rules.INVALID_JSON, None, prefix), is_loss=False)
+    if re.fullmatch(_TIME_PREFIX, text[: starts[0]]):
+        message = 'a time and other text wrap the record; `jq -Rr \'sub("^[^{]*"; "")\'` unwraps it'
+        parts[0] = Unreadable(Problem(rules.INVALID_JSON, None, message), is_loss=False)
     if any(isinstance(part, Unreadable) for part in parts):
         return parts
     return [_NO_LINE_BREAK, *parts]
@@ -251,25 +246,14 @@ def describe_envelope(value: Any) -> str | None:
     return f"the record is wrapped in the field {path}; `{command}` unwraps it"
 
 
-def describe_prefix(text: bytes) -> str | None:
-    """Say how to remove the text before a record, if it is a log's prefix with a time."""
-    if not re.fullmatch(_TIME_PREFIX, text):
-        return None
-    return 'a time and other text wrap the record; `jq -Rr \'sub("^[^{]*"; "")\'` unwraps it'
-
-
 def _find_record(value: Any, depth: int) -> tuple[str, str | dict[str, Any]] | None:
     """Return the `jq` path of the first record within a value, and that record."""
     if isinstance(value, str):
         return ("", value) if re.match(_RECORD_IN_TEXT, value) else None
-    if (
-        isinstance(value, dict)
-        and "id" in value
-        and not value.keys().isdisjoint(("ecp", "in_hash"))
-    ):
-        return "", value
     steps = []
     if isinstance(value, dict):
+        if "id" in value and ("ecp" in value or "in_hash" in value):
+            return "", value
         steps = [(_step(key), each) for key, each in value.items() if len(key) <= _MAX_KEY_LENGTH]
     elif isinstance(value, list):
         steps = [("[]", each) for each in value[:_MAX_ITEMS]]

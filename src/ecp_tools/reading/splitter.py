@@ -98,7 +98,9 @@ class JsonSplitter:
             elif token == b"," and in_array and previous not in (b"[", b","):
                 self._advance(self._at + 1)
             else:
-                yield line, self._take_stray_text()
+                start = self._at
+                self._advance(_end_of(_STRAY, self._text, start))
+                yield line, _invalid(describe_stray_text(self._text[start : self._at]))
                 token = b"?"
             previous, previous_line = token, line
         if in_array and previous != b"?":
@@ -143,16 +145,14 @@ class JsonSplitter:
         before = self._text[max(start, at - HEAD_BYTES) : at].rstrip()[-1:]
         if before not in (b":", b",", b"["):
             return bool(_FIRST_KEY.match(self._text, at))
-        indent = self._indent(at)
-        return indent is not None and indent == self._indent(start) and self._alike(start, at)
+        if (indent := self._indent(at)) is None or indent != self._indent(start):
+            return False
+        first, second = (_FIRST_KEY.match(self._text, each) for each in (start, at))
+        return first is not None and second is not None and first[1] == second[1]
 
     def _indent(self, at: int) -> bytes | None:
         lead = self._text[max(0, at - 64) : at].rpartition(b"\n")[2]
         return None if lead.strip() else lead
-
-    def _alike(self, start: int, at: int) -> bool:
-        first, second = (_FIRST_KEY.match(self._text, each) for each in (start, at))
-        return first is not None and second is not None and first[1] == second[1]
 
     def _skip_object(self, problem: Problem) -> Problem:
         """Jump to the next object with the same first key. Counting brackets could take minutes."""
@@ -170,11 +170,6 @@ class JsonSplitter:
                 return
             self._text, self._at = self._text[self._at :] + block, 0
         self._advance(found.start())
-
-    def _take_stray_text(self) -> Problem:
-        start = self._at
-        self._advance(_end_of(_STRAY, self._text, start))
-        return _invalid(describe_stray_text(self._text[start : self._at]))
 
     def _fill(self) -> bool:
         """Buffer more than the longest record if the stream has it, and say if text is left."""
