@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from ecp_tools.api.run import Options, Result, Run, describe
-from ecp_tools.checks.batches import report_batches
+from ecp_tools.checks.batches import report_batches, report_receipts
 from ecp_tools.checks.chains import chain_problems
 from ecp_tools.checks.evidence import report_vaults
 from ecp_tools.checks.records import ScanOptions
@@ -83,7 +83,8 @@ def check_links(scan: Scan, run: Run) -> None:
     for problem, place in chain_problems(scan.logs, scan.repeats_in_logs):
         run.log.add(problem, place)
     histories(scan.summaries, run.log)
-    report_batches(scan.batches, scan.receipts, scan.table, len(scan.logs), run.log)
+    report_receipts(scan.receipts, scan.batches, run.log)
+    report_batches(scan.batches, scan.table, len(scan.logs), run.log)
 
 
 def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:

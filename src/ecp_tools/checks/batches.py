@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Collection, Iterator
+from itertools import chain, groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,38 +62,33 @@ class Receipt(NamedTuple):
     batch_merkle_root: str
     agent_did: str
     record_count: int
-    attestation_uid: str
-    super_merkle_root: str | None
-    inclusion_proof: tuple[Sibling, ...]
 
 
-def read_batch(document: JsonObject) -> Batch:
-    """Read a batch that fits the schema."""
-    return Batch(
+def check_batch(
+    document: JsonObject, place: Place, keyring: Keyring | None, log: FindingLog
+) -> Batch:
+    """Log where a batch that fits the schema contradicts itself or the keys, and return it."""
+    batch = Batch(
         document["merkle_root"],
         document.get("agent_did"),
         int(document["record_count"]),
         int(document["batch_ts"]),
         tuple(map(_read_listed, document.get("record_hashes") or ())),
     )
-
-
-def batch_problems(
-    batch: Batch, document: JsonObject, keyring: Keyring | None
-) -> Iterator[Problem]:
-    """Find where a batch contradicts itself, or the given keys."""
-    yield from _root_problems(batch)
+    log.coverage[Checked.BATCHES] += 1
+    log.add_all(_root_problems(batch), place)
     # A tree pairs an odd leaf with itself, so a repeated last leaf would not change the root.
     for leaf, times in Counter(batch.leaves).items():
         if times > 1:
-            yield _inconsistent("record_hashes", f"lists {leaf} {times} times")
-    yield from _flag_count_problems(batch, document.get("flag_counts"))
-    if keyring is None:
-        return
-    if not is_signature(signature := document.get("sig")):
-        yield Problem(rules.UNSIGNED_RECORD, "sig", "the batch is not signed")
-    elif fault := keyring.why_not_signed(str(batch.agent_did), signature, batch.merkle_root):
-        yield Problem(rules.BAD_SIGNATURE, "sig", fault)
+            log.add(_inconsistent("record_hashes", f"lists {leaf} {times} times"), place)
+    log.add_all(_flag_count_problems(batch, document.get("flag_counts")), place)
+    if keyring is not None:
+        log.coverage[NotChecked.BATCH_FIELDS] += 1
+        if not is_signature(signature := document.get("sig")):
+            log.add(Problem(rules.UNSIGNED_RECORD, "sig", "the batch is not signed"), place)
+        elif fault := keyring.why_not_signed(str(batch.agent_did), signature, batch.merkle_root):
+            log.add(Problem(rules.BAD_SIGNATURE, "sig", fault), place)
+    return batch
 
 
 def _read_listed(entry: JsonObject | str) -> ListedRecord:
@@ -137,35 +133,21 @@ def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_BATCH, field, message)
 
 
-def read_receipt(document: JsonObject) -> Receipt:
-    """Read a receipt that fits the schema."""
-    proof = document.get("inclusion_proof", ())
-    return Receipt(
-        document["batch_merkle_root"],
-        document["agent_did"],
-        int(document["record_count"]),
-        document["attestation_uid"],
-        document.get("super_merkle_root"),
-        tuple(Sibling(step["hash"], step["position"]) for step in proof),
-    )
-
-
-def receipt_problems(receipt: Receipt) -> Iterator[Problem]:
-    """Find where a receipt contradicts itself."""
-    if receipt.attestation_uid.startswith("stub_"):
-        yield Problem(rules.STUB_ANCHOR, "attestation_uid", "is a stub: nothing was anchored")
-    root = root_by_proof(receipt.batch_merkle_root, receipt.inclusion_proof)
-    if receipt.super_merkle_root not in (None, root):
+def check_receipt(document: JsonObject, place: Place, log: FindingLog) -> Receipt:
+    """Log where a receipt that fits the schema contradicts itself, and return it."""
+    batch_root, super_root = document["batch_merkle_root"], document.get("super_merkle_root")
+    log.coverage.update([Checked.RECEIPTS, NotChecked.ANCHORS])
+    if document["attestation_uid"].startswith("stub_"):
+        message = "is a stub: nothing was anchored"
+        log.add(Problem(rules.STUB_ANCHOR, "attestation_uid", message), place)
+    steps = document.get("inclusion_proof", ())
+    root = root_by_proof(batch_root, [Sibling(step["hash"], step["position"]) for step in steps])
+    if super_root is None:
+        log.coverage[NotChecked.INCLUSION_PROOFS] += 1
+    elif super_root != root:
         message = f"leads from batch_merkle_root to {root}, and not to super_merkle_root"
-        yield Problem(rules.MERKLE_MISMATCH, "inclusion_proof", message)
-
-
-class _NearbyLogs(NamedTuple):
-    """What is known of the logs in which a batch's records belong."""
-
-    oldest_ts: float
-    """The time of the oldest record that a batch could list; infinite if there is none."""
-    scanner_records: Sequence[LoggedRecord]
+        log.add(Problem(rules.MERKLE_MISMATCH, "inclusion_proof", message), place)
+    return Receipt(batch_root, document["agent_did"], int(document["record_count"]))
 
 
 class _Writer(NamedTuple):
@@ -180,60 +162,84 @@ class _Logs:
 
     def __init__(self, table: Table, log_rows: int, listed: Collection[ListedRecord]) -> None:
         self._oldest: dict[_Writer, float] = {}
+        """The time of each writer's oldest record that a batch could list."""
         self._scanner_records: dict[Path, list[LoggedRecord]] = defaultdict(list)
         wanted = {name for each in listed for name in (each.name, each.hash)}
         by_name: dict[str, LoggedRecord] = {}
-        for path, records in table.records_by_chunk():
-            chunk = list(records)
-            for record in chunk:
+        for path, records in groupby(table.records(), attrgetter("place.path")):
+            folder = Path(path).parent
+            for record in records:
                 for name in wanted.intersection((record.id, record.hash)):
                     by_name.setdefault(name, record)
-            if chunk[0].row < log_rows:
-                self._note(Path(path).parent, chunk)
+                if record.row < log_rows:
+                    self._note(folder, record)
         # The hash is sought too, since it is all that a signature covers.
         matches = {each: by_name.get(each.name) or by_name.get(each.hash) for each in listed}
         self.in_input = {each: record for each, record in matches.items() if record}
         """The listed records that are in the logs or in a proof package."""
         self.in_logs = {each: r for each, r in self.in_input.items() if r.row < log_rows}
 
-    def _note(self, folder: Path, records: list[LoggedRecord]) -> None:
-        for record in records:
-            if is_scanner_id(record.id):
-                self._scanner_records[folder].append(record)
-            elif record.hash and record.ts:
-                writer = _Writer(folder, record.agent)
-                self._oldest[writer] = min(record.ts, self._oldest.get(writer, math.inf))
+    def _note(self, folder: Path, record: LoggedRecord) -> None:
+        if is_scanner_id(record.id):
+            self._scanner_records[folder].append(record)
+        elif record.hash and record.ts:
+            writer = _Writer(folder, record.agent)
+            self._oldest[writer] = min(record.ts, self._oldest.get(writer, math.inf))
 
-    def near(self, batch: Batch, place: Place) -> _NearbyLogs:
-        """Describe the logs that hold a batch's records, or else those of its store or its DID."""
-        own_store = Path(place.path).parent / "records"
+    def _writers_of(self, batch: Batch, store: Path) -> set[_Writer]:
+        """Return the logs that hold a batch's records, or else those of its store or its DID."""
         present = [self.in_logs[record] for record in batch.listed if record in self.in_logs]
         origins = {(record.place.path, record.agent) for record in present}
-        writers = (
+        return (
             {_Writer(Path(path).parent, agent) for path, agent in origins}
-            or {writer for writer in self._oldest if writer.folder == own_store}
+            or {writer for writer in self._oldest if writer.folder == store}
             or {writer for writer in self._oldest if writer.agent == batch.agent_did}
         )
-        folders = {own_store, *(writer.folder for writer in writers)}
-        return _NearbyLogs(
-            min((self._oldest.get(writer, math.inf) for writer in writers), default=math.inf),
-            [record for folder in folders for record in self._scanner_records[folder]],
-        )
+
+    def removed_records(self, batch: Batch, store: Path) -> list[ListedRecord]:
+        """Return the listed records that the logs lack, unless rotation explains that.
+
+        A batch lists its records oldest first, and rotation takes the oldest away.
+        """
+        writers = self._writers_of(batch, store)
+        oldest_ts = min((self._oldest.get(each, math.inf) for each in writers), default=math.inf)
+        if present := [record for record in batch.listed if record in self.in_logs]:
+            has_older_logs = oldest_ts < min(self.in_logs[each].ts for each in present)
+            rotated = 0 if has_older_logs else batch.listed.index(present[0])
+        else:
+            has_older_logs = oldest_ts < batch.batch_ts and batch.record_count < _FULL_BATCH
+            rotated = 0 if has_older_logs else len(batch.listed)
+        return [record for record in batch.listed[rotated:] if record not in self.in_logs]
+
+    def confirm_root(self, batch: Batch, store: Path) -> bool:
+        """Say whether the scanner records, which a batch never lists, complete its root."""
+        folders = {store, *(writer.folder for writer in self._writers_of(batch, store))}
+        nearby = chain.from_iterable(self._scanner_records[folder] for folder in folders)
+        earlier = [record for record in nearby if record.ts <= batch.batch_ts]
+        unlisted = sorted(earlier, key=_order_in_batch)[-batch.unlisted :]
+        listed = [self.in_input[each] for each in batch.listed if each in self.in_input]
+        leaves = [record.hash for record in sorted([*listed, *unlisted], key=_order_in_batch)]
+        return len(leaves) == batch.record_count and merkle_root(leaves) == batch.merkle_root
 
 
-def report_batches(
-    batches: list[tuple[Batch, Place]],
-    receipts: list[tuple[Receipt, Place]],
-    table: Table,
-    log_rows: int,
-    log: FindingLog,
+def report_receipts(
+    receipts: list[tuple[Receipt, Place]], batches: list[tuple[Batch, Place]], log: FindingLog
 ) -> None:
-    """Log where the logs or the receipts contradict a batch, and count what was not compared."""
+    """Log where a receipt contradicts the batch with its root."""
     by_root = {batch.merkle_root: batch for batch, _ in batches}
     for receipt, place in receipts:
         if batch := by_root.get(receipt.batch_merkle_root):
-            for problem in _differences_from_batch(receipt, batch):
-                log.add(problem, place)
+            for field in ("agent_did", "record_count"):
+                claim, fact = getattr(receipt, field), getattr(batch, field)
+                if fact not in (None, claim):
+                    message = f"is {quote(claim)}, but the batch with this root has {quote(fact)}"
+                    log.add(_inconsistent(field, message), place)
+
+
+def report_batches(
+    batches: list[tuple[Batch, Place]], table: Table, log_rows: int, log: FindingLog
+) -> None:
+    """Log where the logs contradict a batch, and count what was not compared."""
     if not batches:
         return
     # Batches overlap, so each record is reported at the first that lists it.
@@ -243,40 +249,26 @@ def report_batches(
     logs = _Logs(table, log_rows, first_places)
     missing: set[str] = set()
     for batch, place in batches:
-        nearby = logs.near(batch, place)
-        for record in _removed_records(batch, logs.in_logs, nearby):
+        store = Path(place.path).parent / "records"
+        for record in logs.removed_records(batch, store):
             if record.name not in missing:
                 missing.add(record.name)
-                log.add(_missing_problem(record), place._replace(record_id=record.id))
-        if batch.unlisted and not _root_follows_from_logs(batch, logs.in_input, nearby):
-            log.add(_unverifiable_problem(batch), place)
+                message = f"lists {record.name}, which is missing although older records are here"
+                problem = Problem(rules.BATCH_RECORD_MISSING, "record_hashes", message)
+                log.add(problem, place._replace(record_id=record.id))
+        if batch.unlisted and not logs.confirm_root(batch, store):
+            share = f"{len(batch.listed):,} of its {counted(batch.record_count, 'record')}"
+            message = f"cannot be computed again: the batch lists {share}"
+            log.add(Problem(rules.BATCH_UNVERIFIABLE, "merkle_root", message, topic=""), place)
             log.coverage[NotChecked.BATCH_ROOTS] += 1
-    _report_changes(logs.in_input, first_places, log)
-    compared = {record.name for record in logs.in_input}
-    absent = {record.name for record in first_places} - compared - missing
-    log.coverage.update(
-        {Checked.LISTED_RECORDS: len(compared), NotChecked.RECORDS_OF_BATCHES: len(absent)}
-    )
-
-
-def _report_changes(
-    found: Mapping[ListedRecord, LoggedRecord],
-    places: Mapping[ListedRecord, Place],
-    log: FindingLog,
-) -> None:
-    for listed, logged in found.items():
+    for listed, logged in logs.in_input.items():
         log.coverage[NotChecked.UNCHAINED_LEAVES] += not _is_comparable(listed, logged)
         for problem in _differences_from_log(listed, logged):
-            log.add(problem, places[listed]._replace(record_id=listed.id))
-
-
-def _differences_from_batch(receipt: Receipt, batch: Batch) -> Iterator[Problem]:
-    """Find where a receipt contradicts the batch with its root."""
-    for field in ("agent_did", "record_count"):
-        claim, fact = getattr(receipt, field), getattr(batch, field)
-        if fact not in (None, claim):
-            message = f"is {quote(claim)}, but the batch with this root has {quote(fact)}"
-            yield Problem(rules.INCONSISTENT_BATCH, field, message)
+            log.add(problem, first_places[listed]._replace(record_id=listed.id))
+    compared = {record.name for record in logs.in_input}
+    absent = {record.name for record in first_places} - compared - missing
+    log.coverage[Checked.LISTED_RECORDS] += len(compared)
+    log.coverage[NotChecked.RECORDS_OF_BATCHES] += len(absent)
 
 
 def _differences_from_log(listed: ListedRecord, logged: LoggedRecord) -> Iterator[Problem]:
@@ -302,48 +294,6 @@ def _is_comparable(listed: ListedRecord, logged: LoggedRecord) -> bool:
     SDK lists `in_hash`, and it lists chained records alone.
     """
     return bool(logged.hash or listed.in_hash)
-
-
-def _removed_records(
-    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: _NearbyLogs
-) -> list[ListedRecord]:
-    """Return the listed records that the logs lack, unless rotation explains that.
-
-    A batch lists its records oldest first, and rotation takes the oldest away.
-    """
-    present = [record for record in batch.listed if record in logged]
-    if present:
-        has_older_logs = nearby.oldest_ts < min(logged[each].ts for each in present)
-        rotated = 0 if has_older_logs else batch.listed.index(present[0])
-    else:
-        has_older_logs = nearby.oldest_ts < batch.batch_ts and batch.record_count < _FULL_BATCH
-        rotated = 0 if has_older_logs else len(batch.listed)
-    return [record for record in batch.listed[rotated:] if record not in logged]
-
-
-def _missing_problem(listed: ListedRecord) -> Problem:
-    """Describe a listed record that was removed from the logs."""
-    message = f"lists {listed.name}, which is missing although older records are here"
-    return Problem(rules.BATCH_RECORD_MISSING, "record_hashes", message)
-
-
-def _root_follows_from_logs(
-    batch: Batch, logged: Mapping[ListedRecord, LoggedRecord], nearby: _NearbyLogs
-) -> bool:
-    """Say whether the logs' scanner records, which a batch never lists, complete its root."""
-    listed = [logged[each] for each in batch.listed if each in logged]
-    earlier = [record for record in nearby.scanner_records if record.ts <= batch.batch_ts]
-    unlisted = sorted(earlier, key=_order_in_batch)[-batch.unlisted :]
-    records = sorted([*listed, *unlisted], key=_order_in_batch)
-    is_complete = len(records) == batch.record_count
-    return is_complete and merkle_root([record.hash for record in records]) == batch.merkle_root
-
-
-def _unverifiable_problem(batch: Batch) -> Problem:
-    """Describe a batch whose root cannot be computed again."""
-    records = counted(batch.record_count, "record")
-    message = f"cannot be computed again: the batch lists {len(batch.listed):,} of its {records}"
-    return Problem(rules.BATCH_UNVERIFIABLE, "merkle_root", message, topic="")
 
 
 def _order_in_batch(record: LoggedRecord) -> tuple[int, int]:

@@ -11,7 +11,6 @@ from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, Integers, Pa
 from ecp_tools.model import rules, sizes
 from ecp_tools.model.actions import HashStatus
 from ecp_tools.model.findings import Place, Problem
-from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.reading.discovery import LogName, logs_of
 
@@ -45,7 +44,6 @@ def chain_problems(table: Table, repeats: Integers) -> Iterator[tuple[Problem, P
     settled = table.statuses.translate(_IS_UNCHAINED)
     if repeats:
         _merge_repeats(parents, settled, repeats)
-    statuses = table.statuses
     dangling = array("i")
     for row, parent in enumerate(parents):
         if parent < 0:
@@ -54,7 +52,7 @@ def chain_problems(table: Table, repeats: Integers) -> Iterator[tuple[Problem, P
         elif not settled[parent]:
             settled[parent] = True
         else:
-            yield _STRIPPED if statuses[parent] == _UNCHAINED else _FORK, table.place(row)
+            yield _STRIPPED if table.statuses[parent] == _UNCHAINED else _FORK, table.place(row)
     roots, cycles = find_roots(parents)
     for row in sorted(cycles):
         yield _CYCLE, table.place(row)
@@ -123,7 +121,7 @@ def _gap_problems(gaps: set[int], table: Table) -> Iterator[tuple[Problem, Place
 def _gap(link: str, record_id: str) -> Problem:
     if is_scanner_id(record_id):
         message = f"names {link}, which is missing; the transcript scanner may have rewritten it"
-        return Problem(rules.CHAIN_GAP, _FIELD, message, "", Severity.WARNING)
+        return Problem(rules.CHAIN_GAP, _FIELD, message, topic="").as_warning()
     message = f"names {link}, which is missing although older records of its chain are here"
     return Problem(rules.CHAIN_GAP, _FIELD, message)
 

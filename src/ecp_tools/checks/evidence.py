@@ -8,26 +8,17 @@ import ast
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain, repeat, zip_longest
+from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from ecp_tools.checks import fields
-from ecp_tools.checks.batches import (
-    Batch,
-    Receipt,
-    batch_problems,
-    read_batch,
-    read_receipt,
-    receipt_problems,
-)
 from ecp_tools.checks.table import Integers, LoggedRecord, Table
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_EVIDENCE_BYTES, JsonObject
 from ecp_tools.model.errors import explaining_os_errors
 from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, kind_of, quote
-from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.actions import content_hashes_of
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.dialects import identify, value_at
@@ -54,59 +45,35 @@ def evidence_kind(value: Any) -> str | None:
     return BATCH if "merkle_root" in value and "event" not in value else None
 
 
-class EvidenceChecker:
-    """Checks the evidence in one chunk."""
+def check_schema(kind: str, parsed: Parsed, place: Place, log: FindingLog) -> bool:
+    """Say whether evidence can be read. No problem quotes a value, since it might be content."""
+    schema, surrogates = published_schema(kind), parsed.surrogates
+    invalid = fields.schema_problems(parsed.value, schema, surrogates=surrogates, show=kind_of)
+    log.add_all([*invalid, *fields.repeated_keys(parsed.repeated_keys)], place)
+    return all(problem.rule is rules.TIMESTAMP_UNIT for problem in invalid)
 
-    def __init__(self, path: str, keyring: Keyring | None, log: FindingLog) -> None:
-        self._path, self._keyring, self._log = path, keyring, log
 
-    def is_readable(self, kind: str, line: int, parsed: Parsed) -> bool:
-        """Hold evidence against its schema. No value is quoted, since it might be content."""
-        schema, surrogates = published_schema(kind), parsed.surrogates
-        invalid = fields.schema_problems(parsed.value, schema, surrogates=surrogates, show=kind_of)
-        self._report([*invalid, *fields.repeated_keys(parsed.repeated_keys)], line)
-        return all(problem.rule is rules.TIMESTAMP_UNIT for problem in invalid)
-
-    def check_package(self, line: int, parsed: Parsed) -> Iterator[tuple[int, JsonObject]]:
-        """Check a readable package, and yield each of its records with its line."""
-        package, coverage = parsed.value, self._log.coverage
-        coverage.update([Checked.PACKAGES, NotChecked.PACKAGE_SELECTION])
-        self._report(_package_problems(package, self._keyring), line)
-        signature_problems: Iterable[Problem | None] = repeat(None)
-        if self._keyring is None:
-            coverage[NotChecked.PACKAGE_KEYS] += 1
-            signature_problems = _own_key_problems(package)
-        contents = {
-            str(each["record"].get("id")): each.get("content") for each in package["entries"]
-        }
-        for content in contents.values():
-            coverage[NotChecked.PACKAGE_CONTENTS if content is None else Checked.CONTENTS] += 1
-            coverage[NotChecked.CONTENT_FIELDS] += _has_unhashed_fields(content or {})
-        lines = chain(_lines_of_records(parsed.text, line), repeat(line))
-        for entry, at, unsigned in zip(package["entries"], lines, signature_problems, strict=False):
-            problems = [*_entry_problems(entry, package), *filter(None, [unsigned])]
-            self._report(problems, at, fields.as_name(entry["record"].get("id")))
-            yield at, entry["record"]
-
-    def check_batch(self, line: int, document: JsonObject) -> Batch:
-        """Check a readable batch, and return what must be held against the logs."""
-        batch = read_batch(document)
-        self._log.coverage[Checked.BATCHES] += 1
-        self._log.coverage[NotChecked.BATCH_FIELDS] += self._keyring is not None
-        self._report(batch_problems(batch, document, self._keyring), line)
-        return batch
-
-    def check_receipt(self, line: int, document: JsonObject) -> Receipt:
-        """Check a readable receipt, and return what must be held against its batch."""
-        receipt = read_receipt(document)
-        self._log.coverage.update([Checked.RECEIPTS, NotChecked.ANCHORS])
-        self._log.coverage[NotChecked.INCLUSION_PROOFS] += receipt.super_merkle_root is None
-        self._report(receipt_problems(receipt), line)
-        return receipt
-
-    def _report(self, problems: Iterable[Problem], line: int, record_id: str = "") -> None:
-        for problem in problems:
-            self._log.add(problem, Place(self._path, line, record_id or None))
+def check_package(
+    parsed: Parsed, place: Place, keyring: Keyring | None, log: FindingLog
+) -> Iterator[tuple[int, JsonObject]]:
+    """Check a package that fits the schema, and yield each of its records with its line."""
+    package, entries = parsed.value, parsed.value["entries"]
+    log.coverage.update([Checked.PACKAGES, NotChecked.PACKAGE_SELECTION])
+    log.coverage[NotChecked.PACKAGE_KEYS] += keyring is None
+    log.add_all(_package_problems(package, keyring), place)
+    signature_problems = _own_key_problems(package) if keyring is None else {}
+    contents = {str(each["record"].get("id")): each.get("content") for each in entries}
+    for content in contents.values():
+        log.coverage[NotChecked.PACKAGE_CONTENTS if content is None else Checked.CONTENTS] += 1
+        log.coverage[NotChecked.CONTENT_FIELDS] += _has_unhashed_fields(content or {})
+    lines = _lines_of_records(parsed.text, place.line)
+    for index, entry in enumerate(entries):
+        line = next(lines, place.line)
+        own_place = Place(place.path, line, fields.as_name(entry["record"].get("id")) or None)
+        log.add_all(_entry_problems(entry, package), own_place)
+        if index in signature_problems:
+            log.add(signature_problems[index], own_place)
+        yield line, entry["record"]
 
 
 def report_vaults(
@@ -115,15 +82,14 @@ def report_vaults(
     """Log each vault file that is not its record's content, and count what has no counterpart."""
     files = _files_by_id(vaults)
     unmatched, copies = set(files), set(repeats[::2])
-    for _, records in table.records_by_chunk():
-        for record in records:
-            if record.id not in files:
-                log.coverage[NotChecked.RECORDS_WITHOUT_VAULT_FILE] += record.row not in copies
-            elif record.id in unmatched and record.fingerprint not in dropped:
-                unmatched.remove(record.id)
-                log.coverage[Checked.CONTENTS] += 1
-                for path in files[record.id]:
-                    _report_vault_file(path, record, log)
+    for record in table.records():
+        if record.id not in files:
+            log.coverage[NotChecked.RECORDS_WITHOUT_VAULT_FILE] += record.row not in copies
+        elif record.id in unmatched and record.fingerprint not in dropped:
+            unmatched.remove(record.id)
+            log.coverage[Checked.CONTENTS] += 1
+            for path in files[record.id]:
+                _report_vault_file(path, record, log)
     log.coverage[NotChecked.VAULT_FILES_WITHOUT_RECORD] += len(unmatched)
 
 
@@ -138,7 +104,10 @@ def _lines_of_records(text: bytes, line: int) -> Iterator[int]:
 
 def _package_problems(package: JsonObject, keyring: Keyring | None) -> Iterator[Problem]:
     """Find where a package that fits the schema contradicts itself, or the given keys."""
-    yield from _second_copy_problems(package)
+    copies = zip_longest(package["entries"], package["records"]) if "records" in package else ()
+    for index, (entry, copy) in enumerate(copies):
+        if canonical_json(entry) != canonical_json(copy):
+            yield _inconsistent(f"records[{index}]", f"is not the same as entries[{index}]")
     yield from _count_problems(package["summary"], package["entries"])
     did, key = package["agent"]["did"], _key_of(package)
     if did not in dids_of(key):
@@ -162,33 +131,25 @@ def _entry_problems(entry: JsonObject, package: JsonObject) -> Iterator[Problem]
         yield _inconsistent(field, f"is not the package's session, {quote(session_id)}")
 
 
-def _own_key_problems(package: JsonObject) -> Iterator[Problem | None]:
-    """Yield for each entry what is wrong with its signature, by the key in the package.
+def _own_key_problems(package: JsonObject) -> dict[int, Problem]:
+    """Find the entries, by their index, whose signature is not by the key in the package.
 
     That key may be outdated, so a failure is an error only where it signed the agent's other
     records.
     """
     key, records = _key_of(package), [entry["record"] for entry in package["entries"]]
-    verified = [
-        is_signed_by(key, record["sig"], str(value_at(record, "chain.hash")))
+    verified = {
+        index: is_signed_by(key, record["sig"], str(value_at(record, "chain.hash")))
+        for index, record in enumerate(records)
         if is_signature(record.get("sig"))
-        else None
-        for record in records
-    ]
-    is_key_in_use = any(verified)
-    for record, is_verified in zip(records, verified, strict=True):
-        is_error = is_key_in_use and record.get("agent") == package["agent"]["did"]
-        severity = Severity.ERROR if is_error else Severity.WARNING
-        message = "was not made by the key in the package"
-        problem = Problem(rules.BAD_SIGNATURE, "sig", message, severity=severity)
-        yield problem if is_verified is False else None
-
-
-def _second_copy_problems(package: JsonObject) -> Iterator[Problem]:
-    copies = zip_longest(package["entries"], package["records"]) if "records" in package else ()
-    for index, (entry, copy) in enumerate(copies):
-        if canonical_json(entry) != canonical_json(copy):
-            yield _inconsistent(f"records[{index}]", f"is not the same as entries[{index}]")
+    }
+    is_key_in_use, did = any(verified.values()), package["agent"]["did"]
+    error = Problem(rules.BAD_SIGNATURE, "sig", "was not made by the key in the package")
+    return {
+        index: error if is_key_in_use and record.get("agent") == did else error.as_warning()
+        for index, record in enumerate(records)
+        if verified.get(index) is False
+    }
 
 
 def _count_problems(summary: JsonObject, entries: list[JsonObject]) -> Iterator[Problem]:
@@ -215,10 +176,8 @@ def _inconsistent(field: str, message: str) -> Problem:
 
 def _content_problems(content: JsonObject, in_hash: object, out_hash: object) -> Iterator[Problem]:
     """Yield a problem for the `input` and for the `output`, unless it is what was hashed."""
-    for field, hash_field, stated in (
-        ("input", "in_hash", in_hash),
-        ("output", "out_hash", out_hash),
-    ):
+    hashes = {"input": ("in_hash", in_hash), "output": ("out_hash", out_hash)}
+    for field, (name, stated) in hashes.items():
         if field not in content:
             yield Problem(rules.CONTENT_MISMATCH, field, "is missing")
         elif content_hash(content[field]) == stated:
@@ -226,9 +185,7 @@ def _content_problems(content: JsonObject, in_hash: object, out_hash: object) ->
         elif _is_python_notation_of(content[field], stated):
             yield Problem(rules.SDK_DIALECT, field, _AS_PYTHON_WRITES_IT)
         else:
-            yield Problem(
-                rules.CONTENT_MISMATCH, field, f"does not match the record's {hash_field}"
-            )
+            yield Problem(rules.CONTENT_MISMATCH, field, f"does not match the record's {name}")
 
 
 def _has_unhashed_fields(content: JsonObject) -> bool:
@@ -264,16 +221,12 @@ def _report_vault_file(path: str, record: LoggedRecord, log: FindingLog) -> None
     match results:
         case [Parsed(value=dict(content)) as parsed]:
             log.coverage[NotChecked.CONTENT_FIELDS] += _has_unhashed_fields(content)
-            for problem in _vault_file_problems(parsed, record):
-                log.add(problem, place)
+            log.add_all(fields.repeated_keys(parsed.repeated_keys), place)
+            if content.get("record_id", record.id) != record.id:
+                message = "is not the id in the file's name"
+                log.add(Problem(rules.CONTENT_MISMATCH, "record_id", message), place)
+            log.add_all(_content_problems(content, record.in_hash, record.out_hash), place)
         case [Unreadable(problem, lines_in), *_]:
             log.add(problem, place._replace(line=1 + lines_in))
         case _:
             log.add(Problem(rules.CONTENT_MISMATCH, None, "holds no input and output"), place)
-
-
-def _vault_file_problems(parsed: Parsed, record: LoggedRecord) -> Iterator[Problem]:
-    yield from fields.repeated_keys(parsed.repeated_keys)
-    if parsed.value.get("record_id", record.id) != record.id:
-        yield Problem(rules.CONTENT_MISMATCH, "record_id", "is not the id in the file's name")
-    yield from _content_problems(parsed.value, record.in_hash, record.out_hash)

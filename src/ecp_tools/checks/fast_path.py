@@ -15,7 +15,6 @@ import msgspec
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.fast_decoders import FastDecoder, Values, decoder_for
-from ecp_tools.checks.fields import other_spelling
 from ecp_tools.checks.table import Columns
 from ecp_tools.model.actions import (
     IMPORT_REVISION,
@@ -95,12 +94,11 @@ class Accepted(NamedTuple):
         for problem in fields.quirks(variant):
             yield problem, 0, len(self.positions)
         if self.respelt and variant.dialect.serialisation:
-            problem = other_spelling(variant.dialect.serialisation.language)
+            problem = fields.other_spelling(variant.dialect.serialisation.language)
             yield problem, self.positions.index(self.respelt[0]), len(self.respelt)
         flags = self._detail("flags")
-        for flag in sorted(
-            set(chain.from_iterable(filter(None, flags))).difference(standard_flags())
-        ):
+        present = set(chain.from_iterable(filter(None, flags)))
+        for flag in sorted(present.difference(standard_flags())):
             exempt = self.revisions() if flag == PROVIDER_ERROR else {}
             carriers = [
                 flag in (own or ()) and fingerprint not in exempt

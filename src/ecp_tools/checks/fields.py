@@ -139,11 +139,10 @@ def signature_problems(
     if not is_signature(signature):
         yield Problem(rules.UNSIGNED_RECORD, "sig", "the record is not signed")
     elif status not in (HashStatus.VERIFIED, HashStatus.PARTIAL):
-        yield _bad_signature(
-            "signs only the hash, and the hash does not vouch for the record's content"
-        )
+        message = "signs only the hash, and the hash does not vouch for the record's content"
+        yield Problem(rules.BAD_SIGNATURE, "sig", message)
     elif fault := keyring.why_not_signed(str(agent), signature, record["chain"]["hash"]):
-        yield _bad_signature(fault)
+        yield Problem(rules.BAD_SIGNATURE, "sig", fault)
 
 
 @lru_cache(maxsize=1024)
@@ -225,7 +224,3 @@ def _suggestion(name: str, known: tuple[str, ...]) -> str:
 
     nearest = get_close_matches(name[:80].lower(), known, n=1)
     return f'; did you mean "{nearest[0]}"?' if nearest else ""
-
-
-def _bad_signature(message: str) -> Problem:
-    return Problem(rules.BAD_SIGNATURE, "sig", message)

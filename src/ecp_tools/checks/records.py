@@ -2,15 +2,14 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ecp_tools.checks import fields
-from ecp_tools.checks.batches import Batch, Receipt
-from ecp_tools.checks.evidence import BATCH, PACKAGE, EvidenceChecker, evidence_kind
+from ecp_tools.checks.batches import Batch, Receipt, check_batch, check_receipt
+from ecp_tools.checks.evidence import BATCH, PACKAGE, check_package, check_schema, evidence_kind
 from ecp_tools.checks.fields import as_name, hash_problems, signature_problems
 from ecp_tools.checks.summaries import ToleratedScores, read_checked_summary
 from ecp_tools.checks.table import Rows, StoredRows
@@ -116,7 +115,6 @@ class Checker:
         self.outcome = Outcome(log)
         self.rows = Rows(with_links=options.check_links)
         self.package_rows = Rows(with_links=options.check_links)
-        self._evidence = EvidenceChecker(path, options.keyring, log)
         self._rejects = _Rejects(path, options, self.outcome)
         self._path, self._options, self._log, self._actions = path, options, log, actions
 
@@ -150,9 +148,8 @@ class Checker:
         """Take what the fast path accepts, and give the positions of the rest."""
         from ecp_tools.checks.fast_path import check_fast  # only a large input repays its start-up
 
-        accepted, left = check_fast(
-            block, texts.texts[block.start : block.stop], self._options.latest_ts
-        )
+        own_texts = texts.texts[block.start : block.stop]
+        accepted, left = check_fast(block, own_texts, self._options.latest_ts)
         for each in accepted:
             self.outcome.has_ecp = True
             self.outcome.fast_records += len(each.positions)
@@ -177,9 +174,8 @@ class Checker:
                 self.outcome.has_ecp = True
                 self._check_evidence(kind, line, result)
             elif len(result.text) > MAX_RECORD_BYTES:
-                self._rejects.add_unreadable(
-                    line, Unreadable(too_long(MAX_RECORD_BYTES)), result.text
-                )
+                fault = Unreadable(too_long(MAX_RECORD_BYTES))
+                self._rejects.add_unreadable(line, fault, result.text)
             elif not _looks_like_ecp(result.value):
                 self._rejects.add_other_json(line, result.value, result.text)
             elif result.value.get("type") == "session_summary":
@@ -190,16 +186,17 @@ class Checker:
                 self._check_record(line, result, self.rows)
 
     def _check_evidence(self, kind: str, line: int, parsed: Parsed) -> None:
-        if not self._evidence.is_readable(kind, line, parsed):
+        place, keyring, log = Place(self._path, line), self._options.keyring, self._log
+        if not check_schema(kind, parsed, place, log):
             self._rejects.leave_out()
         elif kind == PACKAGE:
-            for at, record in self._evidence.check_package(line, parsed):
+            for at, record in check_package(parsed, place, keyring, log):
                 alone = Parsed(record, b"", surrogates=parsed.surrogates)
                 self._check_record(at, alone, self.package_rows)
         elif kind == BATCH:
-            self.outcome.batches.append((line, self._evidence.check_batch(line, parsed.value)))
+            self.outcome.batches.append((line, check_batch(parsed.value, place, keyring, log)))
         else:
-            self.outcome.receipts.append((line, self._evidence.check_receipt(line, parsed.value)))
+            self.outcome.receipts.append((line, check_receipt(parsed.value, place, log)))
 
     def _check_record(self, line: int, parsed: Parsed, rows: Rows) -> None:
         record: JsonObject = parsed.value
@@ -218,7 +215,7 @@ class Checker:
             *hash_problems(record, digest, hashed),
             *signature_problems(record, hashed.status, self._options.keyring),
         ]
-        has_error = self._report_record(problems, dispensable, line, record_id)
+        has_error = self._report(problems, dispensable, Place(self._path, line, record_id or None))
         self.outcome.is_provisional |= bool(future)
         if "anchor" in record:
             self._log.coverage[NotChecked.ANCHORS] += 1
@@ -239,20 +236,17 @@ class Checker:
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         ts = 0 if "ts" in broken else int(record["ts"])
         flags = tuple(flags_of(record, variant.flags_field))
-        rows.append(
-            line, record_id, digest, hashed.status, flags, *_link_columns(record, variant, ts)
-        )
+        links = _link_columns(record, variant, ts)
+        rows.append(line, record_id, digest, hashed.status, flags, *links)
 
-    def _report_record(
-        self, problems: list[Problem], dispensable: list[str], line: int, record_id: str
-    ) -> bool:
+    def _report(self, problems: list[Problem], dispensable: list[str], place: Place) -> bool:
         """Log a record's problems, and say whether they keep it from being counted."""
         if not dispensable or self._options.invalid_details == "leave out":
-            return self._report(problems, line, record_id)
+            return self._log.add_all(problems, place)
         minor = [p for p in problems if p.rule is rules.SCHEMA_VIOLATION and p.field in dispensable]
         is_warning = self._options.invalid_details == "count and warn"
-        self._report(map(Problem.as_warning, minor) if is_warning else minor, line, record_id)
-        return self._report((each for each in problems if each not in minor), line, record_id)
+        self._log.add_all(map(Problem.as_warning, minor) if is_warning else minor, place)
+        return self._log.add_all((each for each in problems if each not in minor), place)
 
     def _check_summary(self, line: int, parsed: Parsed) -> None:
         place = Place(self._path, line, as_name(parsed.value.get("id")) or None)
@@ -279,10 +273,6 @@ class Checker:
             except KeyError:
                 by_agent.setdefault(agent, {})[session_id] = [action]
 
-    def _report(self, problems: Iterable[Problem], line: int, record_id: str) -> bool:
-        place = Place(self._path, line, record_id or None)
-        return sum([self._log.add(problem, place) for problem in problems]) > 0
-
     def _note_agents(self, names: Sequence[object], lines: Sequence[int]) -> None:
         for name in names if len(names) == 1 else dict.fromkeys(names):
             if isinstance(name, str):
@@ -301,13 +291,9 @@ def _looks_like_ecp(value: Any) -> bool:
 def _link_columns(record: JsonObject, variant: SchemaVariant, ts: int) -> tuple[object, ...]:
     """Return what the checks of chains, batches and vaults need of any record, valid or not."""
     links = record["chain"] if isinstance(record.get("chain"), dict) else {}
-    return (
-        as_name(links.get("hash")),
-        as_name(links.get("prev")),
-        ts,
-        str(record.get("agent")),
-        *map(as_name, content_hashes_of(record, variant.dialect)),
-    )
+    stated, prev = as_name(links.get("hash")), as_name(links.get("prev"))
+    in_hash, out_hash = map(as_name, content_hashes_of(record, variant.dialect))
+    return stated, prev, ts, str(record.get("agent")), in_hash, out_hash
 
 
 def _may_be_record(text: bytes) -> bool:
@@ -321,8 +307,7 @@ class _Rejects:
     def __init__(self, path: str, options: ScanOptions, outcome: Outcome) -> None:
         self._path, self._options, self._outcome, self._log = path, options, outcome, outcome.log
         self._last_rule = rules.NOT_ECP
-        self._wrapped: Counter[str] = Counter()
-        self._first_wrapped: dict[str, int] = {}
+        self._wrapped_lines: dict[str, list[int]] = {}
 
     def leave_out(self, text: bytes = b"") -> None:
         """Count a text that will be in no summary."""
@@ -348,8 +333,7 @@ class _Rejects:
     def add_other_json(self, line: int, value: Any, text: bytes) -> None:
         """Report a value that is no record, although it may wrap one."""
         if message := describe_envelope(value):
-            self._wrapped[message] += 1
-            self._first_wrapped.setdefault(message, line)
+            self._wrapped_lines.setdefault(message, []).append(line)
             self._outcome.has_ecp = True
             self.leave_out(text)
         else:
@@ -366,6 +350,6 @@ class _Rejects:
 
     def report_wrapped(self) -> None:
         """Report each kind of envelope once, since a shipper wraps every line alike."""
-        for message, times in self._wrapped.items():
-            place = Place(self._path, self._first_wrapped[message])
-            self._log.add(Problem(rules.WRAPPED_RECORD, None, message), place, times)
+        for message, lines in self._wrapped_lines.items():
+            problem = Problem(rules.WRAPPED_RECORD, None, message)
+            self._log.add(problem, Place(self._path, lines[0]), len(lines))

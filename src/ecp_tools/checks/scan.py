@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, groupby, islice, starmap
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
@@ -41,11 +41,8 @@ class _Work(NamedTuple):
     key: bytes | None = None
     entry: bytes | None = None
 
-
-class _CheckedChunk(NamedTuple):
-    source: Source
-    progress: int
-    outcome: Outcome
+    def size(self) -> int:
+        return self.chunk.size + _FILE_OVERHEAD
 
 
 class _NewEntry(NamedTuple):
@@ -59,7 +56,8 @@ class _NewEntry(NamedTuple):
 class _CheckedTask(NamedTuple):
     """A task's chunks, and their actions by partition."""
 
-    chunks: list[_CheckedChunk]
+    chunks: list[tuple[Source, Outcome]]
+    progress: int
     new_entries: list[_NewEntry]
     spilled: dict[int, SpilledActions]
 
@@ -147,11 +145,15 @@ class Scan:
     def run(self, options: ScanOptions, progress: Progress | None, cache: Cache | None) -> None:
         """Read and check everything."""
         results = self._check(self._cut(options, cache), options)
-        for source, chunks in groupby(self._chunks(results, progress), attrgetter("source")):
-            self._take_file(source.name, (chunk.outcome for chunk in chunks))
+        for source, chunks in groupby(self._chunks(results, progress), itemgetter(0)):
+            self._take_file(source.name, (outcome for _, outcome in chunks))
         if cache is not None:
             _logger.info("records that an earlier run had checked: %d", self.skipped_records)
-        self._add_packages()
+        # Packages come last, so that a record's copy in the logs keeps its place in a chain.
+        if self._packages:
+            self.logs = self.table.copy()
+        for package in self._packages:
+            self._finder.note(self.table.add(*package))
         self._resolve_repeats(options)
 
     def _cut(self, options: ScanOptions, cache: Cache | None) -> Iterator[_Work]:
@@ -167,10 +169,7 @@ class Scan:
 
     def _check(self, chunks: Iterable[_Work], options: ScanOptions) -> Iterator[_CheckedTask]:
         """Gather the chunks into tasks, which go to workers if there are more than a few."""
-        sized = gathered(
-            chunks, lambda work: work.chunk.size + _FILE_OVERHEAD, sizes.CHUNK_BYTES * 0.7
-        )
-        tasks = (task for task, _ in sized)
+        tasks = (task for task, _ in gathered(chunks, _Work.size, sizes.CHUNK_BYTES * 0.7))
         first = list(islice(tasks, sizes.TASKS_WITHOUT_WORKERS + 1))
         if len(first) > sizes.TASKS_WITHOUT_WORKERS:
             self.workers.scale_up()
@@ -181,14 +180,14 @@ class Scan:
 
     def _chunks(
         self, results: Iterable[_CheckedTask], progress: Progress | None
-    ) -> Iterator[_CheckedChunk]:
+    ) -> Iterator[tuple[Source, Outcome]]:
         done, total = 0, total_size(self.sources)
         for result in results:
             for partition, actions in result.spilled.items():
                 self.spilled[partition].append(actions)
             self._new_entries += result.new_entries
             yield from result.chunks
-            done += sum(chunk.progress for chunk in result.chunks)
+            done += result.progress
             if progress:
                 progress(done, total)
 
@@ -239,13 +238,6 @@ class Scan:
             self.batches.append((batch._replace(listed=listed), Place(path, offset + line)))
         self.receipts += [(each, Place(path, offset + line)) for line, each in chunk.receipts]
 
-    def _add_packages(self) -> None:
-        """Add their rows last, so that a record's copy in the logs keeps its place in a chain."""
-        if self._packages:
-            self.logs = self.table.copy()
-        for package in self._packages:
-            self._finder.note(self.table.add(*package))
-
     def _resolve_repeats(self, options: ScanOptions) -> None:
         repeats = resolve_repeats(self._finder.repeats(self.table), self.log)
         self.repeats = repeats.rows
@@ -276,8 +268,9 @@ def _check_task(
                 outcome.package_rows = _put_rows(checker.package_rows.pack(), put)
                 if key and (new_entry := entry_of(outcome, rows)):
                     new_entries.append(_NewEntry(key, put(new_entry), outcome.rows))
-            chunks.append(_CheckedChunk(chunk.source, chunk.progress, outcome))
-    return _CheckedTask(chunks, new_entries, spill(actions, scratch) if actions else {})
+            chunks.append((chunk.source, outcome))
+    progress = sum(work.chunk.progress for work in task)
+    return _CheckedTask(chunks, progress, new_entries, spill(actions, scratch) if actions else {})
 
 
 def _is_cached(task: list[_Work]) -> bool:

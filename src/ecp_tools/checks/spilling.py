@@ -74,8 +74,7 @@ def _split(by_agent: ActionsByAgent, ts: int) -> tuple[ActionsByAgent, ActionsBy
     after: ActionsByAgent = {}
     for agent, by_session in by_agent.items():
         for session_id, actions in by_session.items():
-            early = [action for action in actions if action.ts < ts]
-            if early:
+            if early := [action for action in actions if action.ts < ts]:
                 before.setdefault(agent, {})[session_id] = early
             if len(early) < len(actions):
                 late = [action for action in actions if action.ts >= ts]

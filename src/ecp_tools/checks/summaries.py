@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.chains import find_roots
-from ecp_tools.checks.fields import unknown_flags
 from ecp_tools.checks.repeats import repeat_problem
 from ecp_tools.model import rules
 from ecp_tools.model.actions import JsonObject
@@ -73,10 +72,10 @@ def read_checked_summary(
     problems += nulls
     problems += fields.repeated_keys(parsed.repeated_keys)
     problems += fields.unknown_fields(document, schema)
-    errors = [
-        log.add(each, place) for each in _with_tolerated_scores(problems, document, tolerate_scores)
-    ]
-    if not is_readable or (any(errors) and refuse_errors):
+    if tolerate_scores == "all" or (tolerate_scores == "external" and not has_own_format(document)):
+        problems = [p.as_warning() if p.rule is rules.SCORE_MISMATCH else p for p in problems]
+    has_error = log.add_all(problems, place)
+    if not is_readable or (has_error and refuse_errors):
         return None
     text = parsed.text.lstrip()
     if nulls or ord("\n") in text or ord("\r") in text:
@@ -89,14 +88,6 @@ def read_checked_summary(
     return summary
 
 
-def _with_tolerated_scores(
-    problems: list[Problem], summary: JsonObject, whose: ToleratedScores
-) -> list[Problem]:
-    if not problems or whose == "none" or (whose == "external" and has_own_format(summary)):
-        return problems
-    return [each.as_warning() if each.rule is rules.SCORE_MISMATCH else each for each in problems]
-
-
 def _is_wrong_score(problem: Problem) -> bool:
     return problem.rule is rules.SCORE_MISMATCH and problem.field == "delivery_score"
 
@@ -107,9 +98,8 @@ def _without_nulls(summary: JsonObject) -> tuple[JsonObject, list[Problem]]:
     totals = summary.get("flag_totals")
     if isinstance(totals, dict) and None in totals.values():
         nulls += [f"flag_totals.{flag}" for flag in standard_flags() if totals.get(flag, 0) is None]
-    warnings = [
-        Problem(rules.NULL_FIELD, field, "is null, and was read as absent") for field in nulls
-    ]
+    message = "is null, and was read as absent"
+    warnings = [Problem(rules.NULL_FIELD, field, message) for field in nulls]
     return reduce(without, nulls, summary), warnings
 
 
@@ -127,7 +117,7 @@ def _summary_problems(summary: JsonObject) -> Iterator[Problem]:
     else:
         yield from _rate_problems(summary)
     if tuple(totals) != standard_flags():
-        yield from unknown_flags(totals, "flag_totals")
+        yield from fields.unknown_flags(totals, "flag_totals")
     if "agent" in summary and not _has_derived_id(summary):
         yield Problem(rules.SUMMARY_ID, "id", "is not derived from agent and session_start")
     if has_own_format(summary):
@@ -148,29 +138,21 @@ def _has_readable_rows(document: JsonObject) -> bool:
 
 def _rate_problems(summary: JsonObject) -> Iterator[Problem]:
     totals = Totals(summary["record_count"], flags=summary["flag_totals"])
-    rates = {
-        "delivery_score": totals.delivery_score,
-        "calibration_flag_rate": totals.calibration_flag_rate,
-    }
-    for field, exact in rates.items():
-        stated = summary[field]
+    for field in ("delivery_score", "calibration_flag_rate"):
+        stated, exact = summary[field], getattr(totals, field)
         if abs(stated - exact) <= 0.5 * 10**-RATE_DECIMALS:
             continue
-        decimals = next(
-            (n for n in range(_FEWEST_DECIMALS, RATE_DECIMALS) if round(stated, n) == stated),
-            RATE_DECIMALS,
-        )
+        fewer = range(_FEWEST_DECIMALS, RATE_DECIMALS)
+        decimals = next((n for n in fewer if round(stated, n) == stated), RATE_DECIMALS)
         if abs(stated - exact) > 0.5 * 10**-decimals + _FLOAT_NOISE:
             message = f"is {stated}, but the summary's counts give {round(exact, RATE_DECIMALS)}"
             yield Problem(rules.SCORE_MISMATCH, field, message, topic="")
 
 
 def _has_derived_id(summary: JsonObject) -> bool:
-    agent, start = summary["agent"], int(summary["session_start"])
-    stated, session_id = summary["id"], stated_session_id(summary)
-    return bool(
-        stated == summary_id(agent, start) or stated == summary_id(agent, start, session_id)
-    )
+    agent, start, stated = summary["agent"], int(summary["session_start"]), str(summary["id"])
+    session_id = stated_session_id(summary)
+    return stated == summary_id(agent, start) or stated == summary_id(agent, start, session_id)
 
 
 def _meta_problems(document: JsonObject) -> Iterator[Problem]:
@@ -235,13 +217,8 @@ def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located]
 def histories(entries: list[Located], log: FindingLog) -> dict[str, list[SessionSummary]]:
     """Return each agent's summaries, oldest first, with agents in order of code point."""
     entries = sorted(entries, key=lambda entry: (entry.summary.session_start, entry.summary.id))
-    ordered = {}
-    for agent, members in sorted(_by_agent(entries).items()):
-        in_order, problems = _follow_links(members)
-        ordered[agent] = [entry.summary for entry in in_order]
-        for problem, place in problems:
-            log.add(problem, place)
-    return ordered
+    by_agent = sorted(_by_agent(entries).items())
+    return {agent: _follow_links(members, log) for agent, members in by_agent}
 
 
 def _parents(entries: list[Located]) -> list[int]:
@@ -272,40 +249,41 @@ def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
     return groups
 
 
-def _follow_links(entries: list[Located]) -> tuple[list[Located], list[tuple[Problem, Place]]]:
-    """Put one agent's summaries in the order of their links, and list the links' problems.
+def _follow_links(entries: list[Located], log: FindingLog) -> list[SessionSummary]:
+    """Put one agent's summaries in the order of their links, and log the links' problems.
 
     They arrive in order of time, and keep that order unless the links make a single chain.
     """
     parents = _parents(entries)
+    for index in find_roots(parents)[1]:
+        log.add(_CYCLE, entries[index].place)
+    heads: list[int] = []
     successors: dict[int, int] = {}
-    problems = [(_CYCLE, entries[index].place) for index in find_roots(parents)[1]]
-    for index, parent in enumerate(parents):
-        if parent < 0:
-            continue
-        if (rival := successors.setdefault(parent, index)) != index:
+    for index, (summary, place) in enumerate(entries):
+        if (parent := parents[index]) < 0:
+            heads.append(index)
+        elif (rival := successors.setdefault(parent, index)) != index:
             message = f"names the same summary as {entries[rival].place} does"
-            problems.append((Problem(rules.SESSION_FORK, _LINK, message), entries[index].place))
+            log.add(Problem(rules.SESSION_FORK, _LINK, message), place)
         # Overlap is no fault: sessions interleave, and a writer may link them as they close.
-        elif entries[parent].summary.session_start > entries[index].summary.session_end:
+        elif entries[parent].summary.session_start > summary.session_end:
             message = "names a session that starts after this one has ended"
-            problem = Problem(rules.INCONSISTENT_SUMMARY, _LINK, message)
-            problems.append((problem, entries[index].place))
-    heads = [index for index, parent in enumerate(parents) if parent < 0]
-    problems += _head_problems([entries[index] for index in heads])
+            log.add(_inconsistent(_LINK, message), place)
+    _report_heads([entries[index] for index in heads], log)
     order = list(_walk(heads[0], successors)) if len(heads) == 1 else []
-    return ([entries[i] for i in order] if len(order) == len(entries) else entries), problems
+    summaries = [entry.summary for entry in entries]
+    return [summaries[index] for index in order] if len(order) == len(entries) else summaries
 
 
-def _head_problems(heads: list[Located]) -> Iterator[tuple[Problem, Place]]:
+def _report_heads(heads: list[Located], log: FindingLog) -> None:
     if heads and heads[0].summary.prev_session:
-        yield _START, heads[0].place
+        log.add(_START, heads[0].place)
     for summary, place in heads[1:]:
         if summary.prev_session:
             message = f"{quote(summary.prev_session)} is not among this agent's summaries"
-            yield Problem(rules.SESSION_GAP, _LINK, message), place
+            log.add(Problem(rules.SESSION_GAP, _LINK, message), place)
         else:
-            yield _UNLINKED, place
+            log.add(_UNLINKED, place)
 
 
 def _walk(index: int | None, successors: dict[int, int]) -> Iterator[int]:

@@ -102,9 +102,8 @@ class Rows:
         self.revisions: dict[bytes, Revision] = {}
         self.left_out: set[tuple[int, str]] = set()
         self._positions: list[int] = []
-        self.columns: list[list[Any]] = [
-            [] for _ in range(_COLUMNS_WITH_LINKS if with_links else _COLUMNS)
-        ]
+        width = _COLUMNS_WITH_LINKS if with_links else _COLUMNS
+        self.columns: list[list[Any]] = [[] for _ in range(width)]
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -133,13 +132,12 @@ class Rows:
             order = sorted(range(len(positions)), key=positions.__getitem__)
             columns = [[column[row] for row in order] for column in columns]
         lines, ids, fingerprints, statuses, flags, *link_columns = columns
-        links, details = None, Details(self.revisions, [own or () for own in flags])
+        flags = [own or () for own in flags]
+        links, details = None, Details(self.revisions, flags)
         if link_columns:
             hashes, prevs, times, agents, in_hashes, out_hashes = link_columns
             links = _pack_links(ids, hashes, prevs, times, agents)
-            details = details._replace(
-                in_hashes="\n".join(in_hashes), out_hashes="\n".join(out_hashes)
-            )
+            details = Details(self.revisions, flags, "\n".join(in_hashes), "\n".join(out_hashes))
         packed = PackedRows(
             array("q", lines),
             "\n".join(ids),
@@ -160,12 +158,11 @@ def _pack_links(
     targets.update(zip(hashes if by_hash else (), count(), strict=False))
     targets.update(dict.fromkeys(GENESIS_LINKS, NO_PARENT))
     parents = list(map(targets.get, prevs, repeat(UNRESOLVED)))
+    unresolved = [prev for prev, parent in zip(prevs, parents, strict=True) if parent == UNRESOLVED]
     codes = dict(zip(dict.fromkeys(agents), count(), strict=False))
     return Links(
         array("i", parents),
-        "\n".join(
-            [prev for prev, parent in zip(prevs, parents, strict=True) if parent == UNRESOLVED]
-        ),
+        "\n".join(unresolved),
         "\n".join(hashes),
         array("q", times if max(times) <= _LATEST else [min(ts, _LATEST) for ts in times]),
         list(codes),
@@ -218,10 +215,27 @@ class Table:
         for start, chunk in zip(self._starts, self._chunks, strict=True):
             yield start, chunk.stored.load()
 
-    def records_by_chunk(self) -> Iterator[tuple[str, Iterator[LoggedRecord]]]:
-        """Yield each chunk's path and records. The rows must have been gathered with links."""
-        for start, chunk in zip(self._starts, self._chunks, strict=True):
-            yield chunk.path, _records_of(chunk, start)
+    def records(self) -> Iterator[LoggedRecord]:
+        """Yield all that is remembered of each row. They must have been gathered with links."""
+        for start, (path, line_offset, stored) in zip(self._starts, self._chunks, strict=True):
+            packed, details = stored.load(), stored.load_details()
+            links = packed.links
+            assert links
+            texts = (packed.ids, links.hashes, details.in_hashes, details.out_hashes)
+            rows = zip(*(text.split("\n") for text in texts), strict=True)
+            for index, (record_id, stated, in_hash, out_hash) in enumerate(rows):
+                yield LoggedRecord(
+                    row=start + index,
+                    place=Place(path, packed.lines[index] + line_offset, record_id),
+                    id=record_id,
+                    fingerprint=packed.fingerprint(index),
+                    hash=stated,
+                    ts=links.times[index],
+                    agent=links.agents[links.agent_codes[index]],
+                    flags=details.flags[index],
+                    in_hash=in_hash,
+                    out_hash=out_hash,
+                )
 
     def path(self, row: int) -> str:
         """Return the path of the file that holds a row."""
@@ -258,24 +272,3 @@ class Table:
         _, packed, ids = self._opened
         row -= self._starts[index]
         return Place(path, packed.lines[row] + line_offset, ids[row] or None)
-
-
-def _records_of(chunk: _Chunk, start: int) -> Iterator[LoggedRecord]:
-    packed, details = chunk.stored.load(), chunk.stored.load_details()
-    links = packed.links
-    assert links
-    texts = (packed.ids, links.hashes, details.in_hashes, details.out_hashes)
-    rows = zip(*(text.split("\n") for text in texts), strict=True)
-    for index, (record_id, stated, in_hash, out_hash) in enumerate(rows):
-        yield LoggedRecord(
-            row=start + index,
-            place=Place(chunk.path, packed.lines[index] + chunk.line_offset, record_id),
-            id=record_id,
-            fingerprint=packed.fingerprint(index),
-            hash=stated,
-            ts=links.times[index],
-            agent=links.agents[links.agent_codes[index]],
-            flags=details.flags[index],
-            in_hash=in_hash,
-            out_hash=out_hash,
-        )

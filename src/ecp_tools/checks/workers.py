@@ -56,9 +56,12 @@ class Scratch(NamedTuple):
         """Yield a function that puts values into one file. They can be fetched after the block."""
         if self.folder is None:
             yield lambda value: partial(_same, value)
-        else:
-            with _new_file(self.folder) as file:
-                yield partial(_append, file)
+            return
+        with (
+            explaining_os_errors(f"write to {self.folder} (TMPDIR names another place)"),
+            Path(self.folder, os.urandom(12).hex()).open("xb") as file,
+        ):
+            yield partial(_append, file)
 
     def put(self, values: Iterable[T]) -> list[Callable[[], T]]:
         """Return for each value a function that fetches it, in this process or another."""
@@ -78,15 +81,6 @@ class _StoredSequence(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         for fetch in self._parts:
             yield from fetch()
-
-
-@contextmanager
-def _new_file(folder: str) -> Iterator[BinaryIO]:
-    with (
-        explaining_os_errors(f"write to {folder} (TMPDIR names another place)"),
-        Path(folder, os.urandom(12).hex()).open("xb") as file,
-    ):
-        yield file
 
 
 def _append(file: BinaryIO, value: T) -> Callable[[], T]:
@@ -272,16 +266,12 @@ def _run_in_worker(
 
 def _start_worker(folder: str) -> None:
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    _reset_stop_signals()
-    threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
-
-
-def _reset_stop_signals() -> None:
-    """In a new worker, leave Ctrl-C and a hang-up to the parent, and end at SIGTERM."""
+    # Leave Ctrl-C and a hang-up to the parent, and end at SIGTERM.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL if number is signal.SIGTERM else signal.SIG_IGN)
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True).start()
 
 
 def _exit_with_parent(folder: str) -> None:

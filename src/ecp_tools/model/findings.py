@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
@@ -153,6 +154,10 @@ class FindingLog:
             self._keep(_Entry(place, problem, occurrences))
         return is_error
 
+    def add_all(self, problems: Iterable[Problem], place: Place) -> bool:
+        """Log the problems of one place, and say whether any counts as an error."""
+        return sum([self.add(problem, place) for problem in problems]) > 0
+
     def is_ignored(self, rule: Rule) -> bool:
         """Say whether the user has dropped a rule."""
         return rule.id in self._ignore
@@ -162,10 +167,8 @@ class FindingLog:
         self.by_rule.update(other.by_rule)
         self.by_severity.update(other.by_severity)
         self.coverage.update(other.coverage)
-        for rule_id in other.by_rule:
-            for place, problem, occurrences in other._entries(rule_id):
-                moved = place._replace(line=place.line + line_offset)
-                self._keep(_Entry(moved, problem, occurrences))
+        for place, problem, occurrences in other.entries():
+            self._keep(_Entry(place._replace(line=place.line + line_offset), problem, occurrences))
 
     def findings(self) -> tuple[Finding, ...]:
         """Return the findings to show, in order of file and line."""
