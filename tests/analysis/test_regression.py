@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from ecp_tools.analysis.stats import Line, fit_line, slope, slope_p_value
+from ecp_tools.analysis.stats import slope, slope_interval, slope_p_value
 
 
 def noisy_line(count, rise):
@@ -16,11 +16,9 @@ def noisy_line(count, rise):
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.floats(0, 1), min_size=2, max_size=80))
-def test_line_is_the_standard_librarys(values):
+def test_slope_is_the_standard_librarys(values):
     expected = statistics.linear_regression(range(len(values)), values)
-    line = fit_line(values)
-    assert line.slope == slope(values) == pytest.approx(expected.slope, abs=1e-14)
-    assert line.intercept == pytest.approx(expected.intercept, abs=1e-12)
+    assert slope(values) == pytest.approx(expected.slope, abs=1e-14)
 
 
 @pytest.mark.parametrize("count", [3, 4, 10, 61, 100_000])
@@ -28,9 +26,9 @@ def test_slope_and_interval_match_scipy(count):
     values = noisy_line(count, rise=-0.2)
     expected = stats.linregress(range(count), values)
     margin = expected.stderr * stats.t.isf(0.025, count - 2)
-    line = fit_line(values)
-    assert line.slope == pytest.approx(expected.slope, rel=1e-9)
-    assert line.interval == pytest.approx((line.slope - margin, line.slope + margin), rel=1e-7)
+    rise = slope(values)
+    assert rise == pytest.approx(expected.slope, rel=1e-9)
+    assert slope_interval(values) == pytest.approx((rise - margin, rise + margin), rel=1e-7)
 
 
 @pytest.mark.parametrize("count", [5, 10, 60])
@@ -46,16 +44,17 @@ def test_a_rise_under_the_minimum_is_not_tested():
 
 @pytest.mark.parametrize("values", [[], [0.9]])
 def test_no_line_through_fewer_than_two_values(values):
-    assert fit_line(values) is None
+    assert slope_interval(values) is None
     assert slope(values) is None
 
 
 def test_two_values_have_a_slope_but_no_interval():
-    assert fit_line([1.0, 0.5]) == Line(-0.5, 1.0, None)
+    assert slope([1.0, 0.5]) == -0.5
+    assert slope_interval([1.0, 0.5]) is None
 
 
 @pytest.mark.parametrize("value", [0.0, 0.1, 0.93, 1.0])
 def test_constant_values_have_a_slope_of_exactly_zero(value):
-    line = fit_line([value] * 37)
-    assert line.slope == 0
-    assert line.interval == pytest.approx((0, 0))
+    values = [value] * 37
+    assert slope(values) == 0
+    assert slope_interval(values) == pytest.approx((0, 0))

@@ -7,28 +7,22 @@ from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
+from ecp_tools.analysis import changes
 from ecp_tools.analysis.causes import find_causes
-from ecp_tools.analysis.changes import (
-    Change,
-    describe_change,
-    likeliest_shape,
-    likeliest_step,
-    slide_start_in_hindsight,
-)
+from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.replay import (
     BAD_DAYS_FOR_ALARM,
     FULL_BASELINE_DAYS,
     MIN_BASELINE_DAYS,
     Baseline,
     Rise,
-    is_clearly_worse,
     possible_starts,
     replay,
     without_worst_days,
 )
 from ecp_tools.analysis.series import USUAL_DAYS, Observation, latest_days, mean
 from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import Scale, metric_of
+from ecp_tools.model.metrics import metric_of
 from ecp_tools.model.times import DAY_MS
 
 DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
@@ -102,68 +96,61 @@ def day_to_accept(name: str, series: Sequence[Observation], day: int) -> int:
         if not rises or (rise := rises[-1]).cleared is not None:
             return day
         # A level that went on rising would raise the alarm again.
-        worsened_at = _latest_worsening(rise.baseline, rise.risen, scale)
+        worsened_at = _latest_worsening(rise.baseline, rise.risen)
         is_sliding = not worsened_at and _start_of_slide(rise.baseline, rise.risen) is not None
         day = (rise.risen[-_WEEK:] if is_sliding else rise.risen[worsened_at:])[0].day
 
 
 def _describe(name: str, rise: Rise, measured: Mapping[int, Day], new_since: float) -> Alarm:
     """Describe a rise by the days that were measured, of which an assumed baseline has none."""
-    scale = metric_of(name).scale
 
     def days_of(observations: Sequence[Observation]) -> list[Day]:
         return [measured[each.day] for each in observations if each.day in measured]
 
     baseline, risen = rise.baseline, rise.risen
-    worsened_at = _latest_worsening(baseline, risen, scale)
+    worsened_at = _latest_worsening(baseline, risen)
     slide_start = _start_of_slide(baseline, risen[:worsened_at])
     start = slide_start or len(baseline.days)
     before, after = days_of(baseline.days[:start]), days_of([*baseline.days[start:], *risen])
     first = [day for day in after if day.number <= rise.raised]
-    change = describe_change(name, before, after, first=first, is_over=rise.cleared is not None)
+    change = changes.describe(name, before, after, first=first, is_over=rise.cleared is not None)
     change = replace(change, shape="step" if slide_start is None else "slide")
-    alarm = Alarm(
-        **vars(change),
-        raised=rise.raised * DAY_MS,
-        cleared=None if rise.cleared is None else rise.cleared * DAY_MS,
-    )
+    cleared = None if rise.cleared is None else rise.cleared * DAY_MS
+    alarm = Alarm(**vars(change), raised=rise.raised * DAY_MS, cleared=cleared)
     if not worsened_at:
         return alarm
     held, worse = days_of(risen[:worsened_at]), days_of(risen[worsened_at:])
     latest = find_causes(name, held[-USUAL_DAYS:], worse[:_WEEK], latest_days(name, worse))
     named = {(cause.kind, cause.name) for cause in latest}
-    known_at = _latest_worsening(baseline, [each for each in risen if each.day < new_since], scale)
+    known_at = _latest_worsening(baseline, [each for each in risen if each.day < new_since])
     has_just_worsened = rise.cleared is None and worsened_at > (known_at or 0) + _WEEK
-    return replace(
-        alarm,
-        worsened=worse[0].number * DAY_MS,
-        causes=(*latest, *(each for each in alarm.causes if (each.kind, each.name) not in named)),
-        is_new=has_just_worsened,
-    )
+    causes = *latest, *(each for each in alarm.causes if (each.kind, each.name) not in named)
+    worsened = worse[0].number * DAY_MS
+    return replace(alarm, worsened=worsened, causes=causes, is_new=has_just_worsened)
 
 
 def _start_of_slide(baseline: Baseline, risen: Sequence[Observation]) -> int | None:
     """Return where a slide began, counted from the baseline's first day, or None for a step."""
     days = [*baseline.days, *risen[:_DAYS_FOR_SHAPE]]
-    shape = likeliest_shape(days, possible_starts(len(days)), baseline.noise)
+    shape = changes.likeliest_shape(days, possible_starts(len(days)), baseline.noise)
     if not shape.is_slide:
         return None
     # A slide shows only once it is well under way, so its alarm may have dated it late.
-    start = slide_start_in_hindsight(days, shape, len(baseline.days), baseline.noise)
+    start = changes.slide_start_in_hindsight(days, shape, len(baseline.days), baseline.noise)
     return max(start, MIN_BASELINE_DAYS)
 
 
-def _latest_worsening(baseline: Baseline, risen: Sequence[Observation], scale: Scale) -> int | None:
+def _latest_worsening(baseline: Baseline, risen: Sequence[Observation]) -> int | None:
     """Return where a level that had risen and held last stepped up again, if it did."""
     found = None
     while starts := possible_starts(len(days := risen[found:]))[_WEEK:]:
-        start = likeliest_step(days, starts)
+        start = changes.likeliest_step(days, starts)
         held, worse = days[:start][-USUAL_DAYS:], days[start:][:USUAL_DAYS]
-        lasts = mean(without_worst_days(worse)) - mean(held) >= scale.min_rise
-        if not (lasts and is_clearly_worse(worse, held, baseline, scale)):
+        lasts = mean(without_worst_days(worse)) - mean(held) >= baseline.scale.min_rise
+        if not (lasts and baseline.is_clearly_worse(worse, held)):
             break
         around = [*held, *worse]
-        if likeliest_shape(around, possible_starts(len(around)), baseline.noise).is_slide:
+        if changes.likeliest_shape(around, possible_starts(len(around)), baseline.noise).is_slide:
             break
         found = (found or 0) + start
     return found
@@ -197,9 +184,10 @@ def _stretches_of_use(
     rise: Rise, series: Sequence[Observation], active: Sequence[int]
 ) -> Iterator[tuple[list[Observation], int | None]]:
     """Yield a rise's stretches of use, each with the day on which it proved over, if it did."""
-    unused_days = _days_to_count_as_unused(
-        [day for day in series if day.day <= rise.raised], active
-    )
+    # So many of the agent's days without a use show that it has stopped.
+    uses = [bisect_left(active, day.day) for day in series if day.day <= rise.raised]
+    longest_pause = max(later - earlier - 1 for earlier, later in pairwise(uses[-USUAL_DAYS:]))
+    unused_days = max(_MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE * longest_pause)
     last_day = active[-1] if rise.cleared is None else rise.cleared
     days = [day for day in series if rise.risen[0].day <= day.day <= last_day]
     next_uses = [*(day.day for day in days[1:]), last_day + 1]
@@ -212,13 +200,6 @@ def _stretches_of_use(
             stretch = []
     if stretch:
         yield stretch, None
-
-
-def _days_to_count_as_unused(uses: Sequence[Observation], active: Sequence[int]) -> int:
-    """Return how many of the agent's days without a use show that it has stopped."""
-    positions = [bisect_left(active, day.day) for day in uses[-USUAL_DAYS:]]
-    longest_pause = max(later - earlier - 1 for earlier, later in pairwise(positions))
-    return max(_MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE * longest_pause)
 
 
 def _day_when_bad_again(stretch: Sequence[Observation], still_bad: float) -> int | None:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.stats import normal_tail, overdispersion, t_quantile
@@ -67,6 +67,10 @@ class _Days:
         """Return the totals of a component, which may have no records here, or of everything."""
         return self.totals if component is None else self.components.get(component, Totals())
 
+    def mean(self, metric: Metric, component: Component | None = None) -> Mean:
+        """Measure a metric in a component's records, or in all."""
+        return metric.measure(self.totals_of(component), 0)
+
     def daily(self, component: Component | None) -> list[Totals]:
         """Return each day's totals of a component, or of everything."""
         if component is None:
@@ -80,26 +84,14 @@ class _Days:
         totals = self.totals
         stated = {"model": totals.model_calls, "tool": totals.tool_calls, "version": totals.records}
         # Only the models' own records tell how many model calls an unsplit summary had.
-        named = sum(
-            self._records_of(each) for each in self.components if each.kind == component.kind
-        )
-        return records / max(stated[component.kind], named)
+        of_its_kind = [each for each in self.components if each.kind == component.kind]
+        return records / max(stated[component.kind], sum(map(self._records_of, of_its_kind)))
 
     def _records_of(self, component: Component) -> int:
         totals = self.totals_of(component)
         if component.kind == "model":
             return totals.model_calls or totals.records - totals.tool_calls
         return totals.records
-
-
-class _Suspect(NamedTuple):
-    """A component's own means before and after a change, beside the agent's."""
-
-    own_before: Mean
-    own_after: Mean
-    before: Mean
-    after: Mean
-    has_taken_over: bool
 
 
 def find_causes(
@@ -123,12 +115,10 @@ def find_causes(
     else:
         explaining = METRICS[metric.explained_by]
         components = _blamed_components(explaining, old, new)
-    blamed = [
-        _latest_unless_faded(
-            *(_component_cause(each, explaining, old, days) for days in (new, now))
-        )
-        for each in components
-    ]
+    blamed = []
+    for component in components:
+        figures = (_component_cause(component, explaining, old, days) for days in (new, now))
+        blamed.append(_latest_unless_faded(*figures))
     flags = {flag: _flag_cause(flag, own, old, now) for flag in _risen_flags(metric, own, old, now)}
     for flag in _risen_flags(metric, own, old, new):
         figures = (_flag_cause(flag, own, old, days) for days in (new, now))
@@ -137,31 +127,23 @@ def find_causes(
 
 
 def _blamed_components(metric: Metric, old: _Days, new: _Days) -> list[Component]:
-    before, after = metric.measure(old.totals, 0), metric.measure(new.totals, 0)
+    suspects = sorted({*old.components, *new.components})
     # Models that the records have only begun to name are not new.
-    has_models = any(each.kind == "model" for each in old.components)
-    suspects = {
-        each: _Suspect(
-            metric.measure(old.totals_of(each), 0),
-            metric.measure(new.totals_of(each), 0),
-            before,
-            after,
-            _has_taken_over(each, old, new),
-        )
-        for each in sorted({*old.components, *new.components})
-        if has_models or each.kind != "model"
-    }
-    holding = [each for each, suspect in suspects.items() if _holds_the_rise(suspect, metric)]
-    return holding or [each for each, suspect in suspects.items() if _held_the_mean_down(suspect)]
+    if not any(each.kind == "model" for each in old.components):
+        suspects = [each for each in suspects if each.kind != "model"]
+    holding = [each for each in suspects if _holds_the_rise(each, metric, old, new)]
+    return holding or [each for each in suspects if _held_the_mean_down(each, metric, old, new)]
 
 
 def _has_taken_over(component: Component, old: _Days, new: _Days) -> bool:
     return new.share_of(component) - old.share_of(component) >= _SWITCH
 
 
-def _holds_the_rise(suspect: _Suspect, metric: Metric) -> bool:
+def _holds_the_rise(suspect: Component, metric: Metric, old: _Days, new: _Days) -> bool:
     """Say whether much of the rise lies in a component's records, and clearly less in the rest."""
-    own_before, own_after, before, after, has_taken_over = suspect
+    before, own_before = old.mean(metric), old.mean(metric, suspect)
+    after, own_after = new.mean(metric), new.mean(metric, suspect)
+    has_taken_over = _has_taken_over(suspect, old, new)
     if not (own_after.size and before.size and after.size):
         # A summary without a breakdown gives a model's share, but none of its amounts.
         return has_taken_over
@@ -176,9 +158,8 @@ def _holds_the_rise(suspect: _Suspect, metric: Metric) -> bool:
     if rest_before.size <= 0:
         rest_before = before
     rest_rise = rest_after.value - rest_before.value
-    deviation = (
-        after.value if metric.scale.is_amount else math.sqrt(abs(after.value * (1 - after.value)))
-    )
+    level = after.value
+    deviation = level if metric.scale.is_amount else math.sqrt(abs(level * (1 - level)))
     error = deviation * math.sqrt(1 / rest_before.size + 1 / rest_after.size)
     if has_taken_over:  # It is cleared only if the rest got clearly worse too.
         return rest_rise < max(rise / 2, 2 * error)
@@ -187,9 +168,10 @@ def _holds_the_rise(suspect: _Suspect, metric: Metric) -> bool:
     return rest_rise < own_rise / 2 and own_rise - rest_rise > _DEVIATIONS * error
 
 
-def _held_the_mean_down(suspect: _Suspect) -> bool:
+def _held_the_mean_down(suspect: Component, metric: Metric, old: _Days, new: _Days) -> bool:
     """Say whether half of the rise comes from a good component having become rare."""
-    own_before, own_after, before, after, _ = suspect
+    before, own_before = old.mean(metric), old.mean(metric, suspect)
+    after, own_after = new.mean(metric), new.mean(metric, suspect)
     if not (after.size and 0 < own_before.size < before.size):
         return False
     lost_share = own_before.size / before.size - own_after.size / after.size
@@ -208,13 +190,11 @@ def _risen_flags(metric: Metric, own: Component | None, old: _Days, new: _Days) 
             continue
         correlation = max(_correlation(flag, days) for days in periods)
         pooled = min(1.0, before.plus(after).value)
-        variance = (
-            pooled * (1 - pooled) * sum(1 / _effective_size(days, correlation) for days in periods)
-        )
+        sampling = sum(1 / _effective_size(days, correlation) for days in periods)
         deviations = _DEVIATIONS
         if correlation:  # It is only as certain as the days that it was taken from are many.
             deviations = t_quantile(normal_tail(_DEVIATIONS), max(1, sum(map(len, periods)) - 2))
-        if after.value - before.value >= deviations * math.sqrt(variance):
+        if after.value - before.value >= deviations * math.sqrt(pooled * (1 - pooled) * sampling):
             yield flag
 
 
@@ -234,9 +214,7 @@ def _flagged(flag: str, totals: Totals) -> Mean:
 
 
 def _component_cause(component: Component, metric: Metric | None, old: _Days, new: _Days) -> Cause:
-    before, after = (
-        metric.measure(days.totals_of(component), 0) if metric else Mean() for days in (old, new)
-    )
+    before, after = (days.mean(metric, component) if metric else Mean() for days in (old, new))
     return Cause(
         kind=component.kind,
         name=component.name,

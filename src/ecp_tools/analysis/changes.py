@@ -7,17 +7,10 @@ from itertools import accumulate
 from operator import mul
 from typing import Literal, NamedTuple, Self, TypeVar
 
+from ecp_tools.analysis import series
 from ecp_tools.analysis.causes import Cause, find_causes
 from ecp_tools.analysis.noise import Noise
-from ecp_tools.analysis.series import (
-    USUAL_DAYS,
-    DateRange,
-    Observation,
-    in_one_unit,
-    latest_days,
-    level_over,
-    typical_records,
-)
+from ecp_tools.analysis.series import USUAL_DAYS, DateRange, Observation, level_over
 from ecp_tools.analysis.stats import weighted_mean
 from ecp_tools.model.days import Day
 from ecp_tools.model.metrics import metric_of
@@ -83,18 +76,18 @@ class Shape(NamedTuple):
         return [min(1.0, max(0.0, (at - self.start + 1) / self.length)) for at in range(points)]
 
 
-def describe_change(
+def describe(
     name: str, before: Sequence[Day], after: Sequence[Day], *, first: Sequence[Day], is_over: bool
 ) -> Change:
     """Give the levels on either side of a change, and its causes, which are sought in `first`."""
     usual = before[-USUAL_DAYS:]
-    days = in_one_unit([*usual, *after])
+    days = series.in_one_unit([*usual, *after])
     metric, level_before = metric_of(name), level_over(name, days[: len(usual)]) if usual else 0.0
 
     def worsening(count: int) -> float:
         return metric.worsening(level_before, level_over(name, days[-count:]))
 
-    shown = latest_days(name, after)
+    shown = series.latest_days(name, after)
     direction = math.copysign(1, worsening(len(after)))
     if is_over or direction * worsening(len(shown)) < metric.scale.min_rise:
         shown = after
@@ -118,27 +111,18 @@ def days_around_start(change: Change) -> range:
 def dated_by_sessions(fall: _AnyChange, sessions: Sequence[SessionSummary]) -> _AnyChange:
     """Name the first session of a fall in delivery, and its time of day if that is clear."""
     days = days_around_start(fall)
-    near = sorted(
-        (each for each in sessions if each.session_start // DAY_MS in days),
-        key=lambda each: (start_of(each), each.id),
-    )
+    near = [each for each in sessions if each.session_start // DAY_MS in days]
+    near.sort(key=lambda each: (start_of(each), each.id))
     timed = _first_session_of_step(near) if fall.shape == "step" else None
     first = timed or next((each for each in near if each.session_start >= fall.since), None)
-    return starting_with(fall, first, has_time_of_day=timed is not None) if first else fall
+    return starting_with(fall, first, is_timed=timed is not None) if first else fall
 
 
-def starting_with(
-    change: _AnyChange, first: SessionSummary, *, has_time_of_day: bool
-) -> _AnyChange:
-    """Date a change by its first session."""
-    since = first.session_start // DAY_MS * DAY_MS
-    return replace(
-        change,
-        since=since,
-        time=first.session_start,
-        session=first.id,
-        has_time_of_day=has_time_of_day,
-    )
+def starting_with(change: _AnyChange, first: SessionSummary, *, is_timed: bool) -> _AnyChange:
+    """Date a change by its first session, which tells the time of day if `is_timed`."""
+    time = first.session_start
+    since = time // DAY_MS * DAY_MS
+    return replace(change, since=since, time=time, session=first.id, has_time_of_day=is_timed)
 
 
 def step_fits(weights: Sequence[float], values: Sequence[float], starts: range) -> dict[int, float]:
@@ -157,7 +141,7 @@ def likeliest_step(
     points: Sequence[Observation], starts: range, direction: Literal[1, -1] = 1
 ) -> int:
     """Return the start of the step up (1) or down (-1) that fits best by least squares."""
-    typical = typical_records(points)
+    typical = series.typical_records(points)
     weights = [min(point.records, typical) for point in points]
     fits = step_fits(weights, [direction * point.value for point in points], starts)
     return max(fits, key=fits.__getitem__)
@@ -173,7 +157,7 @@ def likeliest_shape(points: Sequence[Observation], starts: range, noise: Noise) 
         if length <= 2 * len(points)
         for share in _SHARES_BEFORE_STEP
     ]
-    return _best_fit(points, noise, steps, unless_clearly_better=slides)
+    return _best_fit(points, noise, steps, rivals=slides)
 
 
 def slide_start_in_hindsight(
@@ -181,20 +165,17 @@ def slide_start_in_hindsight(
 ) -> int:
     """Return the `known` start of a rise, unless a slide that began earlier fits clearly better."""
     from_known = [Shape(known, length) for length in (1, *_SLIDE_LENGTHS)]
-    return min(known, _best_fit(points, noise, from_known, unless_clearly_better=[slide]).start)
+    return min(known, _best_fit(points, noise, from_known, rivals=[slide]).start)
 
 
 def _best_fit(
-    points: Sequence[Observation],
-    noise: Noise,
-    shapes: Sequence[Shape],
-    *,
-    unless_clearly_better: Sequence[Shape],
+    points: Sequence[Observation], noise: Noise, shapes: Sequence[Shape], *, rivals: Sequence[Shape]
 ) -> Shape:
-    candidates = (*shapes, *unless_clearly_better)
+    """Return the best of the shapes, unless one of the rivals fits clearly better."""
+    candidates = (*shapes, *rivals)
     misfits = {shape: noise.misfit(points, shape.over(len(points))) for shape in candidates}
     best = min(shapes, key=misfits.__getitem__)
-    rival = min(unless_clearly_better, key=misfits.__getitem__, default=best)
+    rival = min(rivals, key=misfits.__getitem__, default=best)
     variance = max(misfits[rival] / len(points), noise.unit_variance)
     return rival if misfits[best] - misfits[rival] > _CLEAR_MARGIN * variance else best
 

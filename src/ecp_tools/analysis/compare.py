@@ -6,21 +6,16 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
+from ecp_tools.analysis import intervals
 from ecp_tools.analysis.arms import Session
-from ecp_tools.analysis.intervals import (
-    Arm,
-    Estimates,
-    Interval,
-    amount_difference,
-    estimate,
-    rate_difference,
-)
+from ecp_tools.analysis.intervals import Arm, Estimates, Interval
 from ecp_tools.model.metrics import METRICS, Mean, Metric
 from ecp_tools.model.times import MINUTE_MS
 from ecp_tools.model.totals import Part
 
 Stratum: TypeAlias = tuple[str | None, int | None]
-Arms: TypeAlias = tuple[Sequence[Session], Sequence[Session]]
+Sessions: TypeAlias = Sequence[Session]
+Arms: TypeAlias = tuple[Sessions, Sessions]
 """The control's sessions, and the candidate's."""
 
 _FEW_RECORDS = 30
@@ -94,13 +89,13 @@ class Comparison(NamedTuple):
 
 
 def compare_sessions(
-    control: Sequence[Session],
-    candidate: Sequence[Session],
-    metrics: Iterable[str],
-    tolerance: Tolerance,
+    control: Sessions, candidate: Sessions, metrics: Iterable[str], tolerance: Tolerance
 ) -> Comparison:
     """Give a verdict on each metric of the candidate."""
-    matching = _closest_matching(control, candidate)
+    # They are matched by agent if any ran both arms, and by day if the arms ran side by side.
+    agents = {session.agent for session in control} & {session.agent for session in candidate}
+    by_day = Matching(same_agent=bool(agents), same_day=True)
+    matching = by_day._replace(same_day=_ran_side_by_side(control, candidate, by_day))
     arms = _matched(control, candidate, matching), _matched(candidate, control, matching)
     compared = {(session.number, session.day) for session in arms[1]}
     unmatched = [each for each in candidate if (each.number, each.day) not in compared]
@@ -125,16 +120,7 @@ def unserved_calls(part: Part) -> int:
     return max(0, errors - (failures or 0))
 
 
-def _closest_matching(control: Sequence[Session], candidate: Sequence[Session]) -> Matching:
-    """Match by agent if any ran both arms, and by day if the arms ran side by side."""
-    agents = {session.agent for session in control} & {session.agent for session in candidate}
-    by_day = Matching(same_agent=bool(agents), same_day=True)
-    return by_day._replace(same_day=_ran_side_by_side(control, candidate, by_day))
-
-
-def _matched(
-    sessions: Sequence[Session], others: Sequence[Session], matching: Matching
-) -> list[Session]:
+def _matched(sessions: Sessions, others: Sessions, matching: Matching) -> list[Session]:
     """Return the sessions whose stratum holds some of the others, less those well before them."""
     theirs = _by_stratum(others, matching)
     shared = {name: own for name, own in _by_stratum(sessions, matching).items() if name in theirs}
@@ -145,7 +131,7 @@ def _matched(
     return [session for own in shared.values() for session in own]
 
 
-def _by_stratum(sessions: Sequence[Session], matching: Matching) -> dict[Stratum, list[Session]]:
+def _by_stratum(sessions: Sessions, matching: Matching) -> dict[Stratum, list[Session]]:
     strata = defaultdict(list)
     for session in sessions:
         strata[matching.stratum_of(session)].append(session)
@@ -159,9 +145,7 @@ def _since(began: int, sessions: list[Session]) -> list[Session]:
     return later if later and lead >= _LONG_LEAD_MS else sessions
 
 
-def _ran_side_by_side(
-    control: Sequence[Session], candidate: Sequence[Session], by_day: Matching
-) -> bool:
+def _ran_side_by_side(control: Sessions, candidate: Sessions, by_day: Matching) -> bool:
     """Tell a canary from a switch, on whose day both ran, and after which a few calls strayed."""
     arms = control, candidate
     shared = [_records(_matched(arm, other, by_day)) for arm, other in (arms, arms[::-1])]
@@ -172,7 +156,7 @@ def _ran_side_by_side(
     return has_lasted and min(shared) >= _FEW_RECORDS
 
 
-def _records(sessions: Sequence[Session]) -> int:
+def _records(sessions: Sessions) -> int:
     return sum(session.records for session in sessions)
 
 
@@ -180,37 +164,28 @@ def _compare_metric(
     metric: Metric, arms: Arms, matching: Matching, tolerance: Tolerance
 ) -> ComparedMetric:
     per_call = _has_unsplit_parts(arms)
-    control, candidate = (_by_cluster(metric, arm, matching, per_call=per_call) for arm in arms)
-    if (estimates := estimate(control, candidate)) is None:
-        levels = [_level(metric, _pooled(metric, arm, per_call=per_call)) for arm in arms]
-        return ComparedMetric(
-            metric=metric.name, control=levels[0], candidate=levels[1], lacking="values"
-        )
+    control, candidate = (_by_cluster(metric, arm, matching, per_call) for arm in arms)
+    if (estimates := intervals.estimate(control, candidate)) is None:
+        old, new = (_level(metric, _pooled(metric, arm, per_call)) for arm in arms)
+        return ComparedMetric(metric=metric.name, control=old, candidate=new, lacking="values")
     before, after = estimates.control.level, estimates.candidate.level
-    compared = ComparedMetric(
-        metric=metric.name,
-        control=metric.level(before),
-        candidate=metric.level(after),
-        difference=metric.level(after) - metric.level(before),
-    )
+    old, new = metric.level(before), metric.level(after)
+    compared = ComparedMetric(metric=metric.name, control=old, candidate=new, difference=new - old)
     if (freedom := _freedom(estimates, matching)) < 1:
         return replace(compared, lacking="sessions")
-    loss = (amount_difference if metric.scale.is_amount else rate_difference)(estimates, freedom)
-    return replace(
-        compared,
-        interval=(-loss.high, -loss.low) if metric.unit.is_score else (loss.low, loss.high),
-        verdict=_verdict(after - before, loss, tolerance.margin(metric, before)),
-    )
+    bound = intervals.amount_difference if metric.scale.is_amount else intervals.rate_difference
+    loss = bound(estimates, freedom)
+    interval = (-loss.high, -loss.low) if metric.unit.is_score else (loss.low, loss.high)
+    verdict = _verdict(after - before, loss, tolerance.margin(metric, before))
+    return replace(compared, interval=interval, verdict=verdict)
 
 
-def _by_cluster(
-    metric: Metric, sessions: Sequence[Session], matching: Matching, *, per_call: bool
-) -> Arm:
+def _by_cluster(metric: Metric, sessions: Sessions, matching: Matching, per_call: bool) -> Arm:
     arm: dict[Hashable, dict[Hashable, Mean]] = defaultdict(lambda: defaultdict(Mean))
     for session in sessions:
         stratum, cluster = matching.stratum_of(session), matching.cluster_of(session)
         for part in session.parts:
-            if (mean := _measure(metric, part, per_call=per_call)).size:
+            if (mean := _measure(metric, part, per_call)).size:
                 arm[stratum][cluster] = arm[stratum][cluster].plus(mean)
     return arm
 
@@ -237,13 +212,11 @@ def _verdict(loss: float, interval: Interval, margin: float) -> ComparisonVerdic
 
 
 def _allow_for_calls_left_out(
-    compared: ComparedMetric, arms: Arms, unmatched: Sequence[Session], tolerance: Tolerance
+    compared: ComparedMetric, arms: Arms, unmatched: Sessions, tolerance: Tolerance
 ) -> ComparedMetric:
     """Take back a good verdict if calls without the amount, or without a match, could undo it."""
     metric, per_call = METRICS[compared.metric], _has_unsplit_parts([*arms, unmatched])
-    control, candidate, rest = (
-        _pooled(metric, each, per_call=per_call) for each in (*arms, unmatched)
-    )
+    control, candidate, rest = (_pooled(metric, each, per_call) for each in (*arms, unmatched))
     unstated = _unstated_calls(metric, arms[0]), _unstated_calls(metric, arms[1])
     compared = replace(compared, unstated_calls=unstated, unmatched_level=_level(metric, rest))
     if compared.verdict not in (ComparisonVerdict.SAME, ComparisonVerdict.BETTER):
@@ -259,7 +232,7 @@ def _allow_for_calls_left_out(
     return compared
 
 
-def _unstated_calls(metric: Metric, sessions: Sequence[Session]) -> int:
+def _unstated_calls(metric: Metric, sessions: Sessions) -> int:
     """Count the served calls that should state an amount and do not, as far as is known."""
     unstated = 0
     for part in _parts_of(sessions):
@@ -269,7 +242,7 @@ def _unstated_calls(metric: Metric, sessions: Sequence[Session]) -> int:
     return unstated
 
 
-def _measure(metric: Metric, part: Part, *, per_call: bool) -> Mean:
+def _measure(metric: Metric, part: Part, per_call: bool) -> Mean:
     """Return a part's failures or its amount. `per_call` gives amounts the units of format 1."""
     if metric.unit.is_score:
         flags = part.failures if part.negative_flags is None else part.negative_flags
@@ -281,18 +254,18 @@ def _measure(metric: Metric, part: Part, *, per_call: bool) -> Mean:
     return mean if mean.size and (mean.total > 0 or is_zero_stated) else Mean()
 
 
-def _pooled(metric: Metric, sessions: Sequence[Session], *, per_call: bool) -> Mean:
-    return Mean.pooled(_measure(metric, part, per_call=per_call) for part in _parts_of(sessions))
+def _pooled(metric: Metric, sessions: Sessions, per_call: bool) -> Mean:
+    return Mean.pooled(_measure(metric, part, per_call) for part in _parts_of(sessions))
 
 
 def _level(metric: Metric, mean: Mean) -> float | None:
     return metric.level(mean.value) if mean.size else None
 
 
-def _has_unsplit_parts(arms: Iterable[Sequence[Session]]) -> bool:
+def _has_unsplit_parts(arms: Iterable[Sessions]) -> bool:
     """Say whether any part lacks a breakdown, so that all amounts must be counted per call."""
     return any(part.is_unsplit for arm in arms for part in _parts_of(arm))
 
 
-def _parts_of(sessions: Sequence[Session]) -> list[Part]:
+def _parts_of(sessions: Sessions) -> list[Part]:
     return [part for session in sessions for part in session.parts]

@@ -5,29 +5,16 @@ from dataclasses import dataclass, field, replace
 from math import fsum, inf
 from typing import NamedTuple
 
+from ecp_tools.analysis import changes, series, verdicts
 from ecp_tools.analysis.alarms import Alarm, find_alarms
 from ecp_tools.analysis.causes import Cause
-from ecp_tools.analysis.changes import Change, dated_by_sessions, describe_change, starting_with
+from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.gates import Limits
 from ecp_tools.analysis.periods import Period, select, since_accepted
-from ecp_tools.analysis.series import (
-    DateRange,
-    latest_days,
-    present_delivery,
-    series_by_metric,
-    without_outages,
-)
-from ecp_tools.analysis.stats import fit_line, slope
-from ecp_tools.analysis.verdicts import (
-    DEFAULT_SESSIONS,
-    Criteria,
-    Judgement,
-    Shift,
-    Verdict,
-    default_window,
-    judge_windows,
-    start_of_slide,
-)
+from ecp_tools.analysis.series import DateRange
+from ecp_tools.analysis.stats import slope, slope_interval
+from ecp_tools.analysis.trend import Step
+from ecp_tools.analysis.verdicts import DEFAULT_SESSIONS, Criteria, Judgement, Verdict
 from ecp_tools.model.days import Activity, Day
 from ecp_tools.model.events import Event, Timeline
 from ecp_tools.model.metrics import DELIVERY
@@ -116,42 +103,21 @@ class AgentDrift:
     def fall(self) -> float:
         """Return how far its delivery has fallen, if that lasts, or else 0."""
         has_fallen = self.verdict in (Verdict.DEGRADING, Verdict.WATCH)
-        return (
-            max(0.0, self.change.before - self.change.after) if has_fallen and self.change else 0.0
-        )
-
-
-class _Selection(NamedTuple):
-    """What is judged of one agent."""
-
-    agent: str
-    history: Sequence[SessionSummary]
-    """All of its sessions up to the period's end."""
-    sessions: int
-    window: Sequence[SessionSummary]
-    days: Sequence[Day]
-    last_seen: int
+        change = self.change
+        return max(0.0, change.before - change.after) if has_fallen and change else 0.0
 
 
 def assess(
     histories: Histories, activities: Mapping[str, Activity], options: Options
 ) -> list[AgentDrift]:
     """Return every agent's trend, worst first."""
-    selections = [
-        _select(agent, each, activities[agent], options) for agent, each in histories.items()
-    ]
-    active = {
-        each.agent: each.window
-        for each in selections
-        if not options.timeline.is_retired(each.agent)
-    }
-    tested = judge_windows(list(active.values()), options.criteria, pool=options.pools_sessions)
-    judgements, retired = (
-        dict(zip(active, tested, strict=True)),
-        Judgement(Verdict.RETIRED, None, None),
-    )
-    agents = (_describe(each, judgements.get(each.agent, retired), options) for each in selections)
-    return sorted(agents, key=_worst_first)
+    agents = [_Agent(name, each, activities[name], options) for name, each in histories.items()]
+    active = [agent for agent in agents if not options.timeline.is_retired(agent.name)]
+    windows = [agent.window for agent in active]
+    tested = verdicts.judge_windows(windows, options.criteria, pool=options.pools_sessions)
+    judgements, retired = dict(zip(active, tested, strict=True)), Judgement(Verdict.RETIRED)
+    trends = (agent.describe(judgements.get(agent, retired)) for agent in agents)
+    return sorted(trends, key=_worst_first)
 
 
 def with_conflict_gate(agents: list[AgentDrift], at_worst: list[AgentDrift]) -> list[AgentDrift]:
@@ -175,137 +141,128 @@ def _worst_first(agent: AgentDrift) -> tuple[object, ...]:
     return *rank, list(Verdict).index(agent.verdict), agent.agent
 
 
-def _select(
-    agent: str, history: Sequence[SessionSummary], activity: Activity, options: Options
-) -> _Selection:
-    period, outages = options.period, options.timeline.outages(agent)
-    sessions = select(history, since_accepted(period, agent, options.timeline), outages)
-    if options.pools_sessions:
-        window = default_window(sessions, options.latest_ts)
-    else:
-        size = options.window or (DEFAULT_SESSIONS if period.since == -inf else len(sessions))
-        window = sessions[-size:]
-    if period.until < options.latest_ts:  # it may end within a day
-        history = select(history, Period(until=period.until), ())
-        pieces = (day for line in history for day in days_of(line, options.latest_ts))
-        activity = Activity.of(pieces, int(period.until))
-    days = [day for day in without_outages(activity.days, outages) if period.touches(day.number)]
-    return _Selection(agent, history, len(sessions), window, days, activity.last_seen)
+class _Agent:
+    """What is judged of one agent: its window of sessions, and its days in the period."""
 
+    def __init__(
+        self, name: str, history: Sequence[SessionSummary], activity: Activity, options: Options
+    ) -> None:
+        period, outages = options.period, options.timeline.outages(name)
+        self.sessions = select(history, since_accepted(period, name, options.timeline), outages)
+        if options.pools_sessions:
+            self.window = verdicts.default_window(self.sessions, options.latest_ts)
+        else:
+            default_size = DEFAULT_SESSIONS if period.since == -inf else len(self.sessions)
+            self.window = self.sessions[-(options.window or default_size) :]
+        if period.until < options.latest_ts:  # it may end within a day
+            history = select(history, Period(until=period.until), ())
+            pieces = (day for line in history for day in days_of(line, options.latest_ts))
+            activity = Activity.of(pieces, int(period.until))
+        days = series.without_outages(activity.days, outages)
+        self.days = [day for day in days if period.touches(day.number)]
+        self.name, self.history, self.last_seen = name, history, activity.last_seen
+        self.options = options
 
-def _describe(selection: _Selection, judgement: Judgement, options: Options) -> AgentDrift:
-    window, days = selection.window, selection.days
-    # Two weeks of a busy agent's sessions would dilute a collapse in the last few.
-    latest = window[-DEFAULT_SESSIONS:] if options.pools_sessions else window
-    scores = [summary.delivery_score for summary in window]
-    line = fit_line(scores)
-    average = fsum(scores) / len(scores) if window else None
-    lowest = None if average is None else min(average, fsum(scores[-len(latest) :]) / len(latest))
-    unserved = provider_error_rate(window)
-    is_good_news = judgement.verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
-    if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_RATE:
-        judgement = judgement._replace(verdict=Verdict.WATCH, shift=None)
-    verdict, change = _verdict_and_change(selection, judgement, options)
-    delivery, delivery_days = present_delivery(days)
-    present = Totals.sum([day.totals for day in latest_days(DELIVERY.name, days)])
-    return AgentDrift(
-        agent=selection.agent,
-        sessions=selection.sessions,
-        last_seen=selection.last_seen,
-        slope=line.slope if line else None,
-        slope_interval=line.interval if line else None,
-        calibration_flag_rate_slope=slope([summary.calibration_flag_rate for summary in window]),
-        avg_delivery_score=average,
-        verdict=verdict,
-        p_value=judgement.p_value,
-        failed_gates=_failed_gates(verdict, lowest, selection.last_seen, options),
-        change=change,
-        history=tuple(window),
-        provider_error_rate=unserved,
-        lowest_avg_delivery_score=lowest,
-        delivery=delivery,
-        delivery_days=delivery_days,
-        latest_provider_error_rate=present.provider_errors / (present.calls or 1),
-        events=options.timeline.events_of(selection.agent),
-    )
+    def describe(self, judgement: Judgement) -> AgentDrift:
+        """Give the agent's trend, from the judgement of its window."""
+        window = self.window
+        # Two weeks of a busy agent's sessions would dilute a collapse in the last few.
+        latest = window[-DEFAULT_SESSIONS:] if self.options.pools_sessions else window
+        scores = [summary.delivery_score for summary in window]
+        average = lowest = None
+        if window:
+            average = fsum(scores) / len(scores)
+            lowest = min(average, fsum(scores[-len(latest) :]) / len(latest))
+        unserved = provider_error_rate(window)
+        verdict, p_value, shift = judgement
+        is_good_news = verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
+        if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_RATE:
+            verdict, shift = Verdict.WATCH, None
+        verdict, change = self._verdict_and_change(verdict, shift)
+        delivery, delivery_days = series.present_delivery(self.days)
+        present = Totals.sum([day.totals for day in series.latest_days(DELIVERY.name, self.days)])
+        return AgentDrift(
+            agent=self.name,
+            sessions=len(self.sessions),
+            last_seen=self.last_seen,
+            slope=slope(scores),
+            slope_interval=slope_interval(scores),
+            calibration_flag_rate_slope=slope([each.calibration_flag_rate for each in window]),
+            avg_delivery_score=average,
+            verdict=verdict,
+            p_value=p_value,
+            failed_gates=() if verdict is Verdict.RETIRED else self._failed_gates(verdict, lowest),
+            change=change,
+            history=tuple(window),
+            provider_error_rate=unserved,
+            lowest_avg_delivery_score=lowest,
+            delivery=delivery,
+            delivery_days=delivery_days,
+            latest_provider_error_rate=present.provider_errors / (present.calls or 1),
+            events=self.options.timeline.events_of(self.name),
+        )
 
+    def _verdict_and_change(
+        self, verdict: Verdict, shift: Step | None
+    ) -> tuple[Verdict, Change | None]:
+        """Tell a fall as `ecp monitor` does wherever that has an alarm on it."""
+        heeds_alarms = self.options.has_default_test and verdict is not Verdict.RETIRED
+        alarm = self._latest_alarm() if heeds_alarms else None
+        if alarm and alarm.cleared is None:
+            return Verdict.DEGRADING, _with_session(alarm, self.history)
+        if shift is None:
+            return verdict, None
+        change = _change_at(shift, self.window)
+        if alarm and verdict is Verdict.RECOVERED and alarm.after_days.overlaps(change.after_days):
+            return verdict, _with_session(alarm, self.history)
+        return verdict, change
 
-def _verdict_and_change(
-    selection: _Selection, judgement: Judgement, options: Options
-) -> tuple[Verdict, Change | None]:
-    """Tell a fall as `ecp monitor` does wherever that has an alarm on it."""
-    verdict, _, shift = judgement
-    alarm = _latest_alarm(selection, options) if verdict is not Verdict.RETIRED else None
-    if alarm and alarm.cleared is None:
-        return Verdict.DEGRADING, _with_session(alarm, selection.history)
-    if shift is None:
-        return verdict, None
-    change = _change_at(shift, selection.window)
-    if alarm and verdict is Verdict.RECOVERED and alarm.after_days.overlaps(change.after_days):
-        return verdict, _with_session(alarm, selection.history)
-    return verdict, change
+    def _latest_alarm(self) -> Alarm | None:
+        daily = series.series_by_metric(self.days).get(DELIVERY.name, ())
+        accepted = self.options.timeline.accepted_days(self.name, DELIVERY.name)
+        if not (alarms := find_alarms(DELIVERY.name, daily, self.days, accepted).alarms):
+            return None
+        # Every alarm has shown a fall of the monitor's own least change.
+        fall = max(DELIVERY.scale.min_rise, alarms[-1].before - alarms[-1].after)
+        return alarms[-1] if fall >= self.options.criteria.min_drop else None
+
+    def _failed_gates(self, verdict: Verdict, average: float | None) -> tuple[str, ...]:
+        options, limits = self.options, self.options.limits
+        if not self.last_seen and options.period.until < options.latest_ts:  # it began later
+            limits = limits._replace(seen_since=None)
+        failed = ["drift"] if verdict is Verdict.DEGRADING else []
+        failed += limits.failed_gates(average, self.last_seen)
+        if options.needs_data and verdict is Verdict.INSUFFICIENT_DATA:
+            failed.append("data")
+        return tuple(failed)
 
 
 def _with_session(alarm: Alarm, history: Sequence[SessionSummary]) -> Alarm:
     """Name the session with which a fall began, or else the long one within which it came."""
-    if (dated := dated_by_sessions(alarm, history)).session:
+    if (dated := changes.dated_by_sessions(alarm, history)).session:
         return dated
     ongoing = (each.id for each in history if each.session_end >= alarm.since)
     return replace(alarm, session=next(ongoing, None))
 
 
-def _latest_alarm(selection: _Selection, options: Options) -> Alarm | None:
-    if not options.has_default_test:
-        return None
-    name, days = DELIVERY.name, selection.days
-    accepted = options.timeline.accepted_days(selection.agent, name)
-    alarms = find_alarms(name, series_by_metric(days).get(name, ()), days, accepted).alarms
-    # Every alarm has shown a fall of the monitor's own least change.
-    min_drop = options.criteria.min_drop
-    if alarms and min_drop <= max(DELIVERY.scale.min_rise, alarms[-1].before - alarms[-1].after):
-        return alarms[-1]
-    return None
-
-
-def _change_at(shift: Shift, window: Sequence[SessionSummary]) -> Change:
+def _change_at(shift: Step, window: Sequence[SessionSummary]) -> Change:
     """Describe the change that the test found."""
     is_over = shift.until < len(window)
     is_lasting_fall = shift.after < shift.before and not is_over
-    slide = start_of_slide(window, shift.at) if is_lasting_fall else None
+    slide = verdicts.start_of_slide(window, shift.at) if is_lasting_fall else None
     start = slide or shift.at
     before, after = _days_of(window[:start]), _days_of(window[start : shift.until])
-    change = describe_change(DELIVERY.name, before, after, first=after, is_over=is_over)
+    change = changes.describe(DELIVERY.name, before, after, first=after, is_over=is_over)
     if (change.after - change.before) * (shift.after - shift.before) <= 0:
         # The test saw what these days' counts do not show, such as another writer's lower scores.
-        change = replace(
-            change,
-            before=shift.before,
-            before_days=DateRange.of(before),
-            after=shift.after,
-            after_days=DateRange.of(after),
-            causes=(),
-        )
+        change = replace(change, before=shift.before, after=shift.after, causes=())
+        change = replace(change, before_days=DateRange.of(before), after_days=DateRange.of(after))
     # It has a time of day if it came about within one day.
     ends = window[start - 1], window[-1 if slide else start]
     is_within_day = len({each.session_start // DAY_MS for each in ends}) == 1
     change = replace(change, shape="slide" if slide else "step")
-    return starting_with(change, window[start], has_time_of_day=is_within_day)
+    return changes.starting_with(change, window[start], is_timed=is_within_day)
 
 
 def _days_of(sessions: Sequence[SessionSummary]) -> list[Day]:
     return [pool_day(number, parts) for number, parts in parts_by_day(sessions).items()]
-
-
-def _failed_gates(
-    verdict: Verdict, average: float | None, last_seen: int, options: Options
-) -> tuple[str, ...]:
-    if verdict is Verdict.RETIRED:
-        return ()
-    limits = options.limits
-    if not last_seen and options.period.until < options.latest_ts:  # it began after the period
-        limits = limits._replace(seen_since=None)
-    failed = ["drift"] if verdict is Verdict.DEGRADING else []
-    failed += limits.failed_gates(average, last_seen)
-    if options.needs_data and verdict is Verdict.INSUFFICIENT_DATA:
-        failed.append("data")
-    return tuple(failed)

@@ -7,6 +7,7 @@ stratum does to both cancels in their difference.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from itertools import permutations
 from typing import NamedTuple, TypeAlias
 
 from ecp_tools.analysis.stats import normal_tail, t_quantile
@@ -26,30 +27,20 @@ Arm: TypeAlias = Mapping[Hashable, Mapping[Hashable, Mean]]
 """For each stratum, the means of its clusters. The records of a cluster share their luck."""
 
 
-class Scatter(NamedTuple):
-    """How far an arm's clusters lie from the fit, and how far independent records would."""
-
-    squares: float
-    own: float
-    """The squares to expect for each unit of variance of the arm's own records."""
-    other: float
-    """The same for the other arm's, whose luck enters through the means of the strata."""
-
-    def dispersion(self, own_variance: float, other_variance: float) -> float:
-        """Return how many times more the clusters scatter than independent records would."""
-        expected = self.own * own_variance + self.other * other_variance
-        return self.squares / expected if expected > 0 else 0.0
-
-
 class Estimate(NamedTuple):
     """One arm's level, and what its certainty rests on."""
 
     level: float
-    scatter: Scatter
     records: float
     """As many records of equal weight would give the level as exactly."""
     clusters: float
     """The same for clusters."""
+    squares: float
+    """How far its clusters lie from the fit."""
+    squares_of_own: float
+    """The squares to expect for each unit of variance of the arm's own records."""
+    squares_of_other: float
+    """The same for the other arm's, whose luck enters through the means of the strata."""
 
 
 class Estimates(NamedTuple):
@@ -58,6 +49,15 @@ class Estimates(NamedTuple):
     control: Estimate
     candidate: Estimate
     spare_clusters: int
+
+    def dispersions(self, variance_at: Callable[[float], float]) -> dict[Estimate, float]:
+        """Return how many times more each arm's clusters scatter than independent records would."""
+        found = {}
+        for arm, other in permutations([self.control, self.candidate]):
+            expected = arm.squares_of_own * variance_at(arm.level)
+            expected += arm.squares_of_other * variance_at(other.level)
+            found[arm] = arm.squares / expected if expected > 0 else 0.0
+        return found
 
 
 class _Stratum(NamedTuple):
@@ -104,12 +104,9 @@ def _estimate(arm: Arm, other: Arm) -> Estimate:
             pull = records / both.size
             of_own += weight**2 * (records * (1 - 2 * pull) + pull**2 * stratum.own.size)
             of_other += weight**2 * pull**2 * stratum.other.size
-    return Estimate(
-        level=level,
-        scatter=Scatter(math.fsum(error**2 for error in errors.values()), of_own, of_other),
-        records=1 / squared_weights,
-        clusters=1 / math.fsum(share**2 for share in shares.values()),
-    )
+    clusters = 1 / math.fsum(share**2 for share in shares.values())
+    squares = math.fsum(error**2 for error in errors.values())
+    return Estimate(level, 1 / squared_weights, clusters, squares, of_own, of_other)
 
 
 class Interval(NamedTuple):
@@ -123,7 +120,7 @@ def rate_difference(estimates: Estimates, freedom: float) -> Interval:
     """Bound by how much the candidate's rate exceeds the control's."""
     arms = estimates.control, estimates.candidate
     factor = _critical_value(estimates, freedom)
-    dispersions = _dispersions(estimates, lambda rate: rate * (1 - rate))
+    dispersions = estimates.dispersions(lambda rate: rate * (1 - rate))
     has_few_failures = sum(arm.level * arm.records for arm in arms) < _FEW_FAILURES
 
     def bounds(arm: Estimate) -> Interval:
@@ -141,24 +138,13 @@ def amount_difference(estimates: Estimates, freedom: float) -> Interval:
     """Bound by how much the candidate's mean amount exceeds the control's."""
     factor = _critical_value(estimates, freedom)
     # Amounts are skewed, so the arm that has not met a large one yet scatters too little.
-    dispersion = max(_dispersions(estimates, lambda mean: mean**2).values())
+    dispersion = max(estimates.dispersions(lambda mean: mean**2).values())
 
     def bounds(arm: Estimate) -> Interval:
         ratio = math.exp(min(factor * math.sqrt(dispersion / arm.records), _LARGEST_EXPONENT))
         return Interval(arm.level / ratio, arm.level * ratio)
 
     return _difference(estimates, bounds)
-
-
-def _dispersions(
-    estimates: Estimates, record_variance: Callable[[float], float]
-) -> dict[Estimate, float]:
-    """Return each arm's dispersion, given the variance of one record at any level."""
-    arms = estimates.control, estimates.candidate
-    return {
-        arm: arm.scatter.dispersion(record_variance(arm.level), record_variance(other.level))
-        for arm, other in (arms, arms[::-1])
-    }
 
 
 def _critical_value(estimates: Estimates, freedom: float) -> float:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from heapq import nlargest
 from typing import NamedTuple, TypeAlias
 
@@ -30,12 +31,13 @@ from ecp_tools.model.times import DAY_MS, date_of_day
 from ecp_tools.protocol.summaries import SessionSummary
 
 _Series: TypeAlias = Mapping[str, Sequence[Observation]]
+_Replays: TypeAlias = Mapping[str, Replayed]
 
 _TOGETHER_MS, _RELATED_MS = 3 * DAY_MS, 28 * DAY_MS
 _WEIGHT_OF_SILENCE = 0.5
 _MOST_DOUBLINGS = math.log2(10)
 """What a rise from an amount of 0 counts as."""
-_MOST_FAILED_RECORDS = 3
+_MOST_EXAMPLES = 3
 
 
 class AgentStatus(StrEnum):
@@ -143,19 +145,15 @@ def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredA
         for name, each in series.items()
         if not _only_repeats_delivery(name, days, options)
     }
-    excuses = Excuses(
-        timeline.outages(agent),
-        timeline.accepted_days(agent, SILENCE),
-        timeline.accepted_days(agent, SILENCE, by_name=True),
-    )
+    accepted = partial(timeline.accepted_days, agent, SILENCE)
+    excuses = Excuses(timeline.outages(agent), accepted(), accepted(by_name=True))
     rhythm = find_silences(activity.alive, options.last_day, excuses)
+    fail_on = () if is_retired else options.fail_on
     alarms = [
         replace(
             alarm,
             is_new=alarm.is_new or alarm.raised >= options.new_since * DAY_MS,
-            fails=alarm.cleared is None
-            and not is_retired
-            and is_among(alarm.metric, options.fail_on),
+            fails=alarm.cleared is None and is_among(alarm.metric, fail_on),
         )
         for alarm in (*_alarms_of(replays, days, options), *rhythm.silences)
     ]
@@ -163,11 +161,16 @@ def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredA
     delivery, delivery_days = present_delivery(days)
     limits = Limits() if is_retired else Limits(options.min_delivery, options.seen_since)
     failed_gates = limits.failed_gates(delivery, activity.last_seen)
+    status = AgentStatus.LEARNING
+    if is_retired:
+        status = AgentStatus.RETIRED
+    elif stories or failed_gates:
+        status = AgentStatus.ALARM
+    elif DELIVERY.name in replays and not replays[DELIVERY.name].is_learning:
+        status = AgentStatus.OK
     return MonitoredAgent(
         agent=agent,
-        status=AgentStatus.RETIRED
-        if is_retired
-        else _status(replays, bool(stories or failed_gates)),
+        status=status,
         days=len(days),
         last_seen=activity.last_seen,
         delivery=delivery,
@@ -201,14 +204,12 @@ def with_details(
         if alarm.metric == DELIVERY.name:
             so_far = [each for each in sessions if each.session_start <= agent.last_seen]
             detailed[alarm] = dated_by_sessions(detailed[alarm], so_far)
-    return replace(
-        agent,
-        alarms=tuple(detailed.get(alarm, alarm) for alarm in agent.alarms),
-        stories=tuple(
-            replace(story, alarms=tuple(detailed[alarm] for alarm in story.alarms))
-            for story in agent.stories
-        ),
-    )
+
+    def detail(alarms: Iterable[Alarm]) -> tuple[Alarm, ...]:
+        return tuple(detailed.get(alarm, alarm) for alarm in alarms)
+
+    stories = tuple(replace(story, alarms=detail(story.alarms)) for story in agent.stories)
+    return replace(agent, alarms=detail(agent.alarms), stories=stories)
 
 
 def worst_first(agents: Iterable[MonitoredAgent]) -> list[MonitoredAgent]:
@@ -222,13 +223,6 @@ def worst_first(agents: Iterable[MonitoredAgent]) -> list[MonitoredAgent]:
     return sorted(agents, key=rank)
 
 
-def _status(replays: Mapping[str, Replayed], needs_attention: bool) -> AgentStatus:
-    if needs_attention:
-        return AgentStatus.ALARM
-    is_judged = DELIVERY.name in replays and not replays[DELIVERY.name].is_learning
-    return AgentStatus.OK if is_judged else AgentStatus.LEARNING
-
-
 def _only_repeats_delivery(name: str, days: Sequence[Day], options: Options) -> bool:
     """Say whether a metric is that of a model which made every record, and no gate needs it."""
     if metric_of(name).for_each != "model":
@@ -237,9 +231,7 @@ def _only_repeats_delivery(name: str, days: Sequence[Day], options: Options) -> 
     return not is_needed and all(measure(name, day).size == day.totals.records for day in days)
 
 
-def _alarms_of(
-    replays: Mapping[str, Replayed], days: Sequence[Day], options: Options
-) -> Iterator[Alarm]:
+def _alarms_of(replays: _Replays, days: Sequence[Day], options: Options) -> Iterator[Alarm]:
     for name, replayed in replays.items():
         for alarm in replayed.alarms:
             first = alarm.before_days.first_day if alarm.before_days else alarm.since
@@ -248,7 +240,7 @@ def _alarms_of(
                 yield alarm
 
 
-def _outages(replays: Mapping[str, Replayed], days: Sequence[Day]) -> Iterator[Outage]:
+def _outages(replays: _Replays, days: Sequence[Day]) -> Iterator[Outage]:
     """Join the days that any metric set aside into outages."""
     hit: dict[int, list[str]] = defaultdict(list)
     for name, replayed in replays.items():
@@ -270,12 +262,7 @@ def _outages(replays: Mapping[str, Replayed], days: Sequence[Day]) -> Iterator[O
 
 
 def _unjudged(
-    replays: Mapping[str, Replayed],
-    series: _Series,
-    days: Sequence[Day],
-    options: Options,
-    *,
-    has_rhythm: bool,
+    replays: _Replays, series: _Series, days: Sequence[Day], options: Options, *, has_rhythm: bool
 ) -> dict[str, Unjudged]:
     recent = days[-PRESENT_DAYS[-1] :]
     stated = [name for name, each in series.items() if each[-1].day >= recent[0].number]
@@ -345,9 +332,7 @@ def _failed_records(alarm: Alarm, actions: Iterable[Action]) -> tuple[str, ...]:
         if action.ts >= alarm.since and any(flag in metric.failure_flags for flag in action.flags)
         if own is None or (metric.for_each, own) in _components_of(action)
     )
-    best = nlargest(
-        _MOST_FAILED_RECORDS, failed, key=lambda a: (len(blamed & _components_of(a)), a.ts)
-    )
+    best = nlargest(_MOST_EXAMPLES, failed, key=lambda a: (len(blamed & _components_of(a)), a.ts))
     return tuple(action.record_id for action in best)
 
 

@@ -6,8 +6,9 @@ under several models of noise, and each p-value counts by how well its model fit
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from ecp_tools.analysis.series import Observation, mean, records_in, typical_records
@@ -83,14 +84,6 @@ class _Fit(NamedTuple):
     log_determinant: float
 
 
-class _Allowance(NamedTuple):
-    """What is known of a count of failures without a look at its scatter."""
-
-    skew: float = 1.0
-    """How much more a record varies on the way up than at the overall level."""
-    least_rise_variance: float = 0.0
-
-
 def significance(days: Sequence[Observation], shape: Sequence[float], scale: Scale) -> Significance:
     """Test whether the days follow `shape`, which gives each a value from 0 to 1."""
     typical = typical_records(days)
@@ -98,15 +91,18 @@ def significance(days: Sequence[Observation], shape: Sequence[float], scale: Sca
     expected_variance = scale.record_variance(mean(days)) / typical + (scale.min_rise / 3) ** 2
     trust = _DAYS_A_GUESS_IS_WORTH if scale.is_amount else _DAYS_A_COUNT_IS_WORTH
     freedom = len(days) - 2 + trust
-    allowance = _Allowance() if scale.is_amount else _allow_for_counting(days, shape, scale)
+    skew, least_variance = (1.0, 0.0) if scale.is_amount else _known_of_counts(days, shape, scale)
     results, log_weights = [], []
     # More traffic averages luck out, but does not calm a swing.
-    for model, prior in _models(swing_unit=max(1.0, scale.min_rise**2 / expected_variance)):
+    swing_unit = max(1.0, scale.min_rise**2 / expected_variance)
+    for shared_luck, (swing, memory) in product(_SHARED_LUCK_PRIORS, _SWING_PRIORS):
+        prior = _SHARED_LUCK_PRIORS[shared_luck] * _SWING_PRIORS[swing, memory]
+        model = NoiseModel(shared_luck, swing * swing_unit, memory)
         fit = _regress(days, shape, model, typical)
         variance = (fit.squared_residuals + trust * expected_variance) / freedom
         burstiness = max(0.0, 1 - expected_variance / variance)
-        rise_variance = max(variance * fit.rise_variance, allowance.least_rise_variance)
-        rise_variance *= allowance.skew ** (1 + _TAIL_OF_BURSTS * burstiness)
+        rise_variance = max(variance * fit.rise_variance, least_variance)
+        rise_variance *= skew ** (1 + _TAIL_OF_BURSTS * burstiness)
         p_value = quick_t_tail(max(0.0, fit.rise) / math.sqrt(rise_variance), freedom)
         results.append(Significance(p_value, fit.rise, Noise(model, typical, variance)))
         misfit = fit.log_determinant + freedom * math.log(variance)
@@ -124,16 +120,10 @@ def swing_inflation(days: int, memory: float = _USUAL_MEMORY) -> float:
     return 1 + 2 * memory / (1 - memory) * (1 - fading)
 
 
-def _models(swing_unit: float) -> Iterator[tuple[NoiseModel, float]]:
-    """Yield each model with its prior probability."""
-    for shared_luck, luck_prior in _SHARED_LUCK_PRIORS.items():
-        for (swing, memory), swing_prior in _SWING_PRIORS.items():
-            yield NoiseModel(shared_luck, swing * swing_unit, memory), luck_prior * swing_prior
-
-
-def _allow_for_counting(
+def _known_of_counts(
     days: Sequence[Observation], shape: Sequence[float], scale: Scale
-) -> _Allowance:
+) -> tuple[float, float]:
+    """Return how much more a record varies on the way up, and the least variance of the rise."""
     level = mean(days)
     changed = [day.records * share for day, share in zip(days, shape, strict=True)]
     changed_level = weighted_mean(changed, [day.value for day in days])
@@ -141,7 +131,7 @@ def _allow_for_counting(
     on_the_way = scale.record_variance(level + (changed_level - level) / 3)
     spread = sum(changed) * (weighted_mean(changed, shape) - sum(changed) / records_in(days))
     variance = scale.record_variance(level)
-    return _Allowance(max(1.0, on_the_way / variance), variance / spread)
+    return max(1.0, on_the_way / variance), variance / spread
 
 
 def _regress(

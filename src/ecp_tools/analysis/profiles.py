@@ -78,10 +78,7 @@ class SessionBehavioralSnapshot:
             totals.flags.get("error", 0),
             totals.calls,
             totals.provider_errors,
-            {
-                name: (each.records, min(each.failures, each.records))
-                for name, each in models.items()
-            },
+            {name: (own.records, min(own.failures, own.records)) for name, own in models.items()},
         )
 
 
@@ -173,9 +170,8 @@ def profiles_of(
         sessions = select(history, since_accepted(Period(), agent, timeline), outages)
         sessions = sessions or select(history, Period(), outages)
         snapshots = list(map(SessionBehavioralSnapshot.from_summary, sessions[-window:]))
-        profiles[agent] = AgentBehavioralProfile(
-            agent, snapshots, window, timeline.is_retired(agent)
-        )
+        is_retired = timeline.is_retired(agent)
+        profiles[agent] = AgentBehavioralProfile(agent, snapshots, window, is_retired)
     return profiles
 
 

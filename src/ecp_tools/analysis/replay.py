@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ecp_tools.analysis.changes import Shape, likeliest_shape, likeliest_step
-from ecp_tools.analysis.noise import Noise, Significance, significance, swing_inflation
+from ecp_tools.analysis.noise import Noise, significance, swing_inflation
 from ecp_tools.analysis.series import USUAL_DAYS, Observation, mean, records_in, typical_records
 from ecp_tools.analysis.stats import t_quantile
 from ecp_tools.model.metrics import Scale
@@ -54,6 +54,19 @@ class Baseline(NamedTuple):
     days: Sequence[Observation]
     level: float
     noise: Noise
+    scale: Scale
+
+    def is_clearly_worse(self, days: Sequence[Observation], others: Sequence[Observation]) -> bool:
+        """Say whether some days are worse than others by more than this noise explains."""
+        if len(days) >= _DAYS_TO_SPARE_THE_WORST:
+            days = without_worst_days(days)
+        worse, better = mean(days), mean(others)
+        variance = self.noise.variance_of_mean(days) + self.noise.variance_of_mean(others)
+        if self.scale.kind == "rate":
+            halfway = self.scale.record_variance((better + worse) / 2)
+            variance *= min(_MOST_EXTRA_NOISE, halfway / self.scale.record_variance(self.level))
+            variance = max(variance, halfway * (1 / records_in(days) + 1 / records_in(others)))
+        return worse - better >= _CLEAR_DEVIATIONS * math.sqrt(variance)
 
 
 class Rise(NamedTuple):
@@ -63,7 +76,7 @@ class Rise(NamedTuple):
     risen: Sequence[Observation]
     """The days from its start until its end, or until the end of the series."""
     raised: int
-    cleared: int | None
+    cleared: int | None = None
 
 
 class Replay(NamedTuple):
@@ -71,13 +84,6 @@ class Replay(NamedTuple):
 
     rises: list[Rise]
     outage_days: list[Observation]
-
-
-class _Onset(NamedTuple):
-    """A rise: its baseline, and the days since."""
-
-    baseline: Baseline
-    risen: Sequence[Observation]
 
 
 class _Split(NamedTuple):
@@ -102,18 +108,18 @@ def replay(days: Sequence[Observation], scale: Scale) -> Replay:
         history.extend(outages.admit(day, usual))
         splits = history.splits()
         if frequent := outages.take_back_frequent(recent[0].day):
-            onset = _onset_of_outages(history, frequent, scale)
-            if onset is None:  # it has been like this from the start, so this is its normal
+            rise = history.rise_of_outages(frequent, day.day)
+            if rise is None:  # it has been like this from the start, so this is its normal
                 history = _History(scale, sorted([*history.days, *frequent]))
                 continue
         else:
-            onset = _find_onset(history, splits, scale) if splits else None
-        if onset:
-            rise, recovered = _follow(onset, day.day, upcoming, scale)
+            rise = history.find_rise(splits, day.day) if splits else None
+        if rise:
+            rise, recovered = _follow(rise, upcoming)
             rises.append(rise)
-            history = _History(scale, [*onset.baseline.days, *recovered])
+            history = _History(scale, [*rise.baseline.days, *recovered])
             outages.forget_streak()
-        elif splits and (better := _find_better_level(history, splits, scale)):
+        elif splits and (better := history.find_better_level(splits)):
             history = _History(scale, better)
     return Replay(rises, outages.outage_days)
 
@@ -128,21 +134,6 @@ def without_worst_days(days: Sequence[Observation]) -> list[Observation]:
     return sorted(days, key=attrgetter("value"))[: 1 - BAD_DAYS_FOR_ALARM]
 
 
-def is_clearly_worse(
-    days: Sequence[Observation], others: Sequence[Observation], baseline: Baseline, scale: Scale
-) -> bool:
-    """Say whether some days are worse than others by more than the baseline's noise explains."""
-    if len(days) >= _DAYS_TO_SPARE_THE_WORST:
-        days = without_worst_days(days)
-    worse, better = mean(days), mean(others)
-    variance = baseline.noise.variance_of_mean(days) + baseline.noise.variance_of_mean(others)
-    if scale.kind == "rate":
-        halfway = scale.record_variance((better + worse) / 2)
-        variance *= min(_MOST_EXTRA_NOISE, halfway / scale.record_variance(baseline.level))
-        variance = max(variance, halfway * (1 / records_in(days) + 1 / records_in(others)))
-    return worse - better >= _CLEAR_DEVIATIONS * math.sqrt(variance)
-
-
 class _History:
     """Days in order, with running sums, so that comparing any two stretches costs the same."""
 
@@ -151,6 +142,7 @@ class _History:
         self._scale = scale
         self._weights, self._values, self._squares = [0.0], [0.0], [0.0]
         self._jumps = [0.0]
+        self._worth_testing = t_quantile(scale.alpha, freedom=1000) - _SCREENING_MARGIN
         self.extend(days)
 
     def extend(self, days: Iterable[Observation]) -> None:
@@ -177,6 +169,46 @@ class _History:
             if abs(rise) >= min_rises * self._scale.min_rise:
                 found.append(_Split(start, at, before, rise, rise / self._error(start, at, before)))
         return found
+
+    def find_rise(self, splits: Sequence[_Split], today: int) -> Rise | None:
+        """Return the rise that the latest days show beyond doubt, if there is one."""
+        rises = (s for s in splits if s.strength >= self._worth_testing and self._lasts(s))
+        if (split := max(rises, key=attrgetter("strength"), default=None)) is None:
+            return None
+        days, scale = self.days[split.start :], self._scale
+        noise = _test(days, len(self.days) - split.at, scale) or _test_step_within_day(days, scale)
+        if noise is None:
+            return None
+        start = likeliest_shape(days, possible_starts(len(days)), noise).start
+        return Rise(Baseline(days[:start], mean(days[:start]), noise, scale), days[start:], today)
+
+    def rise_of_outages(self, outage_days: Sequence[Observation], today: int) -> Rise | None:
+        """Return the rise that frequent outages amount to, unless no baseline precedes them."""
+        before = [day for day in self.days[-_MAX_BASELINE_DAYS:] if day < outage_days[0]]
+        if len(before) < MIN_BASELINE_DAYS:
+            return None
+        risen = sorted([*outage_days, *(day for day in self.days if day > outage_days[0])])
+        # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
+        noise = significance(before, Shape(len(before) - 1).over(len(before)), self._scale).noise
+        return Rise(Baseline(before, mean(before), noise, self._scale), risen, today)
+
+    def find_better_level(self, splits: Sequence[_Split]) -> Sequence[Observation]:
+        """Return the days of a clearly better level that has held for four weeks, or none."""
+        split = min(splits, key=attrgetter("strength"))
+        if -split.strength < self._worth_testing or len(self.days) - split.at < USUAL_DAYS:
+            return ()
+        days = self.days[split.start :]
+        start = likeliest_step(days, possible_starts(len(days)), direction=-1)
+        if len(days) - start < USUAL_DAYS:
+            return ()
+        fall = [1 - share for share in Shape(start).over(len(days))]
+        alpha = self._scale.alpha / _BETTER_LEVEL_STRICTNESS
+        return days[-USUAL_DAYS:] if significance(days, fall, self._scale).p_value < alpha else ()
+
+    def _lasts(self, split: _Split) -> bool:
+        """Say whether much of a rise is left without the days that an outage could explain."""
+        rise_of_others = mean(without_worst_days(self.days[split.at :])) - split.before
+        return rise_of_others >= max(self._scale.min_rise, _SHARE_WITHOUT_WORST_DAYS * split.rise)
 
     def _squared_jump(self, weight: float) -> float:
         """Return what the newest day and its neighbour say of the variance of one record."""
@@ -271,113 +303,50 @@ def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) ->
     return (day.value - median) / max(deviation, scale.min_rise / 2)
 
 
-def _find_onset(history: _History, splits: Sequence[_Split], scale: Scale) -> _Onset | None:
-    """Return the rise that the latest days show beyond doubt, if there is one."""
-    least = _strength_worth_testing(scale)
-    rises = (s for s in splits if s.strength >= least and _lasts(history, s, scale))
-    if (split := max(rises, key=attrgetter("strength"), default=None)) is None:
-        return None
-    evidence = _test(history, split, scale) or _test_without_day_of_step(history, split, scale)
-    if evidence is None:
-        return None
-    days = history.days[split.start :]
-    start = likeliest_shape(days, possible_starts(len(days)), evidence.noise).start
-    return _Onset(Baseline(days[:start], mean(days[:start]), evidence.noise), days[start:])
-
-
-def _onset_of_outages(
-    history: _History, outage_days: Sequence[Observation], scale: Scale
-) -> _Onset | None:
-    """Return the rise that frequent outages amount to, unless there is no baseline before them."""
-    before = [day for day in history.days[-_MAX_BASELINE_DAYS:] if day < outage_days[0]]
-    if len(before) < MIN_BASELINE_DAYS:
-        return None
-    risen = sorted([*outage_days, *(day for day in history.days if day > outage_days[0])])
-    # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
-    noise = significance(before, Shape(len(before) - 1).over(len(before)), scale).noise
-    return _Onset(Baseline(before, mean(before), noise), risen)
-
-
-def _find_better_level(
-    history: _History, splits: Sequence[_Split], scale: Scale
-) -> Sequence[Observation]:
-    """Return the days of a clearly better level that has held for four weeks, or none."""
-    split = min(splits, key=attrgetter("strength"))
-    if (
-        -split.strength < _strength_worth_testing(scale)
-        or len(history.days) - split.at < USUAL_DAYS
-    ):
-        return ()
-    days = history.days[split.start :]
-    start = likeliest_step(days, possible_starts(len(days)), direction=-1)
-    if len(days) - start < USUAL_DAYS:
-        return ()
-    fall = [1 - share for share in Shape(start).over(len(days))]
-    is_better = significance(days, fall, scale).p_value < scale.alpha / _BETTER_LEVEL_STRICTNESS
-    return days[-USUAL_DAYS:] if is_better else ()
-
-
-def _strength_worth_testing(scale: Scale) -> float:
-    return t_quantile(scale.alpha, freedom=1000) - _SCREENING_MARGIN
-
-
-def _test(history: _History, split: _Split, scale: Scale) -> Significance | None:
-    """Test a split as a step and then as a slide, and return the result if it is significant."""
-    days, window = history.days[split.start :], len(history.days) - split.at
+def _test(days: Sequence[Observation], window: int, scale: Scale) -> Noise | None:
+    """Test the last days as a step and then as a slide, and return the noise if they rose."""
     # The best step through a slide lies about halfway along it.
     for shape in (Shape(len(days) - window), Shape(len(days) - 2 * window, 2 * window)):
-        result = significance(days, shape.over(len(days)), scale)
-        is_urgent = len(days) <= _YOUNG_DAYS and result.rise >= _LARGE_IN_MIN_RISES * scale.min_rise
-        if result.p_value < scale.alpha * (_YOUNG_LENIENCY if is_urgent else 1):
-            return result
-        if result.p_value > _WORTH_TESTING_AS_SLIDE:
+        p_value, rise, noise = significance(days, shape.over(len(days)), scale)
+        is_urgent = len(days) <= _YOUNG_DAYS and rise >= _LARGE_IN_MIN_RISES * scale.min_rise
+        if p_value < scale.alpha * (_YOUNG_LENIENCY if is_urgent else 1):
+            return noise
+        if p_value > _WORTH_TESTING_AS_SLIDE:
             break
     return None
 
 
-def _test_without_day_of_step(
-    history: _History, split: _Split, scale: Scale
-) -> Significance | None:
-    """Test a step that came within a day. That day fits neither level, and would pass for noise."""
-    days = history.days[split.start :]
+def _test_step_within_day(days: Sequence[Observation], scale: Scale) -> Noise | None:
+    """Test a step without the day on which it came, which fits neither level and looks noisy."""
     start = likeliest_step(days, possible_starts(len(days)))
     halfway = (mean(days[:start]) + mean(days[start:])) / 2
     between = min(start - 1, start, key=lambda at: abs(days[at].value - halfway))
     if between < FULL_BASELINE_DAYS or len(days) - between <= BAD_DAYS_FOR_ALARM:
         return None
     others = [*days[:between], *days[between + 1 :]]
-    result = significance(others, Shape(between).over(len(others)), scale)
-    return result if result.p_value < scale.alpha / _SECOND_TRY_STRICTNESS else None
+    p_value, _, noise = significance(others, Shape(between).over(len(others)), scale)
+    return noise if p_value < scale.alpha / _SECOND_TRY_STRICTNESS else None
 
 
-def _lasts(history: _History, split: _Split, scale: Scale) -> bool:
-    """Say whether much of a rise is left without the days that an outage could explain."""
-    rise_of_others = mean(without_worst_days(history.days[split.at :])) - split.before
-    return rise_of_others >= max(scale.min_rise, _SHARE_WITHOUT_WORST_DAYS * split.rise)
-
-
-def _follow(
-    onset: _Onset, raised: int, upcoming: Iterator[Observation], scale: Scale
-) -> tuple[Rise, Sequence[Observation]]:
+def _follow(rise: Rise, upcoming: Iterator[Observation]) -> tuple[Rise, Sequence[Observation]]:
     """Take days until the level is back, and return the rise and the good days after it."""
-    risen = list(onset.risen)
+    risen = list(rise.risen)
     for day in upcoming:
         risen.append(day)
-        if good := _recovered_days(risen, onset.baseline, scale):
-            return Rise(onset.baseline, risen[:-good], raised, day.day), risen[-good:]
-    return Rise(onset.baseline, risen, raised, None), ()
+        if good := _recovered_days(risen, rise.baseline):
+            return rise._replace(risen=risen[:-good], cleared=day.day), risen[-good:]
+    return rise._replace(risen=risen), ()
 
 
-def _recovered_days(risen: Sequence[Observation], baseline: Baseline, scale: Scale) -> int:
+def _recovered_days(risen: Sequence[Observation], baseline: Baseline) -> int:
     """Count the latest days that are back at the baseline, and clearly better than those before."""
+    level, min_rise = baseline.level, baseline.scale.min_rise
     for window in _WINDOWS:
         if window > min(USUAL_DAYS, len(risen) - BAD_DAYS_FOR_ALARM):
             break
         latest, earlier = risen[-window:], risen[-window - USUAL_DAYS : -window]
-        is_back = mean(latest) - baseline.level < scale.min_rise
-        if is_back and is_clearly_worse(earlier, latest, baseline, scale):
+        if mean(latest) - level < min_rise and baseline.is_clearly_worse(earlier, latest):
             return window
     # A false alarm leaves no worse level to be clearly better than.
-    if len(risen) >= USUAL_DAYS + BAD_DAYS_FOR_ALARM:
-        return USUAL_DAYS if mean(risen[-USUAL_DAYS:]) - baseline.level < scale.min_rise / 3 else 0
-    return 0
+    has_lasted = len(risen) >= USUAL_DAYS + BAD_DAYS_FOR_ALARM
+    return USUAL_DAYS if has_lasted and mean(risen[-USUAL_DAYS:]) - level < min_rise / 3 else 0

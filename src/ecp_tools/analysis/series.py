@@ -6,16 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from ecp_tools.model import metrics
 from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import (
-    DELIVERY,
-    METRICS,
-    Mean,
-    Metric,
-    component_of,
-    metric_of,
-    to_logarithm,
-)
+from ecp_tools.model.metrics import DELIVERY, METRICS, Mean, Metric, metric_of
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Totals
 
@@ -67,7 +60,7 @@ def series_by_metric(days: Sequence[Day]) -> dict[str, list[Observation]]:
                 value = min(1, measured.value)
             # An amount that has always been 0 is free. Any other 0 means "not known".
             elif measured.total > 0 or (metric.unit.can_be_zero and name not in above_zero):
-                value = to_logarithm(measured.value)
+                value = metrics.to_logarithm(measured.value)
             else:
                 continue
             series[name].append(Observation(day.number, int(measured.size), value))
@@ -83,7 +76,7 @@ def in_one_unit(days: Sequence[Day]) -> Sequence[Day]:
 
 def measure(name: str, day: Day) -> Mean:
     """Measure a metric such as `latency` or `model:small` on one day."""
-    metric, component, totals = metric_of(name), component_of(name), day.totals
+    metric, component, totals = metric_of(name), metrics.component_of(name), day.totals
     if metric.for_each and component is not None:
         totals = day.components.get(Component(metric.for_each, component), Totals())
     return metric.measure(totals, day.sessions)
@@ -131,11 +124,7 @@ def _measurements(day: Day) -> Iterator[tuple[str, Metric, Mean]]:
     for metric in METRICS.values():
         if day.is_mostly_unserved and not metric.is_about_provider:
             continue
-        names = [metric.name]
-        if metric.for_each:
-            names = [
-                f"{metric.name}:{name}" for kind, name in day.components if kind == metric.for_each
-            ]
-        for name in names:
+        own = (f"{metric.name}:{name}" for kind, name in day.components if kind == metric.for_each)
+        for name in own if metric.for_each else [metric.name]:
             if (measured := measure(name, day)).size:
                 yield name, metric, measured

@@ -1,6 +1,6 @@
 """Finds the pauses that break an agent's own rhythm. One that a person drives has none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -50,10 +50,9 @@ def find_silences(active: Sequence[int], last_day: int, excuses: Excuses) -> Rhy
     for day, next_day in pairwise([*active, last_day + 1]):
         pause = range(day + 1, next_day)
         has_outage = any(overlap(pause, outage) for outage in excuses.outages)
-        silence = None
-        if len(pause) >= _MIN_SILENT_DAYS:
-            silence = _judge(pause, pauses[-_RHYTHM_GAPS:], excuses, last_day)
-        silences += [silence] if silence else []
+        silence = _judge(pause, pauses[-_RHYTHM_GAPS:], excuses, last_day)
+        if silence:
+            silences.append(silence)
         is_accepted = any(each in pause for each in excuses.accepted)
         pauses.append(_Pause(day, len(pause), is_accepted or not (silence or has_outage)))
     return Rhythm(silences, _has_rhythm(pauses[-_RHYTHM_GAPS - 1 : -1]))
@@ -62,11 +61,12 @@ def find_silences(active: Sequence[int], last_day: int, excuses: Excuses) -> Rhy
 def _judge(
     pause: range, earlier: Sequence[_Pause], excuses: Excuses, last_day: int
 ) -> Alarm | None:
-    if not _has_rhythm(earlier):
+    if len(pause) < _MIN_SILENT_DAYS or not _has_rhythm(earlier):
         return None
     longest = max(each.length for each in earlier if each.is_usual)
     allowed = max(_MIN_SILENT_DAYS - 1, 2 * longest + 1)
-    raised = next(islice(_unexcused(pause, excuses.outages), allowed, None), None)
+    unexcused = (day for day in pause if not any(day in outage for outage in excuses.outages))
+    raised = next(islice(unexcused, allowed, None), None)
     if raised is None or any(pause.start <= day <= raised for day in excuses.accepted_by_name):
         return None
     resumed = [pause.stop] if pause.stop <= last_day else []
@@ -83,10 +83,6 @@ def _judge(
         after=length,
         after_days=DateRange(pause.start * DAY_MS, (pause.start + length - 1) * DAY_MS),
     )
-
-
-def _unexcused(days: range, outages: Sequence[range]) -> Iterator[int]:
-    return (day for day in days if not any(day in outage for outage in outages))
 
 
 def _has_rhythm(pauses: Sequence[_Pause]) -> bool:

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from operator import mul
-from typing import NamedTuple
 
 _PRECISION = 1e-14
 _SMALLEST_P_VALUE = 1e-300
-
-
 _CONFIDENCE = 0.95
 
 
@@ -107,31 +104,18 @@ def _incomplete_beta(x: float, a: float, b: float) -> float:
     return total * math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
 
 
-class Line(NamedTuple):
-    """A line over the indexes 0, 1, 2 and so on."""
-
-    slope: float
-    intercept: float
-    interval: tuple[float, float] | None
-    """The 95% confidence interval of the slope. Two values leave no scatter to take it from."""
-
-
 def slope(values: Sequence[float]) -> float | None:
     """Return the least-squares change per index, or None for fewer than two values."""
     return _slope(values) if len(values) >= 2 else None
 
 
-def fit_line(values: Sequence[float]) -> Line | None:
-    """Return the least-squares line, or None for fewer than two values."""
-    count = len(values)
-    if count < 2:
+def slope_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Return the slope's 95% confidence interval. Two values leave no scatter to take it from."""
+    if len(values) <= 2:
         return None
     rise = _slope(values)
-    intercept = math.fsum(values) / count - rise * (count - 1) / 2
-    if count == 2:
-        return Line(rise, intercept, None)
-    margin = _slope_error(values, rise) * t_quantile((1 - _CONFIDENCE) / 2, count - 2)
-    return Line(rise, intercept, (rise - margin, rise + margin))
+    margin = _slope_error(values, rise) * t_quantile((1 - _CONFIDENCE) / 2, len(values) - 2)
+    return rise - margin, rise + margin
 
 
 def slope_p_value(values: Sequence[float], min_rise: float) -> float:

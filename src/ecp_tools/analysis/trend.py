@@ -9,20 +9,11 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple, Self
 
+from ecp_tools.analysis import stats
 from ecp_tools.analysis.changes import step_fits
-from ecp_tools.analysis.stats import (
-    harmonic_mean,
-    normal_tail,
-    overdispersion,
-    quick_t_tail,
-    slope,
-    slope_p_value,
-    weighted_mean,
-)
+from ecp_tools.analysis.stats import weighted_mean
 
 _OUTLIER_RATIO = 2.25
-
-
 _MIN_STRETCH = 3
 
 # Sessions that scatter less than independent records would are mostly just lucky.
@@ -30,7 +21,6 @@ _MIN_DISPERSION = 0.9
 # Longer runs in the residuals come from a change of some other shape, and not from noise.
 _MAX_AUTOCORRELATION = 0.4
 _EDGE = 1e-9
-
 
 # The slope gets the larger share, since the step test is only needed where it is far the stronger.
 _SLOPE_WEIGHT, _STEP_WEIGHT = 2, 1
@@ -48,6 +38,7 @@ class Sample(NamedTuple):
     """Where each session stands in the whole series."""
     weights: list[float]
     rates: list[float]
+    series_length: int
 
     def without(self, start: int, stop: int) -> Self:
         """Return the sample with the sessions `start:stop` left out."""
@@ -57,6 +48,10 @@ class Sample(NamedTuple):
             rates=self.rates[:start] + self.rates[stop:],
         )
 
+    def rate_of(self, start: int, stop: int) -> float:
+        """Return the mean rate of the sessions `start:stop`."""
+        return weighted_mean(self.weights[start:stop], self.rates[start:stop])
+
     def mirrored(self) -> Self:
         """Return the sample with failure and success swapped, so that a fall becomes a rise."""
         return self._replace(rates=[1 - rate for rate in self.rates])
@@ -64,10 +59,13 @@ class Sample(NamedTuple):
 
 def weigh(sizes: Sequence[int], rates: Sequence[float]) -> Sample:
     """Leave out a lone outlier, so that one outage is no trend, and weigh the other sessions."""
-    indexes, sizes, rates = list(range(len(sizes))), list(sizes), list(rates)
+    length = len(sizes)
+    indexes, sizes, rates = list(range(length)), list(sizes), list(rates)
     if (outlier := _lone_outlier(sizes, rates)) is not None:
         del indexes[outlier], sizes[outlier], rates[outlier]
-    return Sample(indexes, effective_sizes(sizes, overdispersion(sizes, rates)), rates)
+    return Sample(
+        indexes, effective_sizes(sizes, stats.overdispersion(sizes, rates)), rates, length
+    )
 
 
 def effective_sizes(sizes: Sequence[int], correlation: float) -> list[float]:
@@ -78,54 +76,49 @@ def effective_sizes(sizes: Sequence[int], correlation: float) -> list[float]:
 def _lone_outlier(sizes: list[int], rates: list[float]) -> int | None:
     """Find the session, if any, that is far more surprising than every other."""
     total, pooled = sum(sizes), weighted_mean(sizes, rates)
+    sessions = list(zip(sizes, rates, strict=True))
     # The divisor allows for a large session having pulled the pooled rate towards itself.
-    surprises = [
-        (rate - pooled) ** 2 * size / (total - size)
-        for size, rate in zip(sizes, rates, strict=True)
-    ]
+    surprises = [(rate - pooled) ** 2 * size / (total - size) for size, rate in sessions]
     suspect = surprises.index(max(surprises))
     usual = (pooled * total - sizes[suspect] * rates[suspect]) / (total - sizes[suspect])
-    distances = [
-        abs(rate - usual) * math.sqrt(size) for size, rate in zip(sizes, rates, strict=True)
-    ]
+    distances = [abs(rate - usual) * math.sqrt(size) for size, rate in sessions]
     distance = distances.pop(suspect)
     return suspect if distance > _OUTLIER_RATIO * max(distances) else None
 
 
 class Step(NamedTuple):
-    """A change of rate; `at` is the position of the first session after it."""
+    """A change of rate in the sessions `at:until`."""
 
     at: int
     before: float
     after: float
+    until: int
+
+    def mirrored(self) -> Self:
+        """Restate a rise in failures as a fall in delivery."""
+        return self._replace(before=1 - self.before, after=1 - self.after)
 
 
 def _test_steps(
-    weights: Sequence[float],
-    rates: Sequence[float],
-    *,
-    min_rise: float,
-    freedom: int,
-    min_before: int = _MIN_STRETCH,
+    sample: Sample, min_rise: float, freedom: int, min_before: int = _MIN_STRETCH
 ) -> tuple[Step | None, float]:
     """Return the likeliest rise of at least `min_rise`, and the p-value for there being one."""
+    weights, rates = sample.weights, sample.rates
     splits = range(min_before, len(rates) - _MIN_STRETCH + 1)
     strengths = _strengths(weights, rates, splits, min_rise)
     if not strengths:
         return None, 1.0
     at = max(strengths, key=strengths.__getitem__)
-    step = Step(
-        at, weighted_mean(weights[:at], rates[:at]), weighted_mean(weights[at:], rates[at:])
-    )
-    memory = _autocorrelation(weights, rates, step)
+    step = Step(at, sample.rate_of(0, at), sample.rate_of(at, len(rates)), len(rates))
+    memory = _autocorrelation(sample, step)
     discount = math.sqrt((1 - memory) / (1 + memory))
     p_values = [
-        quick_t_tail(strengths[split] * discount, freedom) if split in strengths else 1.0
+        stats.quick_t_tail(strengths[split] * discount, freedom) if split in strengths else 1.0
         for split in splits
     ]
     # Recent splits get more of the weight: they have the least data, and they are the news.
     recency = [1 / math.sqrt(len(rates) - split) for split in splits]
-    return step, harmonic_mean(p_values, recency)
+    return step, stats.harmonic_mean(p_values, recency)
 
 
 def plain_step(rates: Sequence[float], min_stretch: int = 1) -> Step:
@@ -133,7 +126,7 @@ def plain_step(rates: Sequence[float], min_stretch: int = 1) -> Step:
     count = len(rates)
     fits = step_fits([1] * count, rates, range(min_stretch, count - min_stretch + 1))
     at = max(fits, key=fits.__getitem__)
-    return Step(at, math.fsum(rates[:at]) / at, math.fsum(rates[at:]) / (count - at))
+    return Step(at, math.fsum(rates[:at]) / at, math.fsum(rates[at:]) / (count - at), count)
 
 
 def _strengths(
@@ -171,30 +164,16 @@ def _fit(weight: float, first: float, second: float) -> tuple[float, float]:
     return log_likelihood, (second - first * rate) / (rate * (1 - rate))
 
 
-def _autocorrelation(weights: Sequence[float], rates: Sequence[float], step: Step) -> float:
+def _autocorrelation(sample: Sample, step: Step) -> float:
     """Estimate how much of a session's luck carries over to the next, once the step is removed."""
+    fitted = [step.before] * step.at + [step.after] * (len(sample.rates) - step.at)
     residuals = [
-        *_residuals(weights[: step.at], rates[: step.at], step.before),
-        *_residuals(weights[step.at :], rates[step.at :], step.after),
+        (rate - mean) * math.sqrt(weight / max(_EDGE, mean * (1 - mean)))
+        for weight, rate, mean in zip(sample.weights, sample.rates, fitted, strict=True)
     ]
-    scatter = max(_MIN_DISPERSION * len(rates), math.hypot(*residuals) ** 2)
+    scatter = max(_MIN_DISPERSION * len(residuals), math.hypot(*residuals) ** 2)
     carried = sum(one * other for one, other in pairwise(residuals))
     return min(max(0.0, carried / scatter), _MAX_AUTOCORRELATION)
-
-
-def _residuals(weights: Sequence[float], rates: Sequence[float], mean: float) -> list[float]:
-    variance = max(_EDGE, mean * (1 - mean))
-    return [
-        (rate - mean) * math.sqrt(weight / variance)
-        for weight, rate in zip(weights, rates, strict=True)
-    ]
-
-
-class Dip(NamedTuple):
-    """A rise in failures that ended; `until` is the index of the first session after it."""
-
-    start: Step
-    until: int
 
 
 class Evidence(NamedTuple):
@@ -203,20 +182,20 @@ class Evidence(NamedTuple):
     p_value: float
     step: Step | None
     """Where the rate rose, if it did so significantly."""
-    dip: Dip | None
-    """The latest dip that was set aside."""
+    dip: Step | None = None
+    """The latest rise that ended, and was set aside."""
 
 
 def find_lasting_rise(sample: Sample, alpha: float, min_rise: float) -> Evidence:
     """Test for a slope or a step, setting aside any rise that a significant rebound follows."""
-    dips: list[Dip] = []
+    dips: list[Step] = []
     step, p_value = _test_slope_and_step(sample, min_rise)
     while step and p_value < max(alpha, _HINT) and len(dips) < _MAX_DIPS:
         end = _find_rebound(sample, step.at, alpha, min_rise)
         if end is None:
             break
-        depth = weighted_mean(sample.weights[step.at : end], sample.rates[step.at : end])
-        dips.append(Dip(Step(sample.indexes[step.at], step.before, depth), sample.indexes[end]))
+        depth = sample.rate_of(step.at, end)
+        dips.append(Step(sample.indexes[step.at], step.before, depth, sample.indexes[end]))
         sample = sample.without(step.at, end)
         step, p_value = _test_slope_and_step(sample, min_rise)
     latest_dip = max(dips, key=lambda dip: dip.until, default=None)
@@ -224,22 +203,22 @@ def find_lasting_rise(sample: Sample, alpha: float, min_rise: float) -> Evidence
         return Evidence(p_value, None, latest_dip)
     # Small sessions can tilt the slope although no weighted split rises enough.
     step = step or plain_step(sample.rates, _MIN_STRETCH)
-    return Evidence(p_value, step._replace(at=sample.indexes[step.at]), latest_dip)
+    step = step._replace(at=sample.indexes[step.at], until=sample.series_length)
+    return Evidence(p_value, step, latest_dip)
 
 
 def rises_steeply(rates: Sequence[float], steep: float, min_rise: float) -> bool:
     """Say whether a short chain rises steeply, and half as steeply without its worst session."""
     others = list(rates)
     others.remove(max(rates))
-    rise, rise_of_others = slope(rates) or 0.0, slope(others) or 0.0
+    rise, rise_of_others = stats.slope(rates) or 0.0, stats.slope(others) or 0.0
     return rise > steep and rise_of_others > steep / 2 and rise * (len(rates) - 1) >= min_rise
 
 
 def trend_p_value(sizes: Sequence[int], rates: Sequence[float], dispersion: float = 1.0) -> float:
     """Test for a rising rate by Cochran-Armitage, which needs no scatter between sessions."""
-    return (
-        normal_tail(z / math.sqrt(dispersion)) if (z := _trend_z(sizes, rates)) is not None else 1.0
-    )
+    z = _trend_z(sizes, rates)
+    return 1.0 if z is None else stats.normal_tail(z / math.sqrt(dispersion))
 
 
 def shared_dispersion(chains: Iterable[tuple[Sequence[int], Sequence[float]]]) -> float:
@@ -269,18 +248,14 @@ def _trend_z(sizes: Sequence[int], rates: Sequence[float]) -> float | None:
 
 
 def _test_slope_and_step(sample: Sample, min_rise: float) -> tuple[Step | None, float]:
-    freedom = len(sample.rates) - 2
-    step, p_step = _test_steps(sample.weights, sample.rates, min_rise=min_rise, freedom=freedom)
-    p_slope = slope_p_value(sample.rates, min_rise)
-    return step, harmonic_mean((p_slope, p_step), (_SLOPE_WEIGHT, _STEP_WEIGHT))
+    step, p_step = _test_steps(sample, min_rise, freedom=len(sample.rates) - 2)
+    p_slope = stats.slope_p_value(sample.rates, min_rise)
+    return step, stats.harmonic_mean((p_slope, p_step), (_SLOPE_WEIGHT, _STEP_WEIGHT))
 
 
 def _find_rebound(sample: Sample, start: int, alpha: float, min_rise: float) -> int | None:
     """Return the position after `start` at which the rate fell again significantly, if any."""
     since = sample.without(0, start).mirrored()
-    freedom = len(sample.rates) - 2
-    rebound, p_value = _test_steps(
-        since.weights, since.rates, min_rise=min_rise, freedom=freedom, min_before=1
-    )
+    rebound, p_value = _test_steps(since, min_rise, freedom=len(sample.rates) - 2, min_before=1)
     # A false rebound would hide a real decline, so it must clear a higher bar.
     return start + rebound.at if rebound and p_value < alpha / 2 else None

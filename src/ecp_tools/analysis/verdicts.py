@@ -11,20 +11,12 @@ from itertools import islice, pairwise
 from math import ceil
 from typing import NamedTuple
 
+from ecp_tools.analysis import trend
 from ecp_tools.analysis.changes import Shape, likeliest_shape
 from ecp_tools.analysis.noise import significance
 from ecp_tools.analysis.series import Observation
 from ecp_tools.analysis.stats import holm, slope, weighted_mean
-from ecp_tools.analysis.trend import (
-    Evidence,
-    Step,
-    find_lasting_rise,
-    plain_step,
-    rises_steeply,
-    shared_dispersion,
-    trend_p_value,
-    weigh,
-)
+from ecp_tools.analysis.trend import Evidence, Step, find_lasting_rise, plain_step, weigh
 from ecp_tools.model.metrics import DELIVERY
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import SessionSummary
@@ -68,24 +60,13 @@ class Criteria(NamedTuple):
     max_decline: float | None = None
 
 
-class Shift(NamedTuple):
-    """A change of delivery score, from `before` to `after` in the sessions `at:until`."""
-
-    at: int
-    before: float
-    after: float
-    until: int
-
-
 class Judgement(NamedTuple):
     """The verdict on one agent. `p_value` is for a decline, before the fleet correction."""
 
     verdict: Verdict
-    p_value: float | None
-    shift: Shift | None
-
-
-_TOO_LITTLE_DATA = Judgement(Verdict.INSUFFICIENT_DATA, None, None)
+    p_value: float | None = None
+    shift: Step | None = None
+    """The change of delivery score, if there was one."""
 
 
 def judge_fleet(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
@@ -95,49 +76,34 @@ def judge_fleet(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
     testable = {n: series for n, series in enumerate(fleet) if len(series.scores) >= _MIN_SESSIONS}
     is_corrected = criteria.fleet_correction and len(testable) > 1
     short = [series for series in testable.values() if _is_short(series)]
-    dispersion = shared_dispersion(short) if is_corrected else 1.0
-    cases = [
-        _test_short_chain(series, criteria, dispersion)
-        if _is_short(series)
-        else _test_long_chain(series, criteria)
-        for series in testable.values()
-    ]
-    falls = _confirmed([decline for decline, _ in cases], criteria.alpha, is_corrected)
+    dispersion = trend.shared_dispersion(short) if is_corrected else 1.0
+    cases = [_test_both_ways(series, criteria, dispersion) for series in testable.values()]
+    declines = [decline for decline, _ in cases]
+    falls = _confirmed(declines, criteria.alpha, is_corrected)
     rises = _confirmed([gain for _, gain in cases], criteria.alpha, is_corrected)
-    judgements = {
-        number: _judge_evidence(series.scores, decline, fall, rise)
-        for (number, series), (decline, _), fall, rise in zip(
-            testable.items(), cases, falls, rises, strict=True
-        )
-    }
-    return [judgements.get(number, _TOO_LITTLE_DATA) for number in range(len(fleet))]
+    judged = map(_judge_evidence, testable.values(), declines, falls, rises)
+    judgements = dict(zip(testable, judged, strict=True))
+    return [judgements.get(n, Judgement(Verdict.INSUFFICIENT_DATA)) for n in range(len(fleet))]
 
 
 def _is_short(series: Series) -> bool:
     return len(series.scores) < _MIN_SESSIONS_TO_TEST
 
 
-def _test_long_chain(series: Series, criteria: Criteria) -> tuple[Evidence, Evidence]:
-    """Return the evidence of a decline, and that of a gain."""
-    sample = weigh(series.sizes, _failure_rates(series.scores))
-    return (
-        find_lasting_rise(sample, criteria.alpha, criteria.min_drop),
-        find_lasting_rise(sample.mirrored(), criteria.alpha, criteria.min_drop),
-    )
+def _test_both_ways(series: Series, criteria: Criteria, dispersion: float) -> list[Evidence]:
+    """Return the evidence of a decline, and that of a gain. In a short chain they must be steep."""
+    alpha, min_drop, failures = criteria.alpha, criteria.min_drop, _failure_rates(series.scores)
+    if not _is_short(series):
+        sample = weigh(series.sizes, failures)
+        return [find_lasting_rise(each, alpha, min_drop) for each in (sample, sample.mirrored())]
 
+    def test_short_chain(rates: Sequence[float]) -> Evidence:
+        p_value = trend.trend_p_value(series.sizes, rates, dispersion)
+        is_steep = trend.rises_steeply(rates, STEEP_DECLINE, min_drop)
+        has_risen = is_steep and p_value < alpha * _SHORT_CHAIN_LENIENCY
+        return Evidence(p_value, plain_step(rates) if has_risen else None)
 
-def _test_short_chain(
-    series: Series, criteria: Criteria, dispersion: float
-) -> tuple[Evidence, Evidence]:
-    """Return the evidence of a steep decline, and that of a steep gain."""
-
-    def test(rates: Sequence[float]) -> Evidence:
-        p_value = trend_p_value(series.sizes, rates, dispersion)
-        is_steep = rises_steeply(rates, STEEP_DECLINE, criteria.min_drop)
-        has_risen = is_steep and p_value < criteria.alpha * _SHORT_CHAIN_LENIENCY
-        return Evidence(p_value, plain_step(rates) if has_risen else None, None)
-
-    return test(_failure_rates(series.scores)), test(series.scores)
+    return [test_short_chain(failures), test_short_chain(series.scores)]
 
 
 def _confirmed(fleet: Sequence[Evidence], alpha: float, is_corrected: bool) -> list[Step | None]:
@@ -149,29 +115,25 @@ def _confirmed(fleet: Sequence[Evidence], alpha: float, is_corrected: bool) -> l
 
 
 def _judge_evidence(
-    scores: Sequence[float], decline: Evidence, fall: Step | None, rise: Step | None
+    series: Series, decline: Evidence, fall: Step | None, rise: Step | None
 ) -> Judgement:
-    p_value, count = decline.p_value, len(scores)
     if fall:
-        return Judgement(Verdict.DEGRADING, p_value, _fall(fall, count))
-    if suspicion := decline.step or _steep_recent_fall(scores):
-        return Judgement(Verdict.WATCH, p_value, _fall(suspicion, count))
+        return Judgement(Verdict.DEGRADING, decline.p_value, fall.mirrored())
+    if suspicion := decline.step or _steep_recent_fall(series.scores):
+        return Judgement(Verdict.WATCH, decline.p_value, suspicion.mirrored())
     if decline.dip:
-        return Judgement(Verdict.RECOVERED, p_value, _fall(decline.dip.start, decline.dip.until))
-    if rise:
-        return Judgement(Verdict.IMPROVING, p_value, Shift(*rise, until=count))
-    return Judgement(Verdict.STABLE, p_value, None)
+        return Judgement(Verdict.RECOVERED, decline.p_value, decline.dip.mirrored())
+    return Judgement(Verdict.IMPROVING if rise else Verdict.STABLE, decline.p_value, rise)
 
 
 def _judge_slope(scores: Sequence[float], limit: float) -> Judgement:
-    trend, count = slope(scores), len(scores)
-    if trend is None:
-        return _TOO_LITTLE_DATA
-    if trend < -limit:
-        return Judgement(Verdict.DEGRADING, None, _fall(plain_step(_failure_rates(scores)), count))
-    if trend > limit:
-        return Judgement(Verdict.IMPROVING, None, Shift(*plain_step(scores), until=count))
-    return Judgement(Verdict.STABLE, None, None)
+    if (rise := slope(scores)) is None:
+        return Judgement(Verdict.INSUFFICIENT_DATA)
+    if rise < -limit:
+        return Judgement(Verdict.DEGRADING, shift=plain_step(_failure_rates(scores)).mirrored())
+    if rise > limit:
+        return Judgement(Verdict.IMPROVING, shift=plain_step(scores))
+    return Judgement(Verdict.STABLE)
 
 
 def _steep_recent_fall(scores: Sequence[float]) -> Step | None:
@@ -180,16 +142,11 @@ def _steep_recent_fall(scores: Sequence[float]) -> Step | None:
     if (slope(recent) or 0.0) >= -STEEP_DECLINE:
         return None
     step = plain_step(_failure_rates(recent))
-    return step._replace(at=len(scores) - len(recent) + step.at)
+    return step._replace(at=len(scores) - len(recent) + step.at, until=len(scores))
 
 
 def _failure_rates(scores: Sequence[float]) -> list[float]:
     return [1 - score for score in scores]
-
-
-def _fall(failures: Step, until: int) -> Shift:
-    """Restate a rise in failures as a fall in delivery."""
-    return Shift(failures.at, 1 - failures.before, 1 - failures.after, until)
 
 
 class _View(NamedTuple):
@@ -254,20 +211,17 @@ def _pooled(series: Series) -> _View:
     (sizes, scores), total = series, len(series.sizes)
     points = ceil(total / ceil(total / DEFAULT_SESSIONS))
     edges = [point * total // points for point in range(points + 1)]
-    pooled = Series(
-        [sum(sizes[start:end]) for start, end in pairwise(edges)],
-        [weighted_mean(sizes[start:end], scores[start:end]) for start, end in pairwise(edges)],
-    )
-    return _View(pooled, edges)
+    pools = [slice(start, end) for start, end in pairwise(edges)]
+    pooled_scores = [weighted_mean(sizes[pool], scores[pool]) for pool in pools]
+    return _View(Series([sum(sizes[pool]) for pool in pools], pooled_scores), edges)
 
 
 def _decisive(
     window: Sequence[SessionSummary], views: Sequence[_View], judgements: Sequence[Judgement]
 ) -> Judgement:
     """Return the first judgement that is degrading, or else that of the whole window."""
-    view, judgement = max(
-        zip(views, judgements, strict=True), key=lambda pair: pair[1].verdict is Verdict.DEGRADING
-    )
+    both = zip(views, judgements, strict=True)
+    view, judgement = max(both, key=lambda pair: pair[1].verdict is Verdict.DEGRADING)
     if (shift := judgement.shift) is None:
         return judgement
     at = view.edges[shift.at]

@@ -4,12 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Unpack
 
-from ecp_tools.analysis.profiles import (
-    AgentBehavioralProfile,
-    best_first,
-    delivers,
-    profiles_of,
-)
+from ecp_tools.analysis.profiles import AgentBehavioralProfile, best_first, delivers, profiles_of
 from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import load_histories
 from ecp_tools.api.run import Result
@@ -89,34 +84,28 @@ def agents(
     if loaded.not_counted.conflicts:
         at_worst = profiles_of(loaded.at_worst, window, timeline)
     seen = {agent: last_seen(each, run.latest_ts) for agent, each in loaded.histories.items()}
-    reliable_agents = {
-        agent
-        for agent in profiles
-        if seen[agent] >= seen_since and delivers(at_worst[agent], min_delivery)
-    }
-    ranked = [
-        _ranked(profile, seen[profile.agent_id], reliable=profile.agent_id in reliable_agents)
-        for profile in best_first(profiles.values())
-        if profile.agent_id in reliable_agents or not reliable
-    ]
+    ranked = []
+    for profile in best_first(profiles.values()):
+        name = profile.agent_id
+        is_reliable = seen[name] >= seen_since and delivers(at_worst[name], min_delivery)
+        if reliable and not is_reliable:
+            continue
+        agent = RankedAgent(
+            agent=name,
+            sessions=len(profile.snapshots),
+            avg_delivery_score=profile.avg_delivery_score or 0.0,
+            delivery_trend=profile.delivery_trend,
+            calibration_trend=profile.calibration_trend,
+            is_degrading=profile.is_degrading,
+            last_seen=seen[name],
+            reliable=is_reliable,
+            provider_error_rate=profile.provider_error_rate,
+            retired=profile.is_retired,
+            adaptation_score=profile.adaptation_score,
+        )
+        ranked.append(agent)
     return AgentsResult(
         agents=tuple(sorted(ranked, key=lambda agent: not agent.reliable)),
         findings=run.log.findings(),
         not_counted=replace(loaded.not_counted, muted_agents=timeline.muted_agents(seen)),
-    )
-
-
-def _ranked(profile: AgentBehavioralProfile, seen: int, *, reliable: bool) -> RankedAgent:
-    return RankedAgent(
-        agent=profile.agent_id,
-        sessions=len(profile.snapshots),
-        avg_delivery_score=profile.avg_delivery_score or 0.0,
-        delivery_trend=profile.delivery_trend,
-        calibration_trend=profile.calibration_trend,
-        is_degrading=profile.is_degrading,
-        last_seen=seen,
-        reliable=reliable,
-        provider_error_rate=profile.provider_error_rate,
-        retired=profile.is_retired,
-        adaptation_score=profile.adaptation_score,
     )

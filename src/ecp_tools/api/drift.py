@@ -64,7 +64,12 @@ def drift(
     is given. `since` and `until` are times (UTC unless they have a zone) or ages.
     """
     run = SessionRun(options)
-    _require_numbers(window, alpha, min_drop, max_decline, min_delivery)
+    if window is not None:
+        require_count("window", window, 2)
+    require_number("alpha", alpha, 1e-12, 0.5)
+    require_number("min_drop", min_drop, 0, 1)
+    require_number("max_decline", max_decline or 0, 0, 1)
+    require_number("min_delivery", min_delivery or 0, 0, 1)
     period = _period(since, until)
     timeline = Timeline(read_events(events), today=int(min(run.latest_ts, period.until)) // DAY_MS)
     now = int(min(run.now, period.until))
@@ -101,18 +106,3 @@ def _period(since: datetime | timedelta | None, until: datetime | timedelta | No
     if first > last:
         raise InvalidValueError("--since is later than --until, so no session can be selected")
     return Period(first, last)
-
-
-def _require_numbers(
-    window: int | None,
-    alpha: float,
-    min_drop: float,
-    max_decline: float | None,
-    min_delivery: float | None,
-) -> None:
-    if window is not None:
-        require_count("window", window, 2)
-    require_number("alpha", alpha, 1e-12, 0.5)
-    require_number("min_drop", min_drop, 0, 1)
-    require_number("max_decline", max_decline or 0, 0, 1)
-    require_number("min_delivery", min_delivery or 0, 0, 1)

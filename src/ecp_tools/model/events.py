@@ -108,7 +108,6 @@ class Timeline:
     def __init__(self, events: Sequence[Event], today: int) -> None:
         self._events = events
         self._new_names = _final_names(events)
-        self._accepted: dict[str | None, list[tuple[int, Sequence[str]]]] = defaultdict(list)
         self._outages: dict[str | None, list[range]] = defaultdict(list)
         self._begun: dict[str | None, list[Event]] = defaultdict(list)
         self._retired: dict[str | None, int] = {}
@@ -118,9 +117,7 @@ class Timeline:
             if day > today:
                 continue
             self._begun[agent].append(event)
-            if event.kind == "accepted":
-                self._accepted[agent].append((day, event.metrics or ()))
-            elif event.kind == "outage":
+            if event.kind == "outage":
                 last = day_of_date(event.until) if event.until else day
                 self._outages[agent].append(range(day, last + 1))
             elif event.kind == "retired":
@@ -141,10 +138,12 @@ class Timeline:
 
         With `by_name`, an event that accepts every metric without naming any does not count.
         """
-        accepted = self._accepted.get(agent, ())
-        return sorted(
-            {day for day, chosen in accepted if is_among(metric, chosen) or not (chosen or by_name)}
-        )
+        days = set()
+        for event in self._begun.get(agent, ()):
+            is_chosen = is_among(metric, event.metrics) if event.metrics else not by_name
+            if event.kind == "accepted" and event.date and is_chosen:
+                days.add(day_of_date(event.date))
+        return sorted(days)
 
     def outages(self, agent: str) -> list[range]:
         """Return the days that are left out for an agent."""
@@ -182,10 +181,9 @@ def _final_names(events: Sequence[Event]) -> dict[str, str]:
     for event in events:
         if event.agent is None or event.to is None:
             continue
-        if next_names.setdefault(event.agent, event.to) != event.to:
+        if (first := next_names.setdefault(event.agent, event.to)) != event.to:
             raise InvalidValueError(
-                f"events rename {event.agent!r} to both {next_names[event.agent]!r} and "
-                f"{event.to!r}"
+                f"events rename {event.agent!r} to both {first!r} and {event.to!r}"
             )
     return {agent: _last_name(agent, next_names) for agent in next_names}
 
