@@ -11,6 +11,7 @@ from benchmarks.monitor.summaries import summary_of
 from ecp_tools.analysis.arms import Session, select
 from ecp_tools.analysis.compare import ComparisonVerdict, Tolerance, compare_sessions
 from ecp_tools.analysis.totals import Key
+from ecp_tools.ledger.parts import parts_of
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.times import days_between
 from ecp_tools.protocol.summary_json import write_in_full
@@ -86,12 +87,17 @@ def nightly_verdicts(trial: Trial, seed: int) -> Iterator[ComparisonVerdict]:
     found: dict[str, list[Session]] = {arm: [] for arm in ARMS}
     for night in range(NIGHTS):
         midnight = FIRST_DAY + (trial.switch_day + night + 1) * DAY
-        new = {
-            arm: [
-                write_in_full(summary_of(arm, s)) for s in own if read_until <= s.start < midnight
-            ]
+        lines = [
+            (arm, write_in_full(summary_of(arm, session)))
             for arm, own in simulated.items()
-        }
+            for session in own
+            if read_until <= session.start < midnight
+        ]
+        new = [
+            part._replace(session=(line.id, line.session_start, line.session_end))
+            for arm, line in lines
+            for part in parts_of(arm, line)
+        ]
         selection = select(new, Key.AGENT, ARMS, days_between(None, None), Timeline((), 0))
         found = {arm: found[arm] + selection.sessions[arm] for arm in ARMS}
         read_until = midnight

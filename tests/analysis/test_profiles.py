@@ -95,8 +95,9 @@ def test_profiles_are_the_same_from_a_ledger_and_from_records(tmp_path):
     ]
 
 
-def test_a_snapshots_latency_leaves_out_calls_that_failed_at_the_provider():
+def test_a_snapshot_has_no_latency_that_includes_calls_that_failed_at_the_provider():
     served = record(0, model="a", latency_ms=1000)
     timed_out = record(1, model="b", latency_ms=30_000, flags=["provider_error"])
-    (snapshot,) = ecp_tools.load_profiles([served, timed_out])["bot"].snapshots
-    assert snapshot.avg_latency_ms == 1000
+    for records, latency in (([served], 1000), ([served, timed_out], None)):
+        (snapshot,) = ecp_tools.load_profiles(records)["bot"].snapshots
+        assert snapshot.avg_latency_ms == latency

@@ -154,7 +154,7 @@ def test_a_new_ledger_beside_an_old_memory_is_not_called_harmless(project):
     ecp("summarize", "--ledger=ledger", stdin=jsonl([record(0)]))
     (project / "ledger").unlink()
     run = ecp("monitor", "-", "--ledger=ledger", "--init", stdin=jsonl([record(0)]))
-    assert "was left by an earlier ledger" in words(run)
+    assert "that the ledger may lack are set aside" in words(run)
 
 
 def test_the_last_line_of_the_monitor_names_each_limit_that_fails():

@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -92,11 +93,11 @@ def test_standard_output_by_its_name_is_appended_to(name, tmp_path):
 def test_an_update_by_root_leaves_every_file_with_the_ledgers_owner(tmp_path):
     ledger = tmp_path / "ledger"
     ecp_tools.summarize([record(0)], ledger=ledger)
-    for path in tmp_path.glob("ledger.*"):
-        path.unlink()
+    shutil.rmtree(tmp_path / "ledger.memory")
+    (tmp_path / "ledger.lock").unlink(missing_ok=True)
     os.chown(ledger, 1234, 4321)
     assert ecp_tools.summarize([record(1)], ledger=ledger).extended == 1
-    assert {(path.stat().st_uid, path.stat().st_gid) for path in tmp_path.iterdir()} == {
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in tmp_path.rglob("*")} == {
         (1234, 4321)
     }
 

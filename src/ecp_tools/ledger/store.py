@@ -338,9 +338,8 @@ def draft_path(ledger: StrPath) -> Path:
 
 def finish_draft(ledger: StrPath) -> None:
     """Move a draft's files in if it was committed, and remove it. Hold the lock."""
-    draft, folder = draft_path(ledger), files.memory_path(ledger)
-    with explaining_os_errors(f"write {folder}"):
-        if not draft.is_dir():
+    with explaining_os_errors(f"write {files.memory_path(ledger)}"):
+        if not (draft := draft_path(ledger)).is_dir():
             return
         manifest = _read_manifest(draft)
         if manifest and Path(ledger).is_file() and manifest.ledger == checksum_of(Path(ledger)):
