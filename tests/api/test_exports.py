@@ -1,4 +1,7 @@
+import re
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -7,8 +10,11 @@ from tests.support import FLEET, record, write
 
 
 def test_every_export_loads_and_nothing_else_does():
-    names = [name for name in ecp_tools.__all__ if name != "__version__"]
-    assert [getattr(ecp_tools, name).__name__ for name in names] == names
+    source = Path(ecp_tools.__file__).read_text("utf-8")
+    typed = re.findall(r"from (\S+) import (\w+) as \2", source)
+    assert sorted(name for _, name in typed) == sorted(ecp_tools.__all__)
+    for module, name in typed:
+        assert getattr(ecp_tools, name) is getattr(import_module(module), name)
     assert not hasattr(ecp_tools, "Checker")
 
 

@@ -187,7 +187,7 @@ def test_going_on_is_no_cover_for_an_edit(books):
 def test_a_format_1_session_may_go_on(tmp_path):
     books = Books(tmp_path, week())
     shutil.copy(FIXTURES / "formats/1/ledger.jsonl", books.ledger)
-    Path(f"{books.ledger}.memory").unlink()
+    shutil.rmtree(f"{books.ledger}.memory")
     old = next(each for each in books.summaries() if "session_id" in each["meta"])
     books.seal("--until=2026-06-30")
     later = record(9000, old["agent"], START + 200 * DAY, session_id=old["meta"]["session_id"])

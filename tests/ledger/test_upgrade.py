@@ -32,6 +32,15 @@ def test_the_first_night_on_the_same_logs_changes_no_line_and_gives_all_rows(nam
     assert memory_of(ledger).is_dir()
 
 
+def test_a_memory_in_parquet_has_its_rows_and_knows_its_traces(tmp_path):
+    ledger, records = released("memory-1", tmp_path)
+    before = ledger.read_bytes()
+    assert ecp_tools.report(ledger).total == ecp_tools.report(records).total
+    assert ecp_tools.report(ledger).total.p95_latency_ms is not None
+    night = ecp_tools.summarize(FIXTURES / "traces/vercel-ai/js-exporter.jsonl", ledger=ledger)
+    assert (night.ok, night.added, ledger.read_bytes()) == (True, 0, before)
+
+
 def test_a_seal_of_a_released_ledger_verifies_after_the_next_night(tmp_path):
     ledger, records = released("2-settled", tmp_path)
     assert update(ledger, [*records, record(999, "synthetic-a", START + 61 * DAY)]).exit_code == 0
