@@ -8,7 +8,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference" / "rules.md"
 INTRODUCTION = """\
 # Rules
 
-<!-- Generated from src/ecp_tools/rules.py by `python -m scripts.make_rules_page`. -->
+<!-- Generated from src/ecp_tools/model/rules.py by `python -m scripts.make_rules_page`. -->
 
 Each finding names a rule. Errors fail a check, warnings fail it with `--strict`, and notes never
 do. `--ignore RULE` stops reporting a rule, and `ecp explain RULE` prints its entry.

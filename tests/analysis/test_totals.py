@@ -106,9 +106,9 @@ def test_all_127_groupings_of_imported_traces_are_the_same_from_their_ledger(tmp
 
 def test_the_figures_of_a_row():
     assert [list(row.values()) for row in rows_of(CALLS, "--group-by=model,tool")] == [
-        ["large", None, 2, 1, 0.0, 0, 15, 2, 0.3, 150.5],
-        ["small", None, 1, 0, 1.0, 1, 0, 0, None, None],
-        [None, "search", 1, 1, 0.0, 0, 0, 0, None, 7.0],
+        ["large", None, 2, 1, 0.0, 0, 15, 2, 0.3, 150.5, 100.0, 201.0],
+        ["small", None, 1, 0, 1.0, 1, 0, 0, None, None, None, None],
+        [None, "search", 1, 1, 0.0, 0, 0, 0, None, 7.0, 7.0, 7.0],
     ]
 
 
@@ -161,7 +161,8 @@ def test_format_1_drops_nothing(key):
         ecp_tools.report(FORMAT_1 / name, group_by=key)
         for name in ("ledger.jsonl", "records.jsonl")
     )
-    assert table.total == replace(true.total, unpriced_calls=0)
+    without_rows = {"p50_latency_ms": None, "p95_latency_ms": None, "has_rows": False}
+    assert table.total == replace(true.total, unpriced_calls=0, **without_rows)
     assert sum(row.records for row in table.rows) == table.unsplit_records == 6
     assert sum(row.cost_usd or 0 for row in table.rows) == pytest.approx(true.total.cost_usd)
 

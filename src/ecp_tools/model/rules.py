@@ -75,8 +75,7 @@ DAMAGED_TRACE = _error(
 LIMIT_EXCEEDED = _error(
     "limit-exceeded",
     "A record is over 1 MiB or nested more than 64 levels deep, so it was not checked. A proof "
-    "package, a batch or a vault file may have 256 MiB. A file is also given up after a million "
-    "lines in a row that hold no record.",
+    "package, a batch or a vault file may have 256 MiB.",
     "A record holds hashes, not content, so find what wrote this text. If it is a trace or "
     "the log of a coding agent, make records of it with `ecp import`.",
 )
