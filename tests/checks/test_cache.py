@@ -153,12 +153,6 @@ def test_a_batch_is_held_against_skipped_records():
     assert second.skipped >= second.findings[0].checked["listed_records"] > 0
 
 
-def test_a_damaged_entry_is_checked_again(tmp_path):
-    log, cache = write(tmp_path / "log", ALL), Cache()
-    first = night(log, cache)
-    assert night(log, Cache({key: value[:-1] for key, value in cache.items()})) == first
-
-
 def test_fingerprints_are_found_among_skipped_records(tmp_path):
     log, cache = write(tmp_path / "log", ALL), Cache()
     night(log, cache)

@@ -92,6 +92,9 @@ def test_a_call_and_its_parts_count_once_in_any_order(order, ledger):
     for index in order:
         update(ledger, [[*parts, whole][index]])
     assert ledger.read_bytes() == one_run([whole])
+    given = [[*parts, whole][index] for index in order]
+    assert one_run(given) == one_run([whole])
+    assert ecp("audit", ledger, "-", stdin=jsonl(given)).exit_code == 0
 
 
 def test_a_version_that_leaves_a_settled_session_takes_nothing_else_with_it(ledger):

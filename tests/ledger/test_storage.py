@@ -10,6 +10,7 @@ from itertools import count
 import pytest
 
 from ecp_tools.ledger import files as storage
+from tests.ledger.steps import FIRST, memory_of, one_run
 from tests.support import (
     COMMAND,
     DAY,
@@ -197,3 +198,13 @@ def test_output_never_goes_over_redirected_input(files):
     with log.open("rb") as redirected:
         assert ecp_process("summarize", "-o", log, stdin=redirected).returncode == 2
     assert log.read_text() == jsonl(days(40))
+
+
+def test_a_log_whose_cached_outcome_is_damaged_is_checked_again(ledger, tmp_path):
+    log = write(tmp_path / "log.jsonl", FIRST)
+    ecp("summarize", log, "--ledger", ledger)
+    (entry,) = memory_of(ledger).glob("cache/*")
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:-1])
+    assert ecp("summarize", log, "--ledger", ledger).exit_code == 0
+    assert (ledger.read_bytes(), entry.read_bytes()) == (one_run(FIRST), whole)

@@ -6,7 +6,6 @@ still checked across the whole input.
 """
 
 import sys
-import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -30,7 +29,6 @@ T = TypeVar("T")
 
 _LAYOUT = 1
 """Raise it with any change to what an entry holds, rows included."""
-_CHECKSUM_BYTES = 4
 _AS_FINGERPRINTS = "\t"  # which no stated hash can be
 
 _zstd = partial(import_module, ZSTD_MODULE)
@@ -91,25 +89,20 @@ class ChunkCache:
         """
         file_key = self._key_of_packed_file(source)
         parts: list[_ListedChunk] = []
-        if file_key and (index := self._get(file_key)):
+        if file_key and (index := self._cache.get(file_key)):
             for part in _decode(index, list[_ListedChunk]):
-                if not (entry := self._get(part.key)):
+                if not (entry := self._cache.get(part.key)):
                     break
                 parts.append(part)
                 yield Chunk(source, b"", part.size, part.progress), part.key, entry
             else:
                 return
         for chunk in map(Chunk.loaded, islice(chunks, len(parts), None)):
-            entry = self._get(key := self._key_of(chunk))
+            entry = self._cache.get(key := self._key_of(chunk))
             parts.append(_ListedChunk(key, chunk.size, chunk.progress))
             yield chunk._replace(content=b"") if entry else chunk, key, entry
         if file_key and file_key == self._key_of_packed_file(source):  # else it has just grown
             self.indexes[file_key] = _encode(parts)
-
-    def _get(self, key: bytes) -> bytes | None:
-        stored = self._cache.get(key) or b""
-        value = stored[_CHECKSUM_BYTES:]
-        return value if stored[:_CHECKSUM_BYTES] == _checksum(key, value) else None
 
     def _key_of(self, chunk: Chunk) -> bytes:
         if isinstance(content := chunk.content, bytes):
@@ -129,11 +122,6 @@ class ChunkCache:
         for part in content:
             state.update(part)
         return state.digest()
-
-
-def put_value(cache: Cache, key: bytes, value: bytes) -> None:
-    """Keep a value with a checksum, so that damage to it only costs a second check."""
-    cache.put(key, _checksum(key, value) + value)
 
 
 def entry_of(outcome: Outcome, packed: tuple[PackedRows, Details] | None) -> bytes | None:
@@ -206,7 +194,3 @@ def _decode(packed: bytes, kind: type[T]) -> T:
     from msgspec import msgpack
 
     return msgpack.decode(packed, type=kind, dec_hook=lambda _, numbers: array(*numbers))
-
-
-def _checksum(key: bytes, value: bytes) -> bytes:
-    return zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)

@@ -6,14 +6,14 @@ the order of the input.
 
 import unicodedata
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress, count
 from typing import NamedTuple
 
 from ecp_tools.checks.table import STATUSES, Integers, PackedRows, Table
 from ecp_tools.model import rules, sizes
-from ecp_tools.model.actions import HashStatus, Revision
+from ecp_tools.model.actions import Action, HashStatus, Revision
 from ecp_tools.model.findings import FindingLog, Place, Problem, quote
 
 _BUCKETS = 256
@@ -79,6 +79,20 @@ def _decide_between(versions: list[Occurrence], repeats: Repeats, log: FindingLo
         repeats.disputed.update(sorted(each.fingerprint for each in versions)[counted:])
     for other in others:
         log.add(problem, other.place)
+
+
+def outdated_by_merging(merged: Iterable[Action], table: Table) -> set[bytes]:
+    """Return the fingerprints that give way to a later version under a merged id (ruling 20)."""
+    versions: dict[str, set[tuple[Revision, bytes]]] = defaultdict(set)
+    for action in merged:
+        for merged_id in action.merged_ids:
+            versions[merged_id].add((action.revision or (), action.fingerprint))
+    for start, packed in table.chunks() if versions else ():
+        revisions = table.details(start).revisions
+        for row, own_id in enumerate(packed.counted_ids()):
+            if own_id in versions and (fingerprint := packed.fingerprint(row)) in revisions:
+                versions[own_id].add((revisions[fingerprint], fingerprint))
+    return {fingerprint for each in versions.values() for _, fingerprint in sorted(each)[:-1]}
 
 
 def count_hashes(table: Table, repeats: Integers) -> dict[str, int]:

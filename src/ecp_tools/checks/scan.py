@@ -11,9 +11,9 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
-from ecp_tools.checks.cache import ChunkCache, entry_of, put_value, replay
+from ecp_tools.checks.cache import ChunkCache, entry_of, replay
 from ecp_tools.checks.records import Checker, Outcome, ScanOptions
-from ecp_tools.checks.repeats import RepeatFinder, resolve_repeats
+from ecp_tools.checks.repeats import RepeatFinder, outdated_by_merging, resolve_repeats
 from ecp_tools.checks.spilling import SpilledActions, spill
 from ecp_tools.checks.summaries import Located, distinct
 from ecp_tools.checks.table import Details, Integers, PackedRows, StoredRows, Table
@@ -60,6 +60,8 @@ class _CheckedTask(NamedTuple):
     progress: int
     new_entries: list[_NewEntry]
     spilled: dict[int, SpilledActions]
+    merged: list[Action]
+    """Those that have merged ids."""
 
 
 class Scan:
@@ -94,6 +96,7 @@ class Scan:
         self.skipped_records = 0
         """The rows that came from the cache."""
         self._new_entries: list[_NewEntry] = []
+        self._merged: list[Action] = []
         self._chunk_cache: ChunkCache | None = None
         self._finder = RepeatFinder()
         self._packages: list[tuple[str, int, StoredRows]] = []
@@ -130,9 +133,9 @@ class Scan:
         absent = uncounted | self.dropped
         for key, load, rows in self._new_entries:
             if not absent or not rows or absent.isdisjoint(rows.load().all_fingerprints()):
-                put_value(cache, key, load())
+                cache.put(key, load())
         for key, index in self._chunk_cache.indexes.items():
-            put_value(cache, key, index)
+            cache.put(key, index)
 
     def actions_with(self, fingerprints: Collection[bytes]) -> Iterator[tuple[str, Action]]:
         """Yield each collected action that has one of these fingerprints, after its agent."""
@@ -186,6 +189,7 @@ class Scan:
             for partition, actions in result.spilled.items():
                 self.spilled[partition].append(actions)
             self._new_entries += result.new_entries
+            self._merged += result.merged
             yield from result.chunks
             done += result.progress
             if progress:
@@ -241,7 +245,8 @@ class Scan:
     def _resolve_repeats(self, options: ScanOptions) -> None:
         repeats = resolve_repeats(self._finder.repeats(self.table), self.log)
         self.repeats = repeats.rows
-        self.dropped, self.replaced = set(repeats.replaced), len(repeats.replaced)
+        self.dropped = repeats.replaced | outdated_by_merging(self._merged, self.table)
+        self.replaced = len(self.dropped)
         self.leave_out(repeats.disputed)
         self.summaries, disputed = distinct(self.summaries, self.log)
         if options.collect_actions and disputed:
@@ -270,7 +275,10 @@ def _check_task(
                     new_entries.append(_NewEntry(key, put(new_entry), outcome.rows))
             chunks.append((chunk.source, outcome))
     progress = sum(work.chunk.progress for work in task)
-    return _CheckedTask(chunks, progress, new_entries, spill(actions, scratch) if actions else {})
+    sessions = chain.from_iterable(map(dict.values, actions.values()))
+    merged = [action for session in sessions for action in session if action.merged_ids]
+    spilled = spill(actions, scratch) if actions else {}
+    return _CheckedTask(chunks, progress, new_entries, spilled, merged)
 
 
 def _is_cached(task: list[_Work]) -> bool:

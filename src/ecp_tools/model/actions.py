@@ -30,8 +30,8 @@ Revision: TypeAlias = tuple[int, ...]
 class Action(NamedTuple):
     """What is kept of one valid record, whichever SDK wrote it. None means "not stated".
 
-    Actions sort by time and then by fingerprint, which is the order of ruling 17. A ledger's
-    memory stores the fields by position, so a change here needs a new layout there.
+    Actions sort by time and then by fingerprint, which is the order of ruling 17. A memory in
+    SQLite has the fields by position, so a new one goes last and needs a default.
     """
 
     ts: int
