@@ -131,7 +131,7 @@ def test_an_audit_gives_the_field_with_both_values(edits, said, tmp_path):
     log = write(tmp_path / "log.jsonl", [record(0, tokens_in=7, model="large")])
     ((old, new),) = edits.items()
     (ledger := tmp_path / "ledger.jsonl").write_text(ecp("summarize", log).stdout.replace(old, new))
-    assert said in ecp("audit", ledger, log).stdout
+    assert said in " ".join(ecp("audit", ledger, log).stdout.split())
 
 
 def test_a_null_link_is_read_as_absent(tmp_path):
