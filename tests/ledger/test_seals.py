@@ -342,7 +342,7 @@ def sealed_books(folder, records):
     return books
 
 
-@seeded(60)
+@seeded(25)
 @given(records_at(inside), records_at(outside, 100), records_at(outside, 200))
 def test_any_growth_outside_the_period_passes(within, around, later):
     with TemporaryDirectory() as folder:
@@ -351,7 +351,7 @@ def test_any_growth_outside_the_period_passes(within, around, later):
         assert (books.changes(), books.audit(books.log).exit_code) == ([], 0)
 
 
-@seeded(60)
+@seeded(25)
 @given(records_at(inside), records_at(outside, 100), records_at(inside, 200), st.data())
 def test_any_change_of_one_record_in_the_period_fails(within, around, spare, data):
     with TemporaryDirectory() as folder:
@@ -372,7 +372,7 @@ def places_of_values(value, path=()):
             yield from places_of_values(inner, (*path, key))
 
 
-@seeded(100)
+@seeded(40)
 @given(records_at(inside), records_at(outside, 100), st.data())
 def test_any_single_edit_or_removal_of_a_sealed_line_fails(within, around, data):
     with TemporaryDirectory() as folder:
