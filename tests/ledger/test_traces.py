@@ -238,7 +238,7 @@ def test_a_lost_file_loses_no_call_and_doubles_none(nights, table):
     nights.direct(spans)
     (path,) = nights.ledger.parent.glob(f"*.memory/{table}/*.parquet")
     path.unlink()
-    nights.direct([chat("other", trace="other", tokens=(1, 1))])
+    nights.direct([chat("other", trace="other", ms=(10, 70), tokens=(1, 1))])
     assert nights.records() == {"bot": 1, "shop": 1}
     nights.direct(spans)
     assert nights.records() == {"bot": 1, "shop": 1}
