@@ -23,6 +23,7 @@ from ecp_tools.protocol.sessions import DEFAULT_IDLE_GAP_MS, By, Grouping
 from ecp_tools.protocol.summaries import Histories
 from ecp_tools.protocol.summary_json import require_known_format
 from ecp_tools.reading.discovery import Input, Paths, each_of
+from ecp_tools.reading.file_kinds import MEMORY_SUFFIX
 from ecp_tools.reading.files import Source, StrPath, descriptor_named_by, user_path
 from ecp_tools.reading.inputs import find_inputs, holds_traces
 
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from ecp_tools.ledger.traces import StoredTraces
 
 COLLECT_ACTIONS = ScanOptions(collect_actions=True)
-_MEMORY_SUFFIX = ".memory"
 _IMPORTED = "<records of traces>"
 
 
@@ -161,7 +161,7 @@ class SessionRun(InputRun):
         ledgers = []
         for each in each_of(paths):
             path = Path(user_path(each)) if isinstance(each, str | os.PathLike) else None
-            if path and path.suffix == _MEMORY_SUFFIX and os.path.lexists(path):
+            if path and path.suffix == MEMORY_SUFFIX and os.path.lexists(path):
                 ledgers.append(os.fspath(path.with_suffix("")))
             else:
                 others.append(each)

@@ -30,7 +30,6 @@ _logger = logging.getLogger(__name__)
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Is told the bytes checked so far, and their total unless some come from a pipe."""
 
-_FILE_OVERHEAD = 1000
 _NOT_ECP = Problem(rules.NOT_ECP, None, "this file holds no action records or session summaries")
 
 
@@ -42,7 +41,7 @@ class _Work(NamedTuple):
     entry: bytes | None = None
 
     def size(self) -> int:
-        return self.chunk.size + _FILE_OVERHEAD
+        return self.chunk.size + sizes.FILE_OVERHEAD_BYTES
 
 
 class _NewEntry(NamedTuple):

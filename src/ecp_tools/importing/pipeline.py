@@ -44,7 +44,6 @@ _CallRow: TypeAlias = tuple[str, int, bool, bool, int, int, bytes]
 
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
-_FILE_OVERHEAD = 1000
 _BYTES_OF_A_FIRST_LINE = 4096
 _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
@@ -137,7 +136,7 @@ class Import:
         parts = _parts_of(sources, progress)
         if cache is not None:
             parts = (self._looked_up(part, cache) for part in parts)
-        tasks = _gathered(parts, lambda part: part.batch.size + _FILE_OVERHEAD)
+        tasks = _gathered(parts, lambda part: part.batch.size + sizes.FILE_OVERHEAD_BYTES)
         work = partial(_read_parts, self.options.agent_from)
         results = chain.from_iterable(_run(self._workers, work, tasks))
         for path, own_results in groupby(results, lambda result: result.part.batch.path):

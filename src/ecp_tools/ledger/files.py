@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from ecp_tools.model.errors import EcpError, explaining_os_errors
+from ecp_tools.reading.file_kinds import MEMORY_SUFFIX
 from ecp_tools.reading.files import StrPath, compression_named_by, descriptor_named_by
 
 _logger = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ LOCK_WAIT_SECONDS = 600
 
 def memory_path(ledger: StrPath) -> Path:
     """Return where a ledger's memory is kept."""
-    return Path(f"{os.path.realpath(ledger)}.memory")
+    return Path(os.path.realpath(ledger) + MEMORY_SUFFIX)
 
 
 def write_atomically(path: StrPath, blocks: Iterable[bytes]) -> None:

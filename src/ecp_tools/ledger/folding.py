@@ -14,8 +14,10 @@ from ecp_tools.ledger.tables import (
     LATEST_TS,
     RECORDS,
     SAME_SESSION,
+    SESSION_COLUMNS,
     SESSION_KEY,
     SESSIONS,
+    WITHOUT_ROWS,
     NumberedRows,
     Session,
     Tables,
@@ -35,7 +37,6 @@ _LINE_COLUMNS = {
     "session_start": "BIGINT",
     "line": "VARCHAR",
 }
-_SESSION_COLUMNS = ", ".join(SESSIONS.columns)
 
 
 @dataclass(slots=True)
@@ -148,12 +149,12 @@ class SessionUpdate:
     ) -> Iterator[tuple[Any, ...]]:
         """Yield each session that differs with its line, and each that is gone with None."""
         database, tables = self._database, self._tables
-        old_sessions = f"SELECT number, {_SESSION_COLUMNS} FROM old_sessions"
+        old_sessions = f"SELECT number, {SESSION_COLUMNS} FROM old_sessions"
         old = NumberedRows(database.rows(f"{old_sessions} ORDER BY number, session_start"))
         rows = NumberedRows(
             database.rows(f"""
                 SELECT number, {ACTION_COLUMNS}
-                FROM {tables.placed_records(days, "is_archived OR stated IS NOT NULL")} AS r
+                FROM {tables.placed_records(days, WITHOUT_ROWS)} AS r
                 JOIN stretches AS s ON r.agent = s.agent AND r.session_key = s.session_id
                 WHERE {HAS_OWN_ROW} AND ts BETWEEN earliest AND latest
                 ORDER BY number, ts, fingerprint
@@ -239,7 +240,7 @@ def _settled(tables: Tables, days: Collection[int]) -> Iterator[Session]:
             WHERE NOT (is_stated OR is_excluded) ORDER BY number, ts, fingerprint
         """)
     )
-    sessions = f"SELECT number, {_SESSION_COLUMNS} FROM settling ORDER BY number"
+    sessions = f"SELECT number, {SESSION_COLUMNS} FROM settling ORDER BY number"
     for number, *row in tables.database.rows(sessions):
         session, summary = Session.of(row), None
         for actions in in_slices(rows.take(number)):

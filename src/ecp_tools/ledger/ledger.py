@@ -15,7 +15,7 @@ from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger import files, queries
 from ecp_tools.ledger.database import literal, no_rows, scratch_database, unescaped
 from ecp_tools.ledger.folding import SessionUpdate, settle
-from ecp_tools.ledger.lines import LineEditor, as_bytes, blocks_of, lines_of, starting_within
+from ecp_tools.ledger.lines import LineEditor, as_bytes, blocks_of_lines, lines_of, starting_within
 from ecp_tools.ledger.reconciling import index_lines, recover_rows
 from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
 from ecp_tools.ledger.store import Store, finish_draft, read_parquet
@@ -161,7 +161,7 @@ class Ledger:
         if self._histories is not None and (self.is_new or self._must_rewrite):
             lines = as_bytes(self._new_lines())
         elif self._sessions.has_changed_lines:
-            lines = LineEditor(self.tables).edit_blocks(blocks_of(self.path))
+            lines = LineEditor(self.tables).edit_blocks(blocks_of_lines(self.path))
         notes = msgspec.to_builtins(self.tables.notes)
         self.store.commit(lines, notes, drops_records=drops_records)
         self._histories = None
@@ -211,7 +211,7 @@ class Ledger:
         self, choose: Callable[[Blocks], Blocks] = iter
     ) -> Iterator[tuple[str, SessionSummary]]:
         if self._histories is None:
-            return lines_of(choose(blocks_of(self.path or "")), self.tables.notes.unnamed)
+            return lines_of(choose(blocks_of_lines(self.path or "")), self.tables.notes.unnamed)
         return ((agent, line) for agent, history in self._histories.items() for line in history)
 
     def _new_lines(self) -> Iterator[tuple[str, SessionSummary]]:

@@ -1,8 +1,7 @@
 """Puts changed lines into a ledger. Where nothing changes, it copies bytes without parsing them."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.hashing import summary_id
 from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
 from ecp_tools.protocol.summary_json import read_line
-from ecp_tools.reading.files import StrPath, unpacked
+from ecp_tools.reading.files import StrPath, blocks_of, peek, unpacked
 
 
 class _Place(NamedTuple):
@@ -102,13 +101,11 @@ class LineEditor:
         return self._linkers[agent]
 
 
-def blocks_of(ledger: StrPath) -> Iterator[bytes]:
+def blocks_of_lines(ledger: StrPath) -> Iterator[bytes]:
     """Yield blocks of whole lines of a ledger that an update has written."""
     with explaining_os_errors(f"read {ledger}"), Path(ledger).open("rb") as file:
-        stored = iter(partial(file.read, sizes.BLOCK_BYTES), b"")
-        head, size = next(stored, b""), 0
-        pending: list[bytes] = []
-        for block in unpacked(head, chain([head], stored)):
+        size, pending = 0, list[bytes]()
+        for block in unpacked(*peek(blocks_of(file))):
             size += len(block)
             if size >= sizes.BLOCK_BYTES and (end := block.rfind(b"\n") + 1):
                 yield b"".join([*pending, memoryview(block)[:end]])
@@ -145,7 +142,7 @@ def lines_of(
 
 def read_summaries(ledger: Path) -> tuple[SessionSummary, ...]:
     """Return all the summaries of a ledger that an update has written, if it has written any."""
-    return tuple(_summaries_in(blocks_of(ledger))) if ledger.is_file() else ()
+    return tuple(_summaries_in(blocks_of_lines(ledger))) if ledger.is_file() else ()
 
 
 def _summaries_in(blocks: Iterable[bytes]) -> Iterator[SessionSummary]:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from ecp_tools.checks.workers import gathered
-from ecp_tools.ledger.database import literal, unescaped
+from ecp_tools.ledger.database import unescaped
 from ecp_tools.ledger.parts import parts_of
 from ecp_tools.ledger.store import Table
 from ecp_tools.ledger.tables import (
@@ -15,13 +15,15 @@ from ecp_tools.ledger.tables import (
     HAS_OWN_ROW,
     RECORDS,
     SESSIONS,
+    WITHOUT_ROWS,
     Session,
     Tables,
     action_of,
+    is_of_agents,
 )
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS, Action, SessionKey
 from ecp_tools.model.days import WORST_SESSIONS, Component, Day, FlaggedSession
-from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.times import DAY_MS, overlap
 from ecp_tools.model.totals import Group, Part, Totals
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.summary_days import days_of
@@ -36,7 +38,6 @@ They are kept so that a night need not add up every earlier one again.
 """
 
 _ROWS_PER_QUERY = 500_000
-_WITHOUT_ROWS = "is_archived OR stated IS NOT NULL"
 
 
 def _has_any(flags: Iterable[str]) -> str:
@@ -107,7 +108,7 @@ def parts(tables: Tables, period: range, *, by_session: bool) -> Iterator[Part]:
     """Yield the totals by agent, day, model, tool and version that reach into some days."""
     keys = ("agent", "session_key", "session_start", "session_end") if by_session else ("agent",)
     for days in _in_batches(tables, period):
-        rows = tables.placed_records(days, "true" if by_session else _WITHOUT_ROWS)
+        rows = tables.placed_records(days, "true" if by_session else WITHOUT_ROWS)
         for row in tables.database.rows(_totals_by(rows, *keys)):
             group, _, totals = _read_totals(row[len(keys) :])
             part = Part.of(unescaped(row[0]), group, totals)._replace(has_rows=True)
@@ -117,7 +118,7 @@ def parts(tables: Tables, period: range, *, by_session: bool) -> Iterator[Part]:
     )
     for session in _stated(tables, f"(FROM {tables.sessions()} WHERE {reaching})"):
         for part in parts_of(session.agent, session.stated_line):
-            if part.days.start < period.stop and part.days.stop > period.start:
+            if overlap(part.days, period):
                 yield part._replace(session=session[1:4])
 
 
@@ -147,7 +148,7 @@ def latency_percentiles(
                 sum(calls) OVER (PARTITION BY number ORDER BY latency) AS so_far
             FROM (
                 SELECT number, {_SERVED_LATENCY} AS latency, count(*) AS calls
-                FROM {tables.placed_records(tables.days_of("FROM members"), _WITHOUT_ROWS)} AS r
+                FROM {tables.placed_records(tables.days_of("FROM members"), WITHOUT_ROWS)} AS r
                 JOIN members AS m ON {same}
                 WHERE {HAS_OWN_ROW} AND latency IS NOT NULL GROUP BY ALL
             )
@@ -163,8 +164,8 @@ def flagged_actions(
     found: list[Action] = []
     for days in reversed(_in_batches(tables, period)):
         rows = tables.database.rows(f"""
-            SELECT {ACTION_COLUMNS} FROM {tables.placed_records(days, _WITHOUT_ROWS)}
-            WHERE agent IN ({", ".join(map(literal, agents))}) AND NOT (is_archived OR is_excluded)
+            SELECT {ACTION_COLUMNS} FROM {tables.placed_records(days, WITHOUT_ROWS)}
+            WHERE {is_of_agents(agents)} AND NOT (is_archived OR is_excluded)
                 AND {_has_any([*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS])}
             ORDER BY ts DESC, fingerprint LIMIT {most - len(found)}
         """)
@@ -212,7 +213,7 @@ def update_days(tables: Tables) -> None:
 
 
 def _days_of_rows(tables: Tables, days: Collection[int]) -> Iterator[tuple[str, Day]]:
-    rows = tables.placed_records(days, _WITHOUT_ROWS)
+    rows = tables.placed_records(days, WITHOUT_ROWS)
     breakdowns: dict[tuple[str, int], dict[Group, Totals]] = defaultdict(dict)
     last_seen: dict[tuple[str, int], int] = defaultdict(int)
     for agent, *values in tables.database.rows(_totals_by(rows, "agent")):

@@ -22,6 +22,7 @@ from ecp_tools.ledger.tables import (
     LATEST_TS,
     RECORDS,
     SAME_SESSION,
+    SESSION_COLUMNS,
     SESSION_KEY,
     SESSIONS,
     Archive,
@@ -203,7 +204,7 @@ def check_stated(
             ORDER BY number, ts, fingerprint
         """)
     )
-    numbered = f"SELECT number, {', '.join(SESSIONS.columns)} FROM checking ORDER BY number"
+    numbered = f"SELECT number, {SESSION_COLUMNS} FROM checking ORDER BY number"
     for number, *row in database.rows(numbered):
         session, its_rows = Session.of(row), rows.take(number)
         if first := next(its_rows, None):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from ecp_tools.ledger.database import literal, no_rows, unescaped
+from ecp_tools.ledger.database import literal, unescaped
 from ecp_tools.ledger.store import Store, Table, is_among
 from ecp_tools.model import sizes
 from ecp_tools.model.actions import Action, SessionKey
@@ -76,12 +76,15 @@ SESSIONS = Table(
 
 SESSION_KEY = "agent", "session_id", "session_start"
 ACTION_COLUMNS = ", ".join(Action._fields)
+SESSION_COLUMNS = ", ".join(SESSIONS.columns)
 ALL_IDS = "list_prepend(record_id, coalesce(merged_ids, []))"
 IS_IMPORTED = "coalesce(len(revision) = 1, false)"
 SAME_SESSION = (
     "r.agent = s.agent AND r.session_key = s.session_id AND r.session_start = s.session_start"
 )
 """Whether a placed row `r` lies in a session `s`."""
+WITHOUT_ROWS = "is_archived OR stated IS NOT NULL"
+"""Whether a session has rows that do not count, or none."""
 HAS_OWN_ROW = "NOT (is_archived OR is_stated OR is_excluded)"
 """Whether a row that `Tables.placed` returns adds to its session's totals."""
 
@@ -300,7 +303,7 @@ class Tables:
         if self.database.load("put", SESSIONS.columns, sessions):
             self.replace_sessions("FROM put", "FROM put")
 
-    def replace_sessions(self, old: str, new: str = no_rows(SESSIONS.columns)) -> None:
+    def replace_sessions(self, old: str, new: str) -> None:
         """Take out the sessions with the keys of one query, and store those of another."""
         keys = f"SELECT *, {SESSIONS.day} AS day FROM ({old})"
         self.outdated_days.update(self.days_of(keys), self.days_spanned(old))

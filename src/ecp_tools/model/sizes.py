@@ -11,6 +11,8 @@ CACHED_CHUNK_BYTES = 1 << 20
 """The records that a cache knows by one hash. A log that grows has its last chunk checked again."""
 BATCH_BYTES = 1 << 20
 """The traces that a worker reads at once."""
+FILE_OVERHEAD_BYTES = 1000
+"""What a file adds to a task beside its size, so that tiny ones fill a task too."""
 ACTIONS_PER_SLICE = 2000
 """The actions that are summarized at once: few enough to stay in the processor's cache."""
 IDS_PER_PASS = 100_000

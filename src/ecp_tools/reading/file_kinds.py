@@ -10,6 +10,8 @@ from ecp_tools.model.errors import EcpError
 from ecp_tools.reading.files import COMPRESSIONS, read_text
 from ecp_tools.reading.parsing import mentions_ecp
 
+MEMORY_SUFFIX = ".memory"
+
 _COMPRESSED = "|".join(re.escape(suffix) for each in COMPRESSIONS for suffix in each.suffixes)
 _ROTATED = r"[._-]\d[\d._:+TZ-]*(?<![._-])|\.old"  # a number, a date or a time
 _ENDING = rf"(?:{_ROTATED})?(?:(?:{_COMPRESSED})(?:{_ROTATED})?)?"
@@ -59,7 +61,7 @@ def is_left_alone(path: Path) -> bool:
 
 def is_memory(path: Path) -> bool:
     """Say whether a path is a ledger's memory or its draft, and no folder of logs named alike."""
-    ledger, suffix, rest = path.name.rpartition(".memory")
+    ledger, suffix, rest = path.name.rpartition(MEMORY_SUFFIX)
     if not suffix or rest not in ("", ".next"):
         return False
     return (path.parent / ledger).is_file() or path.is_file() or any(path.glob("*/*.parquet"))
