@@ -1,4 +1,4 @@
-"""Defines `import_records`, which makes action records of traces and of coding agents' logs."""
+"""Defines `import_records`, which makes records of traces and of coding agents' logs."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from typing import Unpack
 import orjson
 
 from ecp_tools.api.run import Options, Run
-from ecp_tools.importing.calls import Lack, Skipped, what_was_skipped
+from ecp_tools.importing.calls import SPENDING, Lack, Skipped, what_was_skipped
 from ecp_tools.importing.pipeline import Import, Spool, importing
 from ecp_tools.importing.records import ImportOptions
 from ecp_tools.model.actions import JsonObject
@@ -31,6 +31,10 @@ class ImportResult:
     files: int
     llm_calls: int
     tool_calls: int
+    runs: int
+    scores: int
+    usages: int
+    """Records of spending that is no call, such as an embedding."""
     duplicates: int
     """Spans and lines that describe a call again: copies, attempts, or a second tracer's view."""
     skipped: Mapping[str, int]
@@ -49,7 +53,7 @@ class ImportResult:
         return map(orjson.loads, self._lines)
 
     def __len__(self) -> int:
-        return self.llm_calls + self.tool_calls
+        return self.llm_calls + self.tool_calls + self.runs + self.scores + self.usages
 
     def lines(self) -> Iterator[str]:
         """Yield the records as `ecp import` writes them, each with its line break."""
@@ -64,7 +68,7 @@ def import_records(
     estimate_cost: bool = False,
     **options: Unpack[Options],
 ) -> ImportResult:
-    """Make a record of each model call and tool run in OpenTelemetry spans or agents' logs.
+    """Make a record of each call, run and score in OpenTelemetry spans or agents' logs.
 
     The same input gives the same records, in any order of files or lines.
     """
@@ -94,8 +98,11 @@ def _result(traces: Import, lines: Spool, found: Found, run: Run) -> ImportResul
     return ImportResult(
         ok=not (run.errors or run.failing_warnings),
         files=len(found.sources),
-        llm_calls=recorder.actions[MODEL_CALL],
-        tool_calls=recorder.actions[TOOL_CALL],
+        llm_calls=recorder.written[MODEL_CALL],
+        tool_calls=recorder.written[TOOL_CALL],
+        runs=recorder.written["run"],
+        scores=recorder.written["score"],
+        usages=recorder.written[SPENDING],
         duplicates=duplicates,
         skipped={each.value: skipped[each] for each in Skipped if skipped[each]},
         skipped_paths={

@@ -116,7 +116,7 @@ class InputRun(Run):
         self.has_traces = True
         self.other_files += tuple(run.other_files)
         self._not_imported = run.not_counted()
-        has_calls = run.recorder.actions or run.in_flight or run.has_known_batches
+        has_calls = run.recorder.written or run.in_flight or run.has_known_batches
         lack = f"no model calls or tool calls in {describe(traces)}"
         found = what_was_skipped(run.skipped, {}) or "nothing"
         self.require_some(has_calls or has_logs or self.errors, f"{lack}; found {found}")

@@ -1,6 +1,7 @@
-"""Defines a call of a model or a tool, as every source describes it, and what has no call."""
+"""Defines calls, runs and scores as every source describes them, and what has no record."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -9,6 +10,9 @@ from msgspec.structs import astuple
 
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.protocol.actions import MODEL_CALL
+
+SPENDING = "usage"
+"""The `action` of tokens that are paid for but are no call, such as an embedding's."""
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -142,18 +146,34 @@ class Tracing(Value, frozen=True):
     """Whether the root of its trace is still unknown."""
 
 
-class Call(Value, frozen=True, kw_only=True):
-    """One request to a model, with its retries, or one run of a tool. None means "not stated"."""
+class Item(Value, frozen=True, kw_only=True, tag=True):
+    """Something that becomes a record. None means "not stated"."""
 
     key: str = ""
-    """The source's own ids for the call. They stay the same while its log grows."""
+    """The source's own ids for it. They stay the same while its log grows."""
     revision: int = 0
-    """Grows with what is known of the call, so that a fuller version replaces a partial one."""
-    action: str = MODEL_CALL
+    """Grows with what is known of it, so that a fuller version replaces a partial one."""
     start_ns: int = 0
     end_ns: int | None = None
     source: str = ""
     caller: Caller = Caller()
+    is_copy: bool = False
+    """Whether it is known from the history that a fork has copied."""
+    tracing: Tracing | None = None
+    merged_keys: tuple[str, ...] = ()
+    """The keys that its spans would have alone, if it has several."""
+    groups: tuple[str, ...] = ()
+    """The keys of the traces, or of the transcript, that it was assembled from."""
+    trace_id: str | None = None
+    run_key: str | None = None
+    """The key of the run that it is part of, or that it scores."""
+    response_id: str | None = None
+
+
+class Call(Item, frozen=True, kw_only=True):
+    """One request to a model, with its retries, or one run of a tool, or other `SPENDING`."""
+
+    action: str = MODEL_CALL
     outcome: Outcome = Outcome()
     requested_model: str | None = None
     response_model: str | None = None
@@ -163,20 +183,55 @@ class Call(Value, frozen=True, kw_only=True):
     cost_usd: float | None = None
     in_digest: bytes | None = None
     out_digest: bytes | None = None
-    is_copy: bool = False
-    """Whether it is known from the history that a fork has copied."""
     hides_failures: bool = False
     """Whether its source logs only the calls that succeed."""
-    tracing: Tracing | None = None
-    merged_keys: tuple[str, ...] = ()
-    """The keys that its spans would have alone, if it has several."""
-    groups: tuple[str, ...] = ()
-    """The keys of the traces, or of the transcript, that it was assembled from."""
+    salt: str = ""
+    """A random id from the source that no record shows. It keeps content from being guessed."""
+    tier: str | None = None
+    """A class of service that does not have the model's usual price, such as "fast"."""
 
     @property
     def model(self) -> str | None:
         """Prefer the requested model, which a failed call has too."""
         return self.requested_model or self.response_model
+
+
+class RunOutcome(StrEnum):
+    """How a run ended."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Run(Item, frozen=True, kw_only=True):
+    """One task of an agent."""
+
+    outcome: RunOutcome = RunOutcome.COMPLETED
+    reason: str | None = None
+    """The type or code of a failure. A text of any other form is not written."""
+    model: str | None = None
+
+
+class Score(Item, frozen=True, kw_only=True):
+    """What an evaluator or a person made of a run, a call or a session, at `start_ns`."""
+
+    name: str
+    value: float
+    label: str | None = None
+    call_key: str | None = None
+
+
+def main_model(calls: Iterable[Call]) -> str | None:
+    """Return the model with the most tokens, or else with the most calls."""
+    tokens: Counter[str] = Counter()
+    uses: Counter[str] = Counter()
+    for call in calls:
+        if call.model and call.action == MODEL_CALL:
+            usage = call.usage or Usage()
+            tokens[call.model] += (usage.tokens_in or 0) + (usage.tokens_out or 0)
+            uses[call.model] += 1
+    return max(uses, key=lambda model: (tokens[model], uses[model], model), default=None)
 
 
 _NOUNS = {

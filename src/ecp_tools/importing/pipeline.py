@@ -1,4 +1,4 @@
-"""Runs an import: reads files into entries, assembles each group, and puts the calls in order.
+"""Runs an import: reads files into entries, assembles each group, and puts the items in order.
 
 The steps hand on their results through a temporary database, so that memory stays small. SQLite
 keeps a few megabytes in memory, and the rest in a file that has no name and goes with the process.
@@ -22,7 +22,7 @@ from xxhash import xxh3_128
 
 from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
-from ecp_tools.importing.calls import Call, Lack, Skipped
+from ecp_tools.importing.calls import Call, Item, Lack, Run, Score, Skipped
 from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
 from ecp_tools.importing.records import ImportOptions, Recorder
 from ecp_tools.importing.spans.merging import end_of, paired
@@ -40,7 +40,7 @@ from ecp_tools.version import __version__
 
 T = TypeVar("T")
 Result = TypeVar("Result")
-_CallRow: TypeAlias = tuple[str, int, bool, bool, int, int, bytes]
+_ItemRow: TypeAlias = tuple[str, int, bool, bool, int, int, bytes]
 
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
@@ -58,7 +58,7 @@ _TABLES = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE entries (group_key TEXT, read_with TEXT, array BLOB);
     CREATE TABLE groups (key TEXT PRIMARY KEY, start_ns INT, end_ns INT, names TEXT) WITHOUT ROWID;
-    CREATE TABLE calls (
+    CREATE TABLE items (
         key TEXT, revision INT, is_copy INT, is_span INT, start_ns INT, end_ns INT, packed BLOB
     );
 """
@@ -67,20 +67,20 @@ _NEW_GROUPS = """
     ORDER BY group_key
 """
 _BEST_VERSIONS_BY_TIME = """
-    SELECT packed FROM calls WHERE rowid NOT IN (
+    SELECT packed FROM items WHERE rowid NOT IN (
         SELECT version FROM (
             SELECT rowid AS version, row_number() OVER (
                 PARTITION BY key ORDER BY revision DESC, is_copy, tie_breaker(packed)
             ) AS place
-            FROM calls WHERE key IN (SELECT key FROM calls GROUP BY key HAVING count(*) > 1)
+            FROM items WHERE key IN (SELECT key FROM items GROUP BY key HAVING count(*) > 1)
         ) WHERE place > 1
     )
     ORDER BY start_ns, end_ns DESC, key
 """
 
 _to_json = msgspec.json.Encoder().encode
-_pack_call = msgspec.msgpack.Encoder().encode
-_unpack_call = msgspec.msgpack.Decoder(Call).decode
+_pack = msgspec.msgpack.Encoder().encode
+_unpack: Callable[[bytes], Item] = msgspec.msgpack.Decoder(Call | Run | Score).decode
 
 
 class _Part(NamedTuple):
@@ -106,7 +106,7 @@ class _ReadPart(NamedTuple):
 
 class _Assembled(NamedTuple):
     groups: list[tuple[str, int, int, str]]
-    calls: list[_CallRow]
+    items: list[_ItemRow]
     skipped: Counter[Skipped]
 
 
@@ -127,7 +127,7 @@ class Import:
         self._imported_with = repr((__version__, options, options.prices()))
         self._log, self._workers = log, workers
         tables.executescript(_TABLES)
-        tables.create_function("tie_breaker", 1, lambda packed: _unpack_call(packed).tie_breaker())
+        tables.create_function("tie_breaker", 1, lambda packed: _unpack(packed).tie_breaker())
 
     def read(
         self, sources: list[Source], progress: Progress | None, cache: Cache | None = None
@@ -157,7 +157,7 @@ class Import:
         self.tables.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
 
     def assemble(self) -> Counter[Skipped]:
-        """Store the calls of each group that is not assembled yet, and return what has none."""
+        """Store the items of each group that is not assembled yet, and return what has none."""
         groups = (
             (key, [array for _, array in rows])
             for key, rows in groupby(self.tables.execute(_NEW_GROUPS), itemgetter(0))
@@ -166,27 +166,27 @@ class Import:
         skipped: Counter[Skipped] = Counter()
         for result in _run(self._workers, _assemble_groups, tasks):
             self.tables.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", result.groups)
-            self.tables.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", result.calls)
+            self.tables.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)", result.items)
             skipped += result.skipped
         return skipped
 
-    def calls(self) -> Iterator[Call]:
-        """Yield each call once, by its start. The count of duplicates is complete at the end."""
-        (duplicates,) = self.tables.execute("SELECT count(*) FROM calls").fetchone()
+    def items(self) -> Iterator[Item]:
+        """Yield each item once, by its start. The count of duplicates is complete at the end."""
+        (duplicates,) = self.tables.execute("SELECT count(*) FROM items").fetchone()
         best = self.tables.execute(_BEST_VERSIONS_BY_TIME)
-        for call in paired(_unpack_call(packed) for (packed,) in best):
+        for item in paired(_unpack(packed) for (packed,) in best):
             duplicates -= 1
-            yield call
+            yield item
         self.skipped[Skipped.DUPLICATE] += duplicates
 
     def lines(self, in_flight: "InFlight | None" = None) -> Iterator[bytes]:
         """Yield the records of what was read, or with `in_flight` those that need not wait."""
         self.skipped += self.assemble()
-        for call in self.calls():
-            if in_flight and in_flight.holds_back(call, self.options):
+        for item in self.items():
+            if in_flight and in_flight.holds_back(item, self.options):
                 self.in_flight += 1
             else:
-                yield self.recorder.line_of(call, self.options)
+                yield self.recorder.line_of(item, self.options)
 
     def not_counted(self) -> NotCounted:
         """Return what a command that counts the records must say of the import."""
@@ -268,16 +268,16 @@ class InFlight:
         for service, rank in msgspec.json.decode(best_names).items():
             self._best_names[service] = min(rank, self._best_names.get(service, rank))
 
-    def holds_back(self, call: Call, options: ImportOptions) -> bool:
-        """Say whether a call must wait."""
-        if options.agent_name or not (call.tracing and call.tracing.lacks_ancestors):
+    def holds_back(self, item: Item, options: ImportOptions) -> bool:
+        """Say whether an item must wait."""
+        if options.agent_name or not (item.tracing and item.tracing.lacks_ancestors):
             return False
         if not self._has_read_groups:
             self._read_groups()
-        rank = call.caller.name_rank
-        if rank <= self._best_names.get(call.caller.service or "", rank):
+        rank = item.caller.name_rank
+        if rank <= self._best_names.get(item.caller.service or "", rank):
             return False
-        return any(self._may_go_on(group) for group in call.groups)
+        return any(self._may_go_on(group) for group in item.groups)
 
     def _read_groups(self) -> None:
         for end_ns, names in self._tables.execute("SELECT end_ns, names FROM groups"):
@@ -367,16 +367,16 @@ def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
             if isinstance(found, Skipped):
                 result.skipped[found] += 1
                 continue
-            call = replace(found, groups=(key,))
-            result.calls.append(_row_of(call))
-            times.append(call.start_ns)
-            service, rank = call.caller.service or "", call.caller.name_rank
+            item = replace(found, groups=(key,))
+            result.items.append(_row_of(item))
+            times.append(item.start_ns)
+            service, rank = item.caller.service or "", item.caller.name_rank
             best_names[service] = min(rank, best_names.get(service, rank))
         period = (min(times, default=0), max(times, default=0))
         result.groups.append((key, *period, _to_json(best_names).decode()))
     return result
 
 
-def _row_of(call: Call) -> _CallRow:
-    period = (call.start_ns, end_of(call))
-    return call.key, call.revision, call.is_copy, bool(call.tracing), *period, _pack_call(call)
+def _row_of(item: Item) -> _ItemRow:
+    period = (item.start_ns, end_of(item))
+    return item.key, item.revision, item.is_copy, bool(item.tracing), *period, _pack(item)

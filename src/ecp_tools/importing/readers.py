@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msgspec import DecodeError, ValidationError
 
-from ecp_tools.importing.calls import Call, Skipped
+from ecp_tools.importing.calls import Item, Skipped
 
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 """What decoding the fields of well-formed JSON can raise."""
@@ -27,13 +27,13 @@ class Entry(Protocol):
 
 
 class Assembler(NamedTuple):
-    """Makes calls of the entries of one group, which is a trace, a transcript or a rollout."""
+    """Makes items of the entries of one group, which is a trace, a transcript or a rollout."""
 
     name: str
     """The first word of its groups' keys, which ledgers keep."""
     decode: Callable[[bytes], list[Any]]
     """Reads a JSON array of its entries."""
-    assemble: Callable[[list[Any]], Iterable[Call | Skipped]]
+    assemble: Callable[[list[Any]], Iterable[Item | Skipped]]
     """Takes entries in any order, and with repeats."""
 
     def place(self, entry: Entry, group: str) -> "GroupedEntry":

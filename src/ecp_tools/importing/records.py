@@ -1,5 +1,6 @@
-"""Writes a call as an action record. Only the fields that are named here can leave an import."""
+"""Writes each item as a record. Only the fields that are named here can leave an import."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,18 +8,30 @@ from functools import lru_cache
 from hashlib import sha256
 from importlib.util import find_spec
 
-from ecp_tools.importing.calls import Call, Lack, Outcome, Usage, Value
-from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of
+from ecp_tools.importing.calls import (
+    SPENDING,
+    Call,
+    Item,
+    Lack,
+    Outcome,
+    Run,
+    RunOutcome,
+    Score,
+    Usage,
+    Value,
+)
+from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of, session_of
 from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, JsonObject
 from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.times import to_datetime
 from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR
 from ecp_tools.protocol.canonical import canonical_json, utf8
-from ecp_tools.protocol.hashing import hash_text
+from ecp_tools.protocol.hashing import content_hash, hash_text
 
 _NO_MODEL = "(no model)"
 _UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's own default
-_DIGEST_OF_NOTHING = sha256().digest()
+_HASH_OF_NOTHING = hash_text(sha256().digest())
+_is_reason = re.compile(r"[A-Za-z0-9_.:-]{1,80}").fullmatch
 _MAX_MERGED_IDS = 1000  # a request that is retried without end must still fit in a record
 _LAST_WORDS_OF_CONTENT = frozenset(
     {
@@ -64,34 +77,44 @@ class ImportOptions(Value, frozen=True):
 
 @dataclass(slots=True)
 class Recorder:
-    """Writes calls as records, and counts what those cannot say."""
+    """Writes items as records, and counts what those cannot say."""
 
-    actions: Counter[str] = field(default_factory=Counter)
+    written: Counter[str] = field(default_factory=Counter)
+    """The records, by their action or type."""
     lacking: Counter[Lack] = field(default_factory=Counter)
     estimated: int = 0
     unpriced: Counter[str] = field(default_factory=Counter)
 
-    def line_of(self, call: Call, options: ImportOptions) -> bytes:
-        """Count a call, and return its record as a line of JSON."""
-        self.actions[call.action] += 1
-        for lack in _lacks(call, options):
-            self.lacking[lack] += 1
-        cost = self._estimate(call) if options.estimate_cost else None
-        return canonical_json(_record_of(call, options.agent_name, cost), sort_keys=False) + b"\n"
+    def line_of(self, item: Item, options: ImportOptions) -> bytes:
+        """Count an item, and return its record as a line of JSON."""
+        if isinstance(item, Call):
+            for lack in _lacks(item, options):
+                self.lacking[lack] += 1
+            cost = self._estimate(item) if options.estimate_cost else None
+            write = _usage_record if item.action == SPENDING else _call_record
+            record = write(item, options.agent_name, cost)
+        elif isinstance(item, Run):
+            record = _run_record(item, options.agent_name)
+        else:
+            assert isinstance(item, Score)
+            record = _score_record(item)
+        self.written[record.get("action") or record["type"]] += 1
+        return canonical_json(record, sort_keys=False) + b"\n"
 
     def _estimate(self, call: Call) -> float | None:
         if call.usage is None or call.cost_usd is not None:
             return None
-        cost = _estimated_cost(call, call.usage)
+        cost = None if call.tier else _estimated_cost(call, call.usage)
         if cost is None:
-            self.unpriced[call.model or _NO_MODEL] += 1
+            model = call.model or _NO_MODEL
+            self.unpriced[f"{model} at the tier {call.tier}" if call.tier else model] += 1
         else:
             self.estimated += 1
         return cost
 
 
 def record_id(key: str) -> str:
-    """Return the id of the record of a call with this key."""
+    """Return the id of the record of an item with this key."""
     return "rec_" + sha256(utf8(key)).hexdigest()[:16]
 
 
@@ -107,50 +130,120 @@ def _lacks(call: Call, options: ImportOptions) -> Iterator[Lack]:
             yield Lack.FINISH_REASON
 
 
-def _record_of(call: Call, agent_name: str | None, estimated_cost: float | None) -> JsonObject:
-    """Return a call's record. `agent_name` overrides whatever the source says."""
-    caller, usage = call.caller, call.usage or Usage()
-    chosen_agent = agent_name or caller.chosen_agent
-    is_estimated = estimated_cost is not None
+def _call_record(call: Call, agent_name: str | None, estimated_cost: float | None) -> JsonObject:
     digests = {"input": call.in_digest, "output": call.out_digest}
     meta = {
-        "model": call.model,
+        **_spending(call, estimated_cost),
+        "response_model": call.response_model,
+        "response_id": call.response_id,
         "tool": call.tool,
-        "tokens_in": usage.tokens_in,
-        "tokens_out": usage.tokens_out,
-        "latency_ms": _latency_ms(call),
-        "cost_usd": estimated_cost if is_estimated else call.cost_usd,
-        "cost_estimated": is_estimated or None,
+        "latency_ms": _duration_ms(call),
         "flags": _flags(call.outcome),
-        "session_id": caller.session_id,
-        "version": caller.agent_version or caller.release or caller.service_version,
-        "source": call.source,
         "no_content": [side for side, digest in digests.items() if digest is None] or None,
-        # A run that adds a name or a price must replace the record of one that did not.
-        IMPORT_REVISION: 4 * call.revision + 2 * bool(chosen_agent) + is_estimated,
-        MERGED_IDS: _merged_ids(call) or None,
+        **_origin(call, agent_name, is_estimated=estimated_cost is not None),
     }
     return {
         "ecp": "1.0",
-        "id": record_id(call.key),
-        "ts": call.start_ns // NS_PER_MS,
-        "agent": agent_name or next(filter(None, caller.names), _UNKNOWN_SERVICE),
+        **_identity(call, agent_name),
         "action": call.action,
-        "in_hash": hash_text(call.in_digest or _DIGEST_OF_NOTHING),
-        "out_hash": hash_text(call.out_digest or _DIGEST_OF_NOTHING),
-        "meta": {name: value for name, value in meta.items() if value is not None},
+        "in_hash": _salted(call.in_digest, call.salt),
+        "out_hash": _salted(call.out_digest, call.salt),
+        "meta": _stated(meta),
     }
 
 
-def _merged_ids(call: Call) -> list[str]:
-    others = [key for key in dict.fromkeys(call.merged_keys) if key != call.key]
+def _usage_record(call: Call, agent_name: str | None, estimated_cost: float | None) -> JsonObject:
+    origin = _origin(call, agent_name, is_estimated=estimated_cost is not None)
+    meta = _stated(_spending(call, estimated_cost) | origin)
+    return {"ecp": "1.0", "type": SPENDING, **_identity(call, agent_name), "meta": meta}
+
+
+def _run_record(run: Run, agent_name: str | None) -> JsonObject:
+    has_reason = run.outcome is RunOutcome.FAILED and _is_reason(run.reason or "")
+    record = {
+        "ecp": "1.0",
+        "type": "run",
+        **_identity(run, agent_name),
+        "outcome": run.outcome.value,
+        "reason": run.reason if has_reason else None,
+        "duration_ms": _duration_ms(run),
+        "meta": _stated({"model": run.model, **_origin(run, agent_name)}),
+    }
+    return _stated(record)
+
+
+def _score_record(score: Score) -> JsonObject:
+    record = {
+        "ecp": "1.0",
+        "type": "score",
+        "id": record_id(score.key),
+        "ts": score.start_ns // NS_PER_MS,
+        "name": score.name,
+        "value": score.value,
+        "label": score.label,
+        "run_id": score.run_key and record_id(score.run_key),
+        "record_id": score.call_key and record_id(score.call_key),
+        "response_id": score.response_id,
+        "trace_id": score.trace_id,
+        "session_id": score.caller.session_id,
+        "meta": {"source": score.source},
+    }
+    return _stated(record)
+
+
+def _identity(item: Item, agent_name: str | None) -> JsonObject:
+    """`agent_name` overrides whatever the source says."""
+    return {
+        "id": record_id(item.key),
+        "ts": item.start_ns // NS_PER_MS,
+        "agent": agent_name or next(filter(None, item.caller.names), _UNKNOWN_SERVICE),
+    }
+
+
+def _spending(call: Call, estimated_cost: float | None) -> JsonObject:
+    usage, is_estimated = call.usage or Usage(), estimated_cost is not None
+    return {
+        "model": call.model,
+        "tokens_in": usage.tokens_in,
+        "tokens_out": usage.tokens_out,
+        "tokens_cached": usage.cache_read or None,
+        "cost_usd": estimated_cost if is_estimated else call.cost_usd,
+        "cost_estimated": is_estimated or None,
+    }
+
+
+def _origin(item: Item, agent_name: str | None, *, is_estimated: bool = False) -> JsonObject:
+    caller = item.caller
+    is_named = bool(agent_name or caller.chosen_agent)
+    return {
+        "session_id": session_of(caller.session_id),
+        "version": caller.agent_version or caller.release or caller.service_version,
+        "trace_id": item.trace_id,
+        "run_id": item.run_key and record_id(item.run_key),
+        "source": item.source,
+        # An import that adds a name or a price must replace the record of one that did not.
+        IMPORT_REVISION: 4 * item.revision + 2 * is_named + is_estimated,
+        MERGED_IDS: _merged_ids(item) or None,
+    }
+
+
+def _stated(fields: JsonObject) -> JsonObject:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _salted(digest: bytes | None, salt: str) -> str:
+    return content_hash(f"{salt}:{digest.hex()}") if digest else _HASH_OF_NOTHING
+
+
+def _merged_ids(item: Item) -> list[str]:
+    others = [key for key in dict.fromkeys(item.merged_keys) if key != item.key]
     return sorted(map(record_id, others[:_MAX_MERGED_IDS]))
 
 
-def _latency_ms(call: Call) -> int | None:
-    if call.end_ns is None or call.end_ns < call.start_ns:
+def _duration_ms(item: Item) -> int | None:
+    if item.end_ns is None or item.end_ns < item.start_ns:
         return None
-    return round((call.end_ns - call.start_ns) / NS_PER_MS)
+    return round((item.end_ns - item.start_ns) / NS_PER_MS)
 
 
 def _flags(outcome: Outcome) -> list[str]:

@@ -19,6 +19,7 @@ _MAX_NUMBER = 10**12
 _MICROSECOND = timedelta(microseconds=1)
 # From 1973 to 2255. An earlier time is unset, or in another unit.
 _PLAUSIBLE_NS = range(10**17, 9 * 10**18)
+_has_address = re.compile(r"[^\s@](?:@|%40)[\w-]+\.[^\W\d]").search
 _CUT_OFF_REASONS = frozenset(
     {
         *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete"),
@@ -77,6 +78,12 @@ def name_of(value: Any) -> str | None:
     if len(value) > MAX_NAME_LENGTH:
         return content_hash(value)
     return value if value.strip() else None
+
+
+def session_of(value: Any) -> str | None:
+    """Return a conversation's id. One that holds an e-mail address is hashed."""
+    name = name_of(value)
+    return content_hash(f"conversation:{name}") if name and _has_address(name) else name
 
 
 def parts_of(path: str) -> list[str]:

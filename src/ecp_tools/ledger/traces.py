@@ -12,7 +12,7 @@ from operator import itemgetter
 
 import msgspec
 
-from ecp_tools.importing.calls import Call
+from ecp_tools.importing.calls import Item
 from ecp_tools.importing.documents import assembler_of
 from ecp_tools.importing.pipeline import Import, InFlight
 from ecp_tools.importing.records import ImportOptions, record_id
@@ -41,7 +41,7 @@ ENTRIES = _table("entries", read_with="VARCHAR", entry="VARCHAR")
 VERSIONS = _table(
     "versions",
     id="VARCHAR",  # of a record that was made of the group
-    digest="VARCHAR",  # of its call and options, or NULL while it waits
+    digest="VARCHAR",  # of its item and options, or NULL while it waits
     partner="VARCHAR",  # each group that the record was made of
 )
 TABLES = (GROUPS, ENTRIES, VERSIONS)
@@ -112,7 +112,7 @@ class StoredTraces:
         self._add_related(run, "is_waiting")
         partners, looked_up = "SELECT partner AS key FROM taken_versions", 0
         while True:
-            (calls,) = run.tables.execute("SELECT count(*) FROM calls").fetchone()
+            (calls,) = run.tables.execute("SELECT count(*) FROM items").fetchone()
             copied = self._add_related(run, self._with_copies_of_calls(run, after=looked_up))
             paired = self._add_related(run, self._among(partners))
             if not (copied or paired):
@@ -131,7 +131,7 @@ class StoredTraces:
         """
 
     def _with_copies_of_calls(self, run: Import, after: int) -> str | None:
-        keys = run.tables.execute("SELECT key FROM calls WHERE rowid > ? AND NOT is_span", (after,))
+        keys = run.tables.execute("SELECT key FROM items WHERE rowid > ? AND NOT is_span", (after,))
         if not self._database.load("ids", {"id": "VARCHAR"}, ([record_id(key)] for (key,) in keys)):
             return None
         transcripts = f"SELECT DISTINCT day FROM {self.store.rows(GROUPS)} WHERE NOT {_IS_TRACE}"
@@ -191,14 +191,14 @@ class StoredTraces:
 
     def _records(self, run: Import, in_flight: InFlight) -> Iterator[bytes]:
         """Yield the records of the given groups, and those of the others that have changed."""
-        for call in run.calls():
-            earlier_options = _options_if_not_given(call, run)
+        for item in run.items():
+            earlier_options = _options_if_not_given(item, run)
             options = earlier_options or run.options
-            is_held = in_flight.holds_back(call, options)
+            is_held = in_flight.holds_back(item, options)
             # A ledger leaves out a record from the future, so that is given again until its time.
-            is_waiting = is_held or call.start_ns > in_flight.latest_ns
-            own_id, digest = record_id(call.key), None if is_waiting else _digest(call, options)
-            rows = [(key, own_id, digest, other) for key in call.groups for other in call.groups]
+            is_waiting = is_held or item.start_ns > in_flight.latest_ns
+            own_id, digest = record_id(item.key), None if is_waiting else _digest(item, options)
+            rows = [(key, own_id, digest, other) for key in item.groups for other in item.groups]
             run.tables.executemany("INSERT INTO versions VALUES (?, ?, ?, ?)", rows)
             was_made = "SELECT 1 FROM related_digests WHERE digest = ?"
             if is_held:
@@ -206,7 +206,7 @@ class StoredTraces:
             elif not (earlier_options and run.tables.execute(was_made, (digest,)).fetchone()):
                 if earlier_options:
                     earlier_options.require_valid()  # its prices may have been uninstalled
-                yield run.recorder.line_of(call, options)
+                yield run.recorder.line_of(item, options)
 
     def _save(self, run: Import) -> None:
         database, options = self._database, msgspec.json.encode(run.options).decode()
@@ -222,10 +222,10 @@ class StoredTraces:
         database.run("DROP TABLE new_rows")
 
 
-def _options_if_not_given(call: Call, run: Import) -> ImportOptions | None:
-    """Return the options of a call's earlier import, unless this run was given part of it."""
+def _options_if_not_given(item: Item, run: Import) -> ImportOptions | None:
+    """Return the options of an item's earlier import, unless this run was given part of it."""
     query = "SELECT options FROM related WHERE key = ?"
-    rows = [run.tables.execute(query, (key,)).fetchone() for key in call.groups]
+    rows = [run.tables.execute(query, (key,)).fetchone() for key in item.groups]
     return msgspec.json.decode(rows[0][0], type=ImportOptions) if all(rows) else None
 
 
@@ -245,7 +245,7 @@ def _not_given_again(stored: list[bytes], key: str, read_with: str, run: Import)
 def _periods_of_traced_calls(run: Import) -> Iterator[tuple[int, int]]:
     """Yield the times around the traced calls, in order and without overlap."""
     since = until = 0
-    query = "SELECT start_ns, end_ns FROM calls WHERE is_span ORDER BY start_ns"
+    query = "SELECT start_ns, end_ns FROM items WHERE is_span ORDER BY start_ns"
     for start_ns, end_ns in run.tables.execute(query):
         if start_ns - _NEIGHBOURHOOD_NS > until:
             if until:
@@ -262,8 +262,8 @@ def _rows_of_entries(run: Import) -> Iterator[tuple[str, int, str, str]]:
             yield key, start_ns, read_with, bytes(entry).decode()
 
 
-def _digest(call: Call, options: ImportOptions) -> str:
-    return sha256(msgspec.msgpack.encode((call, options))).hexdigest()[:16]
+def _digest(item: Item, options: ImportOptions) -> str:
+    return sha256(msgspec.msgpack.encode((item, options))).hexdigest()[:16]
 
 
 def _as_array(entries: list[bytes]) -> bytes:

@@ -31,6 +31,9 @@ def closing_line(result: ImportResult) -> Line:
         f"Imported {models} and {tools} from {counted(result.files, 'file')}",
         f"{counted(result.duplicates, 'duplicate')} merged",
     ]
+    others = {"run": result.runs, "score": result.scores, "usage record": result.usages}
+    if named := [counted(number, noun) for noun, number in others.items() if number]:
+        parts[0] += f", with {', '.join(named)}"
     if result.estimated_costs:
         parts.append(f"{counted(result.estimated_costs, 'cost')} estimated")
     parts.append(f"skipped {what_was_skipped(result.skipped, result.skipped_paths) or 'nothing'}")

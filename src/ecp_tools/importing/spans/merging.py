@@ -7,10 +7,11 @@ keeps its id when the others join it in the log.
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Outcome, Tracing
+from ecp_tools.importing.calls import Call, Item, Outcome, Tracing
 from ecp_tools.protocol.actions import MODEL_CALL
 
 # JavaScript rounds a span's start to the millisecond, and measures its length on another clock.
@@ -23,7 +24,7 @@ _LONGEST_WAIT_NS = 600 * 10**9
 class _Open:
     """A call that has begun, and whose second span may still come."""
 
-    call: Call
+    call: Item
     until_ns: int
 
 
@@ -46,20 +47,20 @@ class _Index:
             if not any(by_instrumentations.values()):
                 del self._calls[trait]
 
-    def candidates(self, call: Call) -> Iterator[_Open]:
+    def candidates(self, call: Item) -> Iterator[_Open]:
         for trait in _traits(call, of_its_partner=True):
             for seen_by, calls in self._calls.get(trait, {}).items():
                 if set(seen_by).isdisjoint(tracing_of(call).instrumentations):
                     yield from calls
 
 
-def tracing_of(call: Call) -> Tracing:
+def tracing_of(call: Item) -> Tracing:
     """Return what is known of the spans of a call that was made from some."""
     assert call.tracing is not None
     return call.tracing
 
 
-def end_of(call: Call) -> int:
+def end_of(call: Item) -> int:
     """Return a call's end, or its start if it has none."""
     return call.end_ns or call.start_ns
 
@@ -110,7 +111,7 @@ def outlived_a_failure(outer: Call, inner: Call) -> bool:
     return has_answer and inner.outcome.failed and not have_equal_ids(outer, inner)
 
 
-def have_equal_ids(first: Call, second: Call) -> bool:
+def have_equal_ids(first: Item, second: Item) -> bool:
     """Say whether two spans name the same response or tool call."""
     call_id = tracing_of(first).call_id
     return call_id is not None and call_id == tracing_of(second).call_id
@@ -171,7 +172,7 @@ def merged(outer: Call, inner: Call) -> Call:
     )
 
 
-def paired(calls: Iterable[Call]) -> Iterator[Call]:
+def paired(calls: Iterable[Item]) -> Iterator[Item]:
     """Merge the two sides of each pair. The calls come, and go, in the order of their start."""
     waiting: deque[_Open] = deque()
     index = _Index()
@@ -179,9 +180,9 @@ def paired(calls: Iterable[Call]) -> Iterator[Call]:
         while waiting and waiting[0].until_ns < call.start_ns:
             index.remove(closed := waiting.popleft())
             yield closed.call
-        if opened := _best_match(call, index.candidates(call)):
+        if isinstance(call, Call) and (opened := _best_match(call, index.candidates(call))):
             index.remove(opened)
-            opened.call = merged(opened.call, call)
+            opened.call = merged(cast("Call", opened.call), call)
         else:
             until_ns = min(end_of(call), call.start_ns + _LONGEST_WAIT_NS) if call.tracing else 0
             waiting.append(opened := _Open(call, until_ns))
@@ -189,9 +190,9 @@ def paired(calls: Iterable[Call]) -> Iterator[Call]:
     yield from (each.call for each in waiting)
 
 
-def _traits(call: Call, *, of_its_partner: bool = False) -> Iterator[Hashable]:
+def _traits(call: Item, *, of_its_partner: bool = False) -> Iterator[Hashable]:
     """Yield the marks of a call, of which its other span has at least one."""
-    if (tracing := call.tracing) is None:
+    if (tracing := call.tracing) is None or not isinstance(call, Call):
         return
     if tracing.call_id:
         yield tracing.call_id
@@ -204,7 +205,7 @@ def _traits(call: Call, *, of_its_partner: bool = False) -> Iterator[Hashable]:
 
 def _best_match(call: Call, candidates: Iterable[_Open]) -> _Open | None:
     """Prefer an equal id, and then the tightest fit, which leaves the most room for other pairs."""
-    matches = (each for each in candidates if _is_same_call(each.call, call))
+    matches = (each for each in candidates if _is_same_call(cast("Call", each.call), call))
     return min(
         matches,
         key=lambda each: (not have_equal_ids(each.call, call), end_of(each.call), each.call.key),

@@ -256,7 +256,14 @@ def _placed_call(call: Call, placed: _Placed, failed_http_requests: int) -> Call
     known_spans = 1 + placed.ancestors + failed_http_requests
     revision = known_spans + _REVISION_FOR_AN_AGENT * bool(placed.caller.agent)
     tracing = replace(tracing_of(call), lacks_ancestors=placed.lacks_ancestors)
-    return replace(call, caller=placed.caller, outcome=outcome, revision=revision, tracing=tracing)
+    return replace(
+        call,
+        caller=placed.caller,
+        outcome=outcome,
+        revision=revision,
+        tracing=tracing,
+        salt=placed.node.span_id,
+    )
 
 
 def _with_inner_calls(outer: Call, inner: list[Call]) -> list[Call]:
