@@ -9,8 +9,8 @@ from typing import Literal
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.stats import normal_tail, overdispersion, t_quantile
 from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import METRICS, Mean, Metric, component_of, metric_of
-from ecp_tools.model.totals import Totals
+from ecp_tools.model.metrics import METRICS, Metric, component_of, metric_of
+from ecp_tools.model.totals import Mean, Totals
 
 NOTABLE_CHANGE_OF_SHARE = 0.1
 _SWITCH = 0.25

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from ecp_tools.analysis import intervals
 from ecp_tools.analysis.arms import Session
 from ecp_tools.analysis.intervals import Arm, Estimates, Interval
-from ecp_tools.model.metrics import METRICS, Mean, Metric
+from ecp_tools.model.metrics import METRICS, Metric
 from ecp_tools.model.times import MINUTE_MS
-from ecp_tools.model.totals import Part
+from ecp_tools.model.totals import Mean, Part
 
 Stratum: TypeAlias = tuple[str | None, int | None]
 Sessions: TypeAlias = Sequence[Session]

@@ -11,7 +11,7 @@ from itertools import permutations
 from typing import NamedTuple, TypeAlias
 
 from ecp_tools.analysis.stats import normal_tail, t_quantile
-from ecp_tools.model.metrics import Mean
+from ecp_tools.model.totals import Mean
 
 _ALPHA = 0.1
 """The chance that the interval ever misses the truth, over any number of looks: half each way."""

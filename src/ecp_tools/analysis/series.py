@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 from ecp_tools.model import metrics
 from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import DELIVERY, METRICS, Mean, Metric, metric_of
+from ecp_tools.model.metrics import DELIVERY, METRICS, Metric, metric_of
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.model.totals import Totals
+from ecp_tools.model.totals import Mean, Totals
 
 USUAL_DAYS = 28
 """So many days stand for the level that an agent usually has."""
@@ -99,7 +99,8 @@ def present_delivery(days: Sequence[Day]) -> tuple[float, DateRange] | tuple[Non
     """Return the delivery that every report calls "now", and its days."""
     if not (latest := latest_days(DELIVERY.name, days)):
         return None, None
-    failures = Mean.pooled(measure(DELIVERY.name, day) for day in latest)
+    if not (failures := Mean.pooled(measure(DELIVERY.name, day) for day in latest)).size:
+        return None, None
     # On a day when the provider served hardly anything, its errors cannot pass for delivered.
     unserved = sum(day.unserved_calls for day in latest if day.is_mostly_unserved)
     return DELIVERY.level(failures.plus(Mean(unserved)).value), DateRange.of(latest)

@@ -130,6 +130,7 @@ def _audit_logs(
         if not skip_invalid:
             run.require_no_errors()
         run.require_some(scan.records, f"no action records in {describe(logs)}")
+        scan.tie_scores()
         since_ms = 0 if since is None else to_milliseconds(since)
         by_agent = audit_all(scan, known, since_ms)
         if scan.partly_counted and (skip_invalid or run.log.is_ignored(rules.SCHEMA_VIOLATION)):

@@ -129,6 +129,7 @@ class InputRun(Run):
             self._not_imported,
             skipped=others.skipped,
             omissions=others.omissions,
+            untied_scores=others.untied_scores,
             ignored=others.ignored,
         )
 

@@ -93,6 +93,7 @@ def not_counted_by(ledger: Ledger, run: SessionRun, scan: Scan | None = None) ->
         run.not_counted(scan),
         conflicts=tuple(sorted(ledger.outcome.conflicts, key=lambda conflict: conflict.agent)),
         tally=ledger.outcome.tally,
+        untied_scores=ledger.scores.count_untied(),
         summaries_in_input=ledger.outcome.sessions_without_rows,
         memory=ledger.memory if is_news else None,
         lost_files=tuple(ledger.lost_files),

@@ -131,8 +131,12 @@ class Run:
             partly_counted=len(scan.partly_counted - scan.dropped) if scan else 0,
             other_files=self.other_files,
         )
-        skipped = scan.left_out if scan else 0
-        return NotCounted(skipped=skipped, omissions=omissions, ignored=self.ignored)
+        return NotCounted(
+            skipped=scan.left_out if scan else 0,
+            omissions=omissions,
+            untied_scores=scan.untied_scores if scan else 0,
+            ignored=self.ignored,
+        )
 
     @property
     def errors(self) -> int:

@@ -90,6 +90,7 @@ def summarize(
 def _summarize(inputs: Inputs, run: SessionRun, checks: ScanOptions) -> SummaryResult:
     with run.scan_input(inputs.sources, checks) as scan:
         _require_usable(run)
+        scan.tie_scores()
         histories, pooled, conflicts, future = summarize_scan(
             scan, run.grouping, run.agents, run.latest_ts
         )

@@ -27,7 +27,7 @@ from ecp_tools.version import __version__
 
 T = TypeVar("T")
 
-_LAYOUT = 1
+_LAYOUT = 2
 """Raise it with any change to what an entry holds, rows included."""
 _AS_FINGERPRINTS = "\t"  # which no stated hash can be
 

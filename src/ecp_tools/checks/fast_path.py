@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from hashlib import sha256
 from itertools import chain, compress, count
-from operator import ne
+from operator import ne, not_
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,7 +25,7 @@ from ecp_tools.model.actions import (
     Revision,
 )
 from ecp_tools.model.findings import Problem
-from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR, TOOL_CALL
+from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR, TOOL_CALL, as_count
 from ecp_tools.protocol.dialects import FLAT, SCANNER, variant_of
 from ecp_tools.protocol.hashing import hash_lines, hash_text, sha256_of_each
 from ecp_tools.protocol.schemas import standard_flags
@@ -33,6 +33,7 @@ from ecp_tools.reading.parsing import DISGUISED_QUOTE, Parsed, parse
 
 _DECODERS_PER_BLOCK = 8
 _QUOTES_OF_SIG, _QUOTES_OF_CHAIN = 4, 6
+_ONLY_IN_OTHER_KINDS = ("kind", "outcome", "reason", "score_name", "score_value")
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 # `Action._make`, without its call into Python for every record.
 _as_action: Callable[[Iterable[Any]], Action] = partial(tuple.__new__, Action)
@@ -76,6 +77,8 @@ class Accepted(NamedTuple):
             "revision": list(map(revisions.get, self.fingerprints)),
             "merged_ids": self._merged_ids() if revisions else [()] * len(kinds),
         }
+        columns["tokens_cached"] = list(map(as_count, self._detail("tokens_cached")))
+        columns |= dict.fromkeys(_ONLY_IN_OTHER_KINDS, [None] * len(kinds))
         ordered = (columns.get(field) or self._detail(field) for field in Action._fields)
         actions = map(_as_action, zip(*ordered, strict=True))
         session_ids = [session_id or "" for session_id in self._detail("session_id")]
@@ -121,7 +124,11 @@ def check_fast(
     positions: Sequence[int], texts: list[bytes], latest_ts: float
 ) -> tuple[list[Accepted], list[int]]:
     """Return the records that were accepted, and the positions left for the ordinary checks."""
-    accepted, left, tried = [], [], set()
+    accepted, left, tried = [], list[int](), set()
+    if b'"type"' in b"".join(texts):  # runs and scores would use up the attempts below
+        are_actions = [b'"in_hash"' in text or b'"step"' in text for text in texts]
+        left += compress(positions, map(not_, are_actions))
+        positions, texts = [*compress(positions, are_actions)], [*compress(texts, are_actions)]
     for _ in range(_DECODERS_PER_BLOCK):
         if not texts:
             break
@@ -134,7 +141,7 @@ def check_fast(
         taken, declined = _check_with(decoder, positions, texts, latest_ts)
         accepted += [taken] if taken else []
         positions, texts = [positions[i] for i in declined], [texts[i] for i in declined]
-    return accepted, [*left, *positions]
+    return accepted, sorted([*left, *positions])
 
 
 def _decoder_of(text: bytes) -> FastDecoder | None:
@@ -142,7 +149,7 @@ def _decoder_of(text: bytes) -> FastDecoder | None:
     if not isinstance(sample, Parsed) or sample.surrogates or not isinstance(sample.value, dict):
         return None
     variant = variant_of(sample.value)
-    if variant.dialect is SCANNER or not variant.accepts(sample.value):
+    if variant.dialect is SCANNER or variant.dialect.kind or not variant.accepts(sample.value):
         return None  # a scanner record's hash never matches, so decoding it would be in vain
     return decoder_for(sample.value, variant)
 

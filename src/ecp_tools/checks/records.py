@@ -14,7 +14,14 @@ from ecp_tools.checks.fields import as_name, hash_problems, signature_problems
 from ecp_tools.checks.summaries import ToleratedScores, read_checked_summary
 from ecp_tools.checks.table import Rows, StoredRows
 from ecp_tools.model import rules
-from ecp_tools.model.actions import MAX_RECORD_BYTES, Action, ActionsByAgent, JsonObject
+from ecp_tools.model.actions import (
+    FAILED,
+    MAX_RECORD_BYTES,
+    SCORE,
+    Action,
+    ActionsByAgent,
+    JsonObject,
+)
 from ecp_tools.model.findings import FindingLog, NotChecked, Place, Problem
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.actions import (
@@ -27,8 +34,9 @@ from ecp_tools.protocol.actions import (
     revision_of,
 )
 from ecp_tools.protocol.canonical import canonical_json
-from ecp_tools.protocol.dialects import SchemaVariant, variant_of
+from ecp_tools.protocol.dialects import SchemaVariant, is_of_other_kind, variant_of
 from ecp_tools.protocol.hashing import fingerprint, verify_hash, without
+from ecp_tools.protocol.scores import Score
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.reading.chunks import RawRecords
@@ -49,11 +57,11 @@ _NOT_ECP = Problem(
     rules.NOT_ECP, None, "this is JSON, but neither an action record nor a session summary"
 )
 _UNFINISHED = "the last line is unfinished, and was skipped; its writer may be at work"
-_SHORTEST_RECORD = 100  # bytes; its two hashes alone have more
+_SHORTEST_RECORD = 50  # bytes; the fields that every kind needs have more
 _MORE_JUNK = "holds no record, like the hundreds of lines before it"
 _FAILURE_FLAG = (
     rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
-)
+) + rb'|"outcome\\?"\s*:\s*\\?"failed'
 
 
 class ScanOptions(NamedTuple):
@@ -87,6 +95,8 @@ class Outcome:
     """The records of proof packages, whose links may lead anywhere."""
     summaries: list[tuple[int, SessionSummary]] = field(default_factory=list)
     unusable_summaries: int = 0
+    scores: list[Score] = field(default_factory=list)
+    """They become actions once they are tied to a run."""
     batches: list[tuple[int, Batch]] = field(default_factory=list)
     receipts: list[tuple[int, Receipt]] = field(default_factory=list)
     agents: dict[str, int] = field(default_factory=dict)
@@ -220,13 +230,15 @@ class Checker:
         if "anchor" in record:
             self._log.coverage[NotChecked.ANCHORS] += 1
         self._note_agents([record.get("agent")], [line])
-        is_readable = not broken or can_be_read(set(broken).difference(dispensable))
+        is_readable = not broken or can_be_read({*broken} - {*dispensable}, variant.dialect)
         readable = reduce(without, dispensable, record)
         if self._options.collect_actions and (has_error or not is_readable):
             self._rejects.leave_out(parsed.text or canonical_json(record))
             if not self._options.check_links:
                 return
             rows.left_out.add((line, record_id))
+        elif self._options.collect_actions and variant.dialect.kind == SCORE:
+            self.outcome.scores.append(Score.of(readable, digest))
         elif self._options.collect_actions:
             self._collect([action_of(readable, variant.dialect, digest)])
             self.outcome.partly_counted.update([digest] if dispensable else ())
@@ -236,6 +248,8 @@ class Checker:
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         ts = 0 if "ts" in broken else int(record["ts"])
         flags = tuple(flags_of(record, variant.flags_field))
+        if variant.dialect.kind and record.get("outcome") == FAILED:
+            flags = ("error",)  # so that it counts among the failures if it is left out later
         links = _link_columns(record, variant, ts)
         rows.append(line, record_id, digest, hashed.status, flags, *links)
 
@@ -284,6 +298,7 @@ def _looks_like_ecp(value: Any) -> bool:
     return isinstance(value, dict) and (
         not value.keys().isdisjoint(("ecp", "in_hash", "out_hash"))
         or value.get("type") == "session_summary"
+        or (is_of_other_kind(value) and "ts" in value)
         or str(value.get("id")).startswith(("rec_", "recT_"))
     )
 

@@ -19,9 +19,10 @@ from ecp_tools.checks.summaries import Located, distinct
 from ecp_tools.checks.table import Details, Integers, PackedRows, StoredRows, Table
 from ecp_tools.checks.workers import Put, Scratch, Workers, gathered
 from ecp_tools.model import rules, sizes
-from ecp_tools.model.actions import Action, ActionsByAgent, Cache
+from ecp_tools.model.actions import Action, ActionsByAgent, Cache, SessionKey
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.protocol.actions import FAILURE_FLAGS
+from ecp_tools.protocol.scores import Score, tie
 from ecp_tools.reading.chunks import Chunk, chunks_of
 from ecp_tools.reading.files import Source, total_size
 
@@ -80,6 +81,9 @@ class Scan:
         self.unusable_summaries = 0
         self.spilled: dict[int, list[SpilledActions]] = defaultdict(list)
         """The actions of each partition, but for those of the chunks that the cache knew."""
+        self.scores: list[Score] = []
+        """Those that count, but for those of the chunks that the cache knew."""
+        self.untied_scores = 0
         self.dropped: set[bytes] = set()
         """The fingerprints of records that another with the same id rules out."""
         self.replaced = 0
@@ -103,7 +107,7 @@ class Scan:
 
     @property
     def records(self) -> int:
-        """Count the action records that were read, each id once."""
+        """Count the records that were read, each id once."""
         return len(self.table) - len(self.repeats) // 2
 
     @property
@@ -138,11 +142,26 @@ class Scan:
 
     def actions_with(self, fingerprints: Collection[bytes]) -> Iterator[tuple[str, Action]]:
         """Yield each collected action that has one of these fingerprints, after its agent."""
-        for spilled in chain.from_iterable(self.spilled.values()) if fingerprints else ():
+        for key, actions in self.sessions() if fingerprints else ():
+            yield from ((key.agent, each) for each in actions if each.fingerprint in fingerprints)
+
+    def sessions(self) -> Iterator[tuple[SessionKey, list[Action]]]:
+        """Yield the collected actions that count, in runs of one agent and session id."""
+        for spilled in chain.from_iterable(self.spilled.values()):
             for agent, by_session in spilled.load().items():
-                for action in chain.from_iterable(by_session.values()):
-                    if action.fingerprint in fingerprints:
-                        yield agent, action
+                for session_id, actions in by_session.items():
+                    if kept := [each for each in actions if each.fingerprint not in self.dropped]:
+                        yield SessionKey(agent, session_id), kept
+
+    def tie_scores(self) -> None:
+        """Put each score among the actions, where no ledger can know more of its run."""
+        tied = tie(self.scores, lambda _: ((k, a) for k, each in self.sessions() for a in each))
+        actions: ActionsByAgent = {}
+        for (agent, session_id), action in tied.values():
+            actions.setdefault(agent, {}).setdefault(session_id, []).append(action)
+        for partition, spilled in spill(actions, self.workers.scratch).items():
+            self.spilled[partition].append(spilled)
+        self.untied_scores = len(self.scores) - len(tied)
 
     def run(self, options: ScanOptions, progress: Progress | None, cache: Cache | None) -> None:
         """Read and check everything."""
@@ -208,6 +227,7 @@ class Scan:
                 Located(summary, Place(path, offset + line, summary.id))
                 for line, summary in chunk.summaries
             ]
+            self.scores += chunk.scores
             self.unusable_summaries += chunk.unusable_summaries
             self.left_out_failures += chunk.left_out_failures
             self.partly_counted |= chunk.partly_counted
@@ -247,6 +267,7 @@ class Scan:
         self.dropped = repeats.replaced | outdated_by_merging(self._merged, self.table)
         self.replaced = len(self.dropped)
         self.leave_out(repeats.disputed)
+        self.scores = [each for each in {*self.scores} if each.fingerprint not in self.dropped]
         self.summaries, disputed = distinct(self.summaries, self.log)
         if options.collect_actions and disputed:
             self.summaries = [each for each in self.summaries if each.summary.id not in disputed]

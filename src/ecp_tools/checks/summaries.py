@@ -108,7 +108,7 @@ def _summary_problems(summary: JsonObject) -> Iterator[Problem]:
     count, totals = summary["record_count"], summary["flag_totals"]
     if summary["session_end"] < summary["session_start"]:
         yield _inconsistent("session_end", "is before session_start")
-    elif count == 1 and summary["session_end"] > summary["session_start"]:
+    elif _count_all(summary) == 1 and summary["session_end"] > summary["session_start"]:
         yield _inconsistent("session_end", "differs from session_start, but there is one record")
     if totals and max(totals.values()) > count:
         for flag in (flag for flag, total in totals.items() if total > count):
@@ -124,6 +124,12 @@ def _summary_problems(summary: JsonObject) -> Iterator[Problem]:
         yield from _meta_problems(summary)
 
 
+def _count_all(summary: JsonObject) -> int:
+    """Count a summary's records that have a time of their own, as a score has not."""
+    count: int = summary["record_count"]
+    return read_overall(summary).totals.all_records if count <= 1 else count
+
+
 def _has_readable_rows(document: JsonObject) -> bool:
     """Say whether each row of a summary that fits the schema has a real date, and some records."""
     if not has_own_format(document):
@@ -133,11 +139,13 @@ def _has_readable_rows(document: JsonObject) -> bool:
     except ValueError:
         return False
     parts = [*summary.breakdown.values(), *([summary.unsplit.totals] if summary.unsplit else [])]
-    return bool(parts) and all(part.records for part in parts)
+    return bool(parts) and all(part.all_records for part in parts)
 
 
 def _rate_problems(summary: JsonObject) -> Iterator[Problem]:
     totals = Totals(summary["record_count"], flags=summary["flag_totals"])
+    if not totals.records:
+        totals = read_overall(summary).totals
     for field in ("delivery_score", "calibration_flag_rate"):
         stated, exact = summary[field], getattr(totals, field)
         if abs(stated - exact) <= 0.5 * 10**-RATE_DECIMALS:
@@ -182,13 +190,19 @@ def _overcounted(summary: Summary, stated: OverallTotals) -> list[str]:
     counts = {
         "tool_calls": totals.tool_calls,
         "timed_records": totals.timed_records,
-        "records_at_start": summary.records_at_start,
-        "end_fingerprints": summary.digest.records_at_end,
         "other_flags": max(map(totals.flags.__getitem__, other_flags), default=0),
         "models": sum([model.records for model in models]),
         "confidence": totals.confidence_records,
     }
     too_many = {field for field, count in counts.items() if count > totals.records}
+    of_any_kind = {
+        "records_at_start": summary.records_at_start,
+        "end_fingerprints": summary.digest.records_at_end,
+    }
+    everything = summary.totals().all_records if summary.knows_runs else totals.records
+    too_many.update(field for field, count in of_any_kind.items() if count > everything)
+    if any(map(_overcounts_runs, [totals, *summary.breakdown.values()])):
+        too_many.add("runs")
     if any(model.failures > model.records for model in models):
         too_many.add("models")
     if max(totals.confidence_delivered, totals.confidence_ppm / 10**6) > totals.confidence_records:
@@ -196,6 +210,10 @@ def _overcounted(summary: Summary, stated: OverallTotals) -> list[str]:
     if any(max(_counts_in(row)) > row.records for row in summary.breakdown.values()):
         too_many.add("breakdown")
     return sorted(too_many)
+
+
+def _overcounts_runs(totals: Totals) -> bool:
+    return totals.failed_runs + totals.cancelled_runs + totals.timed_runs > totals.runs
 
 
 def _inconsistent(field: str, message: str) -> Problem:

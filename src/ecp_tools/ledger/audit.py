@@ -18,7 +18,13 @@ from ecp_tools.checks.spilling import SpilledActions, partition_of, time_slices
 from ecp_tools.ledger.comparison import SummaryCheck
 from ecp_tools.model.actions import ActionsBySession
 from ecp_tools.protocol.sessions import Grouping
-from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, start_of
+from ecp_tools.protocol.summaries import (
+    Histories,
+    OwnSummary,
+    SessionSummary,
+    inherited_until,
+    start_of,
+)
 
 _ALL_RECORDS = Grouping(by="gap")
 
@@ -53,6 +59,7 @@ class AuditedHistory(NamedTuple):
     summaries: Iterable[SessionSummary] = ()
     groupings: frozenset[Grouping] = frozenset()
     newest_start: int = -1
+    inherited_until: int = 0
 
 
 class AgentAudit(NamedTuple):
@@ -79,7 +86,9 @@ def audit_all(
         # This spares a worker from holding a long history all at once.
         put_aside = scan.workers.scratch.put_sequence(by_start)
         groupings, newest_start = frozenset(map(grouping_of, history)), start_of(by_start[-1])
-        shares[partition_of(agent)][agent] = AuditedHistory(put_aside, groupings, newest_start)
+        shares[partition_of(agent)][agent] = AuditedHistory(
+            put_aside, groupings, newest_start, inherited_until(history)
+        )
     numbers = sorted({*scan.spilled, *shares})
     partitions = [(scan.spilled.get(number, []), shares[number]) for number in numbers]
     oldest = min((each.first_ts for spilled, _ in partitions for each in spilled), default=None)
@@ -128,7 +137,13 @@ class _Auditor:
 
     def feed(self, by_session: ActionsBySession) -> None:
         """Hold the next time slice against the summaries that overlap it."""
-        everything = _ALL_RECORDS.regroup(by_session)[""]
+        until = self._history.inherited_until
+        by_session = {
+            key: [a for a in actions if not (a.kind and a.revision and a.ts <= until)]
+            for key, actions in by_session.items()
+        }
+        if not (everything := _ALL_RECORDS.regroup(by_session)[""]):
+            return
         if self._oldest is None:
             self._oldest = everything[0].ts
         selections = {}
@@ -177,17 +192,19 @@ class _Auditor:
 
 def _judge(check: SummaryCheck, oldest: int | None) -> tuple[AuditStatus, str | None]:
     if oldest is not None and _began_before(check, oldest):
-        if check.records_found and (excess := check.excess()).records:
+        if check.has_found_any and (excess := check.excess()).records:
             return AuditStatus.MISMATCH, excess.describe()
         return AuditStatus.ROTATED, "it began before the oldest record that was given"
     if check.line.agent is None:
         return AuditStatus.MISSING, "it names no agent, so no record can be tied to it"
-    if not check.records_found:
+    if not check.has_found_any:
         return AuditStatus.MISSING, f"none of its {check.line.record_count} records is here"
     if difference := check.difference():
         return AuditStatus.MISMATCH, difference
     if check.stated_digest is None:
         return AuditStatus.COUNTS_ONLY, "it has no digest to prove the records' content"
+    if check.is_imported_anew:
+        return AuditStatus.COUNTS_ONLY, "an earlier release imported its records, with other hashes"
     return AuditStatus.VERIFIED, None
 
 

@@ -17,6 +17,7 @@ from ecp_tools.model.not_counted import Conflict
 from ecp_tools.model.text import counted
 from ecp_tools.model.times import DAY_MS, date_of_day
 from ecp_tools.model.totals import AMOUNTS, RECORD_COUNTS, Group, Totals, with_rows
+from ecp_tools.protocol.actions import is_imported_beside_runs
 from ecp_tools.protocol.dialects import is_scanner_id
 from ecp_tools.protocol.hashing import hash_text
 from ecp_tools.protocol.schemas import standard_flags
@@ -68,6 +69,8 @@ class SummaryCheck:
         self._unlisted = 0
         self.records_found = 0
         self.is_from_scanner = self.is_imported = False
+        self.is_imported_anew = False
+        """Whether a later release imported the records, so that only their counts can agree."""
 
     def take(self, actions: list[Action], *, reach_before_end: bool = True) -> list[Action]:
         """Add the actions that the summary should cover, and return them.
@@ -77,10 +80,14 @@ class SummaryCheck:
         """
         first = bisect_left(actions, self.line.session_start, key=time_of)
         covered = actions[first : bisect_right(actions, self.line.session_end, key=time_of)]
+        if self.stated is None:  # another tool counts only action records
+            covered = [action for action in covered if not action.kind]
         if covered:
             self.is_from_scanner = is_scanner_id(covered[0].record_id)
             self.is_imported = covered[0].revision is not None and not self.is_from_scanner
-        if self.stated and self.stated.digest.lists_whole_end:
+        is_old = self.stated and not self.stated.knows_runs
+        self.is_imported_anew |= bool(is_old) and any(map(is_imported_beside_runs, covered))
+        if self.stated and self.stated.digest.lists_whole_end and not self.is_imported_anew:
             last = bisect_left(covered, self.stated.end, key=time_of)
             listed = set(self.stated.digest.end_fingerprints)
             known = [action for action in covered[last:] if action.fingerprint in listed]
@@ -91,8 +98,13 @@ class SummaryCheck:
             start = covered[0].ts
             found = self._found or Summary(SessionKey("", ""), Grouping(), start, start)
             self._found = found.extended(covered)
-            self.records_found += len(covered)
+            self.records_found += sum(not action.kind for action in covered)
         return covered
+
+    @property
+    def has_found_any(self) -> bool:
+        """Say whether any record was found, of any kind."""
+        return self._found is not None
 
     @property
     def found_at_start(self) -> int:
@@ -111,12 +123,16 @@ class SummaryCheck:
         overall = found.overall()
         counts = [
             ("record_count", line.record_count, self.records_found),
+            ("meta.runs", self._overall.totals.runs, overall.totals.runs),
+            ("meta.failed_runs", self._overall.totals.failed_runs, overall.totals.failed_runs),
             ("session_start", line.session_start, found.start),
             ("session_end", line.session_end, found.end),
         ]
         flags = _flag_claims("flag_totals", standard_flags(), self._overall.totals, overall.totals)
         if difference := _first_difference([*counts, *flags]):
             return difference
+        if self.is_imported_anew:
+            return None
         if self.stated_digest not in (None, digest := hash_text(found.digest.value)):
             return (
                 f"the counts agree, but the records' content has changed: meta.records_digest is "
@@ -132,7 +148,7 @@ class SummaryCheck:
         if stated is None or self.is_imported:
             return _excess_of_counts(overall.totals, self._overall.totals)
         excess = excess_of(overall.totals, self._overall.totals)
-        is_full = self.records_found == self.line.record_count
+        is_full = found.totals().all_records == stated.totals().all_records
         proofs = [
             excess.records,
             self._unlisted,
@@ -179,7 +195,9 @@ class ExternalSummaries:
     def take(self, actions: list[Action]) -> list[Action]:
         """Take note of the actions that lie in a span, and return them."""
         taken: list[Action] = []
-        for span, members in groupby(actions, key=self._span_of):
+        for span, members in groupby(
+            (each for each in actions if not each.kind), key=self._span_of
+        ):
             if span is not None:
                 taken += (within := list(members))
                 self._found[span] = Totals.sum((self._found[span], Totals.of(within)))
@@ -224,11 +242,11 @@ def _lowered(line: SessionSummary, conflicts: list[Conflict]) -> SessionSummary:
 
 
 def _excess_of_counts(found: Totals, stated: Totals) -> Excess:
-    """Compare only what section 9 counts."""
+    """Compare only what section 9 counts, and the runs."""
 
     def counts(totals: Totals) -> Totals:
         flags = {flag: totals.flags[flag] for flag in standard_flags() if flag in totals.flags}
-        return Totals(totals.records, flags=flags)
+        return Totals(totals.records, runs=totals.runs, failed_runs=totals.failed_runs, flags=flags)
 
     return excess_of(counts(found), counts(stated))
 
@@ -243,7 +261,8 @@ def excess_of(found: Totals, stated: Totals) -> Excess:
     by_counts = max(_too_many(hits, found.records, most, stated.records) for hits, most in counts)
     by_amounts = any(getattr(found, name) > getattr(stated, name) for name in AMOUNTS)
     negative = (found.flags.get(flag, 0) - stated.flags.get(flag, 0) for flag in NEGATIVE_FLAGS)
-    return Excess(max(by_counts, int(by_amounts)), sum(max(0, more) for more in negative))
+    runs = _too_many(found.failed_runs, found.runs, stated.failed_runs, stated.runs)
+    return Excess(max(by_counts + runs, int(by_amounts)), sum(max(0, more) for more in negative))
 
 
 def _model_excess(found: ModelTotals, stated: ModelTotals) -> int:

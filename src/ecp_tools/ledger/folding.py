@@ -156,7 +156,7 @@ class SessionUpdate:
                 SELECT number, {ACTION_COLUMNS}
                 FROM {tables.placed_records(days, WITHOUT_ROWS)} AS r
                 JOIN stretches AS s ON r.agent = s.agent AND r.session_key = s.session_id
-                WHERE {HAS_OWN_ROW} AND ts BETWEEN earliest AND latest
+                WHERE {HAS_OWN_ROW} AND NOT is_in_no_line AND ts BETWEEN earliest AND latest
                 ORDER BY number, ts, fingerprint
             """)
         )
@@ -237,7 +237,8 @@ def _settled(tables: Tables, days: Collection[int]) -> Iterator[Session]:
         tables.database.rows(f"""
             SELECT number, {ACTION_COLUMNS} FROM {tables.placed_records(days)} AS r
             JOIN settling AS s ON {SAME_SESSION}
-            WHERE NOT (is_stated OR is_excluded) ORDER BY number, ts, fingerprint
+            WHERE NOT (is_stated OR is_excluded OR is_in_no_line)
+            ORDER BY number, ts, fingerprint
         """)
     )
     sessions = f"SELECT number, {SESSION_COLUMNS} FROM settling ORDER BY number"

@@ -17,10 +17,11 @@ from ecp_tools.ledger.database import literal, no_rows, scratch_database, unesca
 from ecp_tools.ledger.folding import SessionUpdate, settle
 from ecp_tools.ledger.lines import LineEditor, as_bytes, blocks_of_lines, lines_of, starting_within
 from ecp_tools.ledger.reconciling import index_lines, recover_rows
+from ecp_tools.ledger.scores import SCORES, StoredScores
 from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
 from ecp_tools.ledger.store import Store, finish_draft, read_parquet
 from ecp_tools.ledger.summarizing import Admission, count_failures, place_in_chain
-from ecp_tools.ledger.tables import RECORDS, SAME_SESSION, SESSIONS, Tables, is_of_agents
+from ecp_tools.ledger.tables import LATEST_TS, RECORDS, SAME_SESSION, SESSIONS, Tables, is_of_agents
 from ecp_tools.ledger.traces import TABLES as TRACE_TABLES
 from ecp_tools.ledger.update import Lacking, Outcome, Update, UpdateOptions
 from ecp_tools.model.actions import Action, SessionKey
@@ -29,7 +30,13 @@ from ecp_tools.model.not_counted import MemoryState, RecordTally
 from ecp_tools.model.text import some_names
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.sessions import Grouping
-from ecp_tools.protocol.summaries import Histories, OwnSummary, SessionSummary, groupings_of
+from ecp_tools.protocol.summaries import (
+    Histories,
+    OwnSummary,
+    SessionSummary,
+    groupings_of,
+    inherited_until,
+)
 from ecp_tools.reading.files import Blocks, StrPath
 
 
@@ -46,6 +53,7 @@ class Ledger:
         self.lost_sessions = 0
         """How many sessions had gone from the lines without being archived or given again."""
         self.tables = Tables(store, latest_ts)
+        self.scores = StoredScores(self.tables)
         self._sessions = SessionUpdate(self.tables)
         self.changes = self._sessions.changes
         self._histories: Histories | None = {} if self.is_new else None
@@ -79,6 +87,11 @@ class Ledger:
             self.recover()
             return
         self._must_rewrite = not self.store.is_current
+        if self.store.manifest is None:
+            ends = {
+                agent: min(inherited_until(each), LATEST_TS) for agent, each in histories.items()
+            }
+            self.tables.set_inherited({agent: ts for agent, ts in ends.items() if ts > 0})
         self.groupings = groupings_of(histories) or self.groupings
         if self.groupings and notes.grouping not in self.groupings:
             notes.grouping = min(self.groupings)
@@ -97,7 +110,7 @@ class Ledger:
         """Add a scan's records. If it had traces, `withdrawn` has the ids of outdated rows."""
         outcome = self.outcome
         outcome.tally += RecordTally(replaced=scan.replaced)
-        if not scan.spilled and withdrawn is None:
+        if not (scan.spilled or scan.scores) and withdrawn is None:
             return
         admission = Admission(self.tables.latest_ts)
         self.tables.load_actions("given", _actions_in(scan, admission, options.agents))
@@ -112,6 +125,7 @@ class Ledger:
             self.lost_sessions = self.store.database.count(not_given)
         update = Update(self.tables, options, outcome)
         update.withdraw(withdrawn or ())
+        update.withdraw(self.scores.add(scan.scores, options.agents))
         update.choose_new_rows()
         # Of traces that were read before, only the records that have changed are given.
         with_imported = withdrawn is None or options.rebuild
@@ -204,7 +218,7 @@ class Ledger:
         first_kept = (last_ts - settle_ms) // DAY_MS
         if old := [day for day in days if day < first_kept]:
             settle(self.tables, old)
-        for table in TRACE_TABLES:
+        for table in (*TRACE_TABLES, SCORES):
             self.store.drop(table, [day for day in self.store.days(table) if day < first_kept])
 
     def _old_lines(
@@ -250,7 +264,7 @@ class Ledger:
                 self.memory = self.memory if other.is_current else MemoryState.STALE
         placed = tables.placed_records(store.days(RECORDS))
         store.database.create("newer", f"FROM {placed} WHERE ts = stated_end AND NOT is_stated")
-        outside = "session_start IS NULL AND NOT (is_archived OR is_excluded)"
+        outside = "session_start IS NULL AND NOT (is_archived OR is_excluded OR is_in_no_line)"
         store.database.create("outside", f"FROM {placed} WHERE {outside}")
         self._given_up += filter(None, map(stored.get, tables.days_of("FROM outside")))
         tables.remove_records("FROM outside")
@@ -299,8 +313,6 @@ def _in_order(history: Sequence[SessionSummary]) -> list[SessionSummary]:
 def _actions_in(
     scan: Scan, admission: Admission, agents: Collection[str]
 ) -> Iterator[tuple[SessionKey, list[Action]]]:
-    for spilled in chain.from_iterable(scan.spilled.values()):
-        for agent, by_session in spilled.load().items():
-            for session_id, actions in by_session.items() if not agents or agent in agents else ():
-                if kept := [each for each in actions if each.fingerprint not in scan.dropped]:
-                    yield (key := SessionKey(agent, session_id)), admission.admit(key, kept)
+    for key, actions in scan.sessions():
+        if not agents or key.agent in agents:
+            yield key, admission.admit(key, actions)

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 from ecp_tools.checks.workers import gathered
 from ecp_tools.ledger.database import unescaped
@@ -21,10 +21,29 @@ from ecp_tools.ledger.tables import (
     action_of,
     is_of_agents,
 )
-from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS, Action, SessionKey
-from ecp_tools.model.days import WORST_SESSIONS, Component, Day, FlaggedSession
+from ecp_tools.model.actions import (
+    CANCELLED,
+    COMPLETED,
+    FAIL,
+    FAILED,
+    NEGATIVE_FLAGS,
+    PASS,
+    PROVIDER_FAILURE_FLAGS,
+    RUN,
+    USAGE,
+    Action,
+    SessionKey,
+)
+from ecp_tools.model.days import (
+    BINS_PER_DOUBLING,
+    WORST_SESSIONS,
+    Component,
+    Day,
+    Details,
+    FlaggedSession,
+)
 from ecp_tools.model.times import DAY_MS, overlap
-from ecp_tools.model.totals import Group, Part, Totals
+from ecp_tools.model.totals import NANO, NUMBERS, Group, Mean, Part, ScoreTotals, Totals, with_rows
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.summary_days import days_of
 from ecp_tools.version import __version__
@@ -49,26 +68,54 @@ def _sum(amount: str, scale: int = 1) -> str:
     return f"coalesce(sum(({amount} * {scale})::HUGEINT), 0)"
 
 
-_SERVED_LATENCY = f"if({_has_any(PROVIDER_FAILURE_FLAGS)}, NULL, nullif(latency_ms, 0))"
+_IS_UNTIMED = f"kind IS NOT NULL OR {_has_any(PROVIDER_FAILURE_FLAGS)}"
+_SERVED_LATENCY = f"if({_IS_UNTIMED}, NULL, nullif(latency_ms, 0))"
+_RUN_DURATION = f"if(outcome = '{COMPLETED}', nullif(latency_ms, 0), NULL)"
 _NEGATIVE_FLAGS = " + ".join(f"list_contains(flags, '{flag}')::INT" for flag in NEGATIVE_FLAGS)
 _TOTALS = {
-    "records": "count(*)",
+    "records": "count_if(kind IS NULL)",
     "model_calls": "count_if(is_model_call)",
     "tool_calls": "count_if(is_tool_call)",
     "failures": f"count_if({_has_any(NEGATIVE_FLAGS)})",
     "provider_errors": f"count_if({_has_any(PROVIDER_FAILURE_FLAGS)})",
-    "token_records": "count(coalesce(tokens_in, tokens_out))",
+    "token_records": "count(coalesce(tokens_in, tokens_out)) FILTER (kind IS NULL)",
     "tokens_in": "coalesce(sum(tokens_in), 0)",
     "tokens_out": "coalesce(sum(tokens_out), 0)",
     "timed_records": f"count({_SERVED_LATENCY})",
     "latency_us": _sum(_SERVED_LATENCY, 10**3),
-    "priced_records": "count(cost_usd)",
+    "priced_records": "count(cost_usd) FILTER (kind IS NULL)",
     "cost_nano_usd": _sum("cost_usd", 10**9),
     "confidence_records": "count(confidence)",
     "confidence_ppm": _sum("confidence", 10**6),
     "confidence_delivered": f"count_if(confidence IS NOT NULL AND NOT {_has_any(NEGATIVE_FLAGS)})",
+    "runs": f"count(*) FILTER (kind = '{RUN}')",
+    "failed_runs": f"count(*) FILTER (outcome = '{FAILED}')",
+    "cancelled_runs": f"count(*) FILTER (outcome = '{CANCELLED}')",
+    "timed_runs": f"count({_RUN_DURATION})",
+    "run_duration_ms": _sum(_RUN_DURATION),
+    "usage_records": f"count(*) FILTER (kind = '{USAGE}')",
 }
 """The SQL for each number of `Totals`. Latency leaves out the calls that failed at the provider."""
+
+
+_SCORE_TOTALS = (
+    *("count(score_name)", _sum("score_value", NANO), "count(*) FILTER (score_value IN (0, 1))"),
+    *(
+        sql
+        for value in (f"if(outcome = '{label}', score_value, NULL)" for label in (PASS, FAIL))
+        for sql in (f"count({value})", _sum(value, NANO))
+    ),
+)
+
+
+_TASK = "coalesce(run_id, nullif(session_id, ''), session_start::VARCHAR)"
+_DAY_COLUMNS = f"""
+    agent, day, session_key, session_start, stated_end, hash({_TASK}) AS task, model, tool,
+    kind IS NULL AS is_call, is_tool_call, {_NEGATIVE_FLAGS} AS negative_flags, cost_usd,
+    coalesce(tokens_in, 0) AS tokens_in, coalesce(tokens_out, 0) AS tokens_out, tokens_cached,
+    response_model, {_SERVED_LATENCY} AS latency, {_RUN_DURATION} AS duration
+"""
+_AgentDay: TypeAlias = tuple[str, int]
 
 
 def _counted_flags() -> tuple[str, ...]:
@@ -76,18 +123,25 @@ def _counted_flags() -> tuple[str, ...]:
 
 
 def _totals_by(rows: str, *keys: str) -> str:
-    """Return a query for some keys, a `Group`, the time of its last row, and its `Totals`."""
-    numbers = [_TOTALS[name] for name in Totals._fields[:-1]]
-    flags = [f"count_if({_has_any([flag])})" for flag in _counted_flags()]
-    columns = ", ".join([*keys, *Group._fields, "max(ts)", *numbers, *flags])
-    return f"SELECT {columns} FROM {rows} WHERE {HAS_OWN_ROW} GROUP BY ALL"
+    """Return a query for some keys and what `_read_totals` takes. A group can have several rows."""
+    flags = ", ".join(f"count_if({_has_any([flag])})" for flag in _counted_flags())
+    numbers, scores = ", ".join(_TOTALS[name] for name in NUMBERS), ", ".join(_SCORE_TOTALS)
+    return f"""
+        SELECT {", ".join([*keys, *Group._fields])}, max(ts), reason, score_name,
+            [{numbers}], [{flags}], [{scores}]
+        FROM {rows} WHERE {HAS_OWN_ROW} GROUP BY ALL
+    """
 
 
 def _read_totals(values: Sequence[Any]) -> tuple[Group, int, Totals]:
-    day, model, tool, version, last_ts, *numbers = values
-    counts = zip(_counted_flags(), numbers[len(_TOTALS) :], strict=True)
-    totals = Totals._make([*numbers[: len(_TOTALS)], {flag: n for flag, n in counts if n}])
-    return Group(day, unescaped(model), unescaped(tool), unescaped(version)), last_ts, totals
+    """Return a `Group`, the time of its last row, and its `Totals`."""
+    day, *names, last_ts, reason, score_name, numbers, flags, scores = values
+    totals = Totals(*numbers)._replace(
+        flags={flag: n for flag, n in zip(_counted_flags(), flags, strict=True) if n},
+        scores={unescaped(score_name): ScoreTotals(*scores)} if score_name else {},
+    )
+    totals = totals._replace(reasons={reason: totals.failed_runs}) if reason else totals
+    return Group(day, *map(unescaped, names)), last_ts, totals
 
 
 def _in_batches(tables: Tables, days: Container[int]) -> list[list[int]]:
@@ -106,7 +160,8 @@ def _stated(tables: Tables, sessions: str) -> Iterator[Session]:
 
 def parts(tables: Tables, period: range, *, by_session: bool) -> Iterator[Part]:
     """Yield the totals by agent, day, model, tool and version that reach into some days."""
-    keys = ("agent", "session_key", "session_start", "session_end") if by_session else ("agent",)
+    times = "coalesce(session_start, ts)", "coalesce(session_end, ts)"
+    keys = ("agent", "session_key", *times) if by_session else ("agent",)
     for days in _in_batches(tables, period):
         rows = tables.placed_records(days, "true" if by_session else WITHOUT_ROWS)
         for row in tables.database.rows(_totals_by(rows, *keys)):
@@ -149,7 +204,7 @@ def latency_percentiles(
             FROM (
                 SELECT number, {_SERVED_LATENCY} AS latency, count(*) AS calls
                 FROM {tables.placed_records(tables.days_of("FROM members"), WITHOUT_ROWS)} AS r
-                JOIN members AS m ON {same}
+                JOIN (SELECT DISTINCT * FROM members) AS m ON {same}
                 WHERE {HAS_OWN_ROW} AND latency IS NOT NULL GROUP BY ALL
             )
         ) GROUP BY number
@@ -187,7 +242,10 @@ def days_by_agent(tables: Tables) -> dict[str, list[Day]]:
 
 def update_days(tables: Tables) -> None:
     """Compute again the totals of the days that have changed."""
-    store, version = tables.store, f"{__version__} {' '.join((*Day._fields, *Totals._fields))}"
+    store, version = (
+        tables.store,
+        f"{__version__} {' '.join((*Day._fields, *Details._fields, *Totals._fields))}",
+    )
     outdated = tables.outdated_days | store.lost_days(DAYS).keys()
     if tables.notes.days_version != version:
         outdated = store.days(DAYS) | store.days(RECORDS) | store.days(SESSIONS)
@@ -214,35 +272,78 @@ def update_days(tables: Tables) -> None:
 
 def _days_of_rows(tables: Tables, days: Collection[int]) -> Iterator[tuple[str, Day]]:
     rows = tables.placed_records(days, WITHOUT_ROWS)
-    breakdowns: dict[tuple[str, int], dict[Group, Totals]] = defaultdict(dict)
-    last_seen: dict[tuple[str, int], int] = defaultdict(int)
+    breakdowns: dict[_AgentDay, list[tuple[Group, Totals]]] = defaultdict(list)
+    last_seen: dict[_AgentDay, int] = defaultdict(int)
     for agent, *values in tables.database.rows(_totals_by(rows, "agent")):
         group, last_ts, totals = _read_totals(values)
-        breakdowns[key := (unescaped(agent), group.day)][group] = totals
+        breakdowns[key := (unescaped(agent), group.day)].append((group, totals))
         last_seen[key] = max(last_seen[key], last_ts)
-    sessions, worst = _sessions_by_day(tables, days)
+    placed = f"FROM {tables.placed_records(days)} WHERE {HAS_OWN_ROW}"
+    tables.database.create("day_rows", f"SELECT {_DAY_COLUMNS} {placed}")
+    sessions, worst = _sessions_by_day(tables)
+    tasks, details = _tasks_by_day(tables), _details_by_day(tables)
+    tables.database.run("DROP TABLE day_rows")
     for key, breakdown in breakdowns.items():
-        yield (
-            key[0],
-            Day.of(key[1], breakdown)._replace(
-                sessions=0 if tables.grouping.by == "day" else sessions[key],
-                worst_sessions=tuple(worst[key]),
-                last_seen=last_seen[key],
-            ),
+        count, medians = tasks.get(key, (0, {}))
+        day = Day.of(key[1], with_rows({}, breakdown))._replace(
+            sessions=0 if tables.grouping.by == "day" else sessions.get(key, 0),
+            worst_sessions=tuple(worst[key]),
+            last_seen=last_seen[key],
+            tasks=count,
+            medians=medians,
+            details=details[key],
         )
+        yield key[0], day
+
+
+def _tasks_by_day(tables: Tables) -> dict[_AgentDay, tuple[int, dict[str, Mean]]]:
+    """Return for each agent and day the number of its tasks, and the medians among them."""
+    names = "cost", "tokens", "steps", "duration"
+    rows = tables.database.rows(f"""
+        SELECT agent, day, count(steps), {", ".join(f"[median({n}), count({n})]" for n in names)}
+        FROM (
+            SELECT agent, day, task, sum(cost_usd) AS cost, sum(tokens_in + tokens_out) AS tokens,
+                nullif(count_if(is_call), 0) AS steps, max(duration) AS duration
+            FROM day_rows GROUP BY ALL
+        ) GROUP BY ALL
+    """)
+    return {
+        (unescaped(agent), day): (
+            tasks,
+            {name: Mean(m * n, n) for name, (m, n) in zip(names, medians, strict=True) if n},
+        )
+        for agent, day, tasks, *medians in rows
+    }
+
+
+def _details_by_day(tables: Tables) -> Mapping[_AgentDay, dict[Component, Details]]:
+    rows = tables.database.rows(f"""
+        SELECT agent, day, if(is_tool_call OR tool IS NOT NULL, 'tool', 'model') AS kind,
+            coalesce(tool, if(is_tool_call, NULL, model), '') AS name,
+            histogram(round({BINS_PER_DOUBLING} * log2(latency))::INT), count(DISTINCT task),
+            sum(tokens_in), sum(tokens_cached), histogram(response_model)
+        FROM day_rows WHERE is_call GROUP BY ALL ORDER BY kind, name
+    """)
+    details: dict[_AgentDay, dict[Component, Details]] = defaultdict(dict)
+    for agent, day, kind, name, latencies, tasks, tokens_in, cached, answers in rows:
+        answered_by = {unescaped(model): calls for model, calls in (answers or {}).items()}
+        details[unescaped(agent), day][Component(kind, unescaped(name))] = Details(
+            latencies or {}, tasks, tokens_in or 0, cached or 0, answered_by
+        )
+    return details
 
 
 def _sessions_by_day(
-    tables: Tables, days: Collection[int]
-) -> tuple[Mapping[tuple[str, int], int], Mapping[tuple[str, int], list[FlaggedSession]]]:
+    tables: Tables,
+) -> tuple[Mapping[_AgentDay, int], Mapping[_AgentDay, list[FlaggedSession]]]:
     """Return for each agent and day the number of its sessions, and the worst of them."""
     rows = tables.database.rows(f"""
         SELECT agent, day, session_key, session_start, flags,
             count_if(NOT is_stated_too) OVER (PARTITION BY agent, day)
         FROM (
-            SELECT agent, day, session_key, session_start, sum({_NEGATIVE_FLAGS}) AS flags,
+            SELECT agent, day, session_key, session_start, sum(negative_flags) AS flags,
                 coalesce(stated_end // {DAY_MS} = day, false) AS is_stated_too
-            FROM {tables.placed_records(days)} WHERE {HAS_OWN_ROW} GROUP BY ALL
+            FROM day_rows WHERE is_call GROUP BY ALL
         )
         QUALIFY row_number() OVER (
             PARTITION BY agent, day ORDER BY flags DESC, session_start, session_key
@@ -262,13 +363,30 @@ def _sessions_by_day(
 
 
 def _write_day(day: Day) -> list[object]:
-    return list(day._replace(components=list(day.components.items())))  # type: ignore[arg-type]
+    """Write a day's fields in order. JSON has only texts as keys, so others go in lists."""
+    fields = day._asdict()
+    fields["components"] = list(day.components.items())
+    fields["details"] = [
+        (component, list(latencies), list(latencies.values()), *rest)
+        for component, (latencies, *rest) in day.details.items()
+    ]
+    return list(fields.values())
 
 
 def _read_day(values: list[Any]) -> Day:
-    day = Day._make(values)
-    return day._replace(
-        totals=Totals._make(day.totals),
-        components={Component(*name): Totals._make(totals) for name, totals in values[3]},
-        worst_sessions=tuple(map(FlaggedSession._make, day.worst_sessions)),
+    fields = dict(zip(Day._fields, values, strict=True))
+    return Day._make(values)._replace(
+        totals=_as_totals(fields["totals"]),
+        components={Component(*name): _as_totals(each) for name, each in fields["components"]},
+        worst_sessions=tuple(map(FlaggedSession._make, fields["worst_sessions"])),
+        medians={name: Mean(*each) for name, each in fields["medians"].items()},
+        details={
+            Component(*name): Details(dict(zip(steps, calls, strict=True)), *rest)
+            for name, steps, calls, *rest in fields["details"]
+        },
     )
+
+
+def _as_totals(values: list[Any]) -> Totals:
+    *others, scores = values
+    return Totals._make([*others, {name: ScoreTotals(*each) for name, each in scores.items()}])

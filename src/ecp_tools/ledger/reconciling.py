@@ -53,6 +53,11 @@ class CheckedSession(NamedTuple):
     has_first_record: bool
     """Whether the given ones begin where the session does."""
 
+    @property
+    def is_reproduced(self) -> bool:
+        """Say whether the records are exactly those that the summary was made of."""
+        return not (self.check.is_imported_anew or self.check.difference())
+
 
 def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> None:
     """Make the sessions those of a ledger's lines, and leave what differs in three tables.
@@ -176,7 +181,7 @@ def recover_rows(tables: Tables, files: Iterable[Path]) -> None:
     )
     unknown = "SELECT * FROM unknown WHERE NOT is_external"
     checked = check_stated(tables, unknown, "FROM within", {})
-    tables.put_sessions(each.session.with_rows() for each in checked if not each.check.difference())
+    tables.put_sessions(each.session.with_rows() for each in checked if each.is_reproduced)
     tables.add_records(f"""
         FROM {tables.placed(f"(SELECT {', '.join(RECORDS.columns)}, day FROM within)", days)}
         WHERE NOT is_stated
@@ -210,7 +215,7 @@ def check_stated(
         if first := next(its_rows, None):
             oldest = oldest_given.get(session.agent, LATEST_TS)
             checked = _check(session, chain([first], its_rows), oldest)
-            yield from [checked] if checked.check.records_found else ()
+            yield from [checked] if checked.check.has_found_any else ()
 
 
 def _check(session: Session, rows: Iterable[tuple[object, ...]], oldest: int) -> CheckedSession:

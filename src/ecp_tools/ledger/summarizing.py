@@ -13,7 +13,7 @@ from ecp_tools.model.actions import Action, SessionKey, time_of
 from ecp_tools.model.errors import EcpError
 from ecp_tools.model.not_counted import Conflict
 from ecp_tools.model.text import counted
-from ecp_tools.protocol.actions import FAILURE_FLAGS
+from ecp_tools.protocol.actions import has_failed
 from ecp_tools.protocol.hashing import summary_id
 from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import MAX_KEY_LENGTH, OwnSummary, SessionSummary, Summary
@@ -147,8 +147,8 @@ def summarize_scan(
 
 
 def count_failures(actions: Iterable[Action]) -> int:
-    """Count the actions that have a flag of failure."""
-    return sum(not FAILURE_FLAGS.isdisjoint(action.flags) for action in actions)
+    """Count the failed calls and runs."""
+    return sum(map(has_failed, actions))
 
 
 class Admission:

@@ -23,7 +23,7 @@ from ecp_tools.protocol.sessions import Grouping
 from ecp_tools.protocol.summaries import SessionSummary, Summary
 from ecp_tools.protocol.summary_json import read_line
 
-_LAST_DAY = 2_932_896  # 31 December 9999, the last that can name a file
+LAST_DAY = 2_932_896  # 31 December 9999, the last that can name a file
 LATEST_TS = 2**62
 
 RECORDS = Table(
@@ -47,6 +47,16 @@ RECORDS = Table(
         "confidence": "DOUBLE",
         "revision": "DOUBLE[]",
         "merged_ids": "VARCHAR[]",
+        "kind": "VARCHAR",
+        "run_id": "VARCHAR",
+        "trace_id": "VARCHAR",
+        "response_id": "VARCHAR",
+        "response_model": "VARCHAR",
+        "tokens_cached": "BIGINT",
+        "outcome": "VARCHAR",
+        "reason": "VARCHAR",
+        "score_name": "VARCHAR",
+        "score_value": "DOUBLE",
         "id_hash": "BIGINT",
     },
     day=f"ts // {DAY_MS}",
@@ -69,7 +79,7 @@ SESSIONS = Table(
         "stated_end": "BIGINT",
         "stated_at_end": "BLOB[]",
     },
-    day=f"least(session_start // {DAY_MS}, {_LAST_DAY})",
+    day=f"least(session_start // {DAY_MS}, {LAST_DAY})",
     order="agent, session_start, session_id",
 )
 """A `Session` for every line of the ledger, which spares an update from parsing the lines."""
@@ -88,6 +98,8 @@ WITHOUT_ROWS = "is_archived OR stated IS NOT NULL"
 HAS_OWN_ROW = "NOT (is_archived OR is_stated OR is_excluded)"
 """Whether a row that `Tables.placed` returns adds to its session's totals."""
 
+_FREE_TEXTS = [at for at, name in enumerate(Action._fields) if RECORDS.columns[name] == "VARCHAR"]
+_FLAGS = Action._fields.index("flags")
 _AMOUNTS = "latency_ms", "tokens_in", "tokens_out", "cost_usd", "confidence"
 
 
@@ -158,6 +170,8 @@ class Notes(msgspec.Struct):
     archives: dict[str, Archive] = {}
     unnamed: dict[str, str] = {}
     """The agent of each summary that names none, by its id."""
+    inherited_until: dict[str, int] = {}
+    """For each agent, the end of the lines that the memory began with, and that know no runs."""
     options: str = ""
     """The options that decided which of the cached input was counted, and how."""
     days_version: str = ""
@@ -174,6 +188,7 @@ class Tables:
         self.notes = msgspec.convert(store.manifest.notes if store.manifest else {}, Notes)
         self.outdated_days: set[int] = set()
         self.set_archives(self.notes.archives)
+        self.set_inherited(self.notes.inherited_until)
 
     @property
     def grouping(self) -> Grouping:
@@ -191,6 +206,20 @@ class Tables:
         columns = {"agent": "VARCHAR", "next_start": "BIGINT", "next_session_id": "VARCHAR"}
         rows = ((agent, each.next_start, each.next_session_id) for agent, each in archives.items())
         self.database.load("archives", columns, rows)
+
+    def set_inherited(self, until: dict[str, int]) -> None:
+        """Note up to which time each agent's lines stay as an earlier release wrote them."""
+        self.notes.inherited_until = until
+        if until:
+            columns = {"agent": "VARCHAR", "inherited_until": "BIGINT"}
+            self.database.load("inherited", columns, until.items())
+
+    def is_inherited(self, row: str) -> str:
+        """Return the condition that a row is of an import, and from the time of such lines."""
+        if not self.notes.inherited_until:
+            return "false"
+        until = f"(SELECT inherited_until FROM inherited WHERE inherited.agent = {row}.agent)"
+        return f"({row}.revision IS NOT NULL AND {row}.ts <= coalesce({until}, 0))"
 
     def load_actions(self, table: str, actions: Iterable[tuple[SessionKey, list[Action]]]) -> None:
         """Make a table with the columns of `RECORDS` and `day`, and each action once."""
@@ -251,7 +280,8 @@ class Tables:
         """Return a subquery that adds to each of some days' rows where it lies.
 
         That is its `session_key`, the `session_start` and `session_end` of our session around it,
-        and `is_archived`, `is_stated` and `is_excluded`. `among` can narrow the sessions.
+        and `is_archived`, `is_stated` and `is_excluded`. `among` can narrow the sessions. A run
+        that `is_in_no_line` counts, but must not change an inherited line, which may be sealed.
         """
         first, last = min(days, default=0), max(days, default=0)
         excluded = ", ".join(map(literal, self.grouping.exclude_flags))
@@ -262,13 +292,17 @@ class Tables:
                     r.ts < next_start OR (r.ts = next_start AND session_key < next_session_id),
                     false
                 ) AS is_archived,
-                coalesce(
+                NOT is_in_no_line AND coalesce(
                     r.ts < s.stated_end OR r.ts = s.stated_end
                         AND coalesce(list_contains(s.stated_at_end, r.fingerprint), true),
                     false
                 ) AS is_stated,
                 {f"list_has_any(flags, [{excluded}])" if excluded else "false"} AS is_excluded
-            FROM (SELECT *, {self.session_key} AS session_key FROM {rows}) AS r
+            FROM (
+                SELECT *, {self.session_key} AS session_key,
+                    kind IS NOT NULL AND {self.is_inherited("own")} AS is_in_no_line
+                FROM {rows} AS own
+            ) AS r
             LEFT JOIN (
                 FROM (
                     SELECT * EXCLUDE (day), unnest(range(
@@ -339,12 +373,12 @@ def _id_hash(record_id: str) -> str:
 
 def action_of(row: Sequence[Any]) -> Action:
     """Read the values of `ACTION_COLUMNS`."""
-    ts, fingerprint, record_id, is_model_call, is_tool_call, model, tool, version, flags, *rest = (
-        row
-    )
-    names = unescaped(model), unescaped(tool), unescaped(version)
-    flags = tuple(map(unescaped, flags)) if flags else ()
-    return Action(ts, fingerprint, record_id, is_model_call, is_tool_call, *names, flags, *rest)
+    values = list(row)
+    for at in _FREE_TEXTS:
+        if values[at]:
+            values[at] = unescaped(values[at])
+    values[_FLAGS] = tuple(map(unescaped, values[_FLAGS] or ()))
+    return Action._make(values)
 
 
 def in_slices(rows: Iterable[Sequence[Any]]) -> Iterator[list[Action]]:

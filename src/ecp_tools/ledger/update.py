@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from ecp_tools.ledger.comparison import ExternalSummaries
+from ecp_tools.ledger.comparison import Excess, ExternalSummaries
 from ecp_tools.ledger.database import literal, no_rows, unescaped
 from ecp_tools.ledger.folding import SessionUpdate
 from ecp_tools.ledger.reconciling import CheckedSession, check_stated
@@ -26,7 +26,7 @@ from ecp_tools.ledger.tables import (
     is_of_agents,
 )
 from ecp_tools.ledger.versions import decide, find_rivals
-from ecp_tools.model.actions import SessionKey
+from ecp_tools.model.actions import SCORE, SessionKey
 from ecp_tools.model.not_counted import Conflict, RecordTally
 
 _logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Update:
     def __init__(self, tables: Tables, options: UpdateOptions, outcome: Outcome) -> None:
         self._tables, self._database = tables, tables.database
         self._options, self._outcome = options, outcome
-        self._days = tables.days_of("FROM given")
+        self._days: list[int] = []
         self._rebuilt: set[SessionKey] = set()
         columns = {"agent": "VARCHAR", "session_key": "VARCHAR", "ts": "BIGINT"}
         self._database.create("touched", no_rows(columns))
@@ -87,6 +87,7 @@ class Update:
 
     def choose_new_rows(self) -> None:
         """Leave in the table `new` the given records that become rows."""
+        self._days = self._tables.days_of("FROM given")
         stored = self._tables.store.rows(RECORDS, self._days)
         # A copy that names more merged ids is a fuller version of its row.
         new = self._database.create(
@@ -97,6 +98,8 @@ class Update:
             WHERE coalesce(ids, 0) < len({ALL_IDS})
             """,
         )
+        if self._tables.notes.inherited_until:
+            new -= self._keep_inherited_rows(stored)
         _logger.info("%d of the given records have no row yet", new)
         has_rivals = find_rivals(self._tables) > 0
         if self._database.count(f"FROM {self._tables.sessions()} WHERE stated IS NOT NULL LIMIT 1"):
@@ -147,6 +150,19 @@ class Update:
         self._database.run("DROP TABLE given; DROP TABLE new")
         sessions.fold("FROM touched", self._rebuilt)
 
+    def _keep_inherited_rows(self, stored: str) -> int:
+        """Take a call for a copy if only a later release's import makes it differ from its row."""
+        copies = f"""
+            DELETE FROM new USING (
+                SELECT record_id, agent, revision FROM {stored} AS own
+                WHERE {IS_IMPORTED} AND {self._tables.is_inherited("own")}
+                    AND coalesce(kind, run_id, trace_id) IS NULL
+            ) AS old
+            WHERE new.record_id = old.record_id AND new.agent = old.agent
+                AND new.revision = old.revision
+        """
+        return 0 if self._options.rebuild else int(self._database.value(copies))
+
     def _touch(self, rows: str) -> None:
         key = self._tables.session_key
         self._database.run(f"INSERT INTO touched SELECT agent, {key}, ts FROM ({rows})")
@@ -169,7 +185,7 @@ class Update:
             "within",
             f"""
             FROM {tables.placed("given", self._days, "stated IS NOT NULL")}
-            WHERE ts <= stated_end AND NOT (is_archived OR is_excluded)
+            WHERE ts <= stated_end AND NOT (is_archived OR is_excluded OR is_in_no_line)
                 AND fingerprint NOT IN (SELECT given FROM rivals)
                 AND (is_stated OR fingerprint IN (SELECT fingerprint FROM new))
             """,
@@ -183,7 +199,7 @@ class Update:
         oldest_given = {unescaped(agent): ts for agent, ts in oldest}
         with_rows, contradicting, unproven = [], [], []
         for checked in check_stated(tables, sessions, "FROM within", oldest_given):
-            if not checked.check.difference() or self._rebuilds(checked):
+            if checked.is_reproduced or self._rebuilds(checked):
                 with_rows.append(checked.session.with_rows())
             elif self._is_contradicted(checked):
                 contradicting += checked.given
@@ -208,7 +224,11 @@ class Update:
     def _is_contradicted(self, checked: CheckedSession) -> bool:
         """Report records that do not reproduce their summary, and say whether they rule it out."""
         session, check, outcome = checked.session, checked.check, self._outcome
-        place, excess = (session.key, session.session_start), check.excess()
+        if check.is_imported_anew and check.records_found == check.line.record_count:
+            return False
+        # A later release may find calls and failures in the same traces that the earlier missed.
+        excess = Excess() if check.is_imported_anew else check.excess()
+        place = session.key, session.session_start
         excess = excess._replace(records=min(excess.records, len(checked.given)))
         outcome.uncounted.update(checked.given)
         outcome.tally += RecordTally(unchecked=len(checked.given) - excess.records)
@@ -228,7 +248,7 @@ class Update:
         """Count the scanner's turns that follow a turn without a row, which each may rewrite."""
         turns = f"""
             SELECT agent, {self._tables.session_key} AS session_id, min(ts) AS ts FROM new
-            WHERE revision IS NOT NULL AND NOT ({IS_IMPORTED} OR is_in_a_line)
+            WHERE revision IS NOT NULL AND kind IS NULL AND NOT ({IS_IMPORTED} OR is_in_a_line)
                 AND fingerprint NOT IN (SELECT given FROM rivals)
             GROUP BY ALL
         """
@@ -248,7 +268,7 @@ class Update:
         """
         imported = f"""(
             SELECT fingerprint, ts, unnest([{self._tables.session_key}, '']) AS session_key FROM new
-            WHERE {IS_IMPORTED} AND fingerprint NOT IN (SELECT given FROM rivals)
+            WHERE {IS_IMPORTED} AND kind IS NULL AND fingerprint NOT IN (SELECT given FROM rivals)
         )"""
         renamed = self._database.column(f"""
             SELECT DISTINCT fingerprint FROM {imported} AS r JOIN (
@@ -334,7 +354,7 @@ class Update:
                     count(*) OVER (PARTITION BY agent, session_key, session_start) AS records
                 FROM {tables.placed_records(tables.days_spanned("FROM begun"))} AS r
                 SEMI JOIN begun AS s ON {SAME_SESSION}
-                WHERE NOT is_excluded
+                WHERE NOT (is_excluded OR is_in_no_line) AND kind IS DISTINCT FROM '{SCORE}'
             )
             WHERE record_id NOT IN (SELECT unnest({ALL_IDS}) FROM given)
                 AND ({with_imported} OR NOT {IS_IMPORTED})

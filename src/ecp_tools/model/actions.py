@@ -20,6 +20,9 @@ MERGED_IDS = "merged_ids"
 NEGATIVE_FLAGS = ("retried", "incomplete", "error")
 PROVIDER_FAILURE_FLAGS = ("infra_error", "provider_error", "client_error", "http_4xx", "http_5xx")
 
+RUN, SCORE, USAGE = "run", "score", "usage"
+COMPLETED, FAILED, CANCELLED = "completed", "failed", "cancelled"
+PASS, FAIL = "pass", "fail"
 DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
 """What precedes the 32 bytes of an Ed25519 key in SubjectPublicKeyInfo (RFC 8410)."""
 
@@ -51,6 +54,18 @@ class Action(NamedTuple):
     revision: Revision | None
     merged_ids: tuple[str, ...] = ()
     """The other ids that the parts of an imported call would have alone (ruling 20)."""
+    kind: str | None = None
+    """`RUN`, `SCORE` or `USAGE` for a record of section 10, and None for an action record."""
+    run_id: str | None = None
+    trace_id: str | None = None
+    response_id: str | None = None
+    response_model: str | None = None
+    tokens_cached: int | float | None = None
+    outcome: str | None = None
+    """That of a run, whose duration is in `latency_ms`, or the label of a score."""
+    reason: str | None = None
+    score_name: str | None = None
+    score_value: int | float | None = None
 
 
 time_of: Callable[[Action], int] = attrgetter("ts")

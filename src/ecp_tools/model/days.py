@@ -8,9 +8,10 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, Self
 
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.model.totals import Breakdown, Group, Totals
+from ecp_tools.model.totals import Breakdown, Group, Mean, Totals, sum_by_key, sum_counts
 
 WORST_SESSIONS = 3
+BINS_PER_DOUBLING = 8
 
 
 class Component(NamedTuple):
@@ -30,6 +31,33 @@ class FlaggedSession(NamedTuple):
     """The id in its records, or "" if they have none."""
 
 
+class Details(NamedTuple):
+    """What only rows can tell of a model or a tool."""
+
+    latencies: Mapping[int, int] = {}
+    """The served calls by `BINS_PER_DOUBLING` times the binary logarithm of their milliseconds."""
+    tasks: int = 0
+    """Those of the day's tasks that used it."""
+    tokens_in: int = 0
+    tokens_cached: int = 0
+    answered_by: Mapping[str, int] = {}
+    """The calls of each response model."""
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        """Add up details."""
+        latencies, *counts, answered_by = zip(cls(), *parts, strict=True)
+        return cls._make([sum_counts(latencies), *map(sum, counts), sum_counts(answered_by)])
+
+    def latency_at(self, share: float) -> Mean:
+        """Return the latency that a share of the calls do not exceed, to within a twentieth."""
+        calls = left = sum(self.latencies.values())
+        for step in sorted(self.latencies, reverse=True):
+            if (left := left - self.latencies[step]) < share * calls:
+                return Mean(calls * 2 ** (step / BINS_PER_DOUBLING), calls)
+        return Mean()
+
+
 class Day(NamedTuple):
     """What an agent did on one day, counted from 1 January 1970."""
 
@@ -46,6 +74,12 @@ class Day(NamedTuple):
     last_seen: int = 0
     is_latency_known: bool = True
     """False if a summary mixes it with that of failed calls. The day then states none at all."""
+    tasks: int = 0
+    """The runs that have calls with rows, and the sessions of the calls that are in no run."""
+    medians: Mapping[str, Mean] = {}
+    """The median task's `cost`, `tokens`, `steps` and `duration`, times the number of tasks."""
+    details: Mapping[Component, Details] = {}
+    """Calls that name neither a model nor a tool are under a model with an empty name."""
 
     @classmethod
     def of(cls, number: int, breakdown: Breakdown) -> Self:
@@ -60,21 +94,21 @@ class Day(NamedTuple):
     @classmethod
     def sum(cls, number: int, pieces: Sequence[Self]) -> Self:
         """Add up pieces of a day, such as those of several sessions."""
-        components = defaultdict(list)
-        for piece in pieces:
-            for component, totals in piece.components.items():
-                components[component].append(totals)
+        components = sum_by_key((piece.components for piece in pieces), Totals.sum)
         sessions = (session for piece in pieces for session in piece.worst_sessions)
         day = cls(
             number=number,
             sessions=sum(piece.sessions for piece in pieces),
             totals=Totals.sum([piece.totals for piece in pieces]),
-            components={each: Totals.sum(components[each]) for each in sorted(components)},
+            components=dict(sorted(components.items())),
             is_split=all(piece.is_split for piece in pieces),
             worst_sessions=tuple(
                 nlargest(WORST_SESSIONS, sessions, key=attrgetter("negative_flags"))
             ),
             last_seen=max((piece.last_seen for piece in pieces), default=0),
+            tasks=sum(piece.tasks for piece in pieces),
+            medians=sum_by_key((piece.medians for piece in pieces), Mean.pooled),
+            details=sum_by_key((piece.details for piece in pieces), Details.sum),
         )
         return day if all(piece.is_latency_known for piece in pieces) else day.without_latency()
 
@@ -83,6 +117,13 @@ class Day(NamedTuple):
         """Add up the pieces of each day, oldest day first."""
         by_number = groupby(sorted(pieces, key=attrgetter("number")), attrgetter("number"))
         return [cls.sum(number, list(its_pieces)) for number, its_pieces in by_number]
+
+    def only(self, component: Component) -> Self:
+        """Return the day as if all of its records were those of one model, tool or version."""
+        return self._replace(
+            totals=self.components.get(component, Totals()),
+            details={component: self.details[component]} if component in self.details else {},
+        )
 
     def without_latency(self) -> Self:
         """Give up the latency, since that of only some calls could not be compared with another."""
@@ -116,7 +157,7 @@ class Activity(NamedTuple):
         """Join pieces of days up to a time. One without records only shows a sign of life."""
         days = Day.joined(piece for piece in pieces if piece.number <= until // DAY_MS)
         return cls(
-            days=[day for day in days if day.totals.records],
+            days=[day for day in days if day.totals.all_records],
             alive=[day.number for day in days],
             last_seen=max((day.last_seen for day in days if day.last_seen <= until), default=0),
         )
@@ -124,7 +165,7 @@ class Activity(NamedTuple):
 
 def _components_of(group: Group, totals: Totals) -> Iterator[Component]:
     """Yield what a group's records say something about. A tool's failure is not its model's."""
-    if group.model is not None and totals.tool_calls < totals.records:
+    if group.model is not None and totals.tool_calls < totals.all_records:
         yield Component("model", group.model)
     if group.tool is not None:
         yield Component("tool", group.tool)

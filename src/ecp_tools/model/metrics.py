@@ -6,37 +6,12 @@ Options, events and results name a metric by text, such as `latency` or `model:s
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.errors import InvalidValueError, parse_choices
 from ecp_tools.model.text import Name
-from ecp_tools.model.totals import Totals
-
-
-class Mean(NamedTuple):
-    """A total, and the number of records or sessions over which it is spread. Higher is worse."""
-
-    total: float = 0
-    size: float = 0
-
-    @classmethod
-    def pooled(cls, means: Iterable[Self]) -> Self:
-        """Return the mean of all their records together."""
-        return cls(*map(math.fsum, zip(*means, strict=True)))
-
-    @property
-    def value(self) -> float:
-        """Return the total per record."""
-        return self.total / self.size
-
-    def plus(self, other: "Mean") -> "Mean":
-        """Add more records."""
-        return Mean(self.total + other.total, self.size + other.size)
-
-    def minus(self, part: "Mean") -> "Mean":
-        """Leave out some of the records."""
-        return Mean(self.total - part.total, self.size - part.size)
+from ecp_tools.model.totals import Mean, Totals
 
 
 class Unit(NamedTuple):

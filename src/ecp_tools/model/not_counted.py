@@ -85,6 +85,8 @@ class NotCounted:
     """Calls whose cost was to be estimated, but whose model has no known price."""
     lacking_agent_from: int = 0
     """Calls that count under their usual agent, since they lack the attribute that was named."""
+    untied_scores: int = 0
+    """Scores whose run, call or session is not known. A ledger keeps them until it is."""
     summaries_in_input: int = 0
     """Summaries that were given to a command which adds up only records."""
     conflicts: tuple[Conflict, ...] = ()

@@ -1,12 +1,25 @@
 """Adds up actions in whole numbers, so that no order or split of them changes a total."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
-from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS, Action
+from ecp_tools.model.actions import (
+    CANCELLED,
+    COMPLETED,
+    FAIL,
+    FAILED,
+    NEGATIVE_FLAGS,
+    PASS,
+    PROVIDER_FAILURE_FLAGS,
+    USAGE,
+    Action,
+)
 from ecp_tools.model.times import DAY_MS
 
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 _is_delivered = frozenset(NEGATIVE_FLAGS).isdisjoint
 _was_served = frozenset(PROVIDER_FAILURE_FLAGS).isdisjoint
 # Beyond any real value. It keeps totals within what every JSON parser can read.
@@ -18,13 +31,83 @@ RECORD_COUNTS = (
     *("timed_records", "priced_records", "confidence_records", "confidence_delivered"),
 )
 """The fields of `Totals` that count some of its records."""
+RUN_TOTALS = (
+    *("runs", "failed_runs", "cancelled_runs", "timed_runs", "run_duration_ms", "usage_records"),
+)
+"""The numbers of `Totals` that only the records of section 10 add to."""
+NANO = 10**9
 AMOUNTS = ("tokens_in", "tokens_out", "latency_us", "cost_nano_usd", "confidence_ppm")
+
+
+class Mean(NamedTuple):
+    """A total, and the number of records or sessions over which it is spread."""
+
+    total: float = 0
+    size: float = 0
+
+    @classmethod
+    def pooled(cls, means: Iterable[Self]) -> Self:
+        """Return the mean of all their records together."""
+        return cls(*map(math.fsum, zip(*means, strict=True)))
+
+    @property
+    def value(self) -> float:
+        """Return the total per record."""
+        return self.total / self.size
+
+    def plus(self, other: "Mean") -> "Mean":
+        """Add more records."""
+        return Mean(self.total + other.total, self.size + other.size)
+
+    def minus(self, part: "Mean") -> "Mean":
+        """Leave out some of the records."""
+        return Mean(self.total - part.total, self.size - part.size)
+
+
+class ScoreTotals(NamedTuple):
+    """What the scores of one name add up to. Sums are in billionths."""
+
+    scores: int = 0
+    total_nano: int = 0
+    binary: int = 0
+    """Those that are 0 or 1."""
+    passes: int = 0
+    passes_nano: int = 0
+    fails: int = 0
+    fails_nano: int = 0
+
+    @classmethod
+    def of(cls, value: float, label: str | None) -> Self:
+        """Return the totals of one score."""
+        nano = round(float(value) * NANO)
+        passed, failed = ((1, nano) if label == each else (0, 0) for each in (PASS, FAIL))
+        return cls(1, nano, int(value in (0, 1)), *passed, *failed)
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        """Add up totals."""
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+    @property
+    def mean(self) -> Mean:
+        """Return the mean score."""
+        return Mean(self.total_nano / NANO, self.scores)
+
+    @property
+    def is_higher_better(self) -> bool | None:
+        """Say which way the labels show that the score is better, if they do."""
+        # Where scores are 0 or 1, a label that has not occurred stands for the other value.
+        middle = NANO / 2 if self.binary == self.scores else None
+        passed = self.passes_nano / self.passes if self.passes else middle
+        failed = self.fails_nano / self.fails if self.fails else middle
+        return None if passed is None or failed is None or passed == failed else passed > failed
 
 
 class Totals(NamedTuple):
     """What some records add up to. Each amount comes with the number of records that state it."""
 
     records: int = 0
+    """The action records, which are all that section 9 counts."""
     model_calls: int = 0
     tool_calls: int = 0
     failures: int = 0
@@ -42,12 +125,47 @@ class Totals(NamedTuple):
     confidence_ppm: int = 0
     confidence_delivered: int = 0
     """Records that state a confidence and have no negative flag."""
+    runs: int = 0
+    failed_runs: int = 0
+    cancelled_runs: int = 0
+    timed_runs: int = 0
+    """Completed runs with a duration above 0. One that fails early must not pass for quick."""
+    run_duration_ms: int = 0
+    usage_records: int = 0
     flags: Mapping[str, int] = {}
     """The records that carry each flag. A flag that none carries is absent."""
+    reasons: Mapping[str, int] = {}
+    """The failed runs that state each reason."""
+    scores: Mapping[str, ScoreTotals] = {}
 
     @classmethod
     def of(cls, actions: Sequence[Action]) -> Self:
-        """Add up actions."""
+        """Add up records of any kind."""
+        if not (others := [action for action in actions if action.kind]):
+            return cls._of_action_records(actions)
+        calls = cls._of_action_records([action for action in actions if not action.kind])
+        return cls.sum([calls, *map(cls._of_other_record, others)])
+
+    @classmethod
+    def _of_other_record(cls, record: Action) -> Self:
+        if record.score_name is not None:
+            score = ScoreTotals.of(record.score_value or 0, record.outcome)
+            return cls(scores={record.score_name: score})
+        if record.kind == USAGE:
+            spent = cls._of_action_records([record])
+            return cls(usage_records=1, **{name: getattr(spent, name) for name in AMOUNTS})
+        duration = record.latency_ms if record.outcome == COMPLETED else None
+        return cls(
+            runs=1,
+            failed_runs=int(record.outcome == FAILED),
+            cancelled_runs=int(record.outcome == CANCELLED),
+            timed_runs=int(bool(duration)),
+            run_duration_ms=_exact_sum([duration or 0]),
+            reasons={record.reason: 1} if record.reason else {},
+        )
+
+    @classmethod
+    def _of_action_records(cls, actions: Sequence[Action]) -> Self:
         flagged = [action.flags for action in actions if action.flags]
         with_tokens = [a for a in actions if a.tokens_in is not None or a.tokens_out is not None]
         latencies = [action.latency_ms for action in actions if action.latency_ms]
@@ -78,12 +196,20 @@ class Totals(NamedTuple):
         """Add up totals."""
         if len(parts) < 2:
             return next(iter(parts), cls())
-        *numbers, flags_of_parts = zip(*parts, strict=True)
-        flags: dict[str, int] = {}
-        for flags_of_part in flags_of_parts:
-            for flag, records in flags_of_part.items():
-                flags[flag] = flags.get(flag, 0) + records
-        return cls._make([*map(sum, numbers), flags])
+        *numbers, flags, reasons, scores = zip(*parts, strict=True)
+        by_name = sum_by_key(filter(None, scores), ScoreTotals.sum) if any(scores) else {}
+        return cls._make([*map(sum, numbers), sum_counts(flags), sum_counts(reasons), by_name])
+
+    @property
+    def all_records(self) -> int:
+        """Count the records of every kind."""
+        scores = sum([each.scores for each in self.scores.values()])
+        return self.records + self.runs + self.usage_records + scores
+
+    @property
+    def run_failures(self) -> Mean:
+        """Return the failed runs among those that completed or failed."""
+        return Mean(self.failed_runs, self.runs - self.cancelled_runs)
 
     @property
     def may_time_failed_calls(self) -> bool:
@@ -122,12 +248,18 @@ class Totals(NamedTuple):
     @property
     def delivery_score(self) -> float:
         """Return section 9's score, unrounded and no lower than 0 (ruling 14)."""
+        if not self.records:  # ruling 28
+            return 1 - self.failed_runs / (self.run_failures.size or 1)
         return max(0.0, 1 - self.negative_flags / self.records)
 
     @property
     def calibration_flag_rate(self) -> float:
         """Return the share of hedged records, unrounded."""
-        return self.flags.get("hedged", 0) / self.records
+        return self.flags.get("hedged", 0) / (self.records or 1)
+
+
+NUMBERS = Totals._fields[:-3]
+"""The fields of `Totals` that are one number."""
 
 
 class Group(NamedTuple):
@@ -201,6 +333,26 @@ def with_rows(breakdown: Breakdown, rows: Iterable[tuple[Group, Totals]]) -> Bre
     for group, totals in rows:
         merged[group] = Totals.sum((merged[group], totals)) if group in merged else totals
     return merged
+
+
+def sum_counts(counts: Iterable[Mapping[_Key, int]]) -> dict[_Key, int]:
+    """Add up counts by their key."""
+    sums: dict[_Key, int] = {}
+    for each in counts:
+        for key, count in each.items():
+            sums[key] = sums.get(key, 0) + count
+    return sums
+
+
+def sum_by_key(
+    parts: Iterable[Mapping[_Key, _Value]], add_up: Callable[[list[_Value]], _Value]
+) -> dict[_Key, _Value]:
+    """Add up the values that several mappings have for each key."""
+    values = defaultdict(list)
+    for part in parts:
+        for key, value in part.items():
+            values[key].append(value)
+    return {key: add_up(each) for key, each in values.items()}
 
 
 def _exact_sum(values: list[float], scale: int = 1) -> int:

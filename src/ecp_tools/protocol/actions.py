@@ -1,16 +1,21 @@
 """Reads what sessions need from a record, wherever its dialect keeps it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from ecp_tools.model.actions import (
+    FAILED,
     IMPORT_REVISION,
     MERGED_IDS,
     NEGATIVE_FLAGS,
     PROVIDER_FAILURE_FLAGS,
+    RUN,
+    SCORE,
+    USAGE,
     Action,
     JsonObject,
     Revision,
 )
+from ecp_tools.model.totals import LARGEST_AMOUNT
 from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect, value_at
 
 MODEL_CALL = "llm_call"
@@ -23,11 +28,20 @@ _OPTIONAL_DETAILS = (
     *("tokens_in", "tokens_out", "cost_usd"),
 )
 _READ_FIELDS = frozenset({"id", "ts", "agent", "meta", "step", "flags", *_OPTIONAL_DETAILS})
+_OPTIONAL_IN_A_RUN = ("reason", "duration_ms")
+# Any other key in their `meta` is the writer's own, and may hold anything.
+_DETAILS_OF_RUN = frozenset({"session_id", "model", "version", "trace_id"})
+_DETAILS_OF_KIND = {
+    RUN: _DETAILS_OF_RUN,
+    USAGE: _DETAILS_OF_RUN | {"run_id", "tokens_in", "tokens_out", "tokens_cached", "cost_usd"},
+}
 
 
 def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple[str, str, Action]:
     """Return a valid record's agent, its session id, and what its session needs of it."""
     details, kind = _details_of(record, dialect), value_at(record, dialect.action)
+    if dialect.kind:
+        details = {name: details[name] for name in _DETAILS_OF_KIND[dialect.kind] & details.keys()}
     action = Action(
         ts=int(record["ts"]),
         fingerprint=fingerprint,
@@ -45,13 +59,28 @@ def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple
         confidence=details.get("confidence"),
         revision=revision_of(record, dialect),
         merged_ids=merged_ids_of(record, dialect),
+        kind=dialect.kind,
+        run_id=_as_text(details.get("run_id")),
+        trace_id=_as_text(details.get("trace_id")),
+        response_id=_as_text(details.get("response_id")),
+        response_model=_as_text(details.get("response_model")),
+        tokens_cached=as_count(details.get("tokens_cached")),
     )
+    if dialect.kind == RUN:
+        action = action._replace(
+            run_id=record["id"],
+            latency_ms=record.get("duration_ms"),
+            outcome=record["outcome"],
+            reason=record.get("reason") if record["outcome"] == FAILED else None,
+        )
     return record["agent"], details.get("session_id", ""), action
 
 
 def revision_of(record: JsonObject, dialect: Dialect) -> Revision | None:
     """Return which version a valid record is, if its writer may rewrite it (ruling 20)."""
     details = _details_of(record, dialect)
+    if dialect.kind == SCORE:
+        return (int(record["ts"]),)
     if dialect is SCANNER:
         growing = (record["ts"], details.get("tokens_out", 0), details.get("latency_ms", 0))
         return tuple(map(int, growing))
@@ -68,19 +97,23 @@ def merged_ids_of(record: JsonObject, dialect: Dialect) -> tuple[str, ...]:
 
 def is_imported(record: JsonObject, dialect: Dialect) -> bool:
     """Say whether any record, valid or not, was converted from another log (ruling 20)."""
-    if dialect is not FLAT or "chain" in record:
+    if not (dialect is FLAT or dialect.kind) or "chain" in record:
         return False
     return type(value_at(record, dialect.detail_field(IMPORT_REVISION))) is int
 
 
-def can_be_read(invalid_fields: Iterable[str]) -> bool:
-    """Say whether `action_of` can still read a record in which these fields break the schema."""
+def can_be_read(invalid_fields: Collection[str], dialect: Dialect) -> bool:
+    """Say whether a record can still be read, in which these fields break the schema."""
+    if dialect.kind:
+        return not invalid_fields
     names = (field.partition("[")[0].rpartition(".")[2] for field in invalid_fields)
     return _READ_FIELDS.isdisjoint(names)
 
 
 def is_dispensable(field: str, record: JsonObject, dialect: Dialect) -> bool:
     """Say whether a record can be counted, with all of its flags, without one of its fields."""
+    if dialect.kind == RUN and field in _OPTIONAL_IN_A_RUN:
+        return True
     if field in (dialect.detail_field("flags"), "meta"):
         return dialect.details == "meta" and value_at(record, field) is None
     return field in map(dialect.detail_field, _OPTIONAL_DETAILS)
@@ -101,6 +134,25 @@ def content_hashes_of(record: JsonObject, dialect: Dialect) -> tuple[object, obj
 def _details_of(record: JsonObject, dialect: Dialect) -> JsonObject:
     details: JsonObject = record.get(dialect.details, {}) if dialect.details else record
     return details
+
+
+def is_imported_beside_runs(action: Action) -> bool:
+    """Say whether a record is from an import that makes runs too, as one since 0.2.0 does."""
+    return bool(action.revision and (action.run_id or action.trace_id))
+
+
+def has_failed(action: Action) -> bool:
+    """Say whether a record is a failed run, or has a flag of failure."""
+    return action.outcome == FAILED or not FAILURE_FLAGS.isdisjoint(action.flags)
+
+
+def as_count(value: object) -> int | None:
+    """Return a value that the schema leaves free, if it is a whole number of 0 or more."""
+    return min(value, LARGEST_AMOUNT) if type(value) is int and value >= 0 else None
+
+
+def _as_text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def _as_name(value: object) -> str | None:

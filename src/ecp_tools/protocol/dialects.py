@@ -11,11 +11,11 @@ as quickly as the specification's.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from typing import Any
 
-from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, JsonObject
+from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, RUN, SCORE, USAGE, JsonObject
 from ecp_tools.protocol.canonical import GO_JSON, TYPESCRIPT_JSON, Serialisation, go_json, utf8
 from ecp_tools.protocol.schemas import CompiledSchema, compile_schema, inlined_schema
 
@@ -56,6 +56,8 @@ class Dialect:
     quirks: tuple[Quirk, ...] = ()
     remark: tuple[str, str] | None = None
     """The field and the message for a quirk that all of its records have."""
+    kind: str | None = None
+    """The `type` of its records, if they are not action records (section 10)."""
     details: str | None = "meta"
     """The object that holds flags, session id and the like; None for the record itself."""
     action: str = "action"
@@ -228,8 +230,23 @@ DEMO = Dialect(
 )
 
 
+_OTHER_KINDS = {
+    kind: Dialect(schema=partial(inlined_schema, f"{kind}-record"), kind=kind)
+    for kind in (RUN, SCORE, USAGE)
+}
+
+
+def is_of_other_kind(record: JsonObject) -> bool:
+    """Say whether a record is a run, a score or a usage record. An action may have any `type`."""
+    return record.get("type") in (RUN, SCORE, USAGE) and record.keys().isdisjoint(
+        ("action", "step")
+    )
+
+
 def identify(record: JsonObject) -> Dialect:
-    """Return the dialect whose rules an action record is held to."""
+    """Return the dialect whose rules a record is held to."""
+    if is_of_other_kind(record):
+        return _OTHER_KINDS[record["type"]]
     if "ecp" not in record and "chain" in record:
         if "step" in record and str(record.get("agent")).startswith(_DEMO_AGENT):
             return DEMO

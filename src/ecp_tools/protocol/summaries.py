@@ -7,13 +7,26 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import attrgetter
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, Action, SessionKey, time_of
-from ecp_tools.model.totals import Breakdown, Group, Totals, break_down, with_rows
+from ecp_tools.model.totals import (
+    Breakdown,
+    Group,
+    Mean,
+    ScoreTotals,
+    Totals,
+    break_down,
+    sum_by_key,
+    sum_counts,
+    with_rows,
+)
+from ecp_tools.protocol.actions import is_imported_beside_runs
 from ecp_tools.protocol.hashing import EMPTY_DIGEST, extend_digest
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.sessions import Grouping
+
+_Value = TypeVar("_Value")
 
 
 class RecordsDigest(NamedTuple):
@@ -101,6 +114,8 @@ class Summary(NamedTuple):
     unsplit: OverallTotals | None = None
     is_pooled: bool = False
     """Whether its rarest names have been replaced by `POOLED_NAME`."""
+    knows_runs: bool = False
+    """Whether it needs format 3: it has a record of section 10, or one imported beside them."""
 
     def extended(self, actions: Sequence[Action]) -> Self:
         """Add new actions, which are in order and no earlier than the session's end."""
@@ -109,6 +124,8 @@ class Summary(NamedTuple):
             records_at_start=self.records_at_start + bisect_right(actions, self.start, key=time_of),
             digest=self.digest.extended(self.end, actions),
             breakdown=with_rows(self.breakdown, break_down(actions).items()),
+            knows_runs=self.knows_runs
+            or any(a.kind or (a.revision and is_imported_beside_runs(a)) for a in actions),
         )
         # A name that is new here may have been pooled before, so its count would be too low.
         return extended.keeping_only(self.names()) if self.is_pooled else extended
@@ -123,7 +140,7 @@ class Summary(NamedTuple):
         known = Totals.sum(parts)._replace(
             model_calls=0, failures=0, provider_errors=0, token_records=0, priced_records=0
         )
-        return OverallTotals(self.end, known, models)
+        return OverallTotals(self.end, known._replace(reasons={}, scores={}), models)
 
     def totals(self) -> Totals:
         """Add up the whole session, with estimates where it is unsplit."""
@@ -131,14 +148,16 @@ class Summary(NamedTuple):
         return Totals.sum([*self.breakdown.values(), *estimates])
 
     def names(self) -> Counter[str]:
-        """Count the records with each name of a model, a tool, a version or a flag."""
+        """Count the records with each name of a model, a tool, a version, a flag and so on."""
         overall = self.overall()
         records = Counter(overall.totals.flags)
         records.update({name: model.records for name, model in overall.models.items()})
         for group, totals in self.breakdown.items():
             for name in (group.tool, group.version):
                 if name is not None:
-                    records[name] += totals.records
+                    records[name] += totals.all_records
+            records.update(totals.reasons)
+            records.update({name: each.scores for name, each in totals.scores.items()})
         return records
 
     def keeping_only(self, names: Container[str]) -> Self:
@@ -148,30 +167,38 @@ class Summary(NamedTuple):
             return name if name is None or name in names else POOLED_NAME
 
         rows = (
-            (Group(day, kept(model), kept(tool), kept(version)), _pool_flags(totals, names))
+            (Group(day, kept(model), kept(tool), kept(version)), _pool_names(totals, names))
             for (day, model, tool, version), totals in self.breakdown.items()
         )
         if unsplit := self.unsplit:
             models = _by_model((kept(name), model) for name, model in unsplit.models.items())
-            unsplit = OverallTotals(unsplit.end, _pool_flags(unsplit.totals, names), models)
+            unsplit = OverallTotals(unsplit.end, _pool_names(unsplit.totals, names), models)
         return self._replace(breakdown=with_rows({}, rows), unsplit=unsplit, is_pooled=True)
 
 
 def _by_model(parts: Iterable[tuple[str | None, Totals | ModelTotals]]) -> dict[str, ModelTotals]:
     models: dict[str, ModelTotals] = {}
     for name, part in parts:
-        if name is not None:
+        if name is not None and part.records:
             records, failures = models.get(name, (0, 0))
             models[name] = ModelTotals(records + part.records, failures + part.failures)
     return models
 
 
-def _pool_flags(totals: Totals, names: Container[str]) -> Totals:
+def _pool_names(totals: Totals, names: Container[str]) -> Totals:
     flags: Counter[str] = Counter()
     for flag, records in totals.flags.items():
         is_kept = flag in names or flag in standard_flags() or flag in PROVIDER_FAILURE_FLAGS
         flags[flag if is_kept else POOLED_NAME] += records
-    return totals._replace(flags=dict(flags))
+
+    def pooled(by_name: Mapping[str, _Value]) -> Iterator[dict[str, _Value]]:
+        return ({name if name in names else POOLED_NAME: each} for name, each in by_name.items())
+
+    return totals._replace(
+        flags=dict(flags),
+        reasons=sum_counts(pooled(totals.reasons)),
+        scores=sum_by_key(pooled(totals.scores), ScoreTotals.sum),
+    )
 
 
 MAX_LISTED_FINGERPRINTS = 1000
@@ -221,6 +248,11 @@ class SessionSummary:
         """Return the writer's additions. Ruling 17 lists ours."""
         return dict(self.to_dict().get("meta", {}))
 
+    @property
+    def run_failures(self) -> Mean:
+        """Return the failed runs among those that completed or failed."""
+        return Mean()
+
     def to_dict(self) -> dict[str, Any]:
         """Return the whole summary as a JSON object."""
         return dict(json.loads(self._line))
@@ -240,6 +272,13 @@ class OwnSummary(SessionSummary):
 
     session_id: str
     grouping: Grouping
+    knows_runs: bool
+    _run_failures: Mean
+
+    @property
+    def run_failures(self) -> Mean:
+        """Return the failed runs among those that completed or failed."""
+        return self._run_failures
 
 
 start_of: Callable[[SessionSummary], int] = attrgetter("session_start")
@@ -253,6 +292,13 @@ def last_seen(history: Iterable[SessionSummary], latest_ts: float) -> int:
     """Return the time of an agent's newest known record. One after `latest_ts` does not count."""
     times = chain.from_iterable((each.session_start, each.session_end) for each in history)
     return max((ts for ts in times if ts <= latest_ts), default=0)
+
+
+def inherited_until(history: Iterable[SessionSummary]) -> int:
+    """Return the end of an agent's first summaries that know nothing of runs (ruling 30)."""
+    own = [summary for summary in history if isinstance(summary, OwnSummary)]
+    last_end = max((each.session_end for each in own if not each.knows_runs), default=0)
+    return min([last_end, *(each.session_start - 1 for each in own if each.knows_runs)])
 
 
 def groupings_of(histories: Histories) -> set[Grouping]:

@@ -53,6 +53,7 @@ def joined(parts: Sequence[Summary]) -> Summary:
         end=max(part.end for part in parts),
         breakdown=with_rows({}, (row for part in parts for row in part.breakdown.items())),
         unsplit=OverallTotals.sum(unsplit) if unsplit else None,
+        knows_runs=any(part.knows_runs for part in parts),
     )
 
 

@@ -1,11 +1,12 @@
 """Reads and writes summaries as JSON (section 9, ruling 17). Only this module knows our keys.
 
-Every released format is read, and only the newest is written. Readers take documents that
-the schema has accepted. A summary that replaces another keeps that one's unknown fields.
+Every released format is read. Format 3 is written only where format 2 would not do.
+Readers take documents that the schema has accepted.
+A summary that replaces another keeps that one's unknown fields.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import lru_cache
@@ -16,7 +17,7 @@ from ecp_tools.model.errors import EcpError
 from ecp_tools.model.findings import quote
 from ecp_tools.model.text import printable_json
 from ecp_tools.model.times import date_of_day, day_of_date
-from ecp_tools.model.totals import Group, Totals, with_rows
+from ecp_tools.model.totals import NUMBERS, RUN_TOTALS, Group, Mean, ScoreTotals, Totals, with_rows
 from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import hash_bytes, hash_text, summary_id
 from ecp_tools.protocol.schemas import standard_flags
@@ -31,24 +32,22 @@ from ecp_tools.protocol.summaries import (
     ever_smaller,
 )
 
-_FORMAT_1 = "ecp-tools/1"
-NEWEST_FORMAT = "ecp-tools/2"
-_FORMATS = (_FORMAT_1, NEWEST_FORMAT)
+_FORMAT_1, _FORMAT_2, NEWEST_FORMAT = _FORMATS = "ecp-tools/1", "ecp-tools/2", "ecp-tools/3"
 RATE_DECIMALS = 6
 
 # Our keys are the names of the fields of `Totals`, `ModelTotals`, `Group` and `Grouping`.
-_ROW_NUMBERS = Totals._fields[:-1]
 _ROW_NAMES = Group._fields[1:]
 _TOTALS = ("tool_calls", "timed_records", "latency_us", "tokens_in", "tokens_out", "cost_nano_usd")
 _META_KEYS = {
     *("session_id", "confidence", "records_at_end", "unsplit", "pooled"),
     *("format", "grouping", "records_digest", "models", "other_flags", *_TOTALS, "breakdown"),
-    *("records_at_start", "end_fingerprints", "digest_before_end"),
+    *("records_at_start", "end_fingerprints", "digest_before_end", *RUN_TOTALS),
 }
 _TOP_KEYS = {
     *("ecp", "id", "type", "agent", "session_start", "session_end", "record_count"),
     *("flag_totals", "delivery_score", "calibration_flag_rate", "prev_session", "meta"),
 }
+_NO_RUNS = Mean()
 _ROOM_FOR_LINK = 100
 _START_OF_META = b',"meta":{"format":"ecp-tools/'
 
@@ -69,7 +68,10 @@ def summary_from(document: JsonObject, line: bytes) -> SessionSummary:
     if "agent" not in document or not has_own_format(document):
         return SessionSummary(*shared)
     meta = document["meta"]
-    return OwnSummary(*shared, meta.get("session_id", ""), _read_grouping(meta["grouping"]))
+    knows_runs = meta["format"] == NEWEST_FORMAT
+    failures = Totals(**_read_numbers(meta, RUN_TOTALS)).run_failures if knows_runs else _NO_RUNS
+    session = meta.get("session_id", ""), _read_grouping(meta["grouping"])
+    return OwnSummary(*shared, *session, knows_runs, failures)
 
 
 def has_own_format(document: JsonObject) -> bool:
@@ -114,6 +116,7 @@ def read_document(document: JsonObject) -> Summary:
         end=int(document["session_end"]),
         records_at_start=int(meta["records_at_start"]),
         digest=RecordsDigest(hash_bytes(meta["digest_before_end"]), listed, len(listed)),
+        knows_runs=meta["format"] == NEWEST_FORMAT,
     )
     if meta["format"] == _FORMAT_1:
         return summary._replace(unsplit=read_overall(document))
@@ -146,7 +149,8 @@ def read_overall(document: JsonObject) -> OverallTotals:
         confidence_ppm=int(confidence.get("total_ppm", 0)),
         confidence_delivered=int(confidence.get("delivered", 0)),
         flags=_read_counts(meta["other_flags"]) | standard,
-        **{name: int(meta[name]) for name in _TOTALS},
+        **_read_numbers(meta, _TOTALS),
+        **_read_numbers(meta, RUN_TOTALS if meta["format"] == NEWEST_FORMAT else ()),
     )
     return OverallTotals(end, totals, _read_models(meta["models"]))
 
@@ -221,8 +225,17 @@ def _read_grouping(stated: JsonObject) -> Grouping:
 
 
 def _read_row(row: JsonObject) -> Totals:
-    numbers = map(int, map(row.get, _ROW_NUMBERS, repeat(0)))
-    return Totals._make([*numbers, _read_counts(row.get("flags", {}))])
+    numbers = map(int, map(row.get, NUMBERS, repeat(0)))
+    counts = (_read_counts(row.get(key, {})) for key in ("flags", "reasons"))
+    scores = {
+        name: ScoreTotals._make(int(stated.get(key, 0)) for key in ScoreTotals._fields)
+        for name, stated in row.get("scores", {}).items()
+    }
+    return Totals._make([*numbers, *counts, scores])
+
+
+def _read_numbers(meta: JsonObject, names: Iterable[str]) -> JsonObject:
+    return {name: int(meta.get(name, 0)) for name in names}
 
 
 def _read_counts(counts: JsonObject) -> dict[str, int]:
@@ -259,7 +272,7 @@ def _write_meta(summary: Summary, overall: OverallTotals) -> JsonObject:
     totals, digest = overall.totals, summary.digest
     other_flags = sorted(totals.flags.keys() - standard_flags())
     meta: JsonObject = {
-        "format": NEWEST_FORMAT,
+        "format": NEWEST_FORMAT if summary.knows_runs else _FORMAT_2,
         "grouping": summary.grouping._asdict(),
         **({"session_id": summary.key.session_id} if summary.key.session_id else {}),
         "records_digest": hash_text(digest.value),
@@ -270,6 +283,8 @@ def _write_meta(summary: Summary, overall: OverallTotals) -> JsonObject:
         "end_fingerprints": list(map(hash_text, digest.end_fingerprints)),
         "digest_before_end": hash_text(digest.before_end),
     }
+    if summary.knows_runs:
+        meta |= _without_zeros({name: getattr(totals, name) for name in RUN_TOTALS})
     if totals.confidence_records:
         meta["confidence"] = {
             "records": totals.confidence_records,
@@ -302,9 +317,17 @@ def _write_group(group: Group) -> JsonObject:
 
 
 def _write_row(totals: Totals) -> JsonObject:
-    """Write totals, leaving out every 0 to keep the ledger small."""
-    row = totals._asdict() | {"flags": dict(sorted(totals.flags.items()))}
-    return {key: value for key, value in row.items() if value}
+    row = _without_zeros(totals._asdict())
+    for key in row.keys() & {"flags", "reasons"}:
+        row[key] = dict(sorted(row[key].items()))
+    if scores := sorted(totals.scores.items()):
+        row["scores"] = {name: _without_zeros(each._asdict()) for name, each in scores}
+    return row
+
+
+def _without_zeros(totals: JsonObject) -> JsonObject:
+    """Leave out every 0, to keep the ledger small."""
+    return {key: value for key, value in totals.items() if value}
 
 
 def _write_models(models: Mapping[str, ModelTotals]) -> JsonObject:

@@ -30,6 +30,7 @@ _KINDS = {
     "lacking_agent_from": _Kind(
         "call", "the attribute of agent-from is missing for {count}, so the usual name is used"
     ),
+    "untied_scores": _Kind("score", "{count} could not be tied to any run, call or session"),
     "summaries_in_input": _Kind(
         "summary", "{count} in the input not counted, since only records are"
     ),
