@@ -212,21 +212,20 @@ class _Home(NamedTuple):
 
     name: str
     credentials: str
-    logs: str
-    sample: str
-    """A pattern that only its folder of logs matches."""
+    logs: dict[str, str]
+    """Its folders of logs, each with a pattern that only such a folder matches."""
 
     def is_at(self, folder: Path) -> bool:
-        return (
-            folder.name == self.name
-            or ((folder / self.credentials).is_file() and (folder / self.logs).is_dir())
-            or any((folder / self.logs).glob(self.sample))
+        return folder.name == self.name or any(
+            (folder / self.credentials).is_file() or any((folder / name).glob(sample))
+            for name, sample in self.logs.items()
+            if (folder / name).is_dir()
         )
 
 
 _HOMES = (
-    _Home(".claude", ".credentials.json", "projects", "*-*/????????-????-????-????-*.jsonl*"),
-    _Home(".codex", "auth.json", "sessions", "*/*/*/rollout-*"),
+    _Home(".claude", ".credentials.json", {"projects": "*-*/????????-????-????-????-*.jsonl*"}),
+    _Home(".codex", "auth.json", {"sessions": "*/*/*/rollout-*", "archived_sessions": "rollout-*"}),
 )
 
 
@@ -264,7 +263,7 @@ def is_within_home(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> b
 
 def log_folders_of_home(folder: Path) -> list[str]:
     """Return the names of a folder's folders of logs, if it is a home."""
-    return [home.logs for home in _HOMES if home.is_at(folder)]
+    return [name for home in _HOMES if home.is_at(folder) for name in home.logs]
 
 
 def is_open_to_view(path: Path) -> bool:
