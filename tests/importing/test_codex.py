@@ -1,11 +1,13 @@
 """Rollouts of kinds that the captures do not have."""
 
 import json
+from hashlib import sha256
 
 import pytest
 
-from tests.importing.traces import CAPTURES, column, imported, moment, run_import
-from tests.support import ecp, loads, write
+from tests.importing.coding_agents import calls_of, endings, flat, runs_of
+from tests.importing.traces import CANARY, CAPTURES, column, moment, run_import
+from tests.support import ecp, ecp_json, loads, write
 
 
 def line(ms, kind, **payload):
@@ -36,19 +38,19 @@ def test_a_fork_copies_no_call(tmp_path):
     fork = [meta(9000, "fork", forked_from_id="parent"), *copies, token_count(9050, 700, 400)]
     write(tmp_path / "a.jsonl", fork)
     write(tmp_path / "b.jsonl", parent)
-    for records in (loads(ecp("import", tmp_path).stdout), imported(parent + fork)):
+    for records in (loads(ecp("import", tmp_path).stdout), calls_of(parent + fork)):
         found = [(each["meta"]["session_id"], each["meta"]["tokens_in"]) for each in records]
         assert found == [("parent", 100), ("parent", 200), ("fork", 400)]
 
 
 def test_a_counter_that_restarts_with_the_same_usage_is_a_new_call():
     counts = [token_count(ms, total, 100) for ms, total in enumerate([100, 100, 0, 100, 100])]
-    assert column(imported([meta(0, "thread"), *counts]), "tokens_in") == [100, 100]
+    assert column(calls_of([meta(0, "thread"), *counts]), "tokens_in") == [100, 100]
 
 
 def test_two_threads_with_the_same_usage_are_two_calls():
     lines = [meta(0, "a"), token_count(5, 100, 100), meta(0, "b"), token_count(5, 100, 100)]
-    assert sorted(column(imported(lines), "session_id")) == ["a", "b"]
+    assert sorted(column(calls_of(lines), "session_id")) == ["a", "b"]
 
 
 @pytest.mark.parametrize("name", ["codex", "codex-old"])
@@ -74,16 +76,29 @@ def test_a_thread_that_goes_on_in_a_newer_version_counts_each_call_once():
         (json.dumps({"output": "", "metadata": {"exit_code": 1}}), True),
         ([{"type": "input_text", "text": "Exit code: -1\n"}], True),
         ("apply_patch verification failed: no such line", True),
+        ("Wall time: 1 seconds\nOutput:\naborted by user", False),
+        ("Script failed\nWall time 0.1 seconds\nOutput:\n", True),
+        (["Script completed\n", '{"chunk_id":"a","wall_time_seconds":1,"exit_code":2}'], True),
+        (["Script completed\n", '{"chunk_id":"a","wall_time_seconds":1,"exit_code":0}'], False),
+        (["Script completed\n", '{"exit_code":2}'], False),
     ],
 )
 def test_a_tool_fails_by_what_codex_says_and_not_by_what_it_prints(output, has_failed):
-    assert column(imported(tool_run(output)), "flags") == [["error"] * has_failed]
+    assert column(calls_of(tool_run(output)), "flags") == [["error"] * has_failed]
 
 
-def test_a_tool_that_a_person_declined_has_no_record():
-    run = run_import(tool_run("exec command rejected by user"), "--allow-empty")
+@pytest.mark.parametrize(
+    "output",
+    [
+        "exec command rejected by user",
+        "aborted by user after 3.0s",
+        "Wall time: 3.0 seconds\naborted by user",
+    ],
+)
+def test_a_tool_that_a_person_declined_or_stopped_has_no_record(output):
+    run = run_import(tool_run(output), "--allow-empty")
     assert not run.stdout
-    assert "1 tool call that a person declined" in run.stderr
+    assert "1 tool call that" in run.stderr
 
 
 @pytest.mark.parametrize(
@@ -96,9 +111,153 @@ def test_a_tool_that_a_person_declined_has_no_record():
 def test_a_turn_that_fails_is_a_failed_call(info, flags):
     error = {"message": "No.", "codex_error_info": info}
     ending = line(5, "event_msg", type="task_complete", turn_id="turn", error=error)
-    (record,) = imported([meta(0, "thread"), line(1, "turn_context", model="gpt"), ending])
+    (record,) = calls_of([meta(0, "thread"), line(1, "turn_context", model="gpt"), ending])
     assert (record["flags"], record["model"]) == (flags, "gpt")
 
 
 def test_the_agent_may_be_the_project():
-    assert column(imported(tool_run(""), "--agent-from=cwd"), "agent") == ["shop"]
+    assert column(calls_of(tool_run(""), "--agent-from=cwd"), "agent") == ["shop"]
+
+
+@pytest.mark.parametrize(
+    ("event", "flags"),
+    [
+        ({"type": "mcp_tool_call_end", "result": {"Ok": {"isError": True}}}, [["error"]]),
+        ({"type": "mcp_tool_call_end", "result": {"Ok": {"isError": False}}}, [[]]),
+        ({"type": "mcp_tool_call_end", "result": {"Err": "timed out"}}, [["error"]]),
+        ({"type": "mcp_tool_call_end", "result": {"Err": "user rejected MCP tool call"}}, []),
+        ({"type": "patch_apply_end", "success": False}, [["error"]]),
+        ({"type": "exec_command_end", "exit_code": 1}, [["error"]]),
+        ({"type": "item_completed", "item": {"id": "a", "result": {"isError": True}}}, [["error"]]),
+        ({"type": "item_completed", "item": {"id": "a", "status": "declined"}}, []),
+        ({"type": "item_completed", "item": {"id": "other", "status": "failed"}}, [[]]),
+    ],
+)
+def test_only_an_event_may_tell_how_a_tool_ended(event, flags):
+    lines = [*tool_run("Output:\n"), line(2, "event_msg", call_id="a", **event)]
+    assert column(calls_of(lines, "--allow-empty"), "flags") == flags
+
+
+def script(ms, name, *inner, tool="exec", output="Script completed\n"):
+    ends = [{"id": each, "status": status} for each, status in inner]
+    return [
+        line(ms, "response_item", type="custom_tool_call", call_id=name, name=tool, input=""),
+        *(line(ms + 1, "event_msg", type="item_completed", item=end) for end in ends),
+        line(ms + 2, "response_item", type="custom_tool_call_output", call_id=name, output=output),
+    ]
+
+
+def test_a_script_fails_with_a_command_of_its_own():
+    lines = [
+        *script(10, "a", ("exec-1", "completed"), ("exec-2", "failed")),
+        *script(20, "b", ("exec-3", "completed")),
+        *script(30, "stopped", tool="shell", output="aborted by user"),
+        *script(40, "c", ("stopped", "failed"), ("a", "failed")),
+        *script(50, "d", ("exec-4", "failed"), tool="wait"),
+    ]
+    assert column(calls_of([meta(0, "thread"), *lines]), "flags") == [["error"], [], [], ["error"]]
+
+
+@pytest.mark.parametrize(("execution", "tools"), [("client", ["tool_search"]), ("server", [])])
+def test_a_search_for_tools_is_a_tool_call_if_codex_runs_it(execution, tools):
+    search = {"call_id": "a", "execution": execution}
+    lines = [
+        meta(0, "thread"),
+        line(1, "response_item", type="tool_search_call", arguments={"query": "stock"}, **search),
+        line(2, "response_item", type="tool_search_output", tools=[], **search),
+    ]
+    assert column(calls_of(lines, "--allow-empty"), "tool") == tools
+
+
+def message(ms, role, text="Hello"):
+    return line(ms, "response_item", type="message", role=role, content=text)
+
+
+def turn_id(name):
+    return name.rjust(36, "0")
+
+
+def turn(ms, name, total=100, ending="task_complete", root=None, **end):
+    """A turn of two seconds with one call. `ending` may be None."""
+    own = turn_id(name)
+    lines = [
+        line(ms, "event_msg", type="task_started", turn_id=own, root_turn_id=turn_id(root or name)),
+        line(ms, "turn_context", model="gpt"),
+        message(ms + 1, "user"),
+        message(ms + 1000, "assistant", name),
+        token_count(ms + 1001, total, 100),
+        line(ms + 2000, "event_msg", type=ending, turn_id=own, **end),
+    ]
+    return lines if ending else lines[:-1]
+
+
+def subagent(ms, name):
+    return meta(ms, name, source={"subagent": {"thread_spawn": {"parent_thread_id": "parent"}}})
+
+
+def copied(ms, lines):
+    return [each | {"timestamp": moment(ms + n)} for n, each in enumerate(lines)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (turn(1, "a"), ["completed"]),
+        (turn(1, "a", ending=None), []),
+        (turn(1, "a", ending=None) + turn(9000, "b", 200), ["cancelled", "completed"]),
+        (turn(1, "a") + turn(2001, "b", 200), ["completed", "completed"]),
+        (turn(1, "a", ending="turn_aborted", reason="interrupted"), ["cancelled"]),
+        (turn(1, "a", ending="turn_aborted", reason="budget_limited"), ["budget_limited"]),
+        (turn(1, "a", error={"codex_error_info": "unauthorized"}), ["unauthorized"]),
+        (turn(1, "a", error={"message": CANARY, "codex_error_info": CANARY}), ["api_error"]),
+        (turn(1, "a", last_agent_message=None), ["completed"]),
+        ([turn(1, "a", last_agent_message=None)[n] for n in (0, 1, 2, 5)], ["no_answer"]),
+        ([turn(1, "a", last_agent_message=None)[n] for n in (0, 2, 5)], []),
+    ],
+)
+def test_how_a_turn_ends(lines, expected):
+    assert endings(runs_of([meta(0, "thread"), *lines])) == expected
+
+
+def test_each_turn_of_a_capture_is_one_run():
+    run = ecp("import", CAPTURES / "codex")
+    expected = [*["completed"] * 4, "internal_server_error", "incomplete", *["completed"] * 2]
+    assert endings(flat(run, "run")) == expected
+    assert set(column(flat(run), "run_id")) == set(column(flat(run, "run"), "id"))
+    assert CANARY not in run.output
+    first = flat(run)[0]
+    assert (first["response_model"], first["tokens_cached"]) == ("gpt-5.4-mini", 1024)
+
+
+def test_a_version_that_marks_no_turns_has_no_runs():
+    assert flat(ecp("import", CAPTURES / "codex-old"), "run") == []
+
+
+def test_a_fork_does_not_date_its_parents_calls_and_turns_anew(tmp_path):
+    day, ledger = 86_400_000, tmp_path / "ledger.jsonl"
+    parent = [meta(0, "parent"), *turn(1, "a"), *turn(5000, "b", 200)]
+    other = [meta(18 * day, "other"), *turn(18 * day + 1, "c")]
+    fork = [meta(20 * day, "fork", forked_from_id="parent"), *copied(20 * day + 90, parent)]
+    fork += turn(20 * day + 6000, "d", 300)
+    assert (len(calls_of(fork)), len(runs_of(fork))) == (1, 1)
+    for night in (parent, other, fork):
+        records = run_import(night).stdout
+        assert ecp("summarize", "-", "--ledger", ledger, stdin=records).exit_code == 0
+    assert sum(row["tokens_in"] for row in ecp_json("report", ledger)["rows"]) == 400
+
+
+def test_copies_that_were_written_slowly_still_count_once():
+    parent = [meta(0, "parent"), *turn(1, "a"), *turn(5000, "b", 200)]
+    fork = [meta(9000, "fork", forked_from_id="parent"), *copied(9001, parent[:7])]
+    lines = parent + fork + copied(9500, parent[7:])
+    assert (calls_of(lines), runs_of(lines)) == (calls_of(parent), runs_of(parent))
+
+
+def test_a_hash_can_be_checked_only_with_the_rollout():
+    def salted(salt, text):
+        return "sha256:" + sha256(f"{salt}:{sha256(text).hexdigest()}".encode()).hexdigest()
+
+    lines = [meta(0, "thread"), *turn(1, "a")]
+    assert column(calls_of(lines), "in_hash") == [salted(turn_id("a"), b"Hello")]
+    assert turn_id("a") not in run_import(lines).stdout
+    assert column(calls_of(tool_run("4821")), "out_hash") == [salted("a", b"4821")]

@@ -1,16 +1,31 @@
-"""Makes calls of the rows of one Claude Code session or sub-agent. Each names the one before."""
+"""Makes calls and runs of the rows of one Claude Code session. Each names the one before."""
 
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import reduce
 from itertools import islice
 from operator import or_
+from typing import TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Value
+from ecp_tools.importing.calls import (
+    SPENDING,
+    Call,
+    Caller,
+    Item,
+    Outcome,
+    Run,
+    RunOutcome,
+    Skipped,
+    Usage,
+    Value,
+    main_model,
+)
+from ecp_tools.importing.coding_agents import CUT_OFF
 from ecp_tools.importing.readers import Assembler
 from ecp_tools.importing.values import digest_of_parts
 from ecp_tools.protocol.actions import TOOL_CALL
@@ -18,6 +33,7 @@ from ecp_tools.protocol.actions import TOOL_CALL
 _MAX_LEAD_UP = 1000  # rows between a call and its input; only a loop has more
 _ANTHROPIC_TOOL_ID = "toolu_"
 _REVISIONS_PER_TOKEN = 1000
+_may_warm_up = re.compile(r"2\.0\.\d+|2\.1\.[12]?\d").fullmatch
 
 
 class Row(Value, frozen=True, tag=True):
@@ -33,12 +49,33 @@ class Row(Value, frozen=True, tag=True):
         return self.uuid
 
 
-class Prompt(Row, frozen=True):
+class Message(Row, frozen=True, kw_only=True):
+    """A line of a conversation."""
+
+    subagent: str | None = None
+    """The id of the sub-agent whose conversation it is."""
+
+
+class Prompt(Message, frozen=True):
     """What a person, or the agent that started this one, has asked."""
 
     digest: bytes | None
     session_id: str | None
     is_warmup: bool
+    begins_turn: bool = False
+
+
+class Interruption(Prompt, frozen=True):
+    """The note that a person has stopped the turn."""
+
+    caller: Caller = Caller()
+
+
+class TurnEnd(Row, frozen=True):
+    """A line that says that the turn is over. Most turns have none."""
+
+    limit: str | None = None
+    """The limit that ended it."""
 
 
 class ToolUse(Value, frozen=True):
@@ -58,7 +95,7 @@ class ToolResult(Value, frozen=True):
     was_declined: bool
 
 
-class Results(Row, frozen=True):
+class Results(Message, frozen=True):
     """A line that hands results to the model."""
 
     digest: bytes | None
@@ -66,7 +103,14 @@ class Results(Row, frozen=True):
     results: list[ToolResult]
 
 
-class Answer(Row, frozen=True):
+class ExtraUsage(Value, frozen=True):
+    """Tokens that a message's own counts leave out, such as those of an advisor."""
+
+    model: str | None
+    usage: Usage
+
+
+class Answer(Message, frozen=True):
     """One content block of a model's message, with the usage as it then stood."""
 
     message_key: str
@@ -81,15 +125,24 @@ class Answer(Row, frozen=True):
     cost_usd: float | None
     outcome: Outcome
     tool_uses: list[ToolUse]
+    ends_turn: bool = False
+    tier: str | None = None
+    extra_usage: tuple[ExtraUsage, ...] = ()
+
+    @property
+    def message_id(self) -> str:
+        """Return the id that the provider gave its message."""
+        return self.message_key.rpartition(" ")[0]
 
 
-class Failure(Row, frozen=True):
+class Failure(Message, frozen=True):
     """The message that Claude Code makes up when a call has failed."""
 
     caller: Caller
     original_session_id: str | None
     provider_failed: bool
     explains_cut_off: bool
+    reason: str | None = None
 
 
 class Retry(Row, frozen=True):
@@ -101,6 +154,7 @@ class Request(Value, frozen=True, tag=True):
 
     time_ns: int
     model: str
+    subagent: str | None = None
 
     @property
     def id(self) -> int:
@@ -108,8 +162,12 @@ class Request(Value, frozen=True, tag=True):
         return self.time_ns
 
 
+_Step: TypeAlias = Answer | Results | Failure | Interruption | TurnEnd
+"""The rows that tell how far a turn has come."""
+
+
 class _Transcript:
-    """The rows of one session or sub-agent, each once."""
+    """The rows of one session and its sub-agents, each once."""
 
     def __init__(self, entries: list[Row | Request]) -> None:
         self.rows: dict[str, Row] = {}
@@ -119,7 +177,13 @@ class _Transcript:
                 self.copies[row.uuid] += 1
                 if row != known:
                     self.rows[row.uuid] = max(known, row, key=_fullness)
-        self._requests = sorted((e.time_ns, e.model) for e in entries if isinstance(e, Request))
+        self._requests = sorted(
+            (e.subagent or "", e.time_ns, e.model) for e in entries if isinstance(e, Request)
+        )
+        prompts = (row for row in self.rows.values() if isinstance(row, Prompt))
+        self.turns = sorted((each for each in prompts if each.begins_turn), key=_order)
+        """The prompt that began each."""
+        self._tool_users = {row.subagent for row in self.rows.values() if isinstance(row, Results)}
         self._prompts: dict[str, Prompt | None] = {}
 
     def lead_up(self, row: Row) -> list[Row]:
@@ -127,12 +191,14 @@ class _Transcript:
         rows = []
         for earlier in islice(self._before(row), _MAX_LEAD_UP):
             rows.append(earlier)
-            if type(earlier) not in (Row, Retry):
+            if type(earlier) not in (Row, Retry, TurnEnd):
                 break
         return rows
 
     def prompt_of(self, row: Row) -> Prompt | None:
-        """Return the prompt that began a row's turn."""
+        """Return the latest prompt before a row."""
+        if row.uuid in self._prompts:
+            return self._prompts[row.uuid]
         passed, prompt = {row.uuid}, None
         for earlier in self._before(row):
             if isinstance(earlier, Prompt) or earlier.uuid in self._prompts:
@@ -144,11 +210,33 @@ class _Transcript:
         self._prompts.update(dict.fromkeys(passed, prompt))
         return prompt
 
-    def requested_model(self, start_ns: int, end_ns: int) -> str | None:
-        """Return the model of the last request that was sent in a period."""
-        position = bisect_right(self._requests, end_ns, key=lambda request: request[0])
-        time_ns, model = self._requests[position - 1] if position else (0, None)
-        return model if time_ns >= start_ns else None
+    def turn_of(self, row: Row) -> Prompt | None:
+        """Return the prompt that began a row's turn.
+
+        No link leads there from a sub-agent or across a compaction, so then the time decides.
+        """
+        prompt = self.prompt_of(row)
+        if prompt and prompt.begins_turn:
+            return prompt
+        position = bisect_right(self.turns, (prompt or row).time_ns, key=lambda turn: turn.time_ns)
+        return self.turns[position - 1] if position else None
+
+    def is_warmup(self, row: Answer | Failure | Results) -> bool:
+        """Say whether Claude Code made a call only to warm its cache.
+
+        On a resume, it writes such a call's prompt before it takes the session's id again.
+        """
+        if prompt := self.prompt_of(row):
+            return prompt.is_warmup
+        is_lone = row.subagent and row.parent and row.subagent not in self._tool_users
+        return bool(is_lone and _may_warm_up(row.caller.service_version or ""))
+
+    def requested_model(self, failure: Failure, start_ns: int) -> str | None:
+        """Return the model of the last request that was sent between a time and a failure."""
+        agent = failure.subagent or ""
+        position = bisect_right(self._requests, (agent, failure.time_ns), key=lambda r: r[:2])
+        request = self._requests[position - 1] if position else None
+        return request[2] if request and request[:2] >= (agent, start_ns) else None
 
     def _before(self, row: Row) -> Iterator[Row]:
         while row.parent in self.rows:
@@ -156,17 +244,89 @@ class _Transcript:
             yield row
 
 
-def _assemble(entries: list[Row | Request]) -> Iterator[Call | Skipped]:
-    """Yield a call for each message, failure and tool result, or the reason why there is none."""
+def _assemble(entries: list[Row | Request]) -> Iterator[Item | Skipped]:
+    """Yield a session's calls, and a run for each turn that is over."""
     transcript = _Transcript(entries)
+    calls: dict[str | None, list[Call]] = defaultdict(list)
+    for found in _calls(transcript):
+        yield found
+        if isinstance(found, Call):
+            calls[found.run_key].append(found)
+    steps: dict[str, list[_Step]] = defaultdict(list)
+    for row in transcript.rows.values():
+        if isinstance(row, _Step) and not _subagent(row) and (turn := transcript.turn_of(row)):
+            steps[turn.uuid].append(row)
+    for turn in transcript.turns:
+        if run := _run(turn, steps[turn.uuid], calls[_run_key(turn)], transcript):
+            yield run
+
+
+def _run(
+    turn: Prompt, steps: list[_Step], calls: list[Call], transcript: _Transcript
+) -> Run | None:
+    """Describe a turn, unless it goes on, or was a command that asked no model."""
+    ends = [step for step in steps if isinstance(step, TurnEnd)]
+    messages = sorted((step for step in steps if not isinstance(step, TurnEnd)), key=_order)
+    if not messages:
+        return None
+    ending = _ending(messages[-1], ends, is_followed=turn is not transcript.turns[-1])
+    if ending is None:
+        return None
+    made = _made_by(messages[0], transcript)
+    return Run(
+        key=_run_key(turn),
+        revision=len(steps) + sum(call.revision + 1 for call in calls),
+        start_ns=turn.time_ns,
+        end_ns=messages[-1].time_ns,
+        source=made.source,
+        caller=made.caller,
+        is_copy=made.is_copy,
+        outcome=ending[0],
+        reason=ending[1],
+        model=main_model(calls),
+    )
+
+
+def _ending(
+    last: Message, ends: list[TurnEnd], *, is_followed: bool
+) -> tuple[RunOutcome, str | None] | None:
+    """Say how a turn ended, and why if it failed. Some versions write no stop reason."""
+    if limits := [end.limit for end in ends if end.limit]:
+        return RunOutcome.FAILED, min(limits)
+    is_over = is_followed or bool(ends)
+    match last:
+        case Interruption():
+            return RunOutcome.CANCELLED, None
+        case Failure():
+            return RunOutcome.FAILED, CUT_OFF if last.explains_cut_off else last.reason
+        case Answer(outcome=Outcome(cut_off=True)) if is_over:
+            return RunOutcome.FAILED, CUT_OFF
+        case Answer(tool_uses=[]) if last.ends_turn or is_over:
+            return RunOutcome.COMPLETED, None
+    if ends:
+        return RunOutcome.COMPLETED, None
+    return (RunOutcome.CANCELLED, None) if is_followed else None  # its process was stopped
+
+
+def _run_key(turn: Prompt) -> str:
+    """A fork gives the prompts that it copies another `promptId`, but keeps their uuids."""
+    return f"claude-code turn {turn.uuid}"
+
+
+def _calls(transcript: _Transcript) -> Iterator[Call | Skipped]:
+    """Yield a call for each message, failure and tool result, or the reason why there is none."""
     rows = transcript.rows.values()
     messages = defaultdict(list)
     for row in rows:
         if isinstance(row, Answer):
             messages[row.message_key].append(row)
+    of_session = {_gist(row) for row in rows if isinstance(row, Answer) and not row.subagent}
     for answers in messages.values():
         answers.sort(key=lambda answer: (answer.time_ns, answer.block_index, answer.uuid))
-        yield from _model_call(answers, transcript)
+        if all(answer.subagent and _gist(answer) in of_session for answer in answers):
+            yield Skipped.DUPLICATE
+        else:
+            yield from _model_call(answers, transcript)
     for row in rows:
         if isinstance(row, Failure):
             yield from _failed_call(row, transcript)
@@ -196,8 +356,21 @@ def _model_call(answers: list[Answer], transcript: _Transcript) -> Iterator[Call
         usage=last.usage,
         cost_usd=last.cost_usd,
         out_digest=digest_of_parts([answer.digest for answer in answers if answer.digest]),
+        response_id=first.message_id if first.message_id != first.uuid else None,
+        tier=last.tier,
     )
     yield from _counted(call, first, transcript)
+    for number, extra in enumerate(last.extra_usage):
+        yield replace(
+            call,
+            key=f"{call.key} usage {number}",
+            action=SPENDING,
+            requested_model=extra.model or call.model,
+            response_model=extra.model or call.response_model,
+            usage=extra.usage,
+            cost_usd=None,
+            tier=None if extra.model else call.tier,
+        )
 
 
 def _failed_call(failure: Failure, transcript: _Transcript) -> Iterator[Call | Skipped]:
@@ -206,7 +379,7 @@ def _failed_call(failure: Failure, transcript: _Transcript) -> Iterator[Call | S
         yield Skipped.OTHER_LINE
         return
     call = _begun(failure, transcript)
-    model = transcript.requested_model(call.start_ns, failure.time_ns)
+    model = transcript.requested_model(failure, call.start_ns)
     call = replace(
         call,
         key=f"claude-code failure {failure.uuid}",
@@ -224,9 +397,10 @@ def _begun(first: Answer | Failure, transcript: _Transcript) -> Call:
     times = [r.time_ns for r in lead_up if not isinstance(r, Retry) and r.time_ns <= first.time_ns]
     given = lead_up[-1] if lead_up else None
     in_digest = given.digest if isinstance(given, Prompt | Results) else None
+    call = _made_by(first, transcript)
     return replace(
-        _made_by(first, transcript),
-        revision=retried + bool(times) + bool(in_digest) + bool(transcript.prompt_of(first)),
+        call,
+        revision=call.revision + retried + bool(times) + bool(in_digest),
         start_ns=max(times, default=first.time_ns),
         end_ns=first.time_ns if times else None,
         outcome=Outcome(retried=retried),
@@ -234,36 +408,41 @@ def _begun(first: Answer | Failure, transcript: _Transcript) -> Call:
     )
 
 
-def _made_by(row: Answer | Failure | Results, transcript: _Transcript) -> Call:
+def _made_by(row: Answer | Failure | Results | Interruption, transcript: _Transcript) -> Call:
     """Say who made a call. One that a fork has copied stays in the session that made it."""
-    prompt = transcript.prompt_of(row)
-    original = None if isinstance(row, Results) else row.original_session_id
+    prompt, turn = transcript.prompt_of(row), transcript.turn_of(row)
+    original = row.original_session_id if isinstance(row, Answer | Failure) else None
     session_id = original or (prompt and prompt.session_id) or row.caller.session_id
+    is_copy = session_id != row.caller.session_id
     return Call(
+        revision=1 if prompt and turn else 0,
         source=f"claude-code {row.caller.service_version or ''}".strip(),
-        caller=Caller(session_id=session_id).filled_from(row.caller),
+        caller=replace(row.caller, session_id=session_id) if is_copy else row.caller,
         provider="anthropic",
-        is_copy=session_id != row.caller.session_id,
+        is_copy=is_copy,
+        run_key=_run_key(turn) if turn else None,
+        salt=row.uuid,
     )
 
 
 def _tool_calls(transcript: _Transcript) -> Iterator[Call | Skipped]:
     """Pair each result with the latest use of its id. Some gateways give all uses the same."""
     rows = [row for row in transcript.rows.values() if isinstance(row, Answer | Results)]
-    rows.sort(key=lambda row: (row.time_ns, isinstance(row, Results), row.uuid))
-    uses: dict[str, tuple[ToolUse, Answer]] = {}
+    rows.sort(key=_order)
+    uses: dict[tuple[str | None, str], tuple[ToolUse, Answer]] = {}
     for row in rows:
         if isinstance(row, Answer):
-            yield from (Skipped.UNFINISHED_CALL for use in row.tool_uses if use.id in uses)
-            uses |= {use.id: (use, row) for use in row.tool_uses}
+            for use in row.tool_uses:
+                if (row.subagent, use.id) in uses:
+                    yield Skipped.UNFINISHED_CALL
+                uses[row.subagent, use.id] = (use, row)
             continue
         for result in row.results:
+            asked = uses.pop((row.subagent, result.tool_use_id), None)
             if result.was_declined:
-                uses.pop(result.tool_use_id, None)
                 yield Skipped.DECLINED_TOOL
             else:
-                call = _tool_call(result, row, uses.pop(result.tool_use_id, None), transcript)
-                yield from _counted(call, row, transcript)
+                yield from _counted(_tool_call(result, row, asked, transcript), row, transcript)
     yield from (Skipped.UNFINISHED_CALL for _ in uses)
 
 
@@ -272,10 +451,11 @@ def _tool_call(
 ) -> Call:
     use, answer = asked or (None, None)
     is_id_unique = result.tool_use_id.startswith(_ANTHROPIC_TOOL_ID)
+    call = _made_by(answer or row, transcript)
     return replace(
-        _made_by(answer or row, transcript),
+        call,
         key=f"claude-code tool {result.tool_use_id} {'' if is_id_unique else row.uuid}",
-        revision=2 * bool(asked) + bool(transcript.prompt_of(row)),
+        revision=2 * bool(asked) + bool(call.run_key and transcript.prompt_of(row)),
         action=TOOL_CALL,
         start_ns=(answer or row).time_ns,
         end_ns=row.time_ns if asked else None,
@@ -283,13 +463,15 @@ def _tool_call(
         tool=use.name if use else None,
         in_digest=use.digest if use else None,
         out_digest=result.digest,
+        salt=row.uuid,
     )
 
 
-def _counted(call: Call, row: Row, transcript: _Transcript) -> Iterator[Call | Skipped]:
-    """Yield a call, unless Claude Code made it to warm its cache, and each repeat of it."""
-    prompt = transcript.prompt_of(row)
-    yield Skipped.WARMUP if prompt and prompt.is_warmup else call
+def _counted(
+    call: Call, row: Answer | Failure | Results, transcript: _Transcript
+) -> Iterator[Call | Skipped]:
+    """Yield a call, unless it is a warm-up, and each repeat of it."""
+    yield Skipped.WARMUP if transcript.is_warmup(row) else call
     yield from [Skipped.DUPLICATE] * transcript.copies[row.uuid]
 
 
@@ -297,11 +479,28 @@ def _tokens_out(row: Row) -> int:
     return (row.usage.tokens_out or 0) if isinstance(row, Answer) and row.usage else 0
 
 
-def _fullness(row: Row) -> tuple[int, bool, bytes]:
-    """Rank two lines with one uuid, in a way that does not depend on their order."""
+def _subagent(row: Row) -> str | None:
+    return row.subagent if isinstance(row, Message) else None
+
+
+def _gist(answer: Answer) -> tuple[str, bytes | None, Usage | None]:
+    """Return what stays the same when a side question repeats the session under new request ids."""
+    return answer.message_id, answer.digest, answer.usage
+
+
+def _order(row: Row) -> tuple[int, bool, bool, str]:
+    """Of lines that share a millisecond, put answers first and interruptions last."""
+    return row.time_ns, isinstance(row, Interruption), not isinstance(row, Answer), row.uuid
+
+
+def _fullness(row: Row) -> tuple[bool, bool, int, bool, bytes]:
+    """Rank two lines with one uuid, in a way that does not depend on their order.
+
+    A sub-agent copies the session's lines, and the session relays a sub-agent's without links.
+    """
     has_stopped = isinstance(row, Answer) and row.outcome.has_finish_reason
-    return _tokens_out(row), has_stopped, row.tie_breaker()
+    return not _subagent(row), bool(row.parent), _tokens_out(row), has_stopped, row.tie_breaker()
 
 
-_Entries = list[Row | Prompt | Results | Answer | Failure | Retry | Request]
+_Entries = list[Row | Prompt | Retry | Request | _Step]
 TRANSCRIPTS = Assembler("claude-code", msgspec.json.Decoder(_Entries).decode, _assemble)

@@ -12,7 +12,9 @@ from ecp_tools.importing.calls import Caller, Skipped, Usage
 from ecp_tools.importing.claude_code_calls import (
     TRANSCRIPTS,
     Answer,
+    ExtraUsage,
     Failure,
+    Interruption,
     Prompt,
     Request,
     Results,
@@ -20,7 +22,9 @@ from ecp_tools.importing.claude_code_calls import (
     Row,
     ToolResult,
     ToolUse,
+    TurnEnd,
 )
+from ecp_tools.importing.coding_agents import project_name, reason_of
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
@@ -49,7 +53,20 @@ _AFTER_A_CUT_OFF = (
     "API Error: Claude's response exceeded",
     "API Error: Claude Code is unable to respond",
 )
-_DECLINED = ("The user doesn't want to", "[Request interrupted by user")
+_INTERRUPTED = "[Request interrupted by user"
+_is_declined = re.compile(
+    r"""
+    (?:<tool_use_error>)?(?:Error:[ ])?(?:
+        The[ ]user[ ]doesn.t[ ]want[ ]to | (?:\[Request[ ]i|I)nterrupted[ ]by[ ]user
+        | Permission[ ](?:to[ ]use|for[ ]this)[ ](?s:.*)[ ]denied
+        | Claude[ ]requested[ ]permissions[ ]to
+        | Sibling[ ]tool[ ]call[ ]errored | Cancelled:[ ]parallel[ ]tool[ ]call
+        | Streaming[ ]fallback[ ]-[ ]tool[ ]execution[ ]discarded
+    )
+    """,
+    re.VERBOSE,
+).match
+_ITERATIONS_COUNTED_APART = ("advisor_message", "compaction")
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -71,11 +88,21 @@ class _Line(msgspec.Struct, rename="camel", gc=False):
     agent_id: Any = None
     subtype: Any = None
     params: Any = None
+    is_sidechain: Any = None
+
+    @property
+    def subagent(self) -> str | None:
+        """Early versions give a sub-agent no id."""
+        return name_of(self.agent_id) or ("sidechain" if self.is_sidechain else None)
 
 
 class _MessageLine(_Line):
     message: _Message | None = None
-    is_sidechain: bool | None = None
+    is_meta: Any = None
+    is_compact_summary: Any = None
+    turn_origin: Any = None
+    tool_denial_kind: Any = None
+    tool_call_ended: Any = None
     cwd: str | None = None
     version: str | None = None
     request_id: str | None = None
@@ -93,48 +120,78 @@ _decode_message_line = msgspec.json.Decoder(_MessageLine, strict=False).decode
 
 
 def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
-    """Yield a line's row, in the group of its session or sub-agent."""
+    """Yield a line's row, in the group of its session."""
     line = _decode_line(document.text)
     link = Row(name_of(line.uuid) or "", name_of(line.parent_uuid), time_of(line.timestamp))
-    group = name_of(line.agent_id or line.session_id) or ""
+    group = name_of(line.session_id or line.agent_id) or ""
     if line.type not in ("user", "assistant"):
-        yield Skipped.OTHER_LINE
-        if is_plausible_time(link.time_ns) and (row := _other_row(line, link)):
+        if is_plausible_time(link.time_ns) and (row := _other_row(line, link, document.text)):
             yield TRANSCRIPTS.place(row, group)
+        relayed = line.type == "progress" and _relayed_line(document.text)
+        yield from _read_line(document._replace(text=relayed)) if relayed else [Skipped.OTHER_LINE]
         return
     full = _decode_message_line(document.text)
     if not (full.message and link.uuid and is_plausible_time(link.time_ns)):
         yield Damage("a message lacks its content, its uuid or its time")
         return
-    row = _message_row(full, full.message, link, document)
+    read = _user_row if line.type == "user" else _assistant_row
+    row = read(full, full.message, link, document)
     if not isinstance(row, Answer | Failure | Results):
         yield Skipped.OTHER_LINE
     yield TRANSCRIPTS.place(row, group)
     # In version 2.0, a fork's file keeps the old session's id on its prompts, and on them alone.
-    if isinstance(row, Prompt) and not line.agent_id and (own := _stem(document.path)) != group:
+    if type(row) is Prompt and not line.agent_id and (own := _stem(document.path)) != group:
         yield TRANSCRIPTS.place(row, own)
 
 
-def _other_row(line: _Line, link: Row) -> Row | Request | None:
+def _other_row(line: _Line, link: Row, text: bytes) -> Row | Request | None:
     if line.type == "api-request":
         model = name_of(as_object(line.params).get("model"))
-        return Request(link.time_ns, model) if model else None
+        return Request(link.time_ns, model, line.subagent) if model else None
     if not link.uuid:
         return None
-    return Retry(link.uuid, link.parent, link.time_ns) if line.subtype == "api_error" else link
-
-
-def _message_row(line: _MessageLine, message: _Message, link: Row, document: Document) -> Row:
     place = (link.uuid, link.parent, link.time_ns)
-    blocks = [as_object(block) for block in as_list(message.content)]
+    if line.subtype == "api_error":
+        return Retry(*place)
+    if line.subagent:
+        return link
+    if line.type == "attachment" and b'"max_turns_reached"' in text:
+        return TurnEnd(*place, limit="max_turns")
+    return TurnEnd(*place) if line.subtype == "turn_duration" else link
+
+
+def _relayed_line(text: bytes) -> bytes | None:
+    """Return the sub-agent's line that a line of progress holds, as its own file would have it."""
+    if b'"agent_progress"' not in text:
+        return None
+    outer = msgspec.json.decode(text)
+    data = as_object(outer.pop("data", None))
+    if not (inner := as_object(data.get("message"))).get("uuid"):
+        return None
+    own = {"parentUuid": None, "isSidechain": True, "agentId": data.get("agentId")}
+    return msgspec.json.encode({**outer, **own, **inner})
+
+
+def _user_row(line: _MessageLine, message: _Message, link: Row, document: Document) -> Row:
+    place, subagent = (link.uuid, link.parent, link.time_ns), line.subagent
+    blocks = map(as_object, as_list(message.content))
+    if results := [_result(block, line) for block in blocks if block.get("type") == "tool_result"]:
+        # Hashing a long result twice would double the cost of most lines.
+        digest = digest_of_parts([each.digest for each in results if each.digest])
+        return Results(*place, digest, _caller(line, document), results, subagent=subagent)
     content = _plain(message.content)
-    if line.type == "user":
-        if results := [_result(block) for block in blocks if block.get("type") == "tool_result"]:
-            # Hashing a long result twice would double the cost of most lines.
-            digest = digest_of_parts([each.digest for each in results if each.digest])
-            return Results(*place, digest, _caller(line, document), results)
-        is_warmup = bool(line.is_sidechain) and content == "Warmup"
-        return Prompt(*place, digest_of(content), name_of(line.session_id), is_warmup)
+    is_warmup = bool(line.is_sidechain) and content == "Warmup"
+    prompt = (*place, digest_of(content), name_of(line.session_id), is_warmup)
+    if isinstance(content, str) and content.startswith(_INTERRUPTED):
+        return Interruption(*prompt, caller=_caller(line, document), subagent=subagent)
+    # What Claude Code tells the model by itself begins a turn only if it says so.
+    is_own_note = line.is_compact_summary or (line.is_meta and not line.turn_origin)
+    return Prompt(*prompt, begins_turn=not (subagent or is_own_note), subagent=subagent)
+
+
+def _assistant_row(line: _MessageLine, message: _Message, link: Row, document: Document) -> Row:
+    place = (link.uuid, link.parent, link.time_ns)
+    content, counts = _plain(message.content), message.usage or {}
     if line.is_api_error_message:
         text = content if isinstance(content, str) else ""
         has_status = bool(line.api_error_status) or line.error in _PROVIDER_ERRORS
@@ -144,9 +201,12 @@ def _message_row(line: _MessageLine, message: _Message, link: Row, document: Doc
             name_of(line.request_session_id),
             provider_failed=has_status or is_provider_failure(text),
             explains_cut_off=text.startswith(_AFTER_A_CUT_OFF),
+            reason=reason_of(line.error),
+            subagent=line.subagent,
         )
     if message.model == _SYNTHETIC_MODEL:
         return link
+    blocks = map(as_object, as_list(message.content))
     return Answer(
         *place,
         message_key=f"{message.id or link.uuid} {line.request_id or ''}",
@@ -156,10 +216,14 @@ def _message_row(line: _MessageLine, message: _Message, link: Row, document: Doc
         original_session_id=name_of(line.request_session_id),
         requested_model=name_of(line.requested_model),
         response_model=name_of(message.model),
-        usage=_usage(message.usage or {}),
+        usage=_usage(counts),
         cost_usd=amount_of(line.cost_usd),
         outcome=outcome_of(message.stop_reason),
         tool_uses=[_tool_use(block) for block in blocks if block.get("type") == "tool_use"],
+        ends_turn=message.stop_reason in ("end_turn", "stop_sequence"),
+        tier="fast" if counts.get("speed") == "fast" else None,
+        extra_usage=tuple(_extra_usage(counts)),
+        subagent=line.subagent,
     )
 
 
@@ -177,14 +241,23 @@ def _tool_use(block: Members) -> ToolUse:
     )
 
 
-def _result(block: Members) -> ToolResult:
+def _result(block: Members, line: _MessageLine) -> ToolResult:
     content, failed = _plain(block.get("content")), block.get("is_error") is True
-    was_declined = failed and isinstance(content, str) and content.startswith(_DECLINED)
+    is_marked = bool(line.tool_denial_kind) or line.tool_call_ended == "stopped_during_run"
+    was_declined = failed and (
+        is_marked or bool(isinstance(content, str) and _is_declined(content))
+    )
     tool_use_id = name_of(block.get("tool_use_id")) or ""
     return ToolResult(tool_use_id, digest_of(content), failed, was_declined)
 
 
-def _usage(counts: dict[str, Any]) -> Usage | None:
+def _extra_usage(counts: Members) -> Iterator[ExtraUsage]:
+    for iteration in map(as_object, as_list(counts.get("iterations"))):
+        if iteration.get("type") in _ITERATIONS_COUNTED_APART and (usage := _usage(iteration)):
+            yield ExtraUsage(name_of(iteration.get("model")), usage)
+
+
+def _usage(counts: Members) -> Usage | None:
     uncached, read, written = anthropic_input(counts)
     usage = usage_of(uncached + read + written, counts.get("output_tokens"), read, written)
     for_an_hour = count_of(as_object(counts.get("cache_creation")).get("ephemeral_1h_input_tokens"))
@@ -207,7 +280,7 @@ def _caller(line: _MessageLine, document: Document) -> Caller:
 
 
 @lru_cache(maxsize=1024)
-def _project_name(cwd: str, path: str) -> str:
+def _project_name(cwd: str, path: str) -> str | None:
     """Name the folder in which the session began, wherever the agent has gone since.
 
     The transcript's own folder is named after it, with a dash for each other character.
@@ -215,8 +288,8 @@ def _project_name(cwd: str, path: str) -> str:
     own_folders, parts = parts_of(path), parts_of(cwd)
     for depth in range(min(len(parts), _MAX_PROJECT_DEPTH), 0, -1):
         if re.sub("[^A-Za-z0-9]", "-", "/".join(parts[:depth])) in own_folders:
-            return parts[depth - 1]
-    return parts[-1]
+            return project_name("/".join(parts[:depth]) or "/")
+    return project_name(cwd)
 
 
 @lru_cache(maxsize=16)

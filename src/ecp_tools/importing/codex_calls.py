@@ -1,4 +1,4 @@
-"""Makes calls of the rows of a Codex rollout: finds its threads, and follows each in order."""
+"""Makes calls and runs of the rows of a Codex rollout, following each of its threads in order."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,9 +9,20 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Usage, Value
+from ecp_tools.importing.calls import (
+    Call,
+    Caller,
+    Item,
+    Outcome,
+    Run,
+    RunOutcome,
+    Skipped,
+    Usage,
+    Value,
+    main_model,
+)
 from ecp_tools.importing.readers import Assembler
-from ecp_tools.importing.values import digest_of_parts
+from ecp_tools.importing.values import NS_PER_MS, digest_of_parts
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
 _KNOWN_TO_RECORD_RESPONSES = (0, 177)
@@ -20,6 +31,9 @@ _TOTALS = "totals"
 _MAX_FORKS = 99
 _REVISIONS_FOR_A_CUT_OFF = 4  # more than all else that can be known of a call
 _REVISIONS_PER_FORK = 10
+_PAUSE_NS = 40 * NS_PER_MS  # longer than copying a line takes, and shorter than a model does
+_SCRIPT_TOOLS = ("exec", "wait")
+_UUID_LENGTH = 36
 
 
 class Thread(Value, frozen=True, tag=True):
@@ -29,6 +43,16 @@ class Thread(Value, frozen=True, tag=True):
     parent_id: str | None
     version: str | None
     chosen_agent: str | None
+    is_subagent: bool = False
+    digest: bytes = b""
+
+
+class TurnStart(Value, frozen=True, tag=True):
+    """The start of a turn. Older versions mark no turns."""
+
+    turn_id: str
+    root_turn_id: str | None
+    """The turn of the main thread for which a sub-agent works."""
 
 
 class Context(Value, frozen=True, tag=True):
@@ -94,14 +118,24 @@ class TurnError(Value, frozen=True, tag=True):
 
     turn_id: str
     outcome: Outcome
+    reason: str | None = None
 
 
-Fact: TypeAlias = (Thread | Context | Input | Restart | Output | ToolUse) | (
-    Response | TokenCount | ToolStatus | ToolOutput | TurnError
+class TurnEnd(Value, frozen=True, tag=True):
+    """Any other end of a turn."""
+
+    turn_id: str
+    outcome: RunOutcome
+    reason: str | None = None
+    lacks_message: bool = False
+
+
+Fact: TypeAlias = (Thread | TurnStart | Context | Input | Restart | Output | ToolUse) | (
+    Response | TokenCount | ToolStatus | ToolOutput | TurnError | TurnEnd
 )
 _ORDER_WITHIN_A_REQUEST = (
     *(Thread, Input, Context, Restart, Output, ToolUse),
-    *(Response, TokenCount, ToolStatus, ToolOutput, TurnError),
+    *(Response, TokenCount, ToolStatus, ToolOutput, TurnError, TurnEnd, TurnStart),
 )
 
 
@@ -131,6 +165,8 @@ class _Lineage(NamedTuple):
     root_id: str
     """Part of every key, so that a copy has the key of its original."""
     forks: int
+    copied_until_ns: int
+    """The time of the last line that it has copied."""
 
 
 class _Question(NamedTuple):
@@ -149,13 +185,37 @@ class _Answer:
     end_ns: int = 0
 
 
+@dataclass(slots=True)
+class _Turn:
+    """The latest turn."""
+
+    id: str
+    run_key: str | None
+    start_ns: int
+    calls: list[Call] = field(default_factory=list)
+    has_ended: bool = False
+
+
 class _Conversation:
     """The state of a thread, as of the rows that it has taken."""
 
-    def __init__(self, caller: Caller, lineage: _Lineage, records_responses: bool) -> None:
-        self.found: list[Call | Skipped] = []
-        self._caller, self._lineage = caller, lineage
-        self._records_responses = records_responses
+    def __init__(self, thread: Thread, lineage: _Lineage) -> None:
+        self.found: list[Item | Skipped] = []
+        self._thread, self._lineage = thread, lineage
+        self._caller = Caller(
+            chosen_agent=thread.chosen_agent,
+            service="codex",
+            service_version=thread.version,
+            session_id=thread.id or None,
+        )
+        self._source = f"codex {thread.version or ''}".strip()
+        forks_left = max(0, _MAX_FORKS - lineage.forks)
+        self._originality = _REVISIONS_PER_FORK * forks_left if thread.version else 0
+        self._records_responses = _records_responses(thread)
+        self._turn: _Turn | None = None
+        self._context_ns = 0
+        self._salt_without_turn = thread.digest.hex()
+        self._failed_within_script = False
         self._model: str | None = None
         self._asked: _Question | None = None
         self._answer: _Answer | None = None
@@ -172,7 +232,7 @@ class _Conversation:
         """Move on by one row."""
         match row.fact:
             case Context(model):
-                self._model = model or self._model
+                self._model, self._context_ns = model or self._model, row.time_ns
                 self._drop_answer()
             case Input(digest):
                 self._drop_answer()
@@ -184,21 +244,82 @@ class _Conversation:
                 self._take_output(output, row.time_ns)
             case Response(response_id, model, usage):
                 self._records_responses = True
-                self._add_response(f"response {response_id}", row.time_ns, model, usage)
+                call = self._model_call(f"response {response_id}", row.time_ns, usage)
+                self._response = replace(
+                    call,
+                    requested_model=model or self._model,
+                    response_model=model,
+                    response_id=response_id or None,
+                )
             case TokenCount() as count:
                 self._take_count(count, row)
             case ToolOutput() as output:
                 self._add_tool_call(output, row.time_ns)
             case ToolStatus() as status:
-                self._statuses[status.call_id] = status
-            case TurnError() as error:
-                self._take_error(error, row.time_ns)
+                self._take_status(status)
+            case TurnStart() | TurnError() | TurnEnd() as mark:
+                self._take_mark(mark, row.time_ns)
 
     def finish(self) -> None:
         """Account for what is still going on."""
         self._close_response()
         self._drop_answer()
         self.found += [Skipped.UNFINISHED_CALL] * len(self._uses)
+
+    def _take_mark(self, mark: TurnStart | TurnError | TurnEnd, time_ns: int) -> None:
+        if isinstance(mark, TurnStart):
+            self._start_turn(mark, time_ns)
+        elif isinstance(mark, TurnError):
+            self._take_error(mark, time_ns)
+            self._end_turn(TurnEnd(mark.turn_id, RunOutcome.FAILED, mark.reason), time_ns)
+        else:
+            self._end_turn(mark, time_ns)
+
+    def _start_turn(self, start: TurnStart, time_ns: int) -> None:
+        self._close_response()
+        if (turn := self._turn) and not turn.has_ended:  # its process was stopped
+            self._add_run(turn, TurnEnd(turn.id, RunOutcome.CANCELLED), None)
+        run_id = start.root_turn_id if self._thread.is_subagent else start.turn_id
+        # A sub-agent may not know the root of its lineage, and a UUID needs none.
+        scope = "" if len(start.turn_id) >= _UUID_LENGTH else self._lineage.root_id
+        self._turn = _Turn(start.turn_id, run_id and f"codex {scope} run {run_id}", time_ns)
+        self._failed_within_script = False
+
+    def _end_turn(self, end: TurnEnd, time_ns: int) -> None:
+        turn = self._turn
+        if not turn or turn.has_ended or end.turn_id not in ("", turn.id):
+            return
+        self._close_response()
+        turn.has_ended = True
+        if end.lacks_message and self._asked and not self._records_responses:
+            # These versions do not log the error that ended the turn.
+            end = replace(end, outcome=RunOutcome.FAILED, reason="no_answer")
+        # A command that a person runs is a turn too, but asks no model.
+        if turn.calls or self._context_ns >= turn.start_ns or not end.lacks_message:
+            self._add_run(turn, end, time_ns)
+
+    def _add_run(self, turn: _Turn, end: TurnEnd, end_ns: int | None) -> None:
+        if turn.run_key and not (
+            self._thread.is_subagent or self._is_copied(end_ns or turn.start_ns)
+        ):
+            run = Run(
+                key=turn.run_key,
+                revision=self._originality + bool(end_ns),
+                start_ns=turn.start_ns,
+                end_ns=end_ns,
+                source=self._source,
+                caller=self._caller,
+                outcome=end.outcome,
+                reason=end.reason,
+                model=main_model(turn.calls) or self._model,
+            )
+            self.found.append(run)
+
+    def _take_status(self, status: ToolStatus) -> None:
+        """A command within a script has an id of its own, which no line ties to the script."""
+        self._statuses[status.call_id] = status
+        is_known = status.call_id in self._uses or f"tool {status.call_id}" in self._keys
+        self._failed_within_script |= not is_known and not status.was_declined
 
     def _take_output(self, output: Output, time_ns: int) -> None:
         self._answer = answer = self._answer or _Answer(self._asked)
@@ -218,7 +339,7 @@ class _Conversation:
         # The end of a newer version's rollout may begin between a response and its count.
         is_stray = bool(row.ordinal) and not self._caller.service_version and not self._answer
         if is_new and not is_stray and not self._records_responses:
-            self._add_response(f"{_TOTALS} {count.totals}", time_ns, None, count.usage)
+            self._response = self._model_call(f"{_TOTALS} {count.totals}", time_ns, count.usage)
         else:
             self.found.append(Skipped.OTHER_LINE)
 
@@ -227,75 +348,86 @@ class _Conversation:
             revision = call.revision + _REVISIONS_FOR_A_CUT_OFF
             self._response = replace(call, outcome=error.outcome, revision=revision)
         elif error.outcome.failed or self._answer:
-            self._add_response(f"turn {error.turn_id}", time_ns, None, None, error.outcome)
+            self._response = self._model_call(f"turn {error.turn_id}", time_ns, None, error.outcome)
         else:  # the response that was cut off is in an earlier part of the log
             self.found.append(Skipped.OTHER_LINE)
 
-    def _add_response(
-        self,
-        name: str,
-        time_ns: int,
-        model: str | None,
-        usage: Usage | None,
-        outcome: Outcome = _SUCCESS,
-    ) -> None:
+    def _model_call(
+        self, name: str, time_ns: int, usage: Usage | None, outcome: Outcome = _SUCCESS
+    ) -> Call:
         answer, self._answer = self._answer or _Answer(self._asked), None
         start_ns, in_digest = answer.asked or (time_ns, None)
         # Some versions state the usage only when the tools have run.
         end_ns = time_ns if self._asked is answer.asked else answer.end_ns
-        call = self._call(MODEL_CALL, name, known=bool(answer.asked) + bool(answer.digests))
         self._close_response()
-        self._response = replace(
-            call,
+        if self._asked is answer.asked:
+            self._asked = None
+        return replace(
+            self._call(MODEL_CALL, name, known=bool(answer.asked) + bool(answer.digests)),
             start_ns=start_ns,
             end_ns=end_ns if answer.asked else None,
             outcome=outcome,
             hides_failures=name.startswith(_TOTALS),
-            requested_model=model or self._model,
+            requested_model=self._model,
             usage=usage,
             in_digest=in_digest,
             out_digest=digest_of_parts(answer.digests),
         )
-        if self._asked is answer.asked:
-            self._asked = None
 
     def _add_tool_call(self, output: ToolOutput, time_ns: int) -> None:
         start_ns, use = self._uses.pop(output.call_id, (time_ns, None))
         status = self._statuses.pop(output.call_id, output)
         self._close_response()
         self._asked = _Question(time_ns, output.digest)
+        self._salt_without_turn = output.call_id
+        failed = output.failed or status.failed
+        if use and use.name in _SCRIPT_TOOLS:
+            failed, self._failed_within_script = failed or self._failed_within_script, False
         if output.was_declined or status.was_declined:
+            self._keys.setdefault(f"tool {output.call_id}", 0)  # its status may yet follow
             self.found.append(Skipped.DECLINED_TOOL)
             return
         call = replace(
             self._call(TOOL_CALL, f"tool {output.call_id}", known=bool(use)),
             start_ns=start_ns,
             end_ns=time_ns if use else None,
-            outcome=Outcome(failed=output.failed or status.failed),
+            outcome=Outcome(failed=failed),
             tool=use.name if use else None,
             in_digest=use.digest if use else None,
             out_digest=output.digest,
         )
-        self.found.append(call)
+        self._add(call)
 
     def _call(self, action: str, name: str, known: int) -> Call:
         """Begin a call. Some providers repeat their ids, so a key counts their occurrences."""
         self._keys[name] += 1
-        root_id, forks = self._lineage
-        version = self._caller.service_version
-        originality = _REVISIONS_PER_FORK * max(0, _MAX_FORKS - forks) if version else 0
+        turn = self._turn
         return Call(
-            key=f"codex {root_id} {name} {self._keys[name]}",
-            revision=originality + known + bool(self._model),
+            key=f"codex {self._lineage.root_id} {name} {self._keys[name]}",
+            revision=self._originality + known + bool(self._model),
             action=action,
-            source=f"codex {version or ''}".strip(),
+            source=self._source,
             caller=self._caller,
             provider="openai",
+            run_key=turn.run_key if turn else None,
+            salt=turn.id if turn else self._salt_without_turn,
         )
+
+    def _add(self, call: Call) -> None:
+        end_ns = call.end_ns or call.start_ns
+        if self._turn:
+            self._turn.calls.append(call)
+        if self._is_copied(end_ns):
+            self.found.append(Skipped.DUPLICATE)
+        else:
+            self.found.append(call)
+
+    def _is_copied(self, time_ns: int) -> bool:
+        return time_ns <= self._lineage.copied_until_ns
 
     def _close_response(self) -> None:
         if self._response:
-            self.found.append(self._response)
+            self._add(self._response)
             self._response = None
 
     def _drop_answer(self) -> None:
@@ -304,21 +436,18 @@ class _Conversation:
             self._answer = None
 
 
-def _assemble(rows: list[Row]) -> Iterator[Call | Skipped]:
-    """Yield the calls of a file. It has one thread, unless several files were joined."""
+def _assemble(rows: list[Row]) -> Iterator[Item | Skipped]:
+    """Yield the calls and runs of a file. It has one thread, unless several files were joined."""
     for own_rows in _by_thread(rows):
         distinct = {_order(row): row for row in own_rows}
         repeats = sum(map(_is_call, own_rows)) - sum(map(_is_call, distinct.values()))
         yield from [Skipped.DUPLICATE] * repeats
         ordered = [distinct[key] for key in sorted(distinct)]
-        thread, lineage = _lineage(ordered)
-        caller = Caller(
-            chosen_agent=thread.chosen_agent,
-            service="codex",
-            service_version=thread.version,
-            session_id=thread.id or None,
-        )
-        yield from _calls_of(ordered, caller, lineage, _records_responses(thread))
+        conversation = _Conversation(*_lineage(ordered))
+        for row in ordered:
+            conversation.take(row)
+        conversation.finish()
+        yield from conversation.found
 
 
 def _by_thread(rows: list[Row]) -> list[list[Row]]:
@@ -352,7 +481,19 @@ def _lineage(rows: list[Row]) -> tuple[Thread, _Lineage]:
     descent = [own.id]
     while (thread := threads.pop(descent[-1], None)) and thread.parent_id:
         descent.append(thread.parent_id)
-    return own, _Lineage(root_id=descent[-1], forks=len(descent) - 1)
+    copied_until_ns = _end_of_copies(rows) if own.parent_id or own.is_subagent else 0
+    return own, _Lineage(descent[-1], len(descent) - 1, copied_until_ns)
+
+
+def _end_of_copies(rows: list[Row]) -> int:
+    """Return the time of the first pause after a thread's start. Its copies are written at once."""
+    starts = {row.fact.id: row.time_ns for row in reversed(rows) if isinstance(row.fact, Thread)}
+    end_ns = max(starts.values())
+    for row in rows:
+        if row.time_ns - end_ns > _PAUSE_NS:
+            break
+        end_ns = max(end_ns, row.time_ns)
+    return end_ns
 
 
 def _records_responses(thread: Thread) -> bool:
@@ -369,17 +510,6 @@ def _order(row: Row) -> tuple[int, int, int, tuple[int, ...], bytes]:
     fact = row.fact
     totals = fact.totals if isinstance(fact, TokenCount) else ()
     return row.time_ns, row.ordinal, _RANKS[type(fact)], totals, msgspec.msgpack.encode(fact)
-
-
-def _calls_of(
-    rows: list[Row], caller: Caller, lineage: _Lineage, records_responses: bool
-) -> Iterator[Call | Skipped]:
-    """Yield the calls of a thread whose rows are in order."""
-    thread = _Conversation(caller, lineage, records_responses)
-    for row in rows:
-        thread.take(row)
-    thread.finish()
-    yield from thread.found
 
 
 ROLLOUTS = Assembler("codex", msgspec.json.Decoder(list[Row]).decode, _assemble)

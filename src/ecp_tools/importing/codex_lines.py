@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ecp_tools.importing.calls import Outcome, Skipped, Usage
+from ecp_tools.importing.calls import Outcome, RunOutcome, Skipped, Usage
 from ecp_tools.importing.codex_calls import (
     ROLLOUTS,
     Context,
@@ -21,8 +21,11 @@ from ecp_tools.importing.codex_calls import (
     ToolOutput,
     ToolStatus,
     ToolUse,
+    TurnEnd,
     TurnError,
+    TurnStart,
 )
+from ecp_tools.importing.coding_agents import CUT_OFF, project_name, reason_of
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
@@ -34,7 +37,6 @@ from ecp_tools.importing.values import (
     is_provider_failure,
     name_of,
     parsed,
-    parts_of,
     time_of,
     usage_of,
 )
@@ -53,8 +55,16 @@ _PROVIDER_ERRORS = frozenset(
 _EXIT_CODE = re.compile(
     r"(?:(?:Chunk ID|Wall time): .*\n)*(?:Exit code:|Process exited with code) (-?\d+)"
 )
-_NOT_RUN = ("apply_patch verification failed", "failed to parse function arguments", "unsupported")
-_DECLINED = re.compile(r"(?:[\w ]{0,20} )?(?:rejected|aborted) by user")
+_FAILURES = (
+    *("apply_patch verification failed", "failed to parse function arguments", "unsupported"),
+    "Script failed\n",
+)
+# What a command returns to a script. Most scripts print it.
+_FAILED_COMMAND = re.compile(r'\{"chunk_id":[^{}]{0,200}"exit_code":-?[1-9]')
+_DECLINED = re.compile(
+    r"(?:Wall time: .*\n)?(?:[\w ]{0,20} )?(?:rejected|aborted) by user"
+    r"|user (?:rejected|cancelled) MCP tool call"
+)
 
 
 class _Line(msgspec.Struct):
@@ -103,16 +113,19 @@ def _fact_of(kind: Any, payload: Members, agent_from: str | None) -> Fact | None
 
 
 def _thread(payload: Members, agent_from: str | None) -> Thread:
-    spawn = as_object(as_object(payload.get("source")).get("subagent")).get("thread_spawn")
+    source = as_object(payload.get("source"))
+    spawn = as_object(source.get("subagent")).get("thread_spawn")
     parent_id = payload.get("forked_from_id") or as_object(spawn).get("parent_thread_id")
     chosen = payload.get(agent_from) if agent_from else None
     if agent_from == "cwd" and isinstance(chosen, str):
-        chosen = parts_of(chosen)[-1]
+        chosen = project_name(chosen)
     return Thread(
         name_of(payload.get("id")) or "",
         name_of(parent_id),
         name_of(payload.get("cli_version")),
         name_of(chosen),
+        is_subagent="subagent" in (*source, payload.get("thread_source")) or "internal" in source,
+        digest=digest_of(payload) or b"",
     )
 
 
@@ -131,10 +144,15 @@ def _item(item: Members) -> Fact | None:
             return ToolUse(digest_of(item.get("action")), call_id, "local_shell")
         case "function_call_output" | "custom_tool_call_output":
             output = item.get("output")
-            text = _first_text(output)
-            return ToolOutput(
-                call_id, _has_failed(text), bool(_DECLINED.match(text)), digest_of(output)
-            )
+            first, *rest = [_text(part) for part in as_list(output)] or [""]
+            failed = _has_failed(first) or any(map(_FAILED_COMMAND.match, rest))
+            return ToolOutput(call_id, failed, bool(_DECLINED.match(first)), digest_of(output))
+        # A search that the provider runs is part of its response.
+        case "tool_search_call" if item.get("execution") != "server":
+            return ToolUse(digest_of(item.get("arguments")), call_id, "tool_search")
+        case "tool_search_output" if item.get("execution") != "server":
+            failed = item.get("status") == "failed"
+            return ToolOutput(call_id, failed, False, digest_of(item.get("tools")))
     return None
 
 
@@ -144,14 +162,41 @@ def _event(event: Members) -> Fact | None:
             return _token_count(as_object(event.get("info")))
         case "item_completed":
             item = as_object(event.get("item"))
-            status = item.get("status")
-            if status in ("failed", "declined"):
-                return ToolStatus(name_of(item.get("id")) or "", True, status == "declined")
-        case "task_complete" if event.get("error"):
-            return TurnError(
-                name_of(event.get("turn_id")) or "", _outcome(as_object(event["error"]))
-            )
+            return _tool_status(item.get("id"), item)
+        case "mcp_tool_call_end" | "exec_command_end" | "patch_apply_end":
+            return _tool_status(event.get("call_id"), event)
+        case "task_started" if turn_id := name_of(event.get("turn_id")):
+            return TurnStart(turn_id, name_of(event.get("root_turn_id")))
+        case "task_complete" | "turn_aborted":
+            return _turn_end(event)
     return None
+
+
+def _tool_status(call_id: Any, end: Members) -> ToolStatus | None:
+    """Read the end of a command, a patch or an MCP call, unless it succeeded."""
+    status, result = end.get("status"), as_object(end.get("result"))
+    error = _text(result.get("Err") or as_object(end.get("error")).get("message"))
+    was_declined = status == "declined" or bool(error and _DECLINED.match(error))
+    failed = (
+        status == "failed"
+        or end.get("success") is False
+        or bool(end.get("exit_code") or error or as_object(result.get("Ok", result)).get("isError"))
+    )
+    return (
+        ToolStatus(name_of(call_id) or "", True, was_declined) if failed or was_declined else None
+    )
+
+
+def _turn_end(event: Members) -> TurnEnd | TurnError:
+    turn_id = name_of(event.get("turn_id")) or ""
+    if event.get("reason") == "budget_limited":
+        return TurnEnd(turn_id, RunOutcome.FAILED, "budget_limited")
+    if event["type"] == "turn_aborted":
+        return TurnEnd(turn_id, RunOutcome.CANCELLED)
+    if event.get("error"):
+        return _turn_error(turn_id, as_object(event["error"]))
+    lacks_message = event.get("last_agent_message", "") is None
+    return TurnEnd(turn_id, RunOutcome.COMPLETED, lacks_message=lacks_message)
 
 
 def _token_count(info: Members) -> TokenCount | Restart | None:
@@ -167,20 +212,20 @@ def _usage(value: Any) -> Usage | None:
     return usage_of(*map(as_object(value).get, _COUNTS))
 
 
-def _outcome(error: Members) -> Outcome:
+def _turn_error(turn_id: str, error: Members) -> TurnError:
     message, info = error.get("message"), error.get("codex_error_info")
     if isinstance(message, str) and message.startswith("Incomplete response"):
-        return Outcome(cut_off=True, has_finish_reason=True)
+        return TurnError(turn_id, Outcome(cut_off=True, has_finish_reason=True), CUT_OFF)
     # A code with details is an object with that one key.
     code = info if isinstance(info, str) else next(iter(as_object(info)), None)
-    return Outcome(
-        failed=True, provider_failed=code in _PROVIDER_ERRORS or is_provider_failure(message)
+    provider_failed = code in _PROVIDER_ERRORS or is_provider_failure(message)
+    return TurnError(
+        turn_id, Outcome(failed=True, provider_failed=provider_failed), reason_of(code)
     )
 
 
-def _first_text(output: Any) -> str:
-    first = next(iter(as_list(output)), None)
-    text = first if isinstance(first, str) else as_object(first).get("text")
+def _text(part: Any) -> str:
+    text = part if isinstance(part, str) else as_object(part).get("text")
     return text if isinstance(text, str) else ""
 
 
@@ -189,7 +234,7 @@ def _has_failed(text: str) -> bool:
         return stated[1] != "0"
     if text.startswith('{"output"'):
         return bool(as_object(as_object(parsed(text)).get("metadata")).get("exit_code"))
-    return text.startswith(_NOT_RUN)
+    return text.startswith(_FAILURES)
 
 
 CODEX_READER = Reader(
