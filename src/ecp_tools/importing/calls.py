@@ -168,6 +168,8 @@ class Item(Value, frozen=True, kw_only=True, tag=True):
     run_key: str | None = None
     """The key of the run that it is part of, or that it scores."""
     response_id: str | None = None
+    thread: str = ""
+    """Who surely made it, where sibling threads can give different calls the same key."""
 
 
 class Call(Item, frozen=True, kw_only=True):

@@ -40,7 +40,7 @@ from ecp_tools.version import __version__
 
 T = TypeVar("T")
 Result = TypeVar("Result")
-_ItemRow: TypeAlias = tuple[str, int, bool, bool, int, int, bytes]
+_ItemRow: TypeAlias = tuple[str, str, int, bool, bool, int, int, bytes]
 
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
@@ -59,15 +59,28 @@ _TABLES = """
     CREATE TABLE entries (group_key TEXT, read_with TEXT, array BLOB);
     CREATE TABLE groups (key TEXT PRIMARY KEY, start_ns INT, end_ns INT, names TEXT) WITHOUT ROWID;
     CREATE TABLE items (
-        key TEXT, revision INT, is_copy INT, is_span INT, start_ns INT, end_ns INT, packed BLOB
+        key TEXT, thread TEXT, revision INT, is_copy INT, is_span INT, start_ns INT, end_ns INT,
+        packed BLOB
     );
 """
 _NEW_GROUPS = """
     SELECT group_key, array FROM entries WHERE group_key NOT IN (SELECT key FROM groups)
     ORDER BY group_key
 """
+_TELL_THREADS_APART = """
+    UPDATE items SET key = key || ' ' || thread WHERE rowid IN (
+        SELECT version FROM (
+            SELECT rowid AS version, thread, first_value(thread) OVER (
+                PARTITION BY key ORDER BY revision DESC, is_copy, tie_breaker(packed)
+            ) AS best_thread
+            FROM items WHERE key IN (
+                SELECT key FROM items GROUP BY key HAVING min(thread) <> max(thread)
+            )
+        ) WHERE thread NOT IN ('', best_thread)
+    )
+"""
 _BEST_VERSIONS_BY_TIME = """
-    SELECT packed FROM items WHERE rowid NOT IN (
+    SELECT key, packed FROM items WHERE rowid NOT IN (
         SELECT version FROM (
             SELECT rowid AS version, row_number() OVER (
                 PARTITION BY key ORDER BY revision DESC, is_copy, tie_breaker(packed)
@@ -166,15 +179,18 @@ class Import:
         skipped: Counter[Skipped] = Counter()
         for result in _run(self._workers, _assemble_groups, tasks):
             self.tables.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", result.groups)
-            self.tables.executemany("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)", result.items)
+            self.tables.executemany(
+                "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)", result.items
+            )
             skipped += result.skipped
         return skipped
 
     def items(self) -> Iterator[Item]:
         """Yield each item once, by its start. The count of duplicates is complete at the end."""
         (duplicates,) = self.tables.execute("SELECT count(*) FROM items").fetchone()
+        self.tables.execute(_TELL_THREADS_APART)
         best = self.tables.execute(_BEST_VERSIONS_BY_TIME)
-        for item in paired(_unpack(packed) for (packed,) in best):
+        for item in paired(replace(_unpack(packed), key=key) for key, packed in best):
             duplicates -= 1
             yield item
         self.skipped[Skipped.DUPLICATE] += duplicates
@@ -379,4 +395,12 @@ def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
 
 def _row_of(item: Item) -> _ItemRow:
     period = (item.start_ns, end_of(item))
-    return item.key, item.revision, item.is_copy, bool(item.tracing), *period, _pack(item)
+    return (
+        item.key,
+        item.thread,
+        item.revision,
+        item.is_copy,
+        bool(item.tracing),
+        *period,
+        _pack(item),
+    )
