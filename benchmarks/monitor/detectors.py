@@ -40,7 +40,9 @@ def monitored(sessions: Sequence[Session]) -> MonitoredAgent:
     ]
     activity = Activity(days, [day.number for day in days], sessions[-1].start)
     last_day = days[-1].number
-    return assess_agent("agent", activity, Options(last_day, last_day, Timeline((), last_day), ()))
+    return assess_agent(
+        "agent", activity, Options(last_day, (last_day + 1) * DAY, Timeline((), last_day))
+    )
 
 
 def ecp_monitor(sessions: Sequence[Session], _from_day: int) -> list[Spell]:

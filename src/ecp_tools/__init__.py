@@ -17,14 +17,17 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from ecp_tools.analysis.compare import ComparedMetric as ComparedMetric
     from ecp_tools.analysis.compare import ComparisonVerdict as ComparisonVerdict
     from ecp_tools.analysis.drift import AgentDrift as AgentDrift
+    from ecp_tools.analysis.gates import Limits as Limits
     from ecp_tools.analysis.monitor import AgentStatus as AgentStatus
     from ecp_tools.analysis.monitor import MonitoredAgent as MonitoredAgent
-    from ecp_tools.analysis.monitor import Outage as Outage
-    from ecp_tools.analysis.monitor import Story as Story
     from ecp_tools.analysis.monitor import Unjudged as Unjudged
+    from ecp_tools.analysis.notices import Notice as Notice
     from ecp_tools.analysis.profiles import AgentBehavioralProfile as AgentBehavioralProfile
     from ecp_tools.analysis.profiles import SessionBehavioralSnapshot as SessionBehavioralSnapshot
     from ecp_tools.analysis.profiles import get_reliable_agents as get_reliable_agents
+    from ecp_tools.analysis.stories import Outage as Outage
+    from ecp_tools.analysis.stories import SharedStory as SharedStory
+    from ecp_tools.analysis.stories import Story as Story
     from ecp_tools.analysis.totals import ReportRow as ReportRow
     from ecp_tools.analysis.verdicts import Verdict as Verdict
     from ecp_tools.api.agents import AgentsResult as AgentsResult
@@ -76,7 +79,10 @@ else:
         "analysis.changes": ["Change"],
         "analysis.compare": ["ComparedMetric", "ComparisonVerdict"],
         "analysis.drift": ["AgentDrift"],
-        "analysis.monitor": ["AgentStatus", "MonitoredAgent", "Outage", "Story", "Unjudged"],
+        "analysis.gates": ["Limits"],
+        "analysis.monitor": ["AgentStatus", "MonitoredAgent", "Unjudged"],
+        "analysis.notices": ["Notice"],
+        "analysis.stories": ["Outage", "SharedStory", "Story"],
         "analysis.profiles": [
             "AgentBehavioralProfile",
             "SessionBehavioralSnapshot",

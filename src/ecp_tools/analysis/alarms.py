@@ -1,15 +1,17 @@
 """Finds the alarms on one metric of an agent, for `ecp monitor` and `ecp drift` alike."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ecp_tools.analysis import changes
+from ecp_tools.analysis import changes, thresholds
 from ecp_tools.analysis.causes import find_causes
 from ecp_tools.analysis.changes import Change
+from ecp_tools.analysis.mix import is_negligible, is_shift_of_mix, models_and_tools
 from ecp_tools.analysis.replay import (
     BAD_DAYS_FOR_ALARM,
     FULL_BASELINE_DAYS,
@@ -20,10 +22,21 @@ from ecp_tools.analysis.replay import (
     replay,
     without_worst_days,
 )
-from ecp_tools.analysis.series import USUAL_DAYS, Observation, latest_days, mean
-from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import metric_of
+from ecp_tools.analysis.series import (
+    USUAL_DAYS,
+    Observation,
+    is_higher_better,
+    latest_days,
+    level_over,
+    mean,
+    on_own_scale,
+    series_of,
+)
+from ecp_tools.analysis.thresholds import Point, Spell, find_spells
+from ecp_tools.model.days import Component, Day
+from ecp_tools.model.metrics import DELIVERY, DOWN, RUNS_DOWN, SUCCESS, Metric
 from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.totals import Mean
 
 DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
 _WEEK = 7
@@ -31,6 +44,13 @@ _WEEK = 7
 _DAYS_FOR_SHAPE = 90
 _MOST_CALLS = 0.5
 _MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE = 4, 3
+_RULES: dict[str, thresholds.Rule] = {
+    "usage": thresholds.dropped_tool,
+    "traffic": thresholds.lost_traffic,
+    "spend": thresholds.overspending,
+    "latency_p95": thresholds.slow_tail,
+}
+_BY_RUNS = ("usage", "traffic", "steps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,91 +59,273 @@ class Alarm(Change):
 
     raised: int
     cleared: int | None
+    counts: Literal["calls", "runs"] | None = None
+    """Which of the two `down` or `traffic` counts."""
+    is_direction_known: bool = True
+    """False for a score of which neither the settings nor its labels tell which way is better."""
     failed_records: tuple[str, ...] = ()
     """The ids of a few records that failed, if the ledger has their rows."""
     is_new: bool = False
-    """Whether it was raised, or was found to have worsened, in the last three days."""
+    """Whether this is the first night to show it, or to show that it has worsened."""
     fails: bool = False
     """Whether it fails the run."""
 
 
+class Known(NamedTuple):
+    """What is known of one agent, beside its days. Those are counted from 1 January 1970."""
+
+    accepted: Callable[[str], Sequence[int]]
+    """Gives the days from which a metric's level is a new normal."""
+    active: Sequence[int]
+    """The days on which it has records."""
+    calendar: Sequence[int] = ()
+    """The days that are over, with or without records, less those of declared outages."""
+    higher_is_better: Mapping[str, bool] = {}
+    """What the settings say of scores."""
+    new_since: float = inf
+    """An alarm is marked new if a further step first showed from this day on."""
+
+
 class Replayed(NamedTuple):
-    """What the replay of one metric found."""
+    """What the replay of one metric found. No two of its alarms are open at once."""
 
     alarms: list[Alarm]
     outage_days: list[int]
     is_learning: bool
+    last_day: int
+    """The latest that states the metric."""
 
 
-def find_alarms(
-    name: str,
-    series: Sequence[Observation],
-    days: Sequence[Day],
-    accepted: Sequence[int],
-    new_since: float = inf,
-) -> Replayed:
-    """Replay a metric's series, starting anew from each day on which its level was accepted.
-
-    An alarm is marked new only for a further step that first showed from `new_since` on.
-    """
-    metric, alarms, outage_days = metric_of(name), [], []
-    by_number = {day.number: day for day in days}
-    for first, end in pairwise([None, *accepted, None]):
+def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed | None:
+    """Replay a metric if the days state it, starting anew wherever its level was accepted."""
+    if metric.name == DOWN.name:
+        return _find_down((RUNS_DOWN, metric), days, known)
+    if not (series := series_of(metric, days)):
+        return None
+    stated = {each.day for each in series}
+    days, alarms, outage_days = [day for day in days if day.number in stated], list[Alarm](), []
+    starts = {*known.accepted(metric.name), *_first_day_with_runs(metric, days)}
+    found: Iterable[Alarm]
+    for first, end in pairwise([None, *sorted(starts), None]):
         start, stop = -inf if first is None else first, inf if end is None else end
-        part = [each for each in series if start <= each.day < stop]
-        is_learning = len(part) < DAYS_TO_LEARN
-        measured = {each.day: by_number[each.day] for each in part}
-        is_start_accepted = first is not None and bool(part) and part[0].value > _MOST_CALLS
-        if metric.is_about_provider and not is_start_accepted:
-            part = _with_assumed_baseline(part)
-        found = replay(part, metric.scale)
-        outage_days += [each.day for each in found.outage_days]
-        rises = found.rises
-        if metric.for_each:
-            active = [day.number for day in days if day.number < stop]
-            rises = [each for rise in rises for each in _while_in_use(rise, part, active)]
-        for rise in rises:
-            closed = rise if rise.cleared else rise._replace(cleared=end)
-            alarms.append(_describe(name, closed, measured, new_since))
-    return Replayed(alarms, outage_days, is_learning)
+        part = [day for day in days if start <= day.number < stop]
+        if metric.kind in _RULES:
+            found = _by_rule(metric, part, [n for n in known.calendar if start <= n < stop])
+        else:
+            own = [each for each in series if start <= each.day < stop]
+            so_far = known._replace(active=[number for number in known.active if number < stop])
+            found, set_aside = _by_test(metric, part, own, so_far, is_accepted=first is not None)
+            outage_days += set_aside
+        alarms += (_closed_by(end, alarm) for alarm in found)
+    is_learning = len(part) < DAYS_TO_LEARN
+    return Replayed(_one_at_a_time(alarms), outage_days, is_learning, series[-1].day)
 
 
-def day_to_accept(name: str, series: Sequence[Observation], day: int) -> int:
+def day_to_accept(metric: Metric, days: Sequence[Day], known: Known, day: int) -> int:
     """Return a day, from `day` on, whose acceptance would leave no alarm open on a metric."""
-    scale = metric_of(name).scale
     while True:
-        rises = replay([each for each in series if each.day >= day], scale).rises
-        if not rises or (rise := rises[-1]).cleared is not None:
+        replayed = find_alarms(metric, days, known._replace(accepted=lambda _: [day]))  # noqa: B023
+        if not (replayed and replayed.alarms) or (alarm := replayed.alarms[-1]).cleared:
             return day
         # A level that went on rising would raise the alarm again.
-        worsened_at = _latest_worsening(rise.baseline, rise.risen)
-        is_sliding = not worsened_at and _start_of_slide(rise.baseline, rise.risen) is not None
-        day = (rise.risen[-_WEEK:] if is_sliding else rise.risen[worsened_at:])[0].day
+        is_sliding = alarm.shape == "slide" and not alarm.worsened
+        later = days[-_WEEK:][0].number if is_sliding else (alarm.worsened or alarm.since) // DAY_MS
+        day = max(day + 1, later)
 
 
-def _describe(name: str, rise: Rise, measured: Mapping[int, Day], new_since: float) -> Alarm:
-    """Describe a rise by the days that were measured, of which an assumed baseline has none."""
+def _first_day_with_runs(metric: Metric, days: Sequence[Day]) -> list[int]:
+    """Return the day from which a metric counts runs, if it counted sessions or calls before."""
+    first = next((day for day in days if day.totals.runs), None)
+    return [first.number] if first and first is not days[0] and metric.kind in _BY_RUNS else []
 
-    def days_of(observations: Sequence[Observation]) -> list[Day]:
-        return [measured[each.day] for each in observations if each.day in measured]
 
-    baseline, risen = rise.baseline, rise.risen
+def _closed_by(day: int | None, alarm: Alarm) -> Alarm:
+    return alarm if alarm.cleared or day is None else replace(alarm, cleared=day * DAY_MS)
+
+
+def _one_at_a_time(alarms: Iterable[Alarm]) -> list[Alarm]:
+    """Hold each alarm back while an earlier one is open. Of two, the more exact comes first."""
+    shown: list[Alarm] = []
+    for alarm in sorted(alarms, key=lambda each: (each.raised, each.component is None)):
+        if shown and (shown[-1].cleared or inf) >= (alarm.cleared or inf):
+            continue
+        free_from = (shown[-1].cleared or 0) if shown else 0
+        shown.append(replace(alarm, raised=max(alarm.raised, free_from)))
+    return shown
+
+
+# Alarms by a rule
+
+
+def _find_down(metrics: Iterable[Metric], days: Sequence[Day], known: Known) -> Replayed | None:
+    """Look for mostly failed runs, and mostly failed calls. Accepting their level excuses them."""
+    alarms: list[Alarm] = []
+    for metric in dict.fromkeys(metrics):
+        related = SUCCESS if metric is RUNS_DOWN else DELIVERY
+        starts = sorted({*known.accepted(DOWN.name), *known.accepted(related.name)})
+        for first, end in pairwise([None, *starts, None]):
+            part = (day for day in days if (first or -inf) <= day.number < (end or inf))
+            rule = thresholds.down if first is None else thresholds.down_after_acceptance
+            for spell in find_spells(rule, _points(metric, part)):
+                alarm = _closed_by(end, _describe_spell(metric, spell))
+                alarms.append(replace(alarm, counts="runs" if metric is RUNS_DOWN else "calls"))
+    return Replayed(_one_at_a_time(alarms), [], False, days[-1].number) if days else None
+
+
+def _by_rule(metric: Metric, days: Sequence[Day], calendar: Sequence[int]) -> Iterator[Alarm]:
+    rule = _RULES[metric.kind]
+    if rule is thresholds.slow_tail:
+        for component in models_and_tools(days):
+            own = _points(metric, (day.only(component) for day in days))
+            yield from _describe_spells(metric, find_spells(rule, own), days, component)
+        return
+    if rule is thresholds.lost_traffic and days:
+        by_number = {day.number: day for day in days}
+        days = [by_number.get(n) or Day.of(n, {}) for n in calendar if n >= days[0].number]
+    elif rule is thresholds.dropped_tool:  # a task that fails early uses no tool
+        days = [day for day in days if not _has_mostly_failed(day)]
+    for spell in find_spells(rule, _points(metric, days)):
+        alarm = _describe_spell(metric, spell)
+        counts: Literal["calls", "runs"] = "runs" if spell.before[-1].day.totals.runs else "calls"
+        yield replace(alarm, counts=counts) if rule is thresholds.lost_traffic else alarm
+
+
+def _has_mostly_failed(day: Day) -> bool:
+    return any(total > size * thresholds.MOST for total, size in (DOWN.on(day), SUCCESS.on(day)))
+
+
+def _points(metric: Metric, days: Iterable[Day]) -> list[Point]:
+    return [point for day in days if (point := Point(day, *metric.on(day))).size]
+
+
+def _describe_spells(
+    metric: Metric, spells: Iterable[Spell], days: Sequence[Day], component: Component
+) -> Iterator[Alarm]:
+    """Describe one model's or tool's spells. One that is open ends once that goes unused."""
+    for spell in spells:
+        unused = [day.number for day in days if day.number > spell.during[-1].day.number]
+        end = unused[_MIN_UNUSED_DAYS - 1] if len(unused) >= _MIN_UNUSED_DAYS else None
+        yield _closed_by(end, _describe_spell(metric, spell, component))
+
+
+def _describe_spell(metric: Metric, spell: Spell, component: Component | None = None) -> Alarm:
+    before, during = ([point.day for point in each] for each in (spell.before, spell.during))
+    first, is_over = [day for day in during if day.number <= spell.raised], bool(spell.cleared)
+    change = changes.describe(
+        metric, before, during, first=first, is_over=is_over, component=component
+    )
+    cleared = spell.cleared and spell.cleared * DAY_MS
+    return Alarm(**vars(change), raised=spell.raised * DAY_MS, cleared=cleared)
+
+
+# Alarms by the test
+
+
+def _by_test(
+    metric: Metric,
+    days: Sequence[Day],
+    series: list[Observation],
+    known: Known,
+    *,
+    is_accepted: bool,
+) -> tuple[list[Alarm], list[int]]:
+    """Return the alarms of some days, and the days that were set aside as outages."""
+    if metric.for_each == "score":
+        return list(_of_score(metric, days, known)), []
+    if metric.is_about_provider and not (is_accepted and series and series[0].value > _MOST_CALLS):
+        series = _with_assumed_baseline(series)
+    by_number = {day.number: day for day in days}
+    is_mixed = metric.per == "call" and not metric.for_each and len(models_and_tools(days)) > 1
+
+    def is_shift(rise: Rise) -> bool:
+        before, first = _compared_days(rise, by_number)
+        return is_mixed and bool(before) and is_shift_of_mix(metric, before, first)
+
+    found = replay(series, metric.scale, is_shift)
+    rises = found.rises
+    if metric.for_each:
+        rises = [each for rise in rises for each in _while_in_use(rise, series, known.active)]
+    alarms = [_describe(metric, rise, by_number, known.new_since) for rise in rises]
+    if is_mixed and metric.scale.is_amount:
+        alarms += _of_each_component(metric, by_number, known)
+    return alarms, [each.day for each in found.outage_days]
+
+
+def _of_score(score: Metric, days: Sequence[Day], known: Known) -> Iterator[Alarm]:
+    """Look for a fall, a rise or both. Its first days set its scale, so that no later one does."""
+    if not days:
+        return
+    is_better = is_higher_better(score, (day.totals for day in days), known.higher_is_better)
+    scaled, by_number = on_own_scale(score, days[:DAYS_TO_LEARN]), {d.number: d for d in days}
+    for is_higher_worse in (False, True) if is_better is None else (not is_better,):
+        metric = replace(scaled, is_higher_worse=is_higher_worse)
+        for rise in replay(series_of(metric, days), metric.scale).rises:
+            alarm = _describe(metric, rise, by_number, known.new_since)
+            yield replace(alarm, is_direction_known=is_better is not None)
+
+
+def _of_each_component(metric: Metric, whole: Mapping[int, Day], known: Known) -> Iterator[Alarm]:
+    """Judge an amount like with like, since other calls can hide a rise in the common mean."""
+    split = [day for day in whole.values() if day.is_split]
+    owns = (
+        (component, {day.number: day.only(component) for day in split})
+        for component in models_and_tools(split)
+    )
+    stated = [
+        (*each, series) for each in owns if (series := series_of(metric, [*each[1].values()]))
+    ]
+    for component, own, series in stated if len(stated) > 1 else ():
+        matters_little = partial(_is_negligible, metric, own, whole)
+        for rise in replay(series, metric.scale, matters_little).rises:
+            for each in _while_in_use(rise, series, known.active):
+                yield _describe(metric, each, own, known.new_since, component)
+
+
+def _is_negligible(
+    metric: Metric, own: Mapping[int, Day], whole: Mapping[int, Day], rise: Rise
+) -> bool:
+    before, first = _compared_days(rise, own)
+    risen, whole_days = Mean.pooled(map(metric.on, first)), [whole[day.number] for day in first]
+    return is_negligible(metric, risen, level_over(metric, before), whole_days)
+
+
+def _compared_days(rise: Rise, measured: Mapping[int, Day]) -> tuple[list[Day], list[Day]]:
+    return _days_of(rise.baseline.days[-USUAL_DAYS:], measured), _days_of(rise.risen, measured)
+
+
+def _days_of(observations: Sequence[Observation], measured: Mapping[int, Day]) -> list[Day]:
+    """Return the days that were measured, of which an assumed baseline has none."""
+    return [measured[each.day] for each in observations if each.day in measured]
+
+
+def _describe(
+    metric: Metric,
+    rise: Rise,
+    measured: Mapping[int, Day],
+    new_since: float,
+    component: Component | None = None,
+) -> Alarm:
+    days_of = partial(_days_of, measured=measured)
+    baseline, risen, is_over = rise.baseline, rise.risen, rise.cleared is not None
     worsened_at = _latest_worsening(baseline, risen)
     slide_start = _start_of_slide(baseline, risen[:worsened_at])
     start = slide_start or len(baseline.days)
     before, after = days_of(baseline.days[:start]), days_of([*baseline.days[start:], *risen])
     first = [day for day in after if day.number <= rise.raised]
-    change = changes.describe(name, before, after, first=first, is_over=rise.cleared is not None)
+    change = changes.describe(
+        metric, before, after, first=first, is_over=is_over, component=component
+    )
     change = replace(change, shape="step" if slide_start is None else "slide")
     cleared = None if rise.cleared is None else rise.cleared * DAY_MS
     alarm = Alarm(**vars(change), raised=rise.raised * DAY_MS, cleared=cleared)
     if not worsened_at:
         return alarm
     held, worse = days_of(risen[:worsened_at]), days_of(risen[worsened_at:])
-    latest = find_causes(name, held[-USUAL_DAYS:], worse[:_WEEK], latest_days(name, worse))
+    now = latest_days(metric, worse)
+    latest = find_causes(metric, held[-USUAL_DAYS:], worse[:_WEEK], now, component)
     named = {(cause.kind, cause.name) for cause in latest}
     known_at = _latest_worsening(baseline, [each for each in risen if each.day < new_since])
-    has_just_worsened = rise.cleared is None and worsened_at > (known_at or 0) + _WEEK
+    has_just_worsened = not is_over and worsened_at > (known_at or 0) + _WEEK
     causes = *latest, *(each for each in alarm.causes if (each.kind, each.name) not in named)
     worsened = worse[0].number * DAY_MS
     return replace(alarm, worsened=worsened, causes=causes, is_new=has_just_worsened)

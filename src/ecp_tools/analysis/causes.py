@@ -1,16 +1,16 @@
-"""Finds the models, tools, versions and flags that explain a change for the worse."""
+"""Finds what explains a change for the worse: a model, a tool, a version, a flag and so on."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.stats import normal_tail, overdispersion, t_quantile
-from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import METRICS, Metric, component_of, metric_of
-from ecp_tools.model.totals import Mean, Totals
+from ecp_tools.model.days import Component, Day, Details
+from ecp_tools.model.metrics import METRICS, SUCCESS, Metric, component_of
+from ecp_tools.model.totals import Mean, Totals, sum_by_key
 
 NOTABLE_CHANGE_OF_SHARE = 0.1
 _SWITCH = 0.25
@@ -19,19 +19,22 @@ _DEVIATIONS = 3.0
 _LEAST_FLAG_RISE = 0.01
 _LEAST_PART_OF_RISE = 0.3
 _RECORDS_FOR_LEVEL = 30
+_MOST_REASONS = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cause:
-    """A model, tool, version or flag that explains much of a change. It is a lead, not proof."""
+    """Something that explains much of a change. It is a lead, not proof."""
 
-    kind: Literal["model", "tool", "version", "flag"]
+    kind: Literal["model", "tool", "version", "flag", "reason", "cache", "response_model", "median"]
+    """`median` says that the median task has hardly changed, so that a few large ones are why."""
     name: str
     share_before: float
-    """Of model calls for a model, of tool calls for a tool, and otherwise of all records."""
+    """Of model calls for a model, of tool calls for a tool, of runs for the reason of a failure,
+    of input tokens for the cache, and otherwise of all records."""
     share_after: float
     level_before: float | None = None
-    """The failure rate or the amount in its own records, where that is known."""
+    """The failure rate or the amount in its own records, or that of the median task."""
     level_after: float | None = None
     before_days: DateRange
     after_days: DateRange
@@ -57,11 +60,8 @@ class _Days:
     def __init__(self, days: Sequence[Day]) -> None:
         self.days, self.dates = days, DateRange.of(days)
         self.totals = Totals.sum([day.totals for day in days])
-        rows = defaultdict(list)
-        for day in days:
-            for component, totals in day.components.items():
-                rows[component].append(totals)
-        self.components = {component: Totals.sum(each) for component, each in rows.items()}
+        self.components = sum_by_key((day.components for day in days), Totals.sum)
+        self.details = sum_by_key((day.details for day in days), Details.sum)
 
     def totals_of(self, component: Component | None) -> Totals:
         """Return the totals of a component, which may have no records here, or of everything."""
@@ -69,7 +69,7 @@ class _Days:
 
     def mean(self, metric: Metric, component: Component | None = None) -> Mean:
         """Measure a metric in a component's records, or in all."""
-        return metric.measure(self.totals_of(component), 0)
+        return metric.on(Day.of_totals(self.totals_of(component)))
 
     def daily(self, component: Component | None) -> list[Totals]:
         """Return each day's totals of a component, or of everything."""
@@ -84,7 +84,9 @@ class _Days:
         totals = self.totals
         stated = {"model": totals.model_calls, "tool": totals.tool_calls, "version": totals.records}
         # Only the models' own records tell how many model calls an unsplit summary had.
-        of_its_kind = [each for each in self.components if each.kind == component.kind]
+        of_its_kind = [
+            each for each in self.components if each.kind == component.kind and each.name
+        ]
         return records / max(stated[component.kind], sum(map(self._records_of, of_its_kind)))
 
     def _records_of(self, component: Component) -> int:
@@ -95,9 +97,13 @@ class _Days:
 
 
 def find_causes(
-    name: str, before: Sequence[Day], first: Sequence[Day], latest: Sequence[Day]
+    metric: Metric,
+    before: Sequence[Day],
+    first: Sequence[Day],
+    latest: Sequence[Day],
+    own: Component | None = None,
 ) -> list[Cause]:
-    """Return what explains a change of a metric: components, and then flags.
+    """Return what explains a change of a metric, or of that of its `own` model or tool.
 
     Components are sought only in the `first` days of the change, or an attempt to mend it would
     get the blame. A cause has its figures of the `latest` days, unless it has faded by then.
@@ -105,16 +111,15 @@ def find_causes(
     if not before:
         return []
     old, new, now = _Days(before), _Days(first), _Days(latest)
-    metric, own_name = metric_of(name), component_of(name)
-    own = None
-    if metric.for_each and own_name is not None:
-        own = Component(metric.for_each, own_name)
-        versions = (each for each in sorted(new.components) if each.kind == "version")
-        components = [each for each in versions if _has_taken_over(each, old, new)]
-        explaining = None  # a version's totals do not tell how this model or tool did in it
-    else:
-        explaining = METRICS[metric.explained_by]
+    if metric.for_each in ("model", "tool") and metric.per == "call":
+        own = Component(metric.for_each, component_of(metric.name) or "")
+    explaining = METRICS[metric.explained_by] if metric.explained_by and not own else None
+    if explaining:
         components = _blamed_components(explaining, old, new)
+    else:  # no component's totals tell how this went in it, so only one that took over is blamed
+        kinds = ("version",) if own else ("model", "version")
+        suspects = (each for each in _suspects(old, new) if each.kind in kinds)
+        components = [each for each in suspects if _has_taken_over(each, old, new)]
     blamed = []
     for component in components:
         figures = (_component_cause(component, explaining, old, days) for days in (new, now))
@@ -123,14 +128,85 @@ def find_causes(
     for flag in _risen_flags(metric, own, old, new):
         figures = (_flag_cause(flag, own, old, days) for days in (new, now))
         flags.setdefault(flag, _latest_unless_faded(*figures))
-    return blamed + sorted(flags.values(), key=lambda cause: cause.share_before - cause.share_after)
+    return [
+        *(_reasons(old, now) if metric.measure is SUCCESS.measure else ()),
+        *blamed,
+        *_other_response_models(own, old, now),
+        *(
+            _lost_cache(own, old, now)
+            if metric.median == "cost" or metric.family == "speed"
+            else ()
+        ),
+        *_unchanged_median(metric, old, now),
+        *sorted(flags.values(), key=lambda cause: cause.share_before - cause.share_after),
+    ]
+
+
+def _cause(kind: Any, name: str, shares: Iterable[float], old: _Days, new: _Days) -> Cause:
+    before, after = shares
+    return Cause(
+        kind=kind,
+        name=name,
+        share_before=before,
+        share_after=after,
+        before_days=old.dates,
+        after_days=new.dates,
+    )
+
+
+def _reasons(old: _Days, new: _Days) -> Iterator[Cause]:
+    """Yield the commonest reasons for which runs fail."""
+    for reason, _ in Counter(dict(sorted(new.totals.reasons.items()))).most_common(_MOST_REASONS):
+        totals = old.totals, new.totals
+        shares = (each.reasons.get(reason, 0) / (each.run_failures.size or 1) for each in totals)
+        yield _cause("reason", reason, shares, old, new)
+
+
+def _other_response_models(own: Component | None, old: _Days, new: _Days) -> Iterator[Cause]:
+    """Yield each model that has taken over the answers to another's requests."""
+    for model in sorted(old.details.keys() & new.details.keys()):
+        periods = old.details[model].answered_by, new.details[model].answered_by
+        for name in sorted(periods[1]) if all(periods) and own in (None, model) else ():
+            shares = [each.get(name, 0) / sum(each.values()) for each in periods]
+            if shares[1] - shares[0] >= _SWITCH:
+                yield _cause("response_model", name, shares, old, new)
+
+
+def _lost_cache(own: Component | None, old: _Days, new: _Days) -> Iterator[Cause]:
+    """Yield each model of whose input tokens clearly fewer are read from the cache."""
+    for model in sorted(old.details.keys() & new.details.keys()):
+        periods = old.details[model], new.details[model]
+        if own in (None, model) and all(each.tokens_in for each in periods):
+            shares = [each.tokens_cached / each.tokens_in for each in periods]
+            if shares[0] - shares[1] >= NOTABLE_CHANGE_OF_SHARE:
+                yield _cause("cache", model.name, shares, old, new)
+
+
+def _unchanged_median(metric: Metric, old: _Days, new: _Days) -> Iterator[Cause]:
+    """Yield the median task, if it has moved far less than the mean."""
+    if metric.median is None or metric.per == "day":
+        return
+    before, after = (
+        Mean.pooled(day.medians.get(metric.median, Mean()) for day in each.days)
+        for each in (old, new)
+    )
+    if before.total and after.total:
+        means = (Mean.pooled(map(metric.on, each.days)).value for each in (new, old))
+        rise = metric.badness(next(means)) - metric.badness(next(means))
+        if abs(math.log(after.value / before.value)) < min(metric.scale.min_rise, rise / 2):
+            cause = _cause("median", metric.median, (0, 0), old, new)
+            yield replace(cause, level_before=before.value, level_after=after.value)
+
+
+def _suspects(old: _Days, new: _Days) -> list[Component]:
+    suspects = sorted(each for each in {*old.components, *new.components} if each.name)
+    # Models that the records have only begun to name are not new.
+    names_models = any(each.kind == "model" and each.name for each in old.components)
+    return [each for each in suspects if names_models or each.kind != "model"]
 
 
 def _blamed_components(metric: Metric, old: _Days, new: _Days) -> list[Component]:
-    suspects = sorted({*old.components, *new.components})
-    # Models that the records have only begun to name are not new.
-    if not any(each.kind == "model" for each in old.components):
-        suspects = [each for each in suspects if each.kind != "model"]
+    suspects = _suspects(old, new)
     holding = [each for each in suspects if _holds_the_rise(each, metric, old, new)]
     return holding or [each for each in suspects if _held_the_mean_down(each, metric, old, new)]
 
@@ -215,27 +291,17 @@ def _flagged(flag: str, totals: Totals) -> Mean:
 
 def _component_cause(component: Component, metric: Metric | None, old: _Days, new: _Days) -> Cause:
     before, after = (days.mean(metric, component) if metric else Mean() for days in (old, new))
-    return Cause(
-        kind=component.kind,
-        name=component.name,
-        share_before=old.share_of(component),
-        share_after=new.share_of(component),
+    shares = (days.share_of(component) for days in (old, new))
+    return replace(
+        _cause(component.kind, component.name, shares, old, new),
         level_before=before.value if before.size >= _RECORDS_FOR_LEVEL else None,
         level_after=after.value if after.size else None,
-        before_days=old.dates,
-        after_days=new.dates,
     )
 
 
 def _flag_cause(flag: str, own: Component | None, old: _Days, new: _Days) -> Cause:
-    return Cause(
-        kind="flag",
-        name=flag,
-        share_before=_flagged(flag, old.totals_of(own)).value,
-        share_after=_flagged(flag, new.totals_of(own)).value,
-        before_days=old.dates,
-        after_days=new.dates,
-    )
+    shares = (_flagged(flag, days.totals_of(own)).value for days in (old, new))
+    return _cause("flag", flag, shares, old, new)
 
 
 def _latest_unless_faded(first: Cause, latest: Cause) -> Cause:

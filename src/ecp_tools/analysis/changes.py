@@ -12,8 +12,8 @@ from ecp_tools.analysis.causes import Cause, find_causes
 from ecp_tools.analysis.noise import Noise
 from ecp_tools.analysis.series import USUAL_DAYS, DateRange, Observation, level_over
 from ecp_tools.analysis.stats import weighted_mean
-from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import metric_of
+from ecp_tools.model.days import Component, Day
+from ecp_tools.model.metrics import Metric
 from ecp_tools.model.times import DAY_MS, MINUTE_MS
 from ecp_tools.protocol.summaries import SessionSummary, start_of
 
@@ -32,6 +32,8 @@ class Change:
     """A metric's move from one level to another. Times are Unix milliseconds."""
 
     metric: str
+    component: Component | None = None
+    """The model or the tool whose latency, tokens or cost it is, if not the whole agent's."""
     since: int
     """The start of the UTC day on which it began."""
     time: int
@@ -77,29 +79,36 @@ class Shape(NamedTuple):
 
 
 def describe(
-    name: str, before: Sequence[Day], after: Sequence[Day], *, first: Sequence[Day], is_over: bool
+    metric: Metric,
+    before: Sequence[Day],
+    after: Sequence[Day],
+    *,
+    first: Sequence[Day],
+    is_over: bool,
+    component: Component | None = None,
 ) -> Change:
     """Give the levels on either side of a change, and its causes, which are sought in `first`."""
     usual = before[-USUAL_DAYS:]
     days = series.in_one_unit([*usual, *after])
-    metric, level_before = metric_of(name), level_over(name, days[: len(usual)]) if usual else 0.0
+    level_before = level_over(metric, days[: len(usual)]) if usual else 0.0
 
     def worsening(count: int) -> float:
-        return metric.worsening(level_before, level_over(name, days[-count:]))
+        return metric.worsening(level_before, level_over(metric, days[-count:]))
 
-    shown = series.latest_days(name, after)
+    shown = series.latest_days(metric, after)
     direction = math.copysign(1, worsening(len(after)))
     if is_over or direction * worsening(len(shown)) < metric.scale.min_rise:
         shown = after
     return Change(
-        metric=name,
+        metric=metric.name,
+        component=component,
         since=after[0].number * DAY_MS,
         time=after[0].number * DAY_MS,
         before=level_before,
         before_days=DateRange.of(usual) if usual else None,
-        after=level_over(name, days[-len(shown) :]),
+        after=level_over(metric, days[-len(shown) :]),
         after_days=DateRange.of(shown),
-        causes=tuple(find_causes(name, usual, first, shown)) if direction > 0 else (),
+        causes=tuple(find_causes(metric, usual, first, shown, component)) if direction > 0 else (),
     )
 
 
@@ -111,7 +120,7 @@ def days_around_start(change: Change) -> range:
 def dated_by_sessions(fall: _AnyChange, sessions: Sequence[SessionSummary]) -> _AnyChange:
     """Name the first session of a fall in delivery, and its time of day if that is clear."""
     days = days_around_start(fall)
-    near = [each for each in sessions if each.session_start // DAY_MS in days]
+    near = [each for each in sessions if each.record_count and each.session_start // DAY_MS in days]
     near.sort(key=lambda each: (start_of(each), each.id))
     timed = _first_session_of_step(near) if fall.shape == "step" else None
     first = timed or next((each for each in near if each.session_start >= fall.since), None)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ecp_tools.analysis import intervals
 from ecp_tools.analysis.arms import Session
 from ecp_tools.analysis.intervals import Arm, Estimates, Interval
+from ecp_tools.model.days import Day
 from ecp_tools.model.metrics import METRICS, Metric
 from ecp_tools.model.times import MINUTE_MS
 from ecp_tools.model.totals import Mean, Part
@@ -249,8 +250,8 @@ def _measure(metric: Metric, part: Part, per_call: bool) -> Mean:
         return Mean(min((flags or 0) + unserved_calls(part), part.records), part.records)
     if (totals := part.amounts) is None:
         return Mean()
-    is_zero_stated = metric.unit.can_be_zero and metric.measure(totals, 0).size > 0
-    mean = metric.measure(totals.per_call() if per_call else totals, 0)
+    is_zero_stated = metric.unit.can_be_zero and metric.on(Day.of_totals(totals)).size > 0
+    mean = metric.on(Day.of_totals(totals.per_call() if per_call else totals))
     return mean if mean.size and (mean.total > 0 or is_zero_stated) else Mean()
 
 

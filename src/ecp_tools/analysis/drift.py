@@ -1,12 +1,13 @@
 """Judges agents for `ecp drift`: by a test of their latest sessions, and by their open alarm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import fsum, inf
 from typing import NamedTuple
 
 from ecp_tools.analysis import changes, series, verdicts
-from ecp_tools.analysis.alarms import Alarm, find_alarms
+from ecp_tools.analysis.alarms import Alarm, Known, find_alarms
 from ecp_tools.analysis.causes import Cause
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.gates import Limits
@@ -17,7 +18,7 @@ from ecp_tools.analysis.trend import Step
 from ecp_tools.analysis.verdicts import DEFAULT_SESSIONS, Criteria, Judgement, Verdict
 from ecp_tools.model.days import Activity, Day
 from ecp_tools.model.events import Event, Timeline
-from ecp_tools.model.metrics import DELIVERY
+from ecp_tools.model.metrics import DELIVERY, RUNS_DOWN, SUCCESS, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.summaries import Histories, SessionSummary
@@ -39,6 +40,8 @@ class Options(NamedTuple):
     timeline: Timeline
     criteria: Criteria
     limits: Limits
+    own_limits: Mapping[str, Limits]
+    now: int
     needs_data: bool
     latest_ts: int
     """A later time comes from a wrong clock."""
@@ -67,9 +70,16 @@ class AgentDrift:
     avg_delivery_score: float | None
     verdict: Verdict
     p_value: float | None
+    success: float | None
+    """The share of its runs that completed on its latest days, which are `success_days`."""
+    success_days: DateRange | None
+    success_slope: float | None
+    """Over its latest sessions that have runs, of which there are `success_window`."""
+    success_window: int
+    limits: Limits
     failed_gates: tuple[str, ...]
     change: Change | None
-    """Where `ecp monitor` has an alarm on it, this is that `Alarm`."""
+    """In success if that is degrading, and else in delivery. It may be the monitor's `Alarm`."""
     history: tuple[SessionSummary, ...] = field(repr=False)
     provider_error_rate: float
     """The share of the window's calls that failed at the provider."""
@@ -95,13 +105,13 @@ class AgentDrift:
 
     @property
     def open_alarm(self) -> Alarm | None:
-        """Return its change, if that is an alarm on delivery which is still open."""
+        """Return its change, if that is an alarm which is still open."""
         change = self.change
         return change if isinstance(change, Alarm) and change.cleared is None else None
 
     @property
     def fall(self) -> float:
-        """Return how far its delivery has fallen, if that lasts, or else 0."""
+        """Return how far its success or delivery has fallen, if that lasts, or else 0."""
         has_fallen = self.verdict in (Verdict.DEGRADING, Verdict.WATCH)
         change = self.change
         return max(0.0, change.before - change.after) if has_fallen and change else 0.0
@@ -113,11 +123,13 @@ def assess(
     """Return every agent's trend, worst first."""
     agents = [_Agent(name, each, activities[name], options) for name, each in histories.items()]
     active = [agent for agent in agents if not options.timeline.is_retired(agent.name)]
-    windows = [agent.window for agent in active]
+    trends = [
+        trend for agent in active for trend in (agent.delivery, agent.success) if trend.window
+    ]
+    windows = [trend.window for trend in trends]
     tested = verdicts.judge_windows(windows, options.criteria, pool=options.pools_sessions)
-    judgements, retired = dict(zip(active, tested, strict=True)), Judgement(Verdict.RETIRED)
-    trends = (agent.describe(judgements.get(agent, retired)) for agent in agents)
-    return sorted(trends, key=_worst_first)
+    judgements = dict(zip(trends, tested, strict=True))
+    return sorted((agent.describe(judgements) for agent in agents), key=_worst_first)
 
 
 def with_conflict_gate(agents: list[AgentDrift], at_worst: list[AgentDrift]) -> list[AgentDrift]:
@@ -141,19 +153,36 @@ def _worst_first(agent: AgentDrift) -> tuple[object, ...]:
     return *rank, list(Verdict).index(agent.verdict), agent.agent
 
 
+class _Trend:
+    """An agent's sessions as one metric sees them: their size and score are that metric's."""
+
+    def __init__(
+        self, metric: Metric, sessions: Sequence[SessionSummary], options: Options
+    ) -> None:
+        self.metric, self.sessions = metric, sessions
+        if options.pools_sessions:
+            self.window = verdicts.default_window(sessions, options.latest_ts)
+        else:
+            default_size = DEFAULT_SESSIONS if options.period.since == -inf else len(sessions)
+            self.window = sessions[-(options.window or default_size) :]
+        self.scores = [summary.delivery_score for summary in self.window]
+
+
 class _Agent:
-    """What is judged of one agent: its window of sessions, and its days in the period."""
+    """What is judged of one agent: its windows of sessions, and its days in the period."""
 
     def __init__(
         self, name: str, history: Sequence[SessionSummary], activity: Activity, options: Options
     ) -> None:
         period, outages = options.period, options.timeline.outages(name)
-        self.sessions = select(history, since_accepted(period, name, options.timeline), outages)
-        if options.pools_sessions:
-            self.window = verdicts.default_window(self.sessions, options.latest_ts)
-        else:
-            default_size = DEFAULT_SESSIONS if period.since == -inf else len(self.sessions)
-            self.window = self.sessions[-(options.window or default_size) :]
+        with_calls, with_runs = (
+            select(history, since_accepted(period, name, options.timeline, metric), outages)
+            for metric in (DELIVERY, SUCCESS)
+        )
+        self.delivery = _Trend(
+            DELIVERY, [each for each in with_calls if each.record_count], options
+        )
+        self.success = _Trend(SUCCESS, list(_by_their_runs(with_runs)), options)
         if period.until < options.latest_ts:  # it may end within a day
             history = select(history, Period(until=period.until), ())
             pieces = (day for line in history for day in days_of(line, options.latest_ts))
@@ -161,29 +190,39 @@ class _Agent:
         days = series.without_outages(activity.days, outages)
         self.days = [day for day in days if period.touches(day.number)]
         self.name, self.history, self.last_seen = name, history, activity.last_seen
-        self.options = options
+        self.options, self.is_retired = options, options.timeline.is_retired(name)
+        self.limits = options.limits.overridden_by(options.own_limits.get(name))
 
-    def describe(self, judgement: Judgement) -> AgentDrift:
-        """Give the agent's trend, from the judgement of its window."""
-        window = self.window
+    def describe(self, judgements: Mapping[_Trend, Judgement]) -> AgentDrift:
+        """Give the agent's trend, from the judgements of its windows."""
+        window, scores = self.delivery.window, self.delivery.scores
         # Two weeks of a busy agent's sessions would dilute a collapse in the last few.
         latest = window[-DEFAULT_SESSIONS:] if self.options.pools_sessions else window
-        scores = [summary.delivery_score for summary in window]
         average = lowest = None
         if window:
             average = fsum(scores) / len(scores)
             lowest = min(average, fsum(scores[-len(latest) :]) / len(latest))
         unserved = provider_error_rate(window)
-        verdict, p_value, shift = judgement
-        is_good_news = verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
+        untested = Judgement(Verdict.RETIRED if self.is_retired else Verdict.INSUFFICIENT_DATA)
+        of_calls, of_runs = (judgements.get(t, untested) for t in (self.delivery, self.success))
+        is_good_news = of_calls.verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
         if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_RATE:
-            verdict, shift = Verdict.WATCH, None
-        verdict, change = self._verdict_and_change(verdict, shift)
-        delivery, delivery_days = series.present_delivery(self.days)
-        present = Totals.sum([day.totals for day in series.latest_days(DELIVERY.name, self.days)])
+            of_calls = of_calls._replace(verdict=Verdict.WATCH, shift=None)
+        (verdict, change), p_value = (
+            self._verdict_and_change(self.success, of_runs),
+            of_runs.p_value,
+        )
+        if window and verdict is not Verdict.DEGRADING:
+            (verdict, change), p_value = (
+                self._verdict_and_change(self.delivery, of_calls),
+                of_calls.p_value,
+            )
+        success, success_days = series.present(SUCCESS, self.days)
+        delivery, delivery_days = series.present(DELIVERY, self.days)
+        present = Totals.sum([day.totals for day in series.latest_days(DELIVERY, self.days)])
         return AgentDrift(
             agent=self.name,
-            sessions=len(self.sessions),
+            sessions=len(self.delivery.sessions or self.success.sessions),
             last_seen=self.last_seen,
             slope=slope(scores),
             slope_interval=slope_interval(scores),
@@ -191,9 +230,14 @@ class _Agent:
             avg_delivery_score=average,
             verdict=verdict,
             p_value=p_value,
-            failed_gates=() if verdict is Verdict.RETIRED else self._failed_gates(verdict, lowest),
+            success=success,
+            success_days=success_days,
+            success_slope=slope(self.success.scores),
+            success_window=len(self.success.window),
+            limits=self.limits,
+            failed_gates=() if self.is_retired else self._failed_gates(verdict, success, lowest),
             change=change,
-            history=tuple(window),
+            history=tuple(window or self.success.window),
             provider_error_rate=unserved,
             lowest_avg_delivery_score=lowest,
             delivery=delivery,
@@ -203,56 +247,74 @@ class _Agent:
         )
 
     def _verdict_and_change(
-        self, verdict: Verdict, shift: Step | None
+        self, trend: _Trend, tested: Judgement
     ) -> tuple[Verdict, Change | None]:
         """Tell a fall as `ecp monitor` does wherever that has an alarm on it."""
-        heeds_alarms = self.options.has_default_test and verdict is not Verdict.RETIRED
-        alarm = self._latest_alarm() if heeds_alarms else None
+        heeds_alarms = self.options.has_default_test and not self.is_retired
+        alarm, verdict = self._latest_fall(trend.metric) if heeds_alarms else None, tested.verdict
         if alarm and alarm.cleared is None:
             return Verdict.DEGRADING, _with_session(alarm, self.history)
-        if shift is None:
+        if tested.shift is None:
             return verdict, None
-        change = _change_at(shift, self.window)
+        change = _change_at(tested.shift, trend)
         if alarm and verdict is Verdict.RECOVERED and alarm.after_days.overlaps(change.after_days):
             return verdict, _with_session(alarm, self.history)
         return verdict, change
 
-    def _latest_alarm(self) -> Alarm | None:
-        daily = series.series_by_metric(self.days).get(DELIVERY.name, ())
-        accepted = self.options.timeline.accepted_days(self.name, DELIVERY.name)
-        if not (alarms := find_alarms(DELIVERY.name, daily, self.days, accepted).alarms):
+    def _alarms(self, metric: Metric, days: Sequence[Day]) -> list[Alarm]:
+        accepted = partial(self.options.timeline.accepted_days, self.name)
+        replayed = find_alarms(metric, days, Known(accepted, [day.number for day in days]))
+        return replayed.alarms if replayed else []
+
+    def _latest_fall(self, metric: Metric) -> Alarm | None:
+        if not (alarms := self._alarms(metric, self.days)):
             return None
         # Every alarm has shown a fall of the monitor's own least change.
-        fall = max(DELIVERY.scale.min_rise, alarms[-1].before - alarms[-1].after)
+        fall = max(metric.scale.min_rise, alarms[-1].before - alarms[-1].after)
         return alarms[-1] if fall >= self.options.criteria.min_drop else None
 
-    def _failed_gates(self, verdict: Verdict, average: float | None) -> tuple[str, ...]:
-        options, limits = self.options, self.options.limits
+    def _failed_gates(
+        self, verdict: Verdict, success: float | None, average: float | None
+    ) -> tuple[str, ...]:
+        options, limits = self.options, self.limits
         if not self.last_seen and options.period.until < options.latest_ts:  # it began later
-            limits = limits._replace(seen_since=None)
+            limits = replace(limits, max_age=None)
         failed = ["drift"] if verdict is Verdict.DEGRADING else []
-        failed += limits.failed_gates(average, self.last_seen)
+        # Runs that have always failed have no slope.
+        if any(not each.cleared for each in self._alarms(RUNS_DOWN, self.days)):
+            failed.append("down")
+        failed += limits.failed_gates(success, average, self.last_seen, options.now)
         if options.needs_data and verdict is Verdict.INSUFFICIENT_DATA:
             failed.append("data")
         return tuple(failed)
 
 
+def _by_their_runs(sessions: Sequence[SessionSummary]) -> Iterator[SessionSummary]:
+    for each in sessions:
+        if (failures := each.run_failures).size:
+            yield replace(each, record_count=int(failures.size), delivery_score=1 - failures.value)
+
+
 def _with_session(alarm: Alarm, history: Sequence[SessionSummary]) -> Alarm:
     """Name the session with which a fall began, or else the long one within which it came."""
-    if (dated := changes.dated_by_sessions(alarm, history)).session:
+    if (
+        alarm.metric == DELIVERY.name
+        and (dated := changes.dated_by_sessions(alarm, history)).session
+    ):
         return dated
     ongoing = (each.id for each in history if each.session_end >= alarm.since)
     return replace(alarm, session=next(ongoing, None))
 
 
-def _change_at(shift: Step, window: Sequence[SessionSummary]) -> Change:
+def _change_at(shift: Step, trend: _Trend) -> Change:
     """Describe the change that the test found."""
+    window = trend.window
     is_over = shift.until < len(window)
     is_lasting_fall = shift.after < shift.before and not is_over
     slide = verdicts.start_of_slide(window, shift.at) if is_lasting_fall else None
     start = slide or shift.at
     before, after = _days_of(window[:start]), _days_of(window[start : shift.until])
-    change = changes.describe(DELIVERY.name, before, after, first=after, is_over=is_over)
+    change = changes.describe(trend.metric, before, after, first=after, is_over=is_over)
     if (change.after - change.before) * (shift.after - shift.before) <= 0:
         # The test saw what these days' counts do not show, such as another writer's lower scores.
         change = replace(change, before=shift.before, after=shift.after, causes=())

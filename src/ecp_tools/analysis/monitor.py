@@ -1,42 +1,57 @@
 """Judges one agent for `ecp monitor`: it replays every metric, and holds the present to limits."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from heapq import nlargest
-from typing import NamedTuple, TypeAlias
+from math import inf
+from typing import NamedTuple, Self, TypeAlias
 
-from ecp_tools.analysis.alarms import Alarm, Replayed, day_to_accept, find_alarms
+from ecp_tools.analysis.alarms import Alarm, Known, Replayed, day_to_accept, find_alarms
 from ecp_tools.analysis.changes import dated_by_sessions, days_around_start
 from ecp_tools.analysis.gates import Limits
+from ecp_tools.analysis.notices import Notice, find_notices
 from ecp_tools.analysis.series import (
     PRESENT_DAYS,
     DateRange,
-    Observation,
     level_over,
-    measure,
-    present_delivery,
-    series_by_metric,
+    metrics_of,
+    present,
+    series_of,
     without_outages,
 )
 from ecp_tools.analysis.silence import Excuses, find_silences
+from ecp_tools.analysis.stories import (
+    PROVIDER_ERRORS,
+    Outage,
+    SharedStory,
+    Story,
+    Trouble,
+    rank,
+    shared_stories,
+    stories_of,
+)
 from ecp_tools.model.actions import Action
-from ecp_tools.model.days import Activity, Day
+from ecp_tools.model.days import Activity, Day, Shown
 from ecp_tools.model.events import Event, Timeline
-from ecp_tools.model.metrics import DELIVERY, METRICS, SILENCE, component_of, is_among, metric_of
-from ecp_tools.model.times import DAY_MS, date_of_day
+from ecp_tools.model.metrics import (
+    DELIVERY,
+    FAIL_ON_BY_DEFAULT,
+    SILENCE,
+    SUCCESS,
+    Metric,
+    component_of,
+    is_among,
+    metric_of,
+)
+from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import SessionSummary
 
-_Series: TypeAlias = Mapping[str, Sequence[Observation]]
+RECENT_MS = 7 * DAY_MS
+"""For so long an outage or a cleared alarm is worth a word."""
 _Replays: TypeAlias = Mapping[str, Replayed]
-
-_TOGETHER_MS, _RELATED_MS = 3 * DAY_MS, 28 * DAY_MS
-_WEIGHT_OF_SILENCE = 0.5
-_MOST_DOUBLINGS = math.log2(10)
-"""What a rise from an amount of 0 counts as."""
 _MOST_EXAMPLES = 3
 
 
@@ -62,29 +77,6 @@ class Unjudged(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Story:
-    """Open alarms that belong together, worst first, and the event that would close them all."""
-
-    alarms: tuple[Alarm, ...]
-    event: Event
-
-    @property
-    def is_new(self) -> bool:
-        """Say whether any of its alarms is new."""
-        return any(alarm.is_new for alarm in self.alarms)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outage:
-    """One or two very bad days, which raise no alarm."""
-
-    first_day: int
-    last_day: int
-    levels: Mapping[str, float]
-    """The worst level of each metric that it hit."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class MonitoredAgent:
     """How an agent stands, and all that its replay raised. A day is its first Unix millisecond."""
 
@@ -93,22 +85,39 @@ class MonitoredAgent:
     days: int
     """How many days with records were judged."""
     last_seen: int
+    success: float | None
+    """The share of its runs that completed on its latest days, which are `success_days`."""
+    success_days: DateRange | None
     delivery: float | None
     """The score of its latest days, which are `delivery_days`."""
     delivery_days: DateRange | None
+    limits: Limits
+    """The general ones, with its own in their place."""
     failed_gates: tuple[str, ...]
     alarms: tuple[Alarm, ...]
     stories: tuple[Story, ...]
     outages: tuple[Outage, ...]
+    notices: tuple[Notice, ...]
+    cleared: tuple[str, ...]
+    """The metrics whose alarm was open on the last night, and no longer is."""
+    failed_gates_before: tuple[str, ...]
+    """Those of the last night."""
     metrics: tuple[str, ...]
     """Those that its history states."""
     unjudged: Mapping[str, Unjudged]
     """Those that cannot raise an alarm at present, with the reason."""
     events: tuple[Event, ...]
     """Those that concern it."""
-    daily_delivery: tuple[float, ...] = field(repr=False)
-    """The score of each day on which delivery was judged."""
+    daily_headline: tuple[float, ...] = field(repr=False)
+    """The `headline` metric on each day on which it was judged."""
     activity: Activity = field(repr=False)
+
+    @property
+    def headline(self) -> tuple[str, float | None]:
+        """Return the name and the present level of its success, or without runs of its delivery."""
+        return (
+            (DELIVERY.name, self.delivery) if self.success is None else (SUCCESS.name, self.success)
+        )
 
     @property
     def fails(self) -> bool:
@@ -126,65 +135,94 @@ class Options(NamedTuple):
 
     last_day: int
     """The latest day that is judged: the ledger's newest, or an earlier one on request."""
-    new_since: int
-    """The first day whose alarms count as new."""
+    now: int
+    """The time as of which it is judged."""
     timeline: Timeline
-    fail_on: Sequence[str]
-    min_delivery: float | None = None
-    seen_since: int | None = None
+    limits: Limits = Limits(fail_on=FAIL_ON_BY_DEFAULT)
+    own_limits: Mapping[str, Limits] = {}
+    higher_is_better: Mapping[str, bool] = {}
+    shown_before: Mapping[str, Shown] | None = None
+    """What the last night's report said of each agent, if that is known."""
+    new_since: float = inf
+    """If it is not, the first day whose alarms count as new."""
     hides_provider_errors: bool = False
 
 
 def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredAgent:
     """Replay an agent's days, and say how it now stands."""
     timeline, is_retired = options.timeline, options.timeline.is_retired(agent)
+    limits = Limits() if is_retired else options.limits.overridden_by(options.own_limits.get(agent))
     days = without_outages(activity.days, timeline.outages(agent))
-    series = series_by_metric(days)
-    replays = {
-        name: find_alarms(name, each, days, timeline.accepted_days(agent, name), options.new_since)
-        for name, each in series.items()
-        if not _only_repeats_delivery(name, days, options)
-    }
+    known = _known_of(agent, days, options)
+    replays = _replay_all(days, known, limits)
     accepted = partial(timeline.accepted_days, agent, SILENCE)
     excuses = Excuses(timeline.outages(agent), accepted(), accepted(by_name=True))
     rhythm = find_silences(activity.alive, options.last_day, excuses)
-    fail_on = () if is_retired else options.fail_on
+    news = _News.of(agent, options)
     alarms = [
         replace(
             alarm,
-            is_new=alarm.is_new or alarm.raised >= options.new_since * DAY_MS,
-            fails=alarm.cleared is None and is_among(alarm.metric, fail_on),
+            is_new=news.is_new(alarm),
+            fails=alarm.cleared is None and is_among(alarm.metric, limits.fail_on or ()),
         )
-        for alarm in (*_alarms_of(replays, days, options), *rhythm.silences)
+        for alarm in (*_alarms_of(replays, days, limits), *rhythm.silences)
     ]
-    stories = [] if is_retired else _stories(agent, alarms, series)
-    delivery, delivery_days = present_delivery(days)
-    limits = Limits() if is_retired else Limits(options.min_delivery, options.seen_since)
-    failed_gates = limits.failed_gates(delivery, activity.last_seen)
-    status = AgentStatus.LEARNING
-    if is_retired:
-        status = AgentStatus.RETIRED
-    elif stories or failed_gates:
-        status = AgentStatus.ALARM
-    elif DELIVERY.name in replays and not replays[DELIVERY.name].is_learning:
-        status = AgentStatus.OK
+
+    def first_to_accept(name: str, day: int) -> int:
+        return day_to_accept(metric_of(name), days, known, day)
+
+    stories = [] if is_retired else stories_of(agent, alarms, first_to_accept)
+    open_metrics = {alarm.metric for story in stories for alarm in story.alarms}
+    whole_days = [day for day in days if day.number <= max(known.calendar, default=0)]
+    notices = () if is_retired else find_notices(days, whole_days)
+    (success, success_days), (delivery, delivery_days) = (
+        present(metric, days) for metric in (SUCCESS, DELIVERY)
+    )
+    failed_gates = limits.failed_gates(success, delivery, activity.last_seen, options.now)
+    headline = DELIVERY if success is None else SUCCESS
     return MonitoredAgent(
         agent=agent,
-        status=status,
+        status=_status(replays, is_retired=is_retired, has_alarm=bool(stories or failed_gates)),
         days=len(days),
         last_seen=activity.last_seen,
+        success=success,
+        success_days=success_days,
         delivery=delivery,
         delivery_days=delivery_days,
+        limits=limits,
         failed_gates=failed_gates,
         alarms=tuple(sorted(alarms, key=lambda alarm: (alarm.raised, alarm.metric))),
         stories=tuple(stories),
         outages=tuple(_outages(replays, days)),
-        metrics=(SILENCE, *series),
-        unjudged=_unjudged(replays, series, days, options, has_rhythm=rhythm.is_regular),
+        notices=tuple(news.marked(each) for each in notices if each.kind not in open_metrics),
+        cleared=tuple(sorted(news.open_before(alarms) - open_metrics)),
+        failed_gates_before=tuple(news.shown.failed_gates if news.shown else ()),
+        metrics=(SILENCE, *replays),
+        unjudged=_unjudged(replays, days, options, has_rhythm=rhythm.is_regular),
         events=timeline.events_of(agent),
-        daily_delivery=tuple(DELIVERY.level(day.value) for day in series.get(DELIVERY.name, ())),
+        daily_headline=tuple(headline.level(day.value) for day in series_of(headline, days)),
         activity=activity,
     )
+
+
+def shown_of(agent: MonitoredAgent, last_day: int) -> Shown:
+    """Return what the next night must know of this one's report."""
+    alarms = {alarm.metric: alarm.worsened or alarm.since for alarm in agent.open_alarms}
+    return Shown(last_day, alarms, list(map(_topic_of, agent.notices)), list(agent.failed_gates))
+
+
+def find_shared_stories(agents: Iterable[MonitoredAgent], last_seen: int) -> list[SharedStory]:
+    """Find what is open for several agents, or was in the last week, and has one cause."""
+    troubles, recently = [], last_seen - RECENT_MS
+    for agent in (each for each in agents if each.status is not AgentStatus.RETIRED):
+        trouble = partial(Trouble, agent.agent, days=agent.activity.days)
+        stories = (story.alarms for story in agent.stories)
+        troubles += (trouble(each[0].since, [a.metric for a in each], each) for each in stories)
+        cleared = (each for each in agent.alarms if each.cleared and each.cleared >= recently)
+        troubles += (trouble(each.since, [each.metric], ()) for each in cleared)
+        outages = (each for each in agent.outages if each.last_day >= recently)
+        troubles += (trouble(each.first_day, list(each.levels), ()) for each in outages)
+    return list(shared_stories(troubles))
 
 
 def days_to_date(agent: MonitoredAgent) -> range:
@@ -213,30 +251,98 @@ def with_details(
 
 
 def worst_first(agents: Iterable[MonitoredAgent]) -> list[MonitoredAgent]:
-    """Sort agents by their status, then by their worst alarm, and then by their delivery."""
+    """Sort agents by their status, then by their worst alarm, and then by their headline."""
 
-    def rank(agent: MonitoredAgent) -> tuple[object, ...]:
-        worst = _rank(agent.stories[0].alarms[0])[:2] if agent.stories else (False, 0.0)
-        delivery = 1 if agent.delivery is None else agent.delivery
-        return not agent.fails, list(AgentStatus).index(agent.status), worst, delivery, agent.agent
+    def place(agent: MonitoredAgent) -> tuple[object, ...]:
+        worst = rank(agent.stories[0].alarms[0])[:2] if agent.stories else (False, 0.0)
+        status, (_, level) = list(AgentStatus).index(agent.status), agent.headline
+        return not agent.fails, status, worst, 1 if level is None else level, agent.agent
 
-    return sorted(agents, key=rank)
+    return sorted(agents, key=place)
 
 
-def _only_repeats_delivery(name: str, days: Sequence[Day], options: Options) -> bool:
+class _News(NamedTuple):
+    """Tells what the reader has not seen yet: by the last night's report, or else by its date."""
+
+    shown: Shown | None
+    new_since: float
+
+    @classmethod
+    def of(cls, agent: str, options: Options) -> Self:
+        if options.shown_before is None:
+            return cls(None, options.new_since * DAY_MS)
+        shown = options.shown_before.get(agent, Shown(options.last_day, {}, [], []))
+        return cls(shown, (shown.last_day + 1) * DAY_MS)
+
+    def is_new(self, alarm: Alarm) -> bool:
+        if self.shown is None or alarm.cleared:
+            return alarm.is_new or alarm.raised >= self.new_since
+        step = self.shown.alarms.get(alarm.metric)
+        has_worsened = step is not None and (alarm.worsened or 0) > step + RECENT_MS
+        return step is None or has_worsened or alarm.since >= self.new_since
+
+    def marked(self, notice: Notice) -> Notice:
+        if self.shown is None:
+            return replace(notice, is_new=notice.since >= self.new_since)
+        return replace(notice, is_new=_topic_of(notice) not in self.shown.notices)
+
+    def open_before(self, alarms: Iterable[Alarm]) -> set[str]:
+        if self.shown is None:
+            return {each.metric for each in alarms if (each.cleared or 0) >= self.new_since}
+        return set(self.shown.alarms)
+
+
+def _topic_of(notice: Notice) -> str:
+    return f"{notice.kind} {notice.after}" if notice.model is not None else notice.kind
+
+
+def _known_of(agent: str, days: Sequence[Day], options: Options) -> Known:
+    active, outages = [day.number for day in days], options.timeline.outages(agent)
+    # Today's traffic is still to come.
+    over = range(min(active, default=0), min(options.last_day + 1, (options.now + 1) // DAY_MS))
+    return Known(
+        accepted=partial(options.timeline.accepted_days, agent),
+        active=active,
+        calendar=[day for day in over if not any(day in outage for outage in outages)],
+        higher_is_better=options.higher_is_better,
+        new_since=options.new_since,
+    )
+
+
+def _replay_all(days: Sequence[Day], known: Known, limits: Limits) -> dict[str, Replayed]:
+    replays = {}
+    for metric in metrics_of(days):
+        if _only_repeats_delivery(metric, days, limits):
+            replays[metric.name] = Replayed([], [], False, days[-1].number)
+        elif replayed := find_alarms(metric, days, known):
+            replays[metric.name] = replayed
+    return replays
+
+
+def _status(replays: _Replays, *, is_retired: bool, has_alarm: bool) -> AgentStatus:
+    if is_retired:
+        return AgentStatus.RETIRED
+    if has_alarm:
+        return AgentStatus.ALARM
+    judged = (replays[each.name] for each in (SUCCESS, DELIVERY) if each.name in replays)
+    return AgentStatus.LEARNING if all(each.is_learning for each in judged) else AgentStatus.OK
+
+
+def _only_repeats_delivery(metric: Metric, days: Sequence[Day], limits: Limits) -> bool:
     """Say whether a metric is that of a model which made every record, and no gate needs it."""
-    if metric_of(name).for_each != "model":
+    if metric.kind != "model":
         return False
-    is_needed = is_among(name, options.fail_on) and DELIVERY.name not in options.fail_on
-    return not is_needed and all(measure(name, day).size == day.totals.records for day in days)
+    fail_on = limits.fail_on or ()
+    is_needed = is_among(metric.name, fail_on) and DELIVERY.name not in fail_on
+    return not is_needed and all(metric.on(day).size == day.totals.records for day in days)
 
 
-def _alarms_of(replays: _Replays, days: Sequence[Day], options: Options) -> Iterator[Alarm]:
+def _alarms_of(replays: _Replays, days: Sequence[Day], limits: Limits) -> Iterator[Alarm]:
     for name, replayed in replays.items():
         for alarm in replayed.alarms:
             first = alarm.before_days.first_day if alarm.before_days else alarm.since
             compared = [day for day in days if first <= day.number * DAY_MS <= alarm.raised]
-            if not _only_repeats_delivery(name, compared, options):
+            if not _only_repeats_delivery(metric_of(name), compared, limits):
                 yield alarm
 
 
@@ -253,71 +359,34 @@ def _outages(replays: _Replays, days: Sequence[Day]) -> Iterator[Outage]:
         while last + 1 in hit:
             last += 1
             for name in hit[last]:
-                level = level_over(name, [by_number[last]])
+                level = level_over(metric_of(name), [by_number[last]])
                 if name not in levels or metric_of(name).worsening(levels[name], level) > 0:
                     levels[name] = level
-        in_order = sorted(levels, key=lambda name: list(METRICS.values()).index(metric_of(name)))
-        levels = {name: levels[name] for name in in_order}
+        levels = {name: levels[name] for name in replays if name in levels}
         yield Outage(first_day=first * DAY_MS, last_day=last * DAY_MS, levels=levels)
 
 
 def _unjudged(
-    replays: _Replays, series: _Series, days: Sequence[Day], options: Options, *, has_rhythm: bool
+    replays: _Replays, days: Sequence[Day], options: Options, *, has_rhythm: bool
 ) -> dict[str, Unjudged]:
+    """Give the reasons. Of what was never stated, only the amounts that any call has are missed."""
     recent = days[-PRESENT_DAYS[-1] :]
-    stated = [name for name, each in series.items() if each[-1].day >= recent[0].number]
     is_unserved = bool(recent) and all(day.is_mostly_unserved for day in recent)
     reasons = {} if has_rhythm else {SILENCE: Unjudged.NO_RHYTHM}
-    for name in stated:
-        if name in replays and replays[name].is_learning:
-            reasons[name] = Unjudged.LEARNING
-    for name, metric in METRICS.items():
-        if metric.is_about_provider and options.hides_provider_errors:
-            reasons[name] = Unjudged.EXCLUDED
-        elif not metric.for_each and name not in stated:
-            reasons[name] = Unjudged.UNSERVED if is_unserved else Unjudged.NOT_STATED
+    for metric in metrics_of(days):
+        replayed, is_of_component = replays.get(metric.name), metric.for_each in ("model", "tool")
+        if metric.name == PROVIDER_ERRORS and options.hides_provider_errors:
+            reasons[metric.name] = Unjudged.EXCLUDED
+        elif replayed and replayed.last_day >= recent[0].number:
+            if replayed.is_learning:
+                reasons[metric.name] = Unjudged.LEARNING
+        elif not is_of_component and (replayed or _is_expected(metric, is_unserved=is_unserved)):
+            reasons[metric.name] = Unjudged.UNSERVED if is_unserved else Unjudged.NOT_STATED
     return reasons
 
 
-def _stories(agent: str, alarms: Iterable[Alarm], series: _Series) -> list[Story]:
-    """Group the open alarms, worst first."""
-    groups: list[list[Alarm]] = []
-    for alarm in sorted((each for each in alarms if each.cleared is None), key=_rank):
-        group = next((group for group in groups if _are_related(group[0], alarm)), None)
-        if group is None:
-            groups.append(group := [])
-        group.append(alarm)
-    return [Story(alarms=tuple(g), event=_closing_event(agent, g, series)) for g in groups]
-
-
-def _rank(alarm: Alarm) -> tuple[bool, float, str]:
-    """Sort alarms that fail the run before the others, and then by their size."""
-    if alarm.metric == SILENCE:
-        return not alarm.fails, -_WEIGHT_OF_SILENCE, alarm.metric
-    metric = metric_of(alarm.metric)
-    size = metric.worsening(alarm.before, alarm.after)
-    if metric.scale.is_amount:
-        size = size / math.log(2) if alarm.before else _MOST_DOUBLINGS
-    return not alarm.fails, -metric.weight * size, alarm.metric
-
-
-def _are_related(one: Alarm, other: Alarm) -> bool:
-    """Say whether two alarms began together, or near each other on metrics of one family."""
-    if SILENCE in (one.metric, other.metric):
-        return False
-    family = metric_of(one.metric).family
-    is_family = family is not None and family == metric_of(other.metric).family
-    return abs(one.since - other.since) <= (_RELATED_MS if is_family else _TOGETHER_MS)
-
-
-def _closing_event(agent: str, alarms: Sequence[Alarm], series: _Series) -> Event:
-    day = max(alarm.worsened or alarm.since for alarm in alarms) // DAY_MS
-    if alarms[0].metric == SILENCE:
-        return Event(kind="retired", agent=agent, date=date_of_day(day))
-    names = tuple(alarm.metric for alarm in alarms)
-    while (later := max(day_to_accept(name, series[name], day) for name in names)) > day:
-        day = later
-    return Event(kind="accepted", agent=agent, date=date_of_day(day), metrics=names)
+def _is_expected(metric: Metric, *, is_unserved: bool) -> bool:
+    return metric.per == "call" and (metric.scale.is_amount or (is_unserved and metric is DELIVERY))
 
 
 def _failed_records(alarm: Alarm, actions: Iterable[Action]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from ecp_tools.model.events import Timeline
-from ecp_tools.model.metrics import DELIVERY
+from ecp_tools.model.metrics import Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import Histories, SessionSummary, start_of
 from ecp_tools.protocol.summary_days import restricted
@@ -52,7 +52,7 @@ def select(
     return selected
 
 
-def since_accepted(period: Period, agent: str, timeline: Timeline) -> Period:
-    """Shorten a period to the time since the agent's delivery was last accepted."""
-    days = timeline.accepted_days(agent, DELIVERY.name)
+def since_accepted(period: Period, agent: str, timeline: Timeline, metric: Metric) -> Period:
+    """Shorten a period to the time since an agent's metric was last accepted."""
+    days = timeline.accepted_days(agent, metric.name)
     return period._replace(since=max([period.since, *(day * DAY_MS for day in days)]))

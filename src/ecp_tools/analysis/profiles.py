@@ -9,11 +9,11 @@ from typing import Self
 
 from ecp_tools.analysis.gates import FLOAT_NOISE, reaches
 from ecp_tools.analysis.periods import Period, select, since_accepted
-from ecp_tools.analysis.series import measure
 from ecp_tools.analysis.stats import slope
 from ecp_tools.analysis.verdicts import STEEP_DECLINE
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
 from ecp_tools.model.events import Timeline
+from ecp_tools.model.metrics import DELIVERY, METRICS
 from ecp_tools.model.times import DAY_MS, duration_ms, to_milliseconds
 from ecp_tools.protocol.summaries import POOLED_NAME, Histories, OwnSummary, SessionSummary
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE, pool_day, read_summary
@@ -42,13 +42,17 @@ class SessionBehavioralSnapshot:
     provider_error_count: int = field(default=0, compare=False)
     models: Mapping[str, tuple[int, int]] = field(default_factory=dict, compare=False)
     """For each model, how many records name it and how many of those failed."""
+    run_count: int = field(default=0, compare=False)
+    """The runs that completed or failed."""
+    failed_run_count: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         # The bound is the year 5138 in seconds, and so catches a time in milliseconds.
         require_number("timestamp (in seconds)", self.timestamp, 0, 1e11)
         require_number("delivery_score", self.delivery_score, 0, 1)
-        for name in ("error_count", "call_count", "provider_error_count"):
+        for name in ("error_count", "call_count", "provider_error_count", "run_count"):
             require_count(name, getattr(self, name))
+        require_number("failed_run_count", self.failed_run_count, 0, self.run_count)
         if self.calibration_delta is not None:
             require_number("calibration_delta", self.calibration_delta, 0, 1)
         if self.avg_latency_ms is not None:
@@ -63,7 +67,7 @@ class SessionBehavioralSnapshot:
         session = read_summary(summary)
         totals, models = session.totals(), session.overall().models
         calibration_delta = avg_latency_ms = None
-        if (latency := measure("latency", pool_day(0, [session]))).size:
+        if (latency := METRICS["latency"].on(pool_day(0, [session]))).size:
             avg_latency_ms = latency.value
         if totals.confidence_records:  # ruling 18
             excess = totals.confidence_ppm - totals.confidence_delivered * 10**6
@@ -79,7 +83,14 @@ class SessionBehavioralSnapshot:
             totals.calls,
             totals.provider_errors,
             {name: (own.records, min(own.failures, own.records)) for name, own in models.items()},
+            int(totals.run_failures.size),
+            totals.failed_runs,
         )
+
+    @property
+    def success_rate(self) -> float | None:
+        """Return the share of its runs that completed, or None if it has none."""
+        return 1 - self.failed_run_count / self.run_count if self.run_count else None
 
 
 @dataclass(slots=True)
@@ -132,6 +143,19 @@ class AgentBehavioralProfile:
         return fsum(scores) / len(scores) if scores else None
 
     @property
+    def success_rate(self) -> float | None:
+        """Return the share of the sessions' runs that completed, or None if they have none."""
+        runs = sum(snapshot.run_count for snapshot in self.snapshots)
+        return 1 - sum(each.failed_run_count for each in self.snapshots) / runs if runs else None
+
+    @property
+    def success_trend(self) -> float | None:
+        """Return the slope of success per session that has runs; None under two of those."""
+        return slope(
+            [each.success_rate for each in self.snapshots if each.success_rate is not None]
+        )
+
+    @property
     def provider_error_rate(self) -> float:
         """Return the share of the sessions' calls that failed at the provider."""
         errors = sum(snapshot.provider_error_count for snapshot in self.snapshots)
@@ -155,8 +179,11 @@ class AgentBehavioralProfile:
 
     @property
     def is_degrading(self) -> bool:
-        """Say whether delivery falls by more than 0.05 a session."""
-        return (self.delivery_trend or 0.0) < -STEEP_DECLINE - FLOAT_NOISE
+        """Say whether delivery or success falls by more than 0.05 a session."""
+        return (
+            min(self.delivery_trend or 0.0, self.success_trend or 0.0)
+            < -STEEP_DECLINE - FLOAT_NOISE
+        )
 
 
 def profiles_of(
@@ -167,7 +194,7 @@ def profiles_of(
     for agent, history in histories.items():
         outages = timeline.outages(agent)
         # Until an accepted level has a session of its own, the earlier ones are the best guess.
-        sessions = select(history, since_accepted(Period(), agent, timeline), outages)
+        sessions = select(history, since_accepted(Period(), agent, timeline, DELIVERY), outages)
         sessions = sessions or select(history, Period(), outages)
         snapshots = list(map(SessionBehavioralSnapshot.from_summary, sessions[-window:]))
         is_retired = timeline.is_retired(agent)
@@ -180,7 +207,7 @@ def get_reliable_agents(
     min_delivery: float = 0.8,
     max_age: timedelta | None = None,
 ) -> list[AgentBehavioralProfile]:
-    """Return the profiles whose average delivery reaches the minimum, best first.
+    """Return the profiles whose success and average delivery reach the minimum, best first.
 
     An agent is not reliable if it has no history, is retired, has not been seen within `max_age`,
     or had over a tenth of its calls fail at the provider.
@@ -197,7 +224,12 @@ def get_reliable_agents(
 def delivers(profile: AgentBehavioralProfile, min_delivery: float) -> bool:
     """Say whether an agent is reliable, but for its age."""
     is_in_service = not profile.is_retired and profile.provider_error_rate <= TOLERABLE_RATE
-    return is_in_service and reaches(profile.avg_delivery_score, min_delivery)
+    return is_in_service and reaches(_lowest_score(profile), min_delivery)
+
+
+def _lowest_score(profile: AgentBehavioralProfile) -> float | None:
+    scores = profile.avg_delivery_score, profile.success_rate
+    return min((each for each in scores if each is not None), default=None)
 
 
 def _require_model_counts(models: object) -> None:
@@ -215,5 +247,5 @@ def _was_seen_between(profile: AgentBehavioralProfile, first_ts: int, last_ts: i
 
 
 def best_first(profiles: Iterable[AgentBehavioralProfile]) -> list[AgentBehavioralProfile]:
-    """Sort profiles by average delivery, highest first, then by name."""
-    return sorted(profiles, key=lambda each: (-(each.avg_delivery_score or 0.0), each.agent_id))
+    """Sort profiles by the lower of success and average delivery, highest first, then by name."""
+    return sorted(profiles, key=lambda each: (-(_lowest_score(each) or 0.0), each.agent_id))

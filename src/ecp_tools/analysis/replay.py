@@ -6,7 +6,8 @@ docs/methods/alarms.md describes the method.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -43,6 +44,9 @@ _BETTER_LEVEL_STRICTNESS = 100
 _SECOND_TRY_STRICTNESS = 100
 
 _CLEAR_DEVIATIONS = 3.9
+_LARGE_RISE_DEVIATIONS, _SWING_IN_A_MEAN = 5, 0.15
+# The smallest nine tenths of normal values have this share of their deviation.
+_KEPT_STEPS, _DEVIATION_OF_KEPT_STEPS = 0.9, 0.79
 _DAYS_TO_SPARE_THE_WORST = 7
 _MOST_EXTRA_NOISE = 1.5
 """A higher rate scatters more than its baseline did, but not all of its noise grows with it."""
@@ -97,8 +101,10 @@ class _Split(NamedTuple):
     """The rise in standard deviations, if days were independent. That overstates it."""
 
 
-def replay(days: Sequence[Observation], scale: Scale) -> Replay:
-    """Return every rise and every outage of a series."""
+def replay(
+    days: Sequence[Observation], scale: Scale, is_harmless: Callable[[Rise], bool] = lambda _: False
+) -> Replay:
+    """Return every rise and every outage of a series. A harmless rise is a new normal instead."""
     history, outages, rises = _History(scale), _OutageFilter(scale), []
     first_days, upcoming = days[:MIN_BASELINE_DAYS], iter(days)
     recent: deque[Observation] = deque(maxlen=_RECENT_DAYS)
@@ -114,7 +120,11 @@ def replay(days: Sequence[Observation], scale: Scale) -> Replay:
                 continue
         else:
             rise = history.find_rise(splits, day.day) if splits else None
-        if rise:
+            rise = rise or history.find_large_rise(day.day)
+        if rise and is_harmless(rise):
+            history = _History(scale, rise.risen)
+            outages.forget_streak()
+        elif rise:
             rise, recovered = _follow(rise, upcoming)
             rises.append(rise)
             history = _History(scale, [*rise.baseline.days, *recovered])
@@ -182,15 +192,31 @@ class _History:
         start = likeliest_shape(days, possible_starts(len(days)), noise).start
         return Rise(Baseline(days[:start], mean(days[:start]), noise, scale), days[start:], today)
 
+    def find_large_rise(self, today: int) -> Rise | None:
+        """Return a large rise over the last weeks, whatever noise the days before those showed."""
+        before = self.days[-USUAL_DAYS - BAD_DAYS_FOR_ALARM : -BAD_DAYS_FOR_ALARM]
+        latest, scale = self.days[-BAD_DAYS_FOR_ALARM:], self._scale
+        if len(before) < FULL_BASELINE_DAYS:
+            return None
+        level = _median(before[-_RECENT_DAYS:])
+        if min(day.value for day in latest) - level < scale.large_rise:
+            return None
+        error = _error_by_neighbours(before, latest)
+        if not scale.is_amount:
+            variance = scale.record_variance((level + mean(latest)) / 2)
+            error = max(error, math.sqrt(variance / records_in(latest)))
+        if mean(latest) - level < _LARGE_RISE_DEVIATIONS * error:
+            return None
+        usual = [day for day in before if day.value - level < scale.large_rise]
+        return Rise(_baseline_of(usual, scale), latest, today)
+
     def rise_of_outages(self, outage_days: Sequence[Observation], today: int) -> Rise | None:
         """Return the rise that frequent outages amount to, unless no baseline precedes them."""
         before = [day for day in self.days[-_MAX_BASELINE_DAYS:] if day < outage_days[0]]
         if len(before) < MIN_BASELINE_DAYS:
             return None
         risen = sorted([*outage_days, *(day for day in self.days if day > outage_days[0])])
-        # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
-        noise = significance(before, Shape(len(before) - 1).over(len(before)), self._scale).noise
-        return Rise(Baseline(before, mean(before), noise, self._scale), risen, today)
+        return Rise(_baseline_of(before, self._scale), risen, today)
 
     def find_better_level(self, splits: Sequence[_Split]) -> Sequence[Observation]:
         """Return the days of a clearly better level that has held for four weeks, or none."""
@@ -283,6 +309,21 @@ class _OutageFilter:
         latest = self._bad_streak[-BAD_DAYS_FOR_ALARM:]
         least_allowed = min(_OUTAGE_DEVIATIONS, _LEAST_SHARE_OF_OUTAGE * max(latest))
         return len(latest) == BAD_DAYS_FOR_ALARM and min(latest) >= least_allowed
+
+
+def _baseline_of(days: Sequence[Observation], scale: Scale) -> Baseline:
+    # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
+    noise = significance(days, Shape(len(days) - 1).over(len(days)), scale).noise
+    return Baseline(days, mean(days), noise, scale)
+
+
+def _error_by_neighbours(before: Sequence[Observation], after: Sequence[Observation]) -> float:
+    """Estimate a rise's error from the steps between days, which a bad spell hardly touches."""
+    steps = sorted(abs(a.value - b.value) for days in (before, after) for a, b in pairwise(days))
+    kept = steps[: round(_KEPT_STEPS * len(steps))]
+    deviation = math.hypot(*kept) / math.sqrt(2 * len(kept)) / _DEVIATION_OF_KEPT_STEPS
+    doubt = 1 + 3 / len(kept)  # few days tell little of their scatter
+    return deviation * doubt * math.sqrt(1 / len(before) + 1 / len(after) + _SWING_IN_A_MEAN)
 
 
 def _median(days: Sequence[Observation]) -> float:

@@ -1,16 +1,16 @@
 """Measures a metric on an agent's days: as a daily series, over several days, and at present."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple, Self
 
-from ecp_tools.model import metrics
-from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import DELIVERY, METRICS, Metric, metric_of
+from ecp_tools.model.days import Day
+from ecp_tools.model.metrics import DELIVERY, METRICS, Metric, Scale, component_of, metric_of
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.model.totals import Mean, Totals
+from ecp_tools.model.totals import Mean, ScoreTotals, Totals
 
 USUAL_DAYS = 28
 """So many days stand for the level that an agent usually has."""
@@ -48,23 +48,30 @@ def without_outages(days: Iterable[Day], outages: Sequence[range]) -> list[Day]:
     return [day for day in days if not any(day.number in outage for outage in outages)]
 
 
-def series_by_metric(days: Sequence[Day]) -> dict[str, list[Observation]]:
-    """Return the daily series of every metric that the days state."""
-    series: dict[str, list[Observation]] = defaultdict(list)
-    above_zero: set[str] = set()
+def metrics_of(days: Sequence[Day]) -> list[Metric]:
+    """Return every metric, with one for each model, tool and score that some days have."""
+    named: set[tuple[str, str]] = {each for day in days for each in day.components if each.name}
+    named.update(("score", name) for day in days for name in day.totals.scores)
+    metrics: list[Metric] = []
+    for entry in METRICS.values():
+        own = (f"{entry.name}:{name}" for kind, name in sorted(named) if kind == entry.for_each)
+        metrics += map(metric_of, own if entry.for_each else [entry.name])
+    return metrics
+
+
+def series_of(metric: Metric, days: Sequence[Day]) -> list[Observation]:
+    """Return a metric's value on each day that states it."""
+    series, was_above_zero = [], False
     for day in in_one_unit(days):
-        for name, metric, measured in _measurements(day):
-            if measured.total > 0 or not day.is_split:
-                above_zero.add(name)
-            if not metric.scale.is_amount:
-                value = min(1, measured.value)
-            # An amount that has always been 0 is free. Any other 0 means "not known".
-            elif measured.total > 0 or (metric.unit.can_be_zero and name not in above_zero):
-                value = metrics.to_logarithm(measured.value)
-            else:
-                continue
-            series[name].append(Observation(day.number, int(measured.size), value))
-    return dict(series)
+        total, size = metric.on(day)
+        if not size or (not metric.is_about_provider and day.is_mostly_unserved):
+            continue
+        was_above_zero |= total > 0 or not day.is_split
+        # An amount that has always been 0 is free. Any other 0 means "not known".
+        is_free = metric.unit.can_be_zero and not was_above_zero
+        if total > 0 or is_free or not metric.scale.is_amount:
+            series.append(Observation(day.number, int(size), metric.badness(total / size)))
+    return series
 
 
 def in_one_unit(days: Sequence[Day]) -> Sequence[Day]:
@@ -74,36 +81,55 @@ def in_one_unit(days: Sequence[Day]) -> Sequence[Day]:
     return [day._replace(totals=day.totals.per_call()) for day in days]
 
 
-def measure(name: str, day: Day) -> Mean:
-    """Measure a metric such as `latency` or `model:small` on one day."""
-    metric, component, totals = metric_of(name), metrics.component_of(name), day.totals
-    if metric.for_each and component is not None:
-        totals = day.components.get(Component(metric.for_each, component), Totals())
-    return metric.measure(totals, day.sessions)
+def is_higher_better(
+    metric: Metric, totals: Iterable[Totals], settings: Mapping[str, bool]
+) -> bool | None:
+    """Say which way a score is better, if the settings or its labels tell."""
+    name = component_of(metric.name) or ""
+    own = ScoreTotals.sum(each.scores[name] for each in totals if name in each.scores)
+    return settings.get(name, own.is_higher_better)
 
 
-def level_over(name: str, days: Sequence[Day]) -> float:
+def on_own_scale(score: Metric, days: Sequence[Day]) -> Metric:
+    """Give a score the scale that some days show. The entry's is in parts of its size."""
+    own = [day.totals.scores[component_of(score.name) or ""] for day in days]
+    if all(each.binary == each.scores for each in own):
+        return replace(score, scale=score.scale._replace(kind="rate", record_deviation=None))
+    means = [each.mean for each in own]
+    steps = [(a.value - b.value) ** 2 / (1 / a.size + 1 / b.size) for a, b in pairwise(means)]
+    deviation = math.sqrt(fmean(steps or [0]))
+    size = max(abs(Mean.pooled(means).value), deviation)
+    _, min_rise, large_rise, alpha, least_deviation = score.scale
+    deviation = max(deviation, size * (least_deviation or 0))
+    return replace(
+        score, scale=Scale("difference", size * min_rise, size * large_rise, alpha, deviation)
+    )
+
+
+def level_over(metric: Metric, days: Sequence[Day]) -> float:
     """Return a metric's level in all records of some days, which must state it."""
-    return metric_of(name).level(Mean.pooled(measure(name, day) for day in days).value)
+    return metric.level(Mean.pooled(map(metric.on, days)).value)
 
 
-def latest_days(name: str, days: Sequence[Day]) -> Sequence[Day]:
+def latest_days(metric: Metric, days: Sequence[Day]) -> Sequence[Day]:
     """Return the days that stand for the present: the last three, or up to seven small ones."""
     for count in PRESENT_DAYS:
-        if sum(measure(name, day).size for day in days[-count:]) >= _PRESENT_RECORDS:
+        if sum(metric.on(day).size for day in days[-count:]) >= _PRESENT_RECORDS:
             break
     return days[-count:]
 
 
-def present_delivery(days: Sequence[Day]) -> tuple[float, DateRange] | tuple[None, None]:
-    """Return the delivery that every report calls "now", and its days."""
-    if not (latest := latest_days(DELIVERY.name, days)):
+def present(metric: Metric, days: Sequence[Day]) -> tuple[float, DateRange] | tuple[None, None]:
+    """Return the success or the delivery that every report calls "now", and its days."""
+    latest = latest_days(metric, days)
+    if not (failures := Mean.pooled(map(metric.on, latest))).size:
         return None, None
-    if not (failures := Mean.pooled(measure(DELIVERY.name, day) for day in latest)).size:
-        return None, None
-    # On a day when the provider served hardly anything, its errors cannot pass for delivered.
-    unserved = sum(day.unserved_calls for day in latest if day.is_mostly_unserved)
-    return DELIVERY.level(failures.plus(Mean(unserved)).value), DateRange.of(latest)
+    if metric is DELIVERY:
+        # On a day when the provider served hardly anything, its errors cannot pass for delivered.
+        failures = failures.plus(
+            Mean(sum(d.unserved_calls for d in latest if d.is_mostly_unserved))
+        )
+    return metric.level(failures.value), DateRange.of(latest)
 
 
 def mean(days: Sequence[Observation]) -> float:
@@ -119,13 +145,3 @@ def records_in(days: Sequence[Observation]) -> int:
 def typical_records(days: Sequence[Observation]) -> int:
     """Return the median number of records in a day."""
     return sorted([day.records for day in days])[len(days) // 2]
-
-
-def _measurements(day: Day) -> Iterator[tuple[str, Metric, Mean]]:
-    for metric in METRICS.values():
-        if day.is_mostly_unserved and not metric.is_about_provider:
-            continue
-        own = (f"{metric.name}:{name}" for kind, name in day.components if kind == metric.for_each)
-        for name in own if metric.for_each else [metric.name]:
-            if (measured := measure(name, day)).size:
-                yield name, metric, measured

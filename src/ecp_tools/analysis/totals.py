@@ -58,7 +58,9 @@ Percentiles: TypeAlias = Callable[
     [Sequence[Sequence[Part]], Sequence[int]], Mapping[int, Sequence[float]]
 ]
 """Gives percentiles of the latency in each set of parts, by its position, if it has any."""
-Unit: TypeAlias = Literal["count", "score", "tokens", "usd", "ms", "percentile"]
+Unit: TypeAlias = Literal[
+    "count", "score", "tokens", "usd", "ms", "percentile", "runs", "success", "usd per run"
+]
 _Values: TypeAlias = tuple[str | None, ...]
 
 
@@ -108,6 +110,16 @@ def _cost_usd(sums: _Sums) -> float | None:
     return cost / 10**9 if cost or sums.amounts.priced_records else None
 
 
+def _success_rate(sums: _Sums) -> float | None:
+    failures = sums.amounts.run_failures
+    return round(1 - failures.value, RATE_DECIMALS) if failures.size else None
+
+
+def _cost_per_run_usd(sums: _Sums) -> float | None:
+    cost, runs = _cost_usd(sums), sums.amounts.runs
+    return round(cost / runs, 9) if runs and cost is not None else None
+
+
 def _mean_latency_ms(sums: _Sums) -> float | None:
     # A mean of only some calls would mislead, since the calls of a row differ.
     timed = sums.amounts.timed_records if all(part.is_latency_known for part in sums.parts) else 0
@@ -144,6 +156,13 @@ class ReportRow:
     p95_latency_ms: float | None = _column(
         "P95", "percentile", lambda sums: sums.percentiles.get(95)
     )
+    runs: int = _column("Runs", "runs", lambda sums: sums.amounts.runs)
+    failed_runs: int = _column("Failed runs", "runs", lambda sums: sums.amounts.failed_runs)
+    success_rate: float | None = _column("Success", "success", _success_rate)
+    """The completed runs among those that completed or failed."""
+    cost_per_run_usd: float | None = _column("Per run", "usd per run", _cost_per_run_usd)
+    scores: Mapping[str, float]
+    """The mean of each name."""
     is_partial: bool
     """Whether the tokens, cost and latency of some of its records are unknown, and left out."""
     has_rows: bool
@@ -183,6 +202,7 @@ def _row(
     split = (part.amounts for part in parts if part.amounts and not part.is_unsplit)
     return ReportRow(
         group=group,
+        scores={name: each.mean.value for name, each in sorted(sums.amounts.scores.items())},
         is_partial=len(amounts) < len(parts),
         has_rows=_have_rows(parts),
         unpriced_calls=sum(each.unpriced_calls for each in split),
@@ -201,4 +221,4 @@ def _names_first(values: _Values) -> list[tuple[bool, bool, str]]:
 def _says_anything(row: ReportRow) -> bool:
     """Spare the reader a row for amounts that belong to no known model, if there are none."""
     amounts = row.tokens_in, row.tokens_out, row.cost_usd, row.mean_latency_ms
-    return any([row.records, row.provider_errors, *amounts])
+    return any([row.records, row.runs, row.scores, row.provider_errors, *amounts])

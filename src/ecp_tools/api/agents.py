@@ -30,6 +30,8 @@ class RankedAgent:
     provider_error_rate: float = 0.0
     retired: bool = False
     adaptation_score: float | None = None
+    success_rate: float | None = None
+    success_trend: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,7 +70,7 @@ def agents(
     events: GivenEvents = (),
     **options: Unpack[SessionOptions],
 ) -> AgentsResult:
-    """Rank agents by average delivery, the reliable ones first, or with `reliable` only those.
+    """Rank agents by success and delivery, the reliable ones first, or only those.
 
     An agent is not reliable if it is retired, has not been seen within `max_age`, or had over a
     tenth of its calls fail at the provider.
@@ -102,6 +104,8 @@ def agents(
             provider_error_rate=profile.provider_error_rate,
             retired=profile.is_retired,
             adaptation_score=profile.adaptation_score,
+            success_rate=profile.success_rate,
+            success_trend=profile.success_trend,
         )
         ranked.append(agent)
     return AgentsResult(

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Unpack
 
 from ecp_tools.analysis.drift import AgentDrift, Options, assess, with_conflict_gate
-from ecp_tools.analysis.gates import Limits
+from ecp_tools.analysis.gates import GivenLimits, Limits, read_limits
 from ecp_tools.analysis.periods import Period, select
 from ecp_tools.analysis.verdicts import Criteria
 from ecp_tools.api.inputs import SessionOptions, SessionRun
@@ -14,7 +14,7 @@ from ecp_tools.api.ledgers import load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
-from ecp_tools.model.times import DAY_MS, earliest_within, to_milliseconds
+from ecp_tools.model.times import DAY_MS, to_milliseconds
 from ecp_tools.reading.discovery import Paths
 
 
@@ -24,13 +24,14 @@ class DriftResult(Result):
 
     ok: bool
     agents: tuple[AgentDrift, ...]
+    min_success: float | None = None
     min_delivery: float | None = None
     max_age: timedelta | None = None
     min_drop: float = 0.03
     alpha: float = 0.01
     max_decline: float | None = None
     fails_on_alarms: bool = True
-    """Whether an open alarm of `ecp monitor` on delivery makes an agent degrading."""
+    """Whether an open alarm of `ecp monitor` on success or delivery makes an agent degrading."""
     strict: bool = False
     settings_file: str | None = None
     """The file from which the command line took its settings."""
@@ -53,12 +54,14 @@ def drift(
     min_drop: float = 0.03,
     fleet_correction: bool = True,
     max_decline: float | None = None,
+    min_success: float | None = None,
     min_delivery: float | None = None,
     max_age: timedelta | None = None,
+    agent_limits: GivenLimits | None = None,
     events: GivenEvents = (),
     **options: Unpack[SessionOptions],
 ) -> DriftResult:
-    """Judge whether each agent's delivery is falling, from summaries, records or both.
+    """Judge whether each agent's success or delivery is falling, from summaries, records or both.
 
     `window` defaults to 60 sessions or two weeks, whichever is more, or to all sessions if `since`
     is given. `since` and `until` are times (UTC unless they have a zone) or ages.
@@ -69,13 +72,13 @@ def drift(
     require_number("alpha", alpha, 1e-12, 0.5)
     require_number("min_drop", min_drop, 0, 1)
     require_number("max_decline", max_decline or 0, 0, 1)
-    require_number("min_delivery", min_delivery or 0, 0, 1)
     period = _period(since, until)
     timeline = Timeline(read_events(events), today=int(min(run.latest_ts, period.until)) // DAY_MS)
     now = int(min(run.now, period.until))
-    limits = Limits(min_delivery, None if max_age is None else earliest_within(max_age, now))
+    limits = Limits(min_success=min_success, min_delivery=min_delivery, max_age=max_age)
+    own = {timeline.name_of(agent): each for agent, each in read_limits(agent_limits or {}).items()}
     criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
-    how = Options(period, window, timeline, criteria, limits, run.strict, run.latest_ts)
+    how = Options(period, window, timeline, criteria, limits, own, now, run.strict, run.latest_ts)
 
     loaded = load_histories(paths, run, timeline)
     has_any = any(select(history, period, ()) for history in loaded.histories.values())
@@ -90,6 +93,7 @@ def drift(
         agents=tuple(agents),
         findings=run.log.findings(),
         not_counted=replace(loaded.not_counted, muted_agents=muted),
+        min_success=min_success,
         min_delivery=min_delivery,
         max_age=max_age,
         min_drop=min_drop,

@@ -1,20 +1,24 @@
 """Offers `ecp monitor` as a function."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
+from ecp_tools.analysis.gates import GivenLimits, Limits, read_directions, read_limits
 from ecp_tools.analysis.monitor import (
     MonitoredAgent,
     Options,
     assess_agent,
     days_to_date,
+    find_shared_stories,
+    shown_of,
     with_details,
     worst_first,
 )
+from ecp_tools.analysis.stories import SharedStory
 from ecp_tools.api.inputs import (
     COLLECT_ACTIONS,
     Inputs,
@@ -35,14 +39,15 @@ from ecp_tools.api.validate import ValidationResult, check_links, load_keys, val
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.workers import Workers
 from ecp_tools.ledger.ledger import Ledger
+from ecp_tools.ledger.nights import Nights, read_nights, write_nights
 from ecp_tools.ledger.queries import flagged_actions
 from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.model import sizes
 from ecp_tools.model.days import Activity
-from ecp_tools.model.errors import EcpError, InvalidValueError, require_number
+from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
-from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of, parse_metric
-from ecp_tools.model.times import DAY_MS, duration_ms, end_of_day
+from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of
+from ecp_tools.model.times import DAY_MS, duration_ms, earliest_within, end_of_day
 from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Paths, each_of
 from ecp_tools.reading.files import StrPath, user_path
@@ -58,6 +63,8 @@ class MonitorResult(Result):
 
     ok: bool
     agents: tuple[MonitoredAgent, ...]
+    shared_stories: tuple[SharedStory, ...]
+    """What has one cause in several agents. Each agent's own stories hold the same alarms."""
     last_seen: int | None
     """The time of the newest record that was judged."""
     has_stopped: bool
@@ -71,10 +78,11 @@ class MonitorResult(Result):
     failing_warnings: int
     """How many warnings fail the run. Only a strict run has any."""
     fail_on: tuple[str, ...]
+    min_success: float | None
     min_delivery: float | None
     max_age: timedelta | None
     unknown_metrics: tuple[str, ...]
-    """The models and tools in `fail_on` and in events that no agent has."""
+    """The models, tools and scores that the settings name, and no agent has."""
     strict: bool = False
     settings_file: str | None = None
     """The file from which the command line took its settings."""
@@ -83,17 +91,15 @@ class MonitorResult(Result):
 class _Gates(NamedTuple):
     """What makes a run fail, as of which time."""
 
-    fail_on: tuple[str, ...]
-    min_delivery: float | None
-    max_age: timedelta | None
+    limits: Limits
+    own_limits: Mapping[str, Limits]
+    higher_is_better: Mapping[str, bool]
     events: Sequence[Event]
     timeline: Timeline
     until: int | None
     """The end of the day that was asked for, if one was."""
     now: int
     latest_ts: int
-    seen_since: int
-    """The time after which `max_age`, or else `STOPPED_AFTER`, expects a record."""
 
 
 def monitor(
@@ -104,18 +110,28 @@ def monitor(
     keys: Iterable[StrPath] = (),
     settle: timedelta | None = None,
     until: date | datetime | timedelta | None = None,
+    min_success: float | None = None,
     min_delivery: float | None = None,
     max_age: timedelta | None = None,
     fail_on: Iterable[str] = FAIL_ON_BY_DEFAULT,
+    agent_limits: GivenLimits | None = None,
+    scores: Mapping[str, str] | None = None,
     events: GivenEvents = (),
     **options: Unpack[SessionOptions],
 ) -> MonitorResult:
     """Check logs and traces, bring the ledger up to date with them, and replay it for alarms.
 
     Invalid records are reported and left out. Without paths, it only judges and writes nothing.
+    `scores` says which way each is better: "higher" or "lower".
     """
     run, path, given = SessionRun(options), user_path(ledger), list(each_of(paths))
-    gates = _read_gates(run, fail_on, min_delivery, max_age, events, until)
+    limits = Limits(
+        min_success=min_success,
+        min_delivery=min_delivery,
+        max_age=max_age,
+        fail_on=as_tuple(fail_on),
+    )
+    gates = _read_gates(run, limits, agent_limits or {}, scores or {}, events, until)
     settle_ms = None if settle is None else duration_ms("settle", settle)
     inputs = run.find(given, with_batches=True) if given else None
     _require_ledger(path, init=init, has_input=bool(given))
@@ -126,29 +142,26 @@ def monitor(
             validation, update = _update(opened, inputs, run, gates.timeline, keys, settle_ms)
         elif run.chose_grouping:
             run.grouping_for(opened.groupings, f"the summaries in {path}")
-        agents = _judge(opened, run, gates)
+        agents = _judge(opened, run, gates, is_update=bool(given))
         return _result(opened, agents, validation, update, run, gates)
 
 
 def _read_gates(
     run: SessionRun,
-    fail_on: Iterable[str],
-    min_delivery: float | None,
-    max_age: timedelta | None,
+    limits: Limits,
+    agent_limits: GivenLimits,
+    scores: Mapping[str, str],
     events: GivenEvents,
     until: date | datetime | timedelta | None,
 ) -> _Gates:
-    require_number("min_delivery", min_delivery or 0, 0, 1)
-    max_age_ms = duration_ms("max_age", STOPPED_AFTER if max_age is None else max_age)
-    failing, known = tuple(map(parse_metric, as_tuple(fail_on))), read_events(events)
+    known = read_events(events)
     end = None if until is None else end_of_day(until)
     latest_ts = run.latest_ts if end is None else min(run.latest_ts, end)
     timeline = Timeline(known, latest_ts // DAY_MS)
     run.present_name = timeline.name_of
+    own = {timeline.name_of(agent): each for agent, each in read_limits(agent_limits).items()}
     now = min(run.now, latest_ts)
-    return _Gates(
-        failing, min_delivery, max_age, known, timeline, end, now, latest_ts, now - max_age_ms
-    )
+    return _Gates(limits, own, read_directions(scores), known, timeline, end, now, latest_ts)
 
 
 def _require_ledger(path: str, *, init: bool, has_input: bool) -> None:
@@ -198,7 +211,9 @@ def _update(
     return validation_result(scan, run, len(trusted)), update_result(ledger, scan, run, None)
 
 
-def _judge(ledger: Ledger, run: SessionRun, gates: _Gates) -> list[MonitoredAgent]:
+def _judge(
+    ledger: Ledger, run: SessionRun, gates: _Gates, *, is_update: bool
+) -> list[MonitoredAgent]:
     """Replay each agent's days, in parallel if there are many, and find examples of its alarms."""
     timeline, days = gates.timeline, days_by_present_name(ledger, gates.timeline)
     wanted = sorted(set(map(timeline.name_of, run.agents)))
@@ -209,13 +224,18 @@ def _judge(ledger: Ledger, run: SessionRun, gates: _Gates) -> list[MonitoredAgen
         agent: Activity.of(days.get(agent, ()), gates.latest_ts) for agent in wanted or days
     }
     selected = [(agent, activity) for agent, activity in activities.items() if activity.days]
+    assert ledger.path is not None
+    night, nights = f"{run.now // DAY_MS} {ledger.store.ledger_checksum}", read_nights(ledger.path)
+    shown_before = nights.before(night) if nights else {} if ledger.is_new else None
     options = Options(
         last_day=min(newest, gates.latest_ts) // DAY_MS,
         new_since=(newest if gates.until is None else gates.now) // DAY_MS - NEW_DAYS + 1,
         timeline=timeline,
-        fail_on=gates.fail_on,
-        min_delivery=gates.min_delivery,
-        seen_since=None if gates.max_age is None else gates.seen_since,
+        now=gates.now,
+        limits=gates.limits,
+        own_limits=gates.own_limits,
+        higher_is_better=gates.higher_is_better,
+        shown_before=shown_before if gates.until is None else None,
         hides_provider_errors=bool(not_counted_by(ledger, run).hidden_flags),
     )
     with Workers(run.jobs) as workers:
@@ -223,6 +243,10 @@ def _judge(ledger: Ledger, run: SessionRun, gates: _Gates) -> list[MonitoredAgen
         if len(selected) > 1 and days_to_replay > sizes.DAYS_WITHOUT_WORKERS:
             workers.scale_up()
         agents = list(workers.map(partial(_assess, options), selected))
+    if is_update and agents and gates.until is None:
+        shown = {agent.agent: shown_of(agent, options.last_day) for agent in agents}
+        others = nights.shown if nights else {}  # which --agent has left out
+        write_nights(ledger.path, Nights(night, others | shown, shown_before))
     return [_with_examples(agent, ledger, gates) if agent.stories else agent for agent in agents]
 
 
@@ -253,10 +277,14 @@ def _result(
     run.require_some(agents or faults, f"{ledger.path} has nothing to judge{when}")
     seen_by_agent = {agent.agent: agent.last_seen for agent in agents}
     seen = max(seen_by_agent.values(), default=None)
-    has_stopped = gates.max_age is None and not ledger.is_new and (seen or 0) < gates.seen_since
+    has_own_age = bool(agents) and all(each.limits.max_age is not None for each in agents)
+    is_old = (seen or 0) < earliest_within(STOPPED_AFTER, gates.now)
+    has_stopped = is_old and not (ledger.is_new or has_own_age or gates.limits.max_age is not None)
+    unknown = gates.own_limits.keys() - set(map(gates.timeline.name_of, ledger.agents()))
     return MonitorResult(
         ok=not (faults or has_stopped or any(agent.fails for agent in agents)),
         agents=tuple(worst_first(agents)),
+        shared_stories=tuple(find_shared_stories(agents, seen or 0)),
         last_seen=seen,
         has_stopped=has_stopped,
         lost_sessions=ledger.lost_sessions,
@@ -264,13 +292,14 @@ def _result(
         update=update,
         findings=run.log.findings(),
         failing_warnings=run.failing_warnings,
-        fail_on=gates.fail_on,
-        min_delivery=gates.min_delivery,
-        max_age=gates.max_age,
+        fail_on=tuple(gates.limits.fail_on or ()),
+        min_success=gates.limits.min_success,
+        min_delivery=gates.limits.min_delivery,
+        max_age=gates.limits.max_age,
         strict=run.strict,
         not_counted=replace(
             not_counted,
-            unknown_agents=tuple(gates.timeline.unknown_agents(ledger.agents())),
+            unknown_agents=(*gates.timeline.unknown_agents(ledger.agents()), *sorted(unknown)),
             muted_agents=gates.timeline.muted_agents(seen_by_agent),
         ),
         unknown_metrics=_unknown_metrics(gates, agents),
@@ -281,5 +310,7 @@ def _unknown_metrics(gates: _Gates, agents: Collection[MonitoredAgent]) -> tuple
     judged = {agent.agent for agent in agents}
     events = (event for event in gates.events if event.agent in judged)
     accepted = [name for event in events for name in event.metrics or ()]
-    named = {name for name in (*gates.fail_on, *accepted) if component_of(name) is not None}
+    failing = [name for each in agents for name in each.limits.fail_on or ()]
+    scores = [f"score:{name}" for name in gates.higher_is_better]
+    named = {name for name in (*failing, *accepted, *scores) if component_of(name) is not None}
     return tuple(sorted(named.difference(*(agent.metrics for agent in agents))))

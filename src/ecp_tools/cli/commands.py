@@ -148,6 +148,7 @@ def summarize(
     "--max-decline",
     help="Use no statistical test, and fail an agent whose delivery falls by over X a session.",
 )
+@options.min_success
 @options.fraction("--min-delivery", help="Fail an agent whose average delivery is under X.")
 @options.max_age
 @options.switch("exit-zero", "Exit 0 even if an agent fails a gate.")
@@ -155,15 +156,16 @@ def summarize(
 @options.formats("drift")
 @options.common(strict="Fail on warnings, and on agents with too little data.")
 def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
-    """Take one look at whether delivery is falling, and why.
+    """Take one look at whether success or delivery is falling.
 
-    Delivery is 1 minus an agent's failures per record. Reads ledgers, records and traces. Exits 1
-    if an agent is degrading, or fails a limit that you set. Its false alarms add up when it runs
-    every night, so use `ecp monitor` for that.
+    Success is the share of runs that complete, and delivery is 1 minus the failures per call.
+    Reads ledgers, records and traces. Exits 1 if an agent is degrading, fails most of its runs, or
+    fails a limit that you set. It is meant for one look; for every night, use `ecp monitor`.
     """
     from ecp_tools.reports.verdicts import drift_report
 
-    result = console.run(ecp_tools.drift, _or_stdin(paths), events=settings.events(), **arguments)
+    arguments |= {"events": settings.events(), "agent_limits": settings.agent_limits()}
+    result = console.run(ecp_tools.drift, _or_stdin(paths), **arguments)
     return console.finish(drift_report(replace(result, settings_file=settings.file_name())))
 
 
@@ -174,6 +176,7 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 @options.keys
 @options.settle
 @click.option("--until", type=options.END, help="Judge as of the end of this day.")
+@options.min_success
 @options.fraction(
     "--min-delivery", help="Fail an agent whose delivery on its latest days is under X."
 )
@@ -183,7 +186,7 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     multiple=True,
     type=options.METRIC,
     default=metrics.FAIL_ON_BY_DEFAULT,
-    help="Fail only on alarms of this metric, such as delivery, cost or model:NAME. Repeat it "
+    help="Fail only on alarms of this metric, such as success, cost or score:NAME. Repeat it "
     f"for more.  [default: all but {', '.join(metrics.SHOWN_WITHOUT_FAILING)}]",
 )
 @options.switch("exit-zero", "Exit 0 even if the run fails.")
@@ -202,7 +205,8 @@ def monitor(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """
     from ecp_tools.reports.verdicts import monitor_report
 
-    result = console.run(ecp_tools.monitor, paths, events=settings.events(), **arguments)
+    arguments |= {"events": settings.events(), "agent_limits": settings.agent_limits()}
+    result = console.run(ecp_tools.monitor, paths, scores=settings.scores(), **arguments)
     result = replace(result, settings_file=settings.file_name())
     return console.finish(monitor_report(result, arguments["ledger"]))
 
@@ -263,7 +267,7 @@ def compare(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 @options.formats("report")
 @options.common(strict="Refuse an input with warnings or conflicts.")
 def report(console: Console, paths: Sequence[str], **arguments: Any) -> int:
-    """Add up failures, tokens, cost and latency.
+    """Add up runs, scores, failures, tokens, cost and latency.
 
     Reads ledgers, records and traces.
     """
@@ -276,7 +280,7 @@ def report(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 @command("ecp agents ledger.jsonl --reliable --format names")
 @options.paths
 @options.fraction(
-    "--min-delivery", default=0.8, help="The average delivery that makes an agent reliable."
+    "--min-delivery", default=0.8, help="The success and delivery that make an agent reliable."
 )
 @options.count(
     "--window", type=click.IntRange(1), default=10, help="Look at each agent's last N sessions."
@@ -287,9 +291,9 @@ def report(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 @options.formats("agents")
 @options.common()
 def agents(console: Console, paths: Sequence[str], **arguments: Any) -> int:
-    """Rank agents by their recent delivery, best first.
+    """Rank agents by their recent success and delivery, best first.
 
-    It marks an agent as degrading if delivery falls by over 0.05 a session. That is a quick and
+    It marks an agent as degrading if either falls by over 0.05 a session. That is a quick and
     noisy sign, for choosing who gets the next task. `ecp drift` tests whether a fall is real.
 
     Adaptation is 1 minus the gap between the failure rates of an agent's best and worst model.

@@ -131,6 +131,9 @@ keys = click.option(
     help="Require signatures by this key: an identity.json, a PEM public key or hex.",
 )
 max_age = click.option("--max-age", type=DURATION, help="Fail an agent not seen for this long.")
+min_success = fraction(
+    "--min-success", help="Fail an agent if under X of its runs completed on its latest days."
+)
 min_drop = fraction("--min-drop", default=0.03, help="The smallest fall in delivery that counts.")
 
 

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
@@ -13,7 +14,10 @@ from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_er
 from ecp_tools.model.events import Event, read_events
 from ecp_tools.reading.files import read_text, user_path
 
-_TABLE, _EVENTS = "ecp-tools", "events"
+if TYPE_CHECKING:
+    from ecp_tools.analysis.gates import Limits
+
+_TABLE, _EVENTS, _SCORES, _AGENTS = "ecp-tools", "events", "scores", "agents"
 _MAX_BYTES = 16 << 20
 _OUR_NAME = r"ecp(?:[-_ ]?tools?)?"
 _NOT_SETTINGS = ("config", "help", "version")
@@ -35,6 +39,8 @@ class Settings:
     defaults: dict[str, Any] = field(default_factory=dict)
     """The value of each option, by the name of its parameter."""
     event_tables: Any = ()
+    scores: Any = field(default_factory=dict)
+    agent_tables: _Table = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     """A sentence for each setting that was meant for us, but has no effect."""
 
@@ -55,17 +61,44 @@ def load_settings(context: click.Context, _option: click.Parameter, given: str |
     group = context.find_root().command
     assert isinstance(group, click.Group)
     options = {name: _long_options(command) for name, command in group.commands.items()}
-    known = {_EVENTS, *options, *(key for each in options.values() for key in each)}
+    known = {_EVENTS, _SCORES, *options, *(key for each in options.values() for key in each)}
     path, table = _read_named(Path(given), known) if given else _read_nearest(known)
     if path and table:
         settings.path, settings.event_tables = str(path), table.pop(_EVENTS, [])
+        settings.scores = table.pop(_SCORES, {})
+        if isinstance(of_agents := table.get(_AGENTS), dict):  # beside the options of `ecp agents`
+            names = [name for name, value in of_agents.items() if isinstance(value, dict)]
+            settings.agent_tables = {name: of_agents.pop(name) for name in names}
         _take_defaults(context, table, options, path)
 
 
 def events() -> tuple[Event, ...]:
     """Return the events of the settings that the running command has loaded."""
-    try:
+    with _naming_the_file():
         return read_events(loaded().event_tables)
+
+
+def agent_limits() -> "dict[str, Limits]":
+    """Return the limits that single agents have."""
+    from ecp_tools.analysis.gates import read_limits
+
+    with _naming_the_file():
+        return read_limits(loaded().agent_tables)
+
+
+def scores() -> dict[str, str]:
+    """Return which way each score is better."""
+    from ecp_tools.analysis.gates import read_directions
+
+    with _naming_the_file():
+        read_directions(loaded().scores)
+    return dict(loaded().scores)
+
+
+@contextmanager
+def _naming_the_file() -> Iterator[None]:
+    try:
+        yield
     except InvalidValueError as error:
         raise EcpError(f"{loaded().path}: {error}") from error
 
@@ -189,7 +222,7 @@ def _require_known(table: dict[str, Any], known: set[str], place: str) -> None:
         if key not in known:
             from difflib import get_close_matches
 
-            nearest = get_close_matches(key, {*known, _EVENTS}, n=1)
+            nearest = get_close_matches(key, {*known, _EVENTS, _SCORES}, n=1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else "settings are the long options"
             if key == _EVENTS:
                 hint = f"events hold for all commands, so start each with [[tool.{_TABLE}.events]]"

@@ -86,6 +86,8 @@ class Store:
         self._folders: list[Path] = []
         self.manifest: Manifest | None = None
         """None if the folder is missing, or its manifest is."""
+        self.ledger_checksum: str | None = None
+        """That of the ledger as it was opened, or as it has been committed."""
         self.is_current = False
         """Whether the ledger is the one that the manifest was written for."""
         self.is_ahead = False
@@ -216,6 +218,7 @@ class Store:
                 raise
         with explaining_os_errors(f"write {files.memory_path(ledger)}"):
             _move_in(draft, manifest, ledger)
+        self.ledger_checksum = checksum
 
     def set_aside(self, paths: Collection[Path]) -> Path:
         """Copy some of its files to FILE.N.bak.memory, before an update gives up their rows."""
@@ -247,6 +250,7 @@ class Store:
 
     def _open(self, ledger: StrPath) -> None:
         checksum = checksum_of(Path(ledger)) if Path(ledger).is_file() else None
+        self.ledger_checksum = checksum
         folder, draft = files.memory_path(ledger), draft_path(ledger)
         manifest = _read_manifest(draft)
         if manifest and manifest.ledger == checksum:

@@ -159,7 +159,7 @@ class Update:
                     AND coalesce(kind, run_id, trace_id) IS NULL
             ) AS old
             WHERE new.record_id = old.record_id AND new.agent = old.agent
-                AND new.revision = old.revision
+                AND new.revision <= old.revision
         """
         return 0 if self._options.rebuild else int(self._database.value(copies))
 

@@ -19,6 +19,7 @@ class Component(NamedTuple):
 
     kind: Literal["model", "tool", "version"]
     name: str
+    """Empty for the calls that name none."""
 
 
 class FlaggedSession(NamedTuple):
@@ -79,7 +80,6 @@ class Day(NamedTuple):
     medians: Mapping[str, Mean] = {}
     """The median task's `cost`, `tokens`, `steps` and `duration`, times the number of tasks."""
     details: Mapping[Component, Details] = {}
-    """Calls that name neither a model nor a tool are under a model with an empty name."""
 
     @classmethod
     def of(cls, number: int, breakdown: Breakdown) -> Self:
@@ -90,6 +90,12 @@ class Day(NamedTuple):
                 components[component].append(totals)
         by_component = {each: Totals.sum(parts) for each, parts in components.items()}
         return cls(number, 0, Totals.sum(breakdown.values()), by_component, is_split=True)
+
+    @classmethod
+    def of_totals(cls, totals: Totals) -> Self:
+        """Let any totals stand for a day, and for its unnamed model and tool, to be measured."""
+        components = {Component("model", ""): totals, Component("tool", ""): totals}
+        return cls(0, 0, totals, components, is_split=True)
 
     @classmethod
     def sum(cls, number: int, pieces: Sequence[Self]) -> Self:
@@ -163,11 +169,21 @@ class Activity(NamedTuple):
         )
 
 
+class Shown(NamedTuple):
+    """What one night's report said of an agent."""
+
+    last_day: int
+    alarms: dict[str, int]
+    """For each metric with an open alarm, the time of its latest step."""
+    notices: list[str]
+    failed_gates: list[str]
+
+
 def _components_of(group: Group, totals: Totals) -> Iterator[Component]:
     """Yield what a group's records say something about. A tool's failure is not its model's."""
-    if group.model is not None and totals.tool_calls < totals.all_records:
-        yield Component("model", group.model)
-    if group.tool is not None:
-        yield Component("tool", group.tool)
+    if totals.tool_calls < totals.all_records and (group.model is not None or group.tool is None):
+        yield Component("model", group.model or "")
+    if group.tool is not None or totals.tool_calls:
+        yield Component("tool", group.tool or "")
     if group.version is not None:
         yield Component("version", group.version)

@@ -5,13 +5,15 @@ Options, events and results name a metric by text, such as `latency` or `model:s
 
 import math
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
+from ecp_tools.model.days import Component, Day, Details
 from ecp_tools.model.errors import InvalidValueError, parse_choices
 from ecp_tools.model.text import Name
-from ecp_tools.model.totals import Mean, Totals
+from ecp_tools.model.totals import NANO, Mean, ScoreTotals, Totals
 
 
 class Unit(NamedTuple):
@@ -31,6 +33,8 @@ class Scale(NamedTuple):
     """An amount is judged by its logarithm, since it changes by factors."""
     min_rise: float
     """The smallest rise that matters."""
+    large_rise: float
+    """A rise that needs less proof, since no one could doubt that it matters."""
     alpha: float
     """The p-value that raises an alarm on an agent with a long history."""
     record_deviation: float | None
@@ -67,47 +71,64 @@ class Metric:
     label: str
     """Its name within a sentence."""
     unit: Unit
-    measure: Callable[[Totals, int], Mean]
-    """Takes it from some totals, and the number of their sessions (0 if that is not known)."""
-    for_each: Literal["model", "tool"] | None
+    measure: Callable[[Day, str], Mean]
+    """Takes it from a day, for the model, the tool or the score with a name."""
+    per: Literal["call", "run", "day"]
+    """A figure per call moves with the mix of models and tools, though none of them changes."""
+    for_each: Literal["model", "tool", "score"] | None
     """What it is measured for, if not for the whole agent."""
     scale: Scale
+    is_higher_worse: bool
+    """Of what is measured. A score has its own direction, and its own scale."""
     fails_by_default: bool
     weight: float
     """Orders alarms: the loss of delivery that a rise by 1, or a doubled amount, is worth."""
-    family: Literal["failures", "spending"] | None
+    family: Literal["failures", "spending", "speed"] | None
     """Alarms of one family are told together, even if they began weeks apart."""
     suspect_flags: tuple[str, ...]
     """The flags whose rise may explain its own."""
     failure_flags: tuple[str, ...]
     """The flags of the records that are examples of it."""
-    explained_by: str
-    """The metric to measure in the records of a suspected model, tool or version."""
+    explained_by: str | None
+    """The metric to measure in the records of a suspected model, tool or version, if one tells."""
+    median: str | None
+    """The figure of the median task that would rise with it, unless a few large tasks are why."""
     is_about_provider: bool
     """If so, it is judged while most calls fail at the provider, when all others look good."""
     charted: Literal["always", "above zero", "with an alarm"]
     in_compare: InCompare | None
 
+    @property
+    def kind(self) -> str:
+        """Return the name of its entry, such as `model` for `model:small`."""
+        return self.name.partition(":")[0]
+
+    def on(self, day: Day) -> Mean:
+        """Measure it on one day."""
+        return self.measure(day, self.name.partition(":")[2])
+
     def level(self, mean: float) -> float:
         """Turn what was measured into the figure that users know, such as a score."""
-        value = mean if self.scale.is_amount else min(1.0, mean)
+        value = min(1.0, mean) if self.scale.kind == "rate" else mean
         return 1 - value if self.unit.is_score else value
+
+    def badness(self, mean: float) -> float:
+        """Turn what was measured into a value on its scale, of which more is always worse."""
+        if self.scale.kind == "rate":
+            rate = min(1.0, max(0.0, mean))
+            return rate if self.is_higher_worse else 1 - rate
+        # An amount of 0 counts as far less than any real one.
+        value = math.log(mean or 1e-12) if self.scale.is_amount else mean
+        return value if self.is_higher_worse else -value
 
     def worsening(self, before: float, after: float) -> float:
         """Return by how much one level is worse than another, in the terms of its scale."""
-        if self.scale.is_amount:
-            return to_logarithm(after) - to_logarithm(before)
-        return before - after if self.unit.is_score else after - before
-
-
-def to_logarithm(amount: float) -> float:
-    """Return the logarithm of an amount. One of 0 counts as far less than any real one."""
-    return math.log(amount or 1e-12)
+        return before - after if self.unit.is_score else self.badness(after) - self.badness(before)
 
 
 def _three_digits(value: float) -> str:
     """Give about three digits, and never an exponent."""
-    rounded = float(f"{value:.3g}")
+    rounded = abs(float(f"{value:.3g}"))
     decimals = next((places for places in range(12) if rounded >= 10 ** (2 - places)), 0)
     return f"{value:,.{decimals}f}"
 
@@ -126,9 +147,25 @@ def _served_model_calls(totals: Totals) -> int:
     return totals.model_calls - totals.provider_errors
 
 
-def _served(records: int, totals: Totals) -> int:
+def _served(records: int, day: Day) -> int:
     """Leave out refused calls. They are free, so their end would look like a rise."""
-    return min(records, _served_records(totals))
+    return min(records, _served_records(day.totals))
+
+
+def _failures(component: Component, day: Day) -> Mean:
+    totals = day.components.get(component, Totals())
+    return Mean(totals.failures, totals.records)
+
+
+def _cost_over(size: int, day: Day) -> Mean:
+    is_known = day.totals.cost_nano_usd > 0 and not day.totals.is_mostly_unpriced
+    return Mean(day.totals.cost_nano_usd / NANO, size) if is_known and size else Mean()
+
+
+def _slow_end(day: Day, _: str) -> Mean:
+    """Take the models' calls alone if there are any, since tools are far quicker or slower."""
+    models = [each for component, each in day.details.items() if component.kind == "model"]
+    return Details.sum(models or day.details.values()).latency_at(0.95)
 
 
 SCORE = Unit("{:.2f}".format, is_score=True, can_be_zero=True)
@@ -139,194 +176,262 @@ MILLISECONDS = Unit(_duration, is_score=False, can_be_zero=False)
 NUMBER = Unit(_three_digits, is_score=False, can_be_zero=False)
 
 # Each alpha is set by simulation, so that delivery gets most of the false alarms that are allowed.
-_FAILURE_RATE = Scale("rate", min_rise=0.05, alpha=1e-6, record_deviation=None)
-_AMOUNT = Scale("amount", min_rise=math.log(1.25), alpha=2e-7, record_deviation=0.8)
+_FAILURE_RATE = Scale("rate", min_rise=0.05, large_rise=0.2, alpha=1e-6, record_deviation=None)
+_AMOUNT = Scale("amount", math.log(1.25), math.log(2), alpha=2e-7, record_deviation=0.8)
+# A run grows with each step that a team adds on purpose.
+_AMOUNT_OF_A_RUN = _AMOUNT._replace(min_rise=math.log(1.4), alpha=1e-7, record_deviation=0.5)
 
+SUCCESS = Metric(
+    name="success",
+    label="success",
+    unit=SCORE,
+    measure=lambda day, _: day.totals.run_failures,
+    per="run",
+    for_each=None,
+    scale=_FAILURE_RATE._replace(min_rise=0.03, alpha=1e-5),
+    is_higher_worse=True,
+    fails_by_default=True,
+    weight=2,
+    family="failures",
+    suspect_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
+    failure_flags=(),
+    explained_by=None,
+    median=None,
+    is_about_provider=False,
+    charted="always",
+    in_compare=None,
+)
+DELIVERY = replace(
+    SUCCESS,
+    name="delivery",
+    label="delivery",
+    measure=lambda day, _: Mean(day.totals.negative_flags, day.totals.records),
+    per="call",
+    weight=1,
+    failure_flags=NEGATIVE_FLAGS,
+    explained_by="model",
+    in_compare=InCompare(0, decides_by_default=True, should_state=_served_records),
+)
+DOWN = replace(
+    DELIVERY,
+    name="down",
+    label="failed calls",
+    unit=SHARE,
+    measure=lambda day, _: Mean(day.totals.failures + day.unserved_calls, day.totals.records),
+    per="day",
+    weight=4,
+    failure_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
+    is_about_provider=True,
+    charted="with an alarm",
+    in_compare=None,
+)
+RUNS_DOWN = replace(DOWN, label="failed runs", measure=SUCCESS.measure, explained_by=None)
+"""`down` looks at the runs in the same way as at the calls."""
+_MODEL = replace(
+    DELIVERY,
+    name="model",
+    label="failures",
+    unit=SHARE,
+    measure=lambda day, name: _failures(Component("model", name), day),
+    for_each="model",
+    scale=_FAILURE_RATE,
+    weight=0.25,
+    in_compare=None,
+)
+_COST = Metric(
+    name="cost",
+    label="cost per call",
+    unit=DOLLARS,
+    measure=lambda day, _: Mean(
+        day.totals.cost_nano_usd / NANO, _served(day.totals.priced_records, day)
+    ),
+    per="call",
+    for_each=None,
+    scale=_AMOUNT,
+    is_higher_worse=True,
+    fails_by_default=True,
+    weight=0.07,
+    family="spending",
+    suspect_flags=("retried",),
+    failure_flags=(),
+    explained_by="cost",
+    median="cost",
+    is_about_provider=False,
+    charted="always",
+    in_compare=InCompare(3, decides_by_default=False, should_state=_served_model_calls),
+)
+_LATENCY = replace(
+    _COST,
+    name="latency",
+    label="latency",
+    unit=MILLISECONDS,
+    measure=lambda day, _: Mean(day.totals.latency_us / 1e3, day.totals.timed_records),
+    family="speed",
+    suspect_flags=("retried", *PROVIDER_FAILURE_FLAGS),
+    explained_by="latency",
+    median=None,
+    in_compare=InCompare(1, decides_by_default=False, should_state=_served_records),
+)
+_RUN_COST = replace(
+    _COST,
+    name="run_cost",
+    label="cost per run",
+    measure=lambda day, _: _cost_over(day.totals.runs, day),
+    per="run",
+    scale=_AMOUNT_OF_A_RUN,
+    explained_by=None,
+    in_compare=None,
+)
+_HEDGING = replace(
+    _MODEL,
+    name="hedging",
+    label="hedged records",
+    measure=lambda day, _: Mean(day.totals.flags.get("hedged", 0), day.totals.records),
+    for_each=None,
+    scale=_FAILURE_RATE._replace(alpha=1e-7),
+    fails_by_default=False,
+    family=None,
+    suspect_flags=(),
+    failure_flags=(),
+    explained_by="hedging",
+    charted="with an alarm",
+)
 _ENTRIES = (
-    Metric(
+    DOWN,
+    SUCCESS,
+    replace(
+        SUCCESS,
+        name="score",
+        label="mean",
+        unit=NUMBER._replace(can_be_zero=True),
+        measure=lambda day, name: day.totals.scores.get(name, ScoreTotals()).mean,
+        for_each="score",
+        scale=Scale("difference", 0.04, 0.2, alpha=1e-6, record_deviation=0.15),
+        weight=1,
+        suspect_flags=(),
+    ),
+    replace(
+        _MODEL,
         name="provider_errors",
         label="calls that failed at the provider",
-        unit=SHARE,
-        measure=lambda totals, _: Mean(totals.provider_errors, totals.calls),
+        measure=lambda day, _: Mean(day.totals.provider_errors, day.totals.calls),
         for_each=None,
-        scale=_FAILURE_RATE,
-        fails_by_default=True,
         weight=1,
-        family="failures",
         suspect_flags=PROVIDER_FAILURE_FLAGS,
         failure_flags=PROVIDER_FAILURE_FLAGS,
         explained_by="provider_errors",
         is_about_provider=True,
         charted="above zero",
-        in_compare=None,
     ),
-    Metric(
-        name="delivery",
-        label="delivery",
-        unit=SCORE,
-        measure=lambda totals, _: Mean(totals.negative_flags, totals.records),
-        for_each=None,
-        scale=Scale("rate", min_rise=0.03, alpha=1e-5, record_deviation=None),
-        fails_by_default=True,
-        weight=1,
-        family="failures",
-        suspect_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
-        failure_flags=NEGATIVE_FLAGS,
-        explained_by="model",
-        is_about_provider=False,
-        charted="always",
-        in_compare=InCompare(0, decides_by_default=True, should_state=_served_records),
-    ),
-    Metric(
-        name="model",
-        label="failures",
-        unit=SHARE,
-        measure=lambda totals, _: Mean(totals.failures, totals.records),
-        for_each="model",
-        scale=_FAILURE_RATE,
-        fails_by_default=True,
-        weight=0.25,
-        family="failures",
-        suspect_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
-        failure_flags=NEGATIVE_FLAGS,
-        explained_by="model",
-        is_about_provider=False,
-        charted="always",
-        in_compare=None,
-    ),
-    Metric(
+    DELIVERY,
+    _MODEL,
+    replace(
+        _MODEL,
         name="tool",
-        label="failures",
-        unit=SHARE,
-        measure=lambda totals, _: Mean(totals.failures, totals.records),
+        measure=lambda day, name: _failures(Component("tool", name), day),
         for_each="tool",
-        scale=_FAILURE_RATE,
-        fails_by_default=True,
-        weight=0.25,
-        family="failures",
         suspect_flags=NEGATIVE_FLAGS,
-        failure_flags=NEGATIVE_FLAGS,
         explained_by="tool",
-        is_about_provider=False,
-        charted="always",
-        in_compare=None,
     ),
-    Metric(
-        name="cost",
-        label="cost per call",
-        unit=DOLLARS,
-        measure=lambda totals, _: Mean(
-            totals.cost_nano_usd / 1e9, _served(totals.priced_records, totals)
+    replace(
+        _HEDGING,
+        name="usage",
+        label="use",
+        measure=lambda day, name: Mean(
+            day.details.get(Component("tool", name), Details()).tasks, day.tasks
         ),
-        for_each=None,
-        scale=_AMOUNT,
+        per="run",
+        for_each="tool",
+        is_higher_worse=False,
         fails_by_default=True,
-        weight=0.07,
-        family="spending",
-        suspect_flags=("retried",),
-        failure_flags=(),
-        explained_by="cost",
-        is_about_provider=False,
-        charted="always",
-        in_compare=InCompare(3, decides_by_default=False, should_state=_served_model_calls),
+        explained_by=None,
     ),
-    Metric(
+    replace(
+        _RUN_COST,
+        name="traffic",
+        label="traffic per day",
+        unit=NUMBER,
+        measure=lambda day, _: Mean(day.totals.runs or day.totals.records, 1),
+        per="day",
+        is_higher_worse=False,
+        family=None,
+        suspect_flags=(),
+        median=None,
+    ),
+    replace(
+        _RUN_COST,
+        name="spend",
+        label="spending per day",
+        measure=lambda day, _: _cost_over(1, day),
+        per="day",
+    ),
+    _RUN_COST,
+    _COST,
+    replace(
+        _COST,
         name="tokens",
         label="tokens per call",
         unit=NUMBER,
-        measure=lambda totals, _: Mean(
-            totals.tokens_in + totals.tokens_out, _served(totals.token_records, totals)
+        measure=lambda day, _: Mean(
+            day.totals.tokens_in + day.totals.tokens_out, _served(day.totals.token_records, day)
         ),
-        for_each=None,
-        scale=_AMOUNT,
-        fails_by_default=True,
-        weight=0.07,
-        family="spending",
-        suspect_flags=("retried",),
-        failure_flags=(),
         explained_by="tokens",
-        is_about_provider=False,
-        charted="always",
+        median="tokens",
         in_compare=InCompare(2, decides_by_default=False, should_state=_served_model_calls),
     ),
-    Metric(
-        name="latency",
-        label="latency",
+    replace(
+        _RUN_COST,
+        name="run_duration",
+        label="duration of a run",
         unit=MILLISECONDS,
-        measure=lambda totals, _: Mean(totals.latency_us / 1e3, totals.timed_records),
-        for_each=None,
-        scale=_AMOUNT,
-        fails_by_default=True,
-        weight=0.07,
-        family=None,
-        suspect_flags=("retried", *PROVIDER_FAILURE_FLAGS),
-        failure_flags=(),
-        explained_by="latency",
-        is_about_provider=False,
-        charted="always",
-        in_compare=InCompare(1, decides_by_default=False, should_state=_served_records),
+        measure=lambda day, _: Mean(day.totals.run_duration_ms, day.totals.timed_runs),
+        family="speed",
+        median="duration",
     ),
-    Metric(
+    _LATENCY,
+    replace(
+        _LATENCY,
+        name="latency_p95",
+        label="95th percentile of latency",
+        measure=_slow_end,
+        per="day",
+        weight=0.03,
+        explained_by=None,
+        in_compare=None,
+    ),
+    replace(
+        _RUN_COST,
         name="steps",
-        label="records per session",
+        label="steps per task",
         unit=NUMBER,
-        measure=lambda totals, sessions: Mean(totals.records, sessions),
-        for_each=None,
-        scale=_AMOUNT._replace(alpha=1e-7, record_deviation=0.5),
+        measure=lambda day, _: Mean(day.totals.records, day.totals.runs or day.sessions),
+        scale=_AMOUNT_OF_A_RUN._replace(min_rise=_AMOUNT.min_rise),
         fails_by_default=False,
-        weight=0.07,
         family=None,
-        suspect_flags=("retried",),
-        failure_flags=(),
-        explained_by="steps",
-        is_about_provider=False,
+        explained_by=None,
+        median="steps",
         charted="with an alarm",
-        in_compare=None,
     ),
-    Metric(
-        name="hedging",
-        label="hedged records",
-        unit=SHARE,
-        measure=lambda totals, _: Mean(totals.flags.get("hedged", 0), totals.records),
-        for_each=None,
-        scale=_FAILURE_RATE._replace(alpha=1e-7),
-        fails_by_default=False,
-        weight=0.25,
-        family=None,
-        suspect_flags=(),
-        failure_flags=(),
-        explained_by="hedging",
-        is_about_provider=False,
-        charted="with an alarm",
-        in_compare=None,
-    ),
-    Metric(
+    _HEDGING,
+    replace(
+        _HEDGING,
         name="overconfidence",
         label="overconfidence",
         unit=SIGNED,
-        measure=lambda totals, _: Mean(
-            totals.confidence_ppm / 1e6 - totals.confidence_delivered, totals.confidence_records
+        measure=lambda day, _: Mean(
+            day.totals.confidence_ppm / 1e6 - day.totals.confidence_delivered,
+            day.totals.confidence_records,
         ),
-        for_each=None,
-        scale=Scale("difference", min_rise=0.05, alpha=1e-9, record_deviation=0.35),
-        fails_by_default=False,
-        weight=0.25,
+        scale=Scale("difference", 0.05, 0.25, alpha=1e-9, record_deviation=0.35),
         family="failures",
-        suspect_flags=(),
-        failure_flags=(),
         explained_by="overconfidence",
-        is_about_provider=False,
-        charted="with an alarm",
-        in_compare=None,
     ),
 )
 
 METRICS = {metric.name: metric for metric in _ENTRIES}
 """In the order in which reports list them."""
-DELIVERY = METRICS["delivery"]
 SILENCE = "silence"
 """The one alarm that has no entry: it is about days on which there is nothing to measure."""
-
 FAIL_ON_BY_DEFAULT = (SILENCE, *(each.name for each in _ENTRIES if each.fails_by_default))
 SHOWN_WITHOUT_FAILING = tuple(name for name in METRICS if name not in FAIL_ON_BY_DEFAULT)
 
@@ -338,13 +443,14 @@ COMPARED = tuple(name for _, name in _IN_COMPARE)
 COMPARE_FAILS_ON = tuple(name for how, name in _IN_COMPARE if how.decides_by_default)
 
 
+@lru_cache(maxsize=4096)
 def metric_of(name: str) -> Metric:
-    """Return the entry of a metric such as `latency` or `model:small`."""
-    return METRICS[name.partition(":")[0]]
+    """Return a metric such as `latency` or `model:small`."""
+    return METRICS.get(name) or replace(METRICS[name.partition(":")[0]], name=name)
 
 
 def component_of(name: str) -> str | None:
-    """Return the model or the tool in a name such as `model:small`."""
+    """Return the model, the tool or the score in a name such as `model:small`."""
     _, colon, component = name.partition(":")
     return component if colon else None
 
@@ -365,7 +471,7 @@ def is_among(name: str, chosen: Collection[str]) -> bool:
 
 
 def parse_metric(text: object) -> str:
-    """Check a metric's name and tidy it. Case and hyphens matter only in a model or a tool."""
+    """Check a metric's name and tidy it. Case and hyphens matter only after a colon."""
     name, colon, component = str(text).partition(":")
     name = name.strip().lower().replace("-", "_")
     with_components = [each.name for each in _ENTRIES if each.for_each]

@@ -236,6 +236,11 @@ class Totals(NamedTuple):
         return max(0, self.model_calls - self.provider_errors - self.priced_records)
 
     @property
+    def is_mostly_unpriced(self) -> bool:
+        """Say whether so many model calls state no cost that the total says little."""
+        return self.unpriced_calls > self.priced_records
+
+    @property
     def fewest_provider_errors(self) -> int:
         """Count the provider errors that the flags alone prove. One often has two of them."""
         return min(self.records, max([self.flags.get(flag, 0) for flag in PROVIDER_FAILURE_FLAGS]))

@@ -1,33 +1,59 @@
 """Words what happened to an agent: its changes, their causes, and the gates that it fails."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ecp_tools.analysis.alarms import DAYS_TO_LEARN, Alarm
-from ecp_tools.analysis.causes import NOTABLE_CHANGE_OF_SHARE, Cause
+from ecp_tools.analysis.causes import Cause
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.drift import AgentDrift
-from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Outage, Story
+from ecp_tools.analysis.monitor import RECENT_MS, AgentStatus, MonitoredAgent
+from ecp_tools.analysis.notices import Notice
 from ecp_tools.analysis.series import DateRange
+from ecp_tools.analysis.stories import Outage, SharedStory, Story
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor import MonitorResult
-from ecp_tools.model.metrics import DELIVERY, METRICS, SILENCE, label_of, metric_of
-from ecp_tools.model.text import counted
+from ecp_tools.model.events import Event
+from ecp_tools.model.metrics import (
+    DELIVERY,
+    DOWN,
+    SILENCE,
+    SUCCESS,
+    component_of,
+    label_of,
+    metric_of,
+)
+from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import DAY_MS, to_datetime
 from ecp_tools.protocol.summaries import OwnSummary
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
-from ecp_tools.reports.phrases import capitalized, day, day_and_time, days, not_seen, number
+from ecp_tools.reports.causes import cause_sentences
+from ecp_tools.reports.phrases import (
+    capitalized,
+    date_range,
+    day,
+    day_and_time,
+    days,
+    direction_line,
+    not_seen,
+    number,
+    slope,
+)
 from ecp_tools.reports.report import marked
 
 NOTABLE_PROVIDER_ERRORS = 0.01
-_RECENT_MS, _LONG_GONE_MS = 7 * DAY_MS, 28 * DAY_MS
+_LONG_GONE_MS = 28 * DAY_MS
+_STILL_COMPLETE = 0.9
 _MOST_NAMED = 3
 _FEW_RECORDS = 8
 _BARS = "▁▂▃▄▅▆▇█"
 # A sparkline spans at least this much of the score, so that noise does not look like a cliff.
 _LEAST_SPAN = 0.3
-_WHOLES = {"model": "model calls", "tool": "tool calls", "version": "records"}
+_CASES = {
+    "accepted": "this is the new normal",
+    "retired": "it is meant to have stopped",
+    "outage": "these days should be left out for every agent",
+}
 _VERBS = {Verdict.WATCH: "may have fallen", Verdict.RECOVERED: "dipped", Verdict.IMPROVING: "rose"}
 
 
@@ -38,8 +64,9 @@ def story_sentences(story: Story, agent: MonitoredAgent) -> Iterator[tuple[Alarm
     for alarm in story.alarms:
         causes = [each for each in alarm.causes if (each.kind, each.name) not in named]
         named.update((each.kind, each.name) for each in causes)
-        is_silence = alarm.metric == SILENCE
-        sentences = [_silence(alarm)] if is_silence else [*_change(alarm, causes, agent)]
+        sentences = list(_alarm(alarm, causes, agent))
+        if alarm.metric.startswith("tool:") and _runs_still_complete(agent):
+            sentences.append(f"Its runs still complete: success is {agent.success:.2f}.")
         if alarm.failed_records and not has_examples:
             has_examples = True
             sentences.append(f"Failed records: {', '.join(map(marked, alarm.failed_records))}.")
@@ -48,43 +75,110 @@ def story_sentences(story: Story, agent: MonitoredAgent) -> Iterator[tuple[Alarm
         yield alarm, " ".join(sentences)
 
 
-def how_to_close(story: Story, result: MonitorResult) -> str:
+def how_to_close(event: Event, result: MonitorResult) -> str:
     """Introduce the lines of settings that would close a story."""
-    is_silence = story.event.kind == "retired"
-    case = "it is meant to have stopped" if is_silence else "this is the new normal"
+    case = _CASES[event.kind]
     return f"If {case}, add this to the end of {marked(result.settings_file or 'pyproject.toml')}:"
 
 
-def gate_sentences(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str]:
+def shared_sentences(story: SharedStory) -> str:
+    """Tell once what several agents have in common."""
+    level = metric_of(story.metric).unit.format(story.level)
+    text = (
+        f"{capitalized(label_of(story.metric, marked))} were at {level} "
+        f"{days(story.first_day, story.last_day)}, for {counted(len(story.agents), 'agent')}: "
+        f"{some_names(story.agents, marked, _MOST_NAMED)}."
+    )
+    if not story.alarms:
+        return f"{text} It has no open alarm."
+    metrics = list(dict.fromkeys(alarm.metric for alarm in story.alarms))
+    alarms = counted(len(story.alarms), "open alarm")
+    return f"{text} That is {alarms}, on {some_names(metrics, marked, 2 * _MOST_NAMED)}."
+
+
+def gate_sentences(agent: MonitoredAgent) -> Iterator[str]:
     """Yield a sentence for each gate that an agent fails, and one if it is still learning."""
-    if "delivery" in agent.failed_gates and agent.delivery_days:
-        yield (
-            f"Delivery is now {agent.delivery:.3f} ({date_range(agent.delivery_days)}), under the "
-            f"minimum of {result.min_delivery:g}."
-        )
+    if "success" in agent.failed_gates:
+        yield _under("Success", agent.success, agent.success_days, agent.limits.min_success)
+    if "delivery" in agent.failed_gates:
+        yield _under("Delivery", agent.delivery, agent.delivery_days, agent.limits.min_delivery)
     if "age" in agent.failed_gates:
-        yield not_seen(agent.last_seen, result.max_age)
+        yield not_seen(agent.last_seen, agent.limits.max_age)
     if agent.status is AgentStatus.LEARNING:
         yield (
-            f"Not judged yet: it needs {DAYS_TO_LEARN} days with records, from its start or from "
-            "an accepted change."
+            f"Not judged yet, but for being down: it needs {DAYS_TO_LEARN} days with records, from "
+            "its start or from an accepted change."
         )
+
+
+def _under(label: str, level: float | None, dates: DateRange | None, minimum: float | None) -> str:
+    assert dates is not None
+    return f"{label} is now {level:.3f} ({date_range(dates)}), under the minimum of {minimum:g}."
+
+
+def notice_sentence(notice: Notice) -> str:
+    """Tell a change that is no alarm."""
+    since = day(notice.since)
+    if notice.kind == "response_model":
+        return (
+            f"Since {since}, requests for model {marked(notice.model or '')} are answered by "
+            f"{marked(str(notice.after))}, and no longer by {marked(str(notice.before))}."
+        )
+    if not (notice.before_days and notice.after_days):
+        return f"Its cost is no longer known: most model calls have stated none since {since}."
+    before, after = float(notice.before or 0), float(notice.after or 0)
+    metric, year = metric_of(notice.kind), to_datetime(notice.since).year
+    return (
+        f"{capitalized(metric.label)} {'rose' if after > before else 'fell'} from "
+        f"{metric.unit.format(before)} ({date_range(notice.before_days, year)}) to "
+        f"{metric.unit.format(after)} ({date_range(notice.after_days, year)}), around {since}."
+    )
 
 
 def recent_history(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str]:
-    """Yield a sentence for each outage and each cleared alarm of the last week."""
+    """Yield the notices, and the last week's own bad days and cleared alarms."""
     if agent.status is AgentStatus.RETIRED:
         return
-    since = (result.last_seen or 0) - _RECENT_MS
+    yield from map(notice_sentence, agent.notices)
+    since = (result.last_seen or 0) - RECENT_MS
     for outage in (each for each in agent.outages if each.last_day >= since):
-        is_over = outage.last_day + DAY_MS <= agent.last_seen
-        verdict = "It raised no alarm." if is_over else "It raises an alarm if it lasts three days."
-        when = days(outage.first_day, outage.last_day)
-        yield f"Outage {when}: {outage_levels(outage, _MOST_NAMED)}. {verdict}"
+        has_alarm = any(outage.first_day <= each.since <= outage.last_day for each in agent.alarms)
+        if not (has_alarm or is_shared(agent, outage.first_day, result)):
+            is_over = outage.last_day + DAY_MS <= agent.last_seen
+            verdict = (
+                "It raised no alarm." if is_over else "It raises an alarm if it lasts three days."
+            )
+            when = days(outage.first_day, outage.last_day)
+            yield f"{outage_name(outage)} {when}: {outage_levels(outage, _MOST_NAMED)}. {verdict}"
     for alarm in agent.alarms:
-        if alarm.cleared is not None and alarm.cleared >= since:
-            label = label_of(alarm.metric, marked)
+        if (
+            (alarm.cleared or 0) >= since
+            and alarm.cleared
+            and not is_shared(agent, alarm.since, result)
+        ):
+            label = alarm_label(alarm)
             yield f"The alarm on {label} of {day(alarm.raised)} cleared on {day(alarm.cleared)}."
+
+
+def is_shared(agent: MonitoredAgent, since: int, result: MonitorResult) -> bool:
+    """Say whether a shared story tells of what began for an agent at some time."""
+    return any(story.tells_of(agent.agent, since) for story in result.shared_stories)
+
+
+def alarm_label(change: Change) -> str:
+    """Name what changed, as in "latency of model small"."""
+    if change.metric == DOWN.name:
+        return "being down"
+    kind, name = change.component or ("", "")
+    whose = f" of {kind} {marked(name)}" if name else f" of unnamed {kind}s" if kind else ""
+    return label_of(change.metric, marked) + whose
+
+
+def outage_name(outage: Outage) -> str:
+    """Call bad days an outage only if something failed on them."""
+    return (
+        "Outage" if any(metric_of(name).family == "failures" for name in outage.levels) else "Spike"
+    )
 
 
 def outage_levels(outage: Outage, most: int | None = None) -> str:
@@ -95,10 +189,12 @@ def outage_levels(outage: Outage, most: int | None = None) -> str:
     )
 
 
-def drift_sentences(agent: AgentDrift, result: DriftResult) -> Iterator[str]:
+def drift_sentences(agent: AgentDrift) -> Iterator[str]:
     """Say in plain words what happened to an agent, if anything did."""
     if agent.change:
         yield from _change(agent.change, agent.causes, agent, _VERBS.get(agent.verdict))
+    if agent.change and agent.change.metric == SUCCESS.name:
+        yield f"Its slope is {slope(agent.success_slope, agent.success_window)} a session."
     if agent.verdict is Verdict.RECOVERED:
         yield "It has recovered."
     if agent.open_alarm:
@@ -106,13 +202,21 @@ def drift_sentences(agent: AgentDrift, result: DriftResult) -> Iterator[str]:
     yield from _provider_errors(agent)
     if agent.verdict is Verdict.INSUFFICIENT_DATA:
         yield f"Too little to judge: {counted(agent.window, 'session')} in the period."
+    yield from _drift_gates(agent)
+
+
+def _drift_gates(agent: AgentDrift) -> Iterator[str]:
+    if "down" in agent.failed_gates:
+        yield "It is down: most of its latest runs failed."
+    if "success" in agent.failed_gates:
+        yield _under("Success", agent.success, agent.success_days, agent.limits.min_success)
     if "delivery" in agent.failed_gates:
         average = number(agent.lowest_avg_delivery_score, ".3f")
         lately = "" if agent.lowest_avg_delivery_score == agent.avg_delivery_score else " lately"
-        minimum = number(result.min_delivery, "g")
+        minimum = number(agent.limits.min_delivery, "g")
         yield f"Average delivery of {average}{lately} is under the minimum of {minimum}."
     if "age" in agent.failed_gates:
-        yield not_seen(agent.last_seen, result.max_age)
+        yield not_seen(agent.last_seen, agent.limits.max_age)
     if "data" in agent.failed_gates:
         yield "--strict fails an agent that cannot be judged."
     if "conflict" in agent.failed_gates:
@@ -129,7 +233,7 @@ def drift_advice(result: DriftResult) -> str:
         )
     if any(a.open_alarm and a.open_alarm.raised < newest - _LONG_GONE_MS for a in result.agents):
         return (
-            "An alarm stays open until delivery is back. If the new level is fine, an event in the "
+            "An alarm stays open until the level is back. If the new one is fine, an event in the "
             'settings with kind = "accepted" closes it.'
         )
     for agent in result.agents:
@@ -143,7 +247,7 @@ def drift_advice(result: DriftResult) -> str:
                 "A verdict needs at least 3 sessions. If one session runs on and on, cut it up: "
                 "use --by day on the records."
             )
-        if typical <= _FEW_RECORDS and not _is_by_day(agent):
+        if typical <= _FEW_RECORDS and not agent.success_window and not _is_by_day(agent):
             return "Sessions of only a few records can hide a decline. To pool them, use --by day."
     return ""
 
@@ -161,17 +265,6 @@ def start_of(change: Change) -> str:
     return f"a step around {when}" if change.has_time_of_day else f"a step on {when}"
 
 
-def date_range(dates: DateRange, known_year: int | None = None) -> str:
-    """Give days as in "3 to 9 March 2026", without a year that the sentence has already."""
-    first, last = to_datetime(dates.first_day), to_datetime(dates.last_day)
-    end = day(dates.last_day, year=not first.year == last.year == known_year)
-    if first == last:
-        return end
-    if (first.year, first.month) == (last.year, last.month):
-        return f"{first.day} to {end}"
-    return f"{day(dates.first_day, year=first.year != last.year)} to {end}"
-
-
 def sparkline(scores: Sequence[float], width: int) -> str:
     """Draw scores as bars."""
     means = averaged(scores, width)
@@ -187,6 +280,36 @@ def averaged(scores: Sequence[float], most: int) -> list[float]:
     return [sum(group) / len(group) for group in groups]
 
 
+def _alarm(alarm: Alarm, causes: Sequence[Cause], agent: MonitoredAgent) -> Iterator[str]:
+    if alarm.metric == SILENCE:
+        yield _silence(alarm)
+    elif alarm.metric == DOWN.name:
+        usual = (
+            f", against {alarm.before:.0%} ({date_range(alarm.before_days)})"
+            if alarm.before_days
+            else ""
+        )
+        yield (
+            f"Down since {day(alarm.since)}: {alarm.after:.0%} of its {alarm.counts} failed "
+            f"({date_range(alarm.after_days, to_datetime(alarm.since).year)}){usual}."
+        )
+        yield from cause_sentences(causes, alarm)
+    else:
+        yield from _change(alarm, causes, agent)
+    if not alarm.is_direction_known:
+        better = "higher" if alarm.after > alarm.before else "lower"
+        line = direction_line(component_of(alarm.metric) or "", better)
+        yield (
+            f"It is not known which way this score is better. If {better} is, add "
+            f"{marked(line)} under [tool.ecp-tools.scores] in the settings."
+        )
+
+
+def _runs_still_complete(agent: MonitoredAgent) -> bool:
+    has_alarm = any(each.metric in (SUCCESS.name, DOWN.name) for each in agent.open_alarms)
+    return (agent.success or 0) >= _STILL_COMPLETE and not has_alarm
+
+
 def _change(
     change: Change,
     causes: Sequence[Cause],
@@ -195,41 +318,19 @@ def _change(
 ) -> Iterator[str]:
     """Yield what moved, between which days and why. The verb is that of a change for the worse."""
     metric, year = metric_of(change.metric), to_datetime(change.since).year
-    verb = verb or ("fell" if metric.unit.is_score else "rose")
+    verb = verb or ("fell" if change.after < change.before else "rose")
+    counts = f" {change.counts}" if isinstance(change, Alarm) and change.counts else ""
     before = date_range(change.before_days, year) if change.before_days else "assumed"
     again = f" and again on {day(change.worsened)}" if change.worsened else ""
     yield (
-        f"{capitalized(label_of(change.metric, marked))} {verb} from "
-        f"{metric.unit.format(change.before)} ({before}) to {metric.unit.format(change.after)} "
+        f"{capitalized(alarm_label(change))} {verb} from "
+        f"{metric.unit.format(change.before)}{counts} ({before}) to {metric.unit.format(change.after)} "
         f"({date_range(change.after_days, year)}), in {start_of(change)}{again}."
     )
-    by_days = defaultdict(list)
-    for is_flag in (False, True):
-        for cause in [each for each in causes if (each.kind == "flag") == is_flag][:_MOST_NAMED]:
-            by_days[cause.before_days, cause.after_days].append(_cause(cause, change))
-    same_days = change.before_days, change.after_days
-    for dates in sorted(by_days, key=lambda dates: dates != same_days):
-        first, second = (date_range(each, year) for each in dates)
-        when = "Between the same days" if dates == same_days else f"Between {first} and {second}"
-        yield f"{when}, {'; '.join(by_days[dates])}."
+    yield from cause_sentences(causes, change)
     if metric is DELIVERY and agent.delivery_days and not ends_at_present(change, agent):
         latest = date_range(agent.delivery_days, year)
         yield f"Its latest days together ({latest}) have {agent.delivery:.2f}."
-
-
-def _cause(cause: Cause, change: Change) -> str:
-    """Describe a cause, as in "model small went from 3% to 74% of model calls"."""
-    moved = f"from {cause.share_before:.0%} to {cause.share_after:.0%}"
-    if cause.kind == "flag":
-        return f"flag {marked(cause.name)} rose {moved}"
-    has_moved = abs(cause.share_after - cause.share_before) >= NOTABLE_CHANGE_OF_SHARE
-    share = f"went {moved}" if has_moved else f"had {cause.share_after:.0%}"
-    text = f"{cause.kind} {marked(cause.name)} {share} of {_WHOLES[cause.kind]}"
-    if cause.level_after is None:
-        return text
-    own = METRICS[metric_of(change.metric).explained_by]
-    was = "" if cause.level_before is None else f" (before: {own.unit.format(cause.level_before)})"
-    return f"{text}, with {own.label} at {own.unit.format(cause.level_after)}{was}"
 
 
 def _provider_errors(agent: AgentDrift) -> Iterator[str]:

@@ -55,7 +55,7 @@ def write_github(report: Report) -> Iterator[str]:
     first_notes = list({note.level: note for note in reversed(notes)}.values())
     background = [*report.details, *(note.text for note in report.coverage)]
     notices = [_Annotation("notice", title, background)] if background else []
-    annotations = [*first_notes, *notices, *_annotate_items(report.items)]
+    annotations = [*first_notes, *notices, *_annotate_items(report.told)]
     annotations += (note for note in notes if note not in first_notes)
     annotations += map(_annotate_finding, report.findings)
     yield from _commands(annotations)
@@ -69,7 +69,7 @@ def write_junit(report: Report) -> str:
     """
     notes = [*report.warnings, *report.coverage]
     tests = [_test_of_run(report, notes)]
-    tests += (test for item in report.items for test in _tests_of_item(item))
+    tests += (test for item in report.told for test in _tests_of_item(item))
     tests += (_test_of_finding(finding, report) for finding in report.findings)
     for note in (each for each in notes if each.topic):
         tests.append(_Test(note.topic, State.FAILED if note.fails else State.SKIPPED, note.text))
@@ -96,7 +96,7 @@ def _names_a_failure(report: Report) -> bool:
     """Say whether some part of a report fails, so that the run's failure shows there."""
     return (
         any(note.fails for note in report.warnings)
-        or any(item.state is State.FAILED for item in report.items)
+        or any(item.state is State.FAILED for item in report.told)
         or any(finding.severity is Severity.ERROR for finding in report.findings)
     )
 
@@ -149,7 +149,7 @@ def _command(annotation: _Annotation) -> str:
 def _test_of_run(report: Report, notes: Sequence[Note]) -> _Test:
     """Fail for whatever fails the run, unless that is only its items."""
     state = State.SKIPPED if report.state is State.WARNING else State.PASSED
-    items_fail = any(item.state is State.FAILED for item in report.items)
+    items_fail = any(item.state is State.FAILED for item in report.told)
     if any(note.fails for note in notes) or (report.state is State.FAILED and not items_fail):
         state = State.FAILED
     lines = [*(note.text for note in notes if not note.topic), *report.details]

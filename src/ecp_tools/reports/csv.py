@@ -21,10 +21,17 @@ def write_csv(report: Report) -> str:
     """Write the rows, without a total that a sum over a column would count twice."""
     if not isinstance(result := report.result, ReportResult):
         return _table([["error"], [_text(unmarked(report.summary))]])
-    rows = [[*result.group_by, *(column.name for column in COLUMNS)]]
+    scores = {name: _text(f"score:{name}") for name in result.total.scores}
+    rows = [[*result.group_by, *(column.name for column in COLUMNS), *scores.values()]]
     for row in result.rows:
         figures = (_number(getattr(row, column.name)) for column in COLUMNS)
-        rows.append([*map(_text, row.group.values()), *figures])
+        rows.append(
+            [
+                *map(_text, row.group.values()),
+                *figures,
+                *(_number(row.scores.get(name)) for name in scores),
+            ]
+        )
     return _table(rows)
 
 

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, cast
 
 from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.events import Event
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json
 from ecp_tools.model.times import MILLISECOND
@@ -88,6 +89,11 @@ def _monitor(result: MonitorResult) -> JsonObject:
         **_gates(result),
         "logs": result.validation and result.update and _logs(result.validation, result.update),
         "findings": _findings(result.findings),
+        "shared_stories": [
+            _pick(story, "metric", "agents", "first_day", "last_day", "level")
+            | {"is_open": bool(story.alarms), "settings": _settings(story.event)}
+            for story in result.shared_stories
+        ],
         "agents": [_monitored_agent(agent) for agent in result.agents],
     }
 
@@ -112,7 +118,7 @@ def _agents(result: AgentsResult) -> JsonObject:
 def _report(result: ReportResult) -> JsonObject:
     from ecp_tools.analysis.totals import COLUMNS
 
-    names = [column.name for column in COLUMNS]
+    names = [*(column.name for column in COLUMNS), "scores"]
     return {
         "group_by": result.group_by,
         "period": _period(result.period),
@@ -147,7 +153,9 @@ _DOCUMENTS: dict[str, Callable[[Any], JsonObject]] = {
 
 def _gates(result: DriftResult | MonitorResult, *own_names: str) -> JsonObject:
     max_age_ms = None if result.max_age is None else result.max_age // MILLISECOND
-    gates = _pick(result, *own_names, "min_delivery", "strict") | {"max_age_ms": max_age_ms}
+    gates = _pick(result, *own_names, "min_success", "min_delivery", "strict") | {
+        "max_age_ms": max_age_ms
+    }
     return {"gates": gates, "settings_file": result.settings_file}
 
 
@@ -195,17 +203,24 @@ def _logs(checked: ValidationResult, update: SummaryResult) -> JsonObject:
 
 def _monitored_agent(agent: MonitoredAgent) -> JsonObject:
     stories = [
-        {
-            "metrics": [alarm.metric for alarm in story.alarms],
-            "settings": "\n".join(settings_lines(story.event)) + "\n",
-        }
+        {"metrics": [alarm.metric for alarm in story.alarms], "settings": _settings(story.event)}
         for story in agent.stories
     ]
     return {
         **_pick(agent, "agent", "status", "fails", "failed_gates", "days", "last_seen", "delivery"),
-        **_pick(agent, "metrics", "unjudged", "delivery_days", "alarms", "outages"),
+        **_pick(agent, "delivery_days", "success", "success_days", "metrics", "unjudged"),
+        "alarms": [asdict(each) | _component(each) for each in agent.alarms],
+        **_pick(agent, "outages", "notices", "cleared"),
         "stories": stories,
     }
+
+
+def _component(change: Change) -> JsonObject:
+    return {"component": change.component and change.component._asdict()}
+
+
+def _settings(event: Event) -> str:
+    return "\n".join(settings_lines(event)) + "\n"
 
 
 def _agent_drift(agent: AgentDrift) -> JsonObject:
@@ -214,6 +229,7 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
         **_pick(agent, "calibration_flag_rate_slope", "avg_delivery_score", "verdict", "p_value"),
         **_pick(agent, "failed_gates", "provider_error_rate", "delivery"),
         **_pick(agent, "latest_provider_error_rate", "delivery_days"),
+        **_pick(agent, "success", "success_days", "success_slope", "success_window"),
         "alarm_raised": agent.open_alarm and agent.open_alarm.raised,
         "change": agent.change and _change(agent.change),
         "causes": [asdict(cause) | _pick(cause, "before", "after") for cause in agent.causes],
@@ -222,7 +238,7 @@ def _agent_drift(agent: AgentDrift) -> JsonObject:
 
 def _change(change: Change) -> JsonObject:
     start = _pick(change, "session", "time", "before", "after")
-    days = _pick(change, "since", "before_days", "after_days")
+    days = _pick(change, "metric", "since", "before_days", "after_days")
     return {**start, **days, "slide": start if change.slide else None}
 
 

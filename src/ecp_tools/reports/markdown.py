@@ -28,7 +28,7 @@ def write_markdown(report: Report) -> str:
         closing,
         *notes,
         "\n".join(f"- {_text(line)}" for line in report.preface),
-        *_items(report.items),
+        *_items(report.told),
         *_table(report.table, _MAX_TABLE_CHARACTERS),
         "\n".join(_findings(report.findings)),
         *(_text(note.text) for note in report.coverage),
@@ -75,7 +75,7 @@ def _table(table: Table | None, characters: float) -> Iterator[str]:
     rule = ["--:" if title in table.numeric else "---" for title in table.titles]
     rows = _as_many_as_fit((_row(map(_cell, row)) for row in table.rows), characters)
     total = [_row(cell and f"**{cell}**" for cell in table.total)] if table.total else []
-    yield "\n".join([_row(table.titles), _row(rule), *rows, *total])
+    yield "\n".join([_row(map(_text, table.titles)), _row(rule), *rows, *total])
     if more := len(table.rows) - len(rows):
         yield f"Not listed: {counted(more, 'more row')}. `--format json` has all."
 

@@ -74,7 +74,7 @@ _KINDS = {
         "", "calls that failed at the provider are hidden from every figure, by excluding {names}"
     ),
     "ignored": _Kind("", "ignored: {rules}", State.INFO),
-    "unknown_agents": _Kind("", "an event names the unknown agent {names}, perhaps by a typo"),
+    "unknown_agents": _Kind("", "the settings name the unknown agent {names}, perhaps by a typo"),
     "muted_agents": _Kind(
         "",
         "the newest records of {names} are not judged: an event declares an outage, or a "

@@ -1,9 +1,11 @@
 """Spells dates, numbers, names, findings and settings, for all formats."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from ecp_tools.model.events import Event
 from ecp_tools.model.findings import Finding
@@ -11,6 +13,9 @@ from ecp_tools.model.rules import SDK_DIALECT, Severity
 from ecp_tools.model.text import is_harmless, printable
 from ecp_tools.model.times import MILLISECOND, format_duration, to_datetime
 from ecp_tools.reports.report import marked
+
+if TYPE_CHECKING:
+    from ecp_tools.analysis.series import DateRange
 
 # "#" is escaped so that no name can spell a command to a CI runner, which would then be mangled.
 # A no-break space is, since a browser copies it as a plain one, which would name another agent.
@@ -31,6 +36,17 @@ def day_and_time(milliseconds: int) -> str:
 def days(first: int, last: int) -> str:
     """Return a span such as "from 1 March 2026 to 9 March 2026", or "on 1 March 2026"."""
     return f"on {day(first)}" if day(first) == day(last) else f"from {day(first)} to {day(last)}"
+
+
+def date_range(dates: "DateRange", known_year: int | None = None) -> str:
+    """Give days as in "3 to 9 March 2026", without a year that the sentence has already."""
+    first, last = to_datetime(dates.first_day), to_datetime(dates.last_day)
+    end = day(dates.last_day, year=not first.year == last.year == known_year)
+    if first == last:
+        return end
+    if (first.year, first.month) == (last.year, last.month):
+        return f"{first.day} to {end}"
+    return f"{day(dates.first_day, year=first.year != last.year)} to {end}"
 
 
 def minute(milliseconds: int) -> str:
@@ -109,16 +125,22 @@ def settings_origin(path: str | None) -> str:
 
 
 def settings_lines(event: Event) -> list[str]:
-    """Spell an event that accepts a change or retires an agent. Its reason is left to fill in."""
-    lines = [
-        "[[tool.ecp-tools.events]]",
-        f"kind = {_toml_string(event.kind)}",
-        f"agent = {_toml_string(event.agent or '')}",
-        f"date = {event.date}",
-    ]
+    """Spell an event as the settings have it. Its reason is left to fill in."""
+    lines = ["[[tool.ecp-tools.events]]", f"kind = {_toml_string(event.kind)}"]
+    if event.agent is not None:
+        lines.append(f"agent = {_toml_string(event.agent)}")
+    lines.append(f"date = {event.date}")
+    if event.until:
+        lines.append(f"until = {event.until}")
     if event.metrics:
         lines.append(f"metrics = [{', '.join(map(_toml_string, event.metrics))}]")
     return [*lines, 'reason = ""']
+
+
+def direction_line(score: str, better: str) -> str:
+    """Spell the setting that says which way a score is better."""
+    key = score if re.fullmatch("[A-Za-z0-9_-]+", score) else _toml_string(score)
+    return f'{key} = "{better}"'
 
 
 def _toml_string(text: str) -> str:

@@ -24,6 +24,8 @@ _DRIFT_GAUGES: _Gauges[AgentDrift] = {
     ),
     "failed_gates": ("How many gates the agent fails.", lambda agent: len(agent.failed_gates)),
     "delivery_score": ("Mean delivery over the window.", lambda agent: agent.avg_delivery_score),
+    "success_ratio": ("Completed runs on its latest days.", lambda agent: agent.success),
+    "success_slope": ("Change in success per session.", lambda agent: agent.success_slope),
     "delivery_slope": ("Change in delivery per session.", lambda agent: agent.slope),
     "provider_error_ratio": (
         "The share of the window's calls that failed at the provider.",
@@ -37,6 +39,7 @@ _DRIFT_GAUGES: _Gauges[AgentDrift] = {
 }
 _MONITOR_GAUGES: _Gauges[MonitoredAgent] = {
     "fails": ("1 if the agent fails the run.", lambda agent: int(agent.fails)),
+    "success_ratio": ("Completed runs on its latest days.", lambda agent: agent.success),
     "delivery_score": ("Delivery on its latest days.", lambda agent: agent.delivery),
     "last_seen_timestamp_seconds": (
         "The time of its newest record.",
@@ -93,7 +96,7 @@ def _monitor(result: MonitorResult) -> Iterator[str]:
     is_new = {labels: int(bool(alarm and alarm.is_new)) for labels, alarm in alarms.items()}
     meaning = "1 if open. A metric that is not judged has no sample."
     yield from _gauge("ecp_monitor_alarm_open", meaning, is_open)
-    meaning = "1 if open, and raised in the last three days."
+    meaning = "1 if open, and first shown by this run."
     yield from _gauge("ecp_monitor_alarm_new", meaning, is_new)
 
 

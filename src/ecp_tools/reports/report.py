@@ -130,6 +130,8 @@ class Report(NamedTuple):
     """For the formats that give figures. None if the run could not be done."""
     not_counted: Sequence[Omission]
     preface: Sequence[str] = ()
+    shared: Sequence[Item] = ()
+    """What several items have in common. It is told once, and before them."""
     items: Sequence[Item] = ()
     table: Table | None = None
     findings: Sequence[Finding] = ()
@@ -159,6 +161,11 @@ class Report(NamedTuple):
         return [each for each in self.not_counted if each.number and each.state is State.INFO]
 
     @property
+    def told(self) -> list[Item]:
+        """Return what items share, and then the items."""
+        return [*self.shared, *self.items]
+
+    @property
     def closing(self) -> str:
         """Return the summary, with the omissions that users must expect."""
         clauses = [self.summary, *(each.clause for each in self.expected_omissions)]
@@ -170,7 +177,7 @@ class Report(NamedTuple):
     @property
     def headline(self) -> str:
         """Return the outcome as the first words of the last line."""
-        return "OK" if self.outcome == "passed" else (self.outcome or "").upper()
+        return (self.outcome or "").upper().replace("PASSED", "OK")
 
 
 def failure_report(command: str, message: str, findings: Sequence[Finding] = ()) -> Report:

@@ -48,7 +48,7 @@ def write_text(report: Report) -> str:
     if table and table.explains_rows:
         blocks.append(_explained_table(table, report.items))
     else:
-        blocks += (_item(item) for item in report.items if item.text or item.incidents)
+        blocks += (_item(item) for item in report.told if item.text or item.incidents)
         blocks.append(_table(table) if table else [])
     return "\n".join(filter(None, map(render, [*blocks, _ending(report)])))
 
@@ -142,7 +142,7 @@ def _paragraph(text: str, style: str = "", indent: str = "") -> list[Line]:
 def _table(table: Table) -> list[Line]:
     """Lay out the header and the rows. The first column shrinks if need be, unless it is summed."""
     cells = [
-        [Styled(title.upper(), _BOLD) for title in table.titles],
+        [Styled(_in_capitals(title), _BOLD) for title in table.titles],
         *([_cell(cell) for cell in row] for row in table.rows),
     ]
     if table.total:
@@ -160,6 +160,11 @@ def _table(table: Table) -> list[Line]:
             line += [padding, cell, _GAP] if title in table.numeric else [cell, padding + _GAP]
         lines.append(line)
     return lines
+
+
+def _in_capitals(title: str) -> str:
+    """Leave a title as it is if it is a user's name."""
+    return title.upper() if (plain := unmarked(title)) == title else plain
 
 
 def _cell(cell: str | Cell) -> Styled:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ecp_tools.analysis.totals import COLUMNS, Column, ReportRow
 from ecp_tools.api.report import ReportResult
+from ecp_tools.model.metrics import DOLLARS, METRICS
 from ecp_tools.model.text import counted
 from ecp_tools.model.totals import UNKNOWN
 from ecp_tools.protocol.summaries import POOLED_NAME
@@ -11,21 +12,33 @@ from ecp_tools.reports import phrases
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
 from ecp_tools.reports.report import Cell, Note, Report, State, Table, marked
 
+_OF_RUNS = {"runs": "{:,}".format, "success": "{:.3f}".format, "usd per run": DOLLARS.format}
+
 
 def totals_report(result: ReportResult) -> Report:
     """Describe each group, the total, and what they do not show."""
     cost = result.total.cost_usd or 0
     decimals = 2 if cost >= 10 else 4 if cost >= 0.01 else 6  # cents, or more for a small total
 
+    columns = [each for each in COLUMNS if each.unit not in _OF_RUNS]
+    if result.total.runs:  # and then they come first
+        columns[:0] = [each for each in COLUMNS if each.unit in _OF_RUNS]
+
     def figures(row: ReportRow) -> list[str]:
-        return [_figure(row, column, decimals) for column in COLUMNS]
+        scores = (row.scores.get(name) for name in result.total.scores)
+        means = ["-" if mean is None else METRICS["score"].unit.format(mean) for mean in scores]
+        return [*(_figure(row, column, decimals) for column in columns), *means]
 
     rows = [[*map(_name, row.group.values()), *figures(row)] for row in result.rows]
-    keys, titles = [key.capitalize() for key in result.group_by], [each.title for each in COLUMNS]
+    keys = [key.capitalize() for key in result.group_by]
+    titles = [*(each.title for each in columns), *map(marked, result.total.scores)]
     total = ["Total", *("" for _ in keys[1:]), *figures(result.total)]
     summary = "No records"
     if result.period:
-        summary = f"{counted(result.total.records, 'record')} {phrases.days(*result.period)}, UTC"
+        runs = f"{counted(result.total.runs, 'run')} and " if result.total.runs else ""
+        summary = (
+            f"{runs}{counted(result.total.records, 'record')} {phrases.days(*result.period)}, UTC"
+        )
     return Report(
         command="report",
         title="Totals",
@@ -45,6 +58,9 @@ def _figure(row: ReportRow, column: Column, cost_decimals: int) -> str:
     """Format a figure: "?" if it is unknown, and "-" if the records state none."""
     value: float | None = getattr(row, column.name)
     at_least, lacking = ("≥", "?") if row.is_partial else ("", "-")
+    if column.unit in _OF_RUNS:
+        prefix = "≥" if column.unit == "usd per run" and row.unpriced_calls else ""
+        return "-" if value is None else prefix + _OF_RUNS[column.unit](value)
     match column.unit:
         case "count":
             return "?" if value is None else f"{value:,}"
@@ -60,7 +76,7 @@ def _figure(row: ReportRow, column: Column, cost_decimals: int) -> str:
             return f"{at_least}{value:,}" if row.tokens_in or row.tokens_out else lacking
         case "usd":
             return f"{'≥' if row.unpriced_calls else at_least}${value:,.{cost_decimals}f}"
-        case "ms" | "percentile":
+        case _:
             return f"{value:,.{1 if (value or 0) < 10 else 0}f} ms"
 
 

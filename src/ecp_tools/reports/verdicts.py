@@ -1,10 +1,11 @@
 """Builds the reports of `ecp monitor`, `ecp drift` and `ecp agents`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ecp_tools.analysis.drift import AgentDrift
-from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Story, Unjudged
+from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Unjudged
+from ecp_tools.analysis.stories import SharedStory, Story
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.agents import AgentsResult, RankedAgent
 from ecp_tools.api.drift import DriftResult
@@ -19,7 +20,11 @@ from ecp_tools.reports.validate import not_checked, validation_tally
 
 _SPARKLINE_DAYS, _SPARKLINE_WIDTH = 21, 12
 _MOST_NAMES, _MOST_METRICS = 5, 8
-_FAILED_GATES = {"delivery": "under --min-delivery", "age": "not seen within --max-age"}
+_FAILED_GATES = {
+    "success": "under --min-success",
+    "delivery": "under --min-delivery",
+    "age": "not seen within --max-age",
+}
 _REASONS = {
     Unjudged.LEARNING: "Too few days to judge",
     Unjudged.NOT_STATED: "Not in the records, so not judged",
@@ -46,15 +51,14 @@ _VERDICT_STATES = {
 def monitor_report(result: MonitorResult, ledger: str | None = None) -> Report:
     """Describe each agent's alarms, then the fleet, then the run."""
     items = [_monitored_agent(agent, result) for agent in result.agents]
-    rows = [_monitor_row(agent, item) for agent, item in zip(result.agents, items, strict=True)]
-    titles = ("Agent", "Status", "Days", "Delivery", "Now", "Last seen")
     outcome = _monitor_outcome(result)
     return Report(
         command="monitor",
         title="Agent monitor",
         result=result,
+        shared=[_shared_item(story, result) for story in result.shared_stories],
         items=items,
-        table=Table(titles, rows, numeric=("Days", "Now")) if rows else None,
+        table=_monitor_table(result, items) if items else None,
         findings=phrases.notable(result.findings, do_warnings_fail=result.strict),
         is_strict=result.strict,
         details=list(_monitor_details(result)),
@@ -73,16 +77,17 @@ def drift_report(result: DriftResult) -> Report:
             name=marked(agent.agent),
             status=agent.verdict,
             state=State.FAILED if agent.failed_gates else _VERDICT_STATES[agent.verdict],
-            text=" ".join(changes.drift_sentences(agent, result)),
+            text=" ".join(changes.drift_sentences(agent)),
         )
         for agent in result.agents
     ]
-    titles = ("Agent", "Sessions", "Delivery", "Now", "Mean", "Slope", "Verdict")
+    titles = ("Agent", "Sessions", "Success", "Delivery", "Now", "Mean", "Slope", "Verdict")
     rows = [_drift_row(agent, item) for agent, item in zip(result.agents, items, strict=True)]
-    decline = f"a fall in delivery of {result.min_drop:g} or more"
+    judged = "success or delivery" if any(a.success_window for a in result.agents) else "delivery"
+    decline = f"a fall in {judged} of {result.min_drop:g} or more"
     if result.max_decline is not None:
         decline = f"--max-decline {result.max_decline:g}"
-    gates = [decline, "an open alarm on delivery"] if result.fails_on_alarms else [decline]
+    gates = [decline, f"an open alarm on {judged}"] if result.fails_on_alarms else [decline]
     notes = list(describe_conflicts(result.conflicts, do_fail=result.strict))
     if advice := changes.drift_advice(result):
         notes.append(Note(advice, State.INFO))
@@ -94,7 +99,12 @@ def drift_report(result: DriftResult) -> Report:
         title="Agent drift",
         result=result,
         items=items,
-        table=Table(titles, rows, ("Sessions", "Now", "Mean", "Slope"), explains_rows=True),
+        table=_unless_blank(
+            "Success",
+            Table(
+                titles, rows, ("Sessions", "Success", "Now", "Mean", "Slope"), explains_rows=True
+            ),
+        ),
         details=[_gates(gates, result)],
         notes=notes,
         not_counted=describe_not_counted(result, do_conflicts_fail=result.strict),
@@ -107,22 +117,35 @@ def drift_report(result: DriftResult) -> Report:
 
 def agents_report(result: AgentsResult) -> Report:
     """Describe the ranking of agents."""
-    figures = ("Sessions", "Delivery", "Trend", "Adaptation")
+    figures = ("Sessions", "Success", "Delivery", "Trend", "Adaptation")
     titles = ("Agent", *figures, "Last seen", "Reliable", "")
     return Report(
         command="agents",
         title="Agents",
         result=result,
         items=[Item(marked(agent.agent), "ranked", State.INFO) for agent in result.agents],
-        table=Table(titles, [_ranking_row(agent) for agent in result.agents], numeric=figures),
+        table=_unless_blank(
+            "Success", Table(titles, list(map(_ranking_row, result.agents)), figures)
+        ),
         notes=list(describe_conflicts(result.conflicts)),
         not_counted=describe_not_counted(result),
     )
 
 
+def _unless_blank(title: str, table: Table) -> Table:
+    """Leave out a column that no row has a figure for."""
+    at = table.titles.index(title)
+    if any(row[at] != "-" for row in table.rows):
+        return table
+    rows = [[*row[:at], *row[at + 1 :]] for row in table.rows]
+    return table._replace(titles=[each for each in table.titles if each != title], rows=rows)
+
+
 def _gates(own: list[str], result: DriftResult | MonitorResult) -> str:
     """Say what would fail a run, and where its settings came from."""
     gates = list(own)
+    if result.min_success is not None:
+        gates.append(f"--min-success {result.min_success:g}")
     if result.min_delivery is not None:
         gates.append(f"--min-delivery {result.min_delivery:g}")
     if result.max_age is not None:
@@ -134,14 +157,14 @@ def _gates(own: list[str], result: DriftResult | MonitorResult) -> str:
 
 
 def _monitored_agent(agent: MonitoredAgent, result: MonitorResult) -> Item:
-    standing = list(changes.gate_sentences(agent, result))
+    standing = list(changes.gate_sentences(agent))
     history = list(changes.recent_history(agent, result))
     return Item(
         name=marked(agent.agent),
         status=agent.status,
         state=State.FAILED if agent.fails else _STATUS_STATES[agent.status],
         text=" ".join([*standing, *history] if agent.failed_gates else history),
-        incidents=[_incident(story, agent, result) for story in agent.stories],
+        incidents=[_incident(story, agent, result) for story in _own_stories(agent, result)],
         why_skipped="" if agent.failed_gates else " ".join(standing),
     )
 
@@ -151,27 +174,56 @@ def _incident(story: Story, agent: MonitoredAgent, result: MonitorResult) -> Inc
         Note(text, State.FAILED if alarm.fails else State.WARNING, alarm.metric, alarm.is_new)
         for alarm, text in changes.story_sentences(story, agent)
     ]
-    advice = changes.how_to_close(story, result)
+    advice = changes.how_to_close(story.event, result)
     return Incident(alarms, advice, phrases.settings_lines(story.event))
 
 
-def _monitor_row(agent: MonitoredAgent, item: Item) -> list[str | Cell]:
-    return [
-        item.name,
-        Cell(item.status, item.state),
-        f"{agent.days:,}",
-        changes.sparkline(agent.daily_delivery[-_SPARKLINE_DAYS:], _SPARKLINE_DAYS),
-        phrases.number(agent.delivery, ".2f"),
-        phrases.minute(agent.last_seen)[:10],
-    ]
+def _own_stories(agent: MonitoredAgent, result: MonitorResult) -> list[Story]:
+    shared = (each for each in result.shared_stories if agent.agent in each.agents)
+    told = {alarm for each in shared for alarm in each.alarms}
+    return [story for story in agent.stories if story.alarms[0] not in told]
+
+
+def _shared_item(story: SharedStory, result: MonitorResult) -> Item:
+    name, text = counted(len(story.agents), "agent"), changes.shared_sentences(story)
+    if not story.alarms:
+        return Item(name, "outage", State.INFO, text)
+    state = State.FAILED if any(alarm.fails for alarm in story.alarms) else State.WARNING
+    note = Note(text, state, story.metric, any(alarm.is_new for alarm in story.alarms))
+    advice = changes.how_to_close(story.event, result)
+    incident = Incident([note], advice, phrases.settings_lines(story.event))
+    return Item(name, AgentStatus.ALARM, state, incidents=[incident])
+
+
+def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
+    """List the agents. Many that have nothing but a shared story get one row."""
+    has_runs = any(agent.success is not None for agent in result.agents)
+    figures = ("Trend", "Success", "Delivery") if has_runs else ("Delivery", "Now")
+    pairs = list(zip(result.agents, items, strict=True))
+    folded = [item for agent, item in pairs if agent.stories and not (item.incidents or item.text)]
+    rows: list[list[str | Cell]] = []
+    if len(folded) > _MOST_NAMES:
+        state = min((item.state for item in folded), key=list(State).index)
+        status = Cell(AgentStatus.ALARM, state)
+        rows.append([f"{len(folded):,} agents, as above", status, *["-"] * (len(figures) + 2)])
+        pairs = [(agent, item) for agent, item in pairs if item not in folded]
+    for agent, item in pairs:
+        levels = (agent.success, agent.delivery) if has_runs else (agent.delivery,)
+        trend = changes.sparkline(agent.daily_headline[-_SPARKLINE_DAYS:], _SPARKLINE_DAYS)
+        figures_now = (phrases.number(each, ".2f") for each in levels)
+        seen, status = phrases.minute(agent.last_seen)[:10], Cell(item.status, item.state)
+        rows.append([item.name, status, f"{agent.days:,}", trend, *figures_now, seen])
+    return Table(("Agent", "Status", "Days", *figures, "Last seen"), rows, ("Days", *figures[1:]))
 
 
 def _monitor_outcome(result: MonitorResult) -> str:
-    """Return "failed" or "passed", or "learning" if no agent could be judged yet."""
+    """Say whether the run failed or passed, or "learning" if no agent could be judged yet."""
     if not result.ok:
         return "failed"
     statuses = {agent.status for agent in result.agents}
-    if statuses & {AgentStatus.OK, AgentStatus.ALARM}:
+    if AgentStatus.ALARM in statuses:
+        return "passed, with alarms"
+    if AgentStatus.OK in statuses:
         return "passed"
     return "learning" if AgentStatus.LEARNING in statuses else "nothing judged"
 
@@ -226,7 +278,12 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
     if result.update:
         yield from update_notes(result.update, ledger)
     for metric in result.unknown_metrics:
-        yield Note(f"--fail-on or an event names {marked(metric)}, which no agent has.")
+        yield Note(f"--fail-on or a setting names {marked(metric)}, which no agent has.")
+    if without_runs := [
+        a.agent for a in result.agents if a.limits.min_success and a.success is None
+    ]:
+        names = some_names(without_runs, marked)
+        yield Note(f"--min-success cannot be held against {names}, for lack of recent runs.")
 
 
 def _monitor_details(result: MonitorResult) -> Iterator[str]:
@@ -268,6 +325,7 @@ def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
     return [
         item.name,
         f"{agent.window:,}",
+        phrases.number(agent.success, ".2f"),
         changes.sparkline([each.delivery_score for each in agent.history], _SPARKLINE_WIDTH),
         phrases.number(agent.delivery, ".2f"),
         phrases.number(agent.avg_delivery_score, ".2f"),
@@ -307,6 +365,7 @@ def _ranking_row(agent: RankedAgent) -> list[str | Cell]:
     return [
         marked(agent.agent),
         f"{agent.sessions:,}",
+        phrases.number(agent.success_rate, ".3f"),
         f"{agent.avg_delivery_score:.3f}",
         Cell(trend, State.FAILED) if agent.is_degrading else trend,
         phrases.number(agent.adaptation_score, ".2f"),

@@ -79,7 +79,7 @@ def _template(name: str) -> Template:
     )
     environment.filters |= {
         "counted": counted,
-        "dates": changes.date_range,
+        "dates": phrases.date_range,
         "minute": phrases.minute,
         "number": phrases.number,
         "percent": lambda share: f"{round(100 * share, 2):g}%",

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
-from ecp_tools.analysis.series import in_one_unit, level_over, measure, series_by_metric
+from ecp_tools.analysis.series import in_one_unit, level_over, series_of
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.days import Component, Day, FlaggedSession
 from ecp_tools.model.metrics import DELIVERY, METRICS, Metric
@@ -110,13 +110,13 @@ def _pool(position: int, lines: Sequence[SessionSummary]) -> Day:
 
 
 def _whole_agent(days: Sequence[Day], suspects: Suspects) -> Iterator[Chart]:
-    scores = {day.number: level_over(DELIVERY.name, [day]) for day in days}
+    scores = {day.number: level_over(DELIVERY, [day]) for day in days if day.totals.records}
     yield Chart(capitalized(DELIVERY.label), DELIVERY, [Series(None, scores)])
-    stated, days = series_by_metric(days), in_one_unit(days)
+    days = in_one_unit(days)
     for name, metric in METRICS.items():
-        if name not in stated or metric is DELIVERY:
+        if metric.for_each or metric is DELIVERY or not (stated := series_of(metric, days)):
             continue
-        levels = {each.day: level_over(name, [days[each.day]]) for each in stated[name]}
+        levels = {each.day: level_over(metric, [days[each.day]]) for each in stated}
         is_wanted = {"always": True, "above zero": any(levels.values()), "with an alarm": False}
         if is_wanted[metric.charted] or name in suspects:
             yield Chart(capitalized(metric.label), metric, [Series(None, levels)])
@@ -128,7 +128,7 @@ def _components(days: Sequence[Day], kind: str, suspects: Suspects) -> Iterator[
     calls: Counter[int] = Counter()
     for day in days:
         for component, totals in day.components.items():
-            if component.kind == kind and totals.records:
+            if component.kind == kind and component.name and totals.records:
                 own[component][day.number] = totals
                 calls[day.number] += totals.records
 
@@ -153,7 +153,7 @@ def _components(days: Sequence[Day], kind: str, suspects: Suspects) -> Iterator[
 
 
 def _of_component(metric: Metric, name: str, days: Sequence[Day]) -> Series:
-    means = {day.number: measure(f"{metric.name}:{name}", day) for day in days}
+    means = {day.number: metric.measure(day, name) for day in days}
     return Series(
         name,
         {at: metric.level(mean.value) for at, mean in means.items() if mean.size},

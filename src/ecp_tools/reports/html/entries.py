@@ -126,7 +126,7 @@ def _of_monitor(result: MonitorResult, agent: MonitoredAgent, item: Item) -> Ent
         tone="plain" if badges[-1].tone == "good" else badges[-1].tone,
         needs_attention=agent.status is AgentStatus.ALARM or is_in_outage,
         fall=next((each for each in agent.open_alarms if each.metric == DELIVERY.name), None),
-        scores=agent.daily_delivery[-_SPARKLINE_DAYS:],
+        scores=agent.daily_headline[-_SPARKLINE_DAYS:],
         facts=facts,
         history=partial(monitor_history, agent, result.last_seen or 0) if agent.days else None,
     )

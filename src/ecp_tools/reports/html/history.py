@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ecp_tools.analysis.alarms import Alarm
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.drift import AgentDrift
-from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Outage
+from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent
+from ecp_tools.analysis.stories import Outage
 from ecp_tools.model.days import FlaggedSession
 from ecp_tools.model.events import Event
 from ecp_tools.model.metrics import DELIVERY, SILENCE, label_of, metric_of

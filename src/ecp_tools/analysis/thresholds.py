@@ -1,0 +1,247 @@
+"""Finds the changes that are too plain to need a test, or that no daily mean would show.
+
+Each rule compares the latest days with what the agent's own past makes plausible, and never looks
+ahead. docs/methods/alarms.md describes them.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from statistics import median
+from typing import NamedTuple, TypeAlias
+
+from ecp_tools.analysis.replay import BAD_DAYS_FOR_ALARM, FULL_BASELINE_DAYS
+from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS
+from ecp_tools.model.days import BINS_PER_DOUBLING, Day, Details
+from ecp_tools.model.totals import Mean
+
+_WEEK = 7
+
+
+class Point(NamedTuple):
+    """A day, and what a metric measures on it."""
+
+    day: Day
+    total: float
+    size: float
+
+    @property
+    def value(self) -> float:
+        """Return the day's mean."""
+        return self.total / self.size
+
+
+Points: TypeAlias = Sequence[Point]
+
+
+class Breach(NamedTuple):
+    """The latest days, if they break a rule."""
+
+    days: int
+    is_over: Callable[[Points], bool]
+    """Says of the days from its start on whether the last of them ends it."""
+
+
+class Spell(NamedTuple):
+    """The usual days before a breach, its own, and those on which it was found and was over."""
+
+    before: Points
+    during: Points
+    raised: int
+    cleared: int | None
+
+
+Rule: TypeAlias = Callable[[Points], Breach | None]
+
+
+def find_spells(rule: Rule, points: Iterable[Point]) -> Iterator[Spell]:
+    """Apply a rule after each day. The days of a spell never become part of what is usual."""
+    known: list[Point] = []
+    upcoming = iter(points)
+    for point in upcoming:
+        known.append(point)
+        if breach := rule(known):
+            during, cleared = known[-breach.days :], None
+            del known[-breach.days :]
+            before = known[-USUAL_DAYS:]
+            for later in upcoming:
+                if breach.is_over([*during, later]):
+                    cleared = later.day.number
+                    known.append(later)
+                    break
+                during.append(later)
+            yield Spell(before, during, point.day.number, cleared)
+
+
+def _pooled(points: Points) -> Mean:
+    return Mean(sum([each.total for each in points]), sum([each.size for each in points]))
+
+
+def _enough_of(points: Points, size: int) -> Points:
+    """Return the last day, or up to a week's days if it takes them to reach a size."""
+    windows = (points[-count:] for count in range(1, _WEEK))
+    return next((each for each in windows if _pooled(each).size >= size), points[-_WEEK:])
+
+
+# Down: most of the latest calls or runs failed.
+
+MOST = 0.5
+_RECENT_RECORDS = 10
+# Four of four or seven of ten lie so far above this share, and three of three do not.
+_POOR_SHARE, _DOWN_DEVIATIONS = 0.3, 2.7
+
+
+def down(points: Points, limit: float = MOST) -> Breach | None:
+    """Find that more than a share of the latest calls or runs failed. This needs no past."""
+    if points[-1].value <= limit:
+        return None
+    window = _enough_of(points, _RECENT_RECORDS)
+    failures, size = _pooled(window)
+    deviation = math.sqrt(_POOR_SHARE * (1 - _POOR_SHARE) * size)
+    if failures <= limit * size or failures < _POOR_SHARE * size + _DOWN_DEVIATIONS * deviation:
+        return None
+    first = next(at for at, point in enumerate(window) if point.value > limit)
+    return Breach(
+        len(window) - first, lambda days: _pooled(_enough_of(days, _RECENT_RECORDS)).value <= limit
+    )
+
+
+def down_after_acceptance(points: Points) -> Breach | None:
+    """Allow for the share of failures that was accepted, until the agent has done far better."""
+    if not down(points):
+        return None
+    first = _pooled(_enough_of(points[:_WEEK][::-1], _RECENT_RECORDS)).value
+    has_recovered = any(each.value < first / 2 for each in points if each.size >= _RECENT_RECORDS)
+    return down(points, MOST if has_recovered or first < _POOR_SHARE else (1 + first) / 2)
+
+
+# Usage: a tool in steady use is dropped.
+
+_DROPPED, _USED_AGAIN = 0.1, 0.5
+_LEAST_MISSED_USES, _TIMES_LONGEST_DISUSE = 20, 4
+
+
+def dropped_tool(points: Points) -> Breach | None:
+    """Find that far more tasks went without a tool than ever did in a row before."""
+    if points[-1].value > _DROPPED:
+        return None
+    for count in range(BAD_DAYS_FOR_ALARM, USUAL_DAYS):
+        usual, latest = points[:-count][-USUAL_DAYS:], points[-count:]
+        if sum(each.total > 0 for each in usual) < FULL_BASELINE_DAYS:
+            return None
+        share = _pooled(usual).value
+        if any(each.total > max(1, _DROPPED * share * each.size) for each in latest):
+            return None
+        uses, tasks = _pooled(latest)
+        is_far_more = tasks >= _TIMES_LONGEST_DISUSE * _longest_disuse(usual, share)
+        if is_far_more and share * tasks >= max(_LEAST_MISSED_USES, uses / _DROPPED):
+            least = _USED_AGAIN * share
+            return Breach(count, lambda days: _pooled(_enough_of(days, 5)).value >= least)  # noqa: B023
+    return None
+
+
+def _longest_disuse(usual: Points, share: float) -> float:
+    """Count the tasks of the longest stretch of days that hardly used a tool."""
+    longest = tasks = 0.0
+    for point in usual:
+        tasks = tasks + point.size if point.value <= 2 * _DROPPED * share else 0
+        longest = max(longest, tasks)
+    return longest
+
+
+# Traffic: nearly all of it is gone.
+
+_NEARLY_GONE, _STEADY, _LEAST_TRAFFIC = 0.15, 0.35, 10
+_DAYS_BEYOND_A_HOLIDAY = 6
+_DAYS_OFF_A_MONTH = 2
+
+
+def lost_traffic(points: Points) -> Breach | None:
+    """Find that a steady agent has a trickle of its usual work. There is a point for every day."""
+    recent = points[-USUAL_DAYS:]
+    if points[-1].total >= _NEARLY_GONE * max(each.total for each in recent):
+        return None
+    for count in range(BAD_DAYS_FOR_ALARM, 2 * _WEEK):
+        usual, latest = points[:-count][-USUAL_DAYS:], points[-count:]
+        if len(usual) < 2 * _WEEK:
+            return None
+        by_weekday = [
+            median([each.total for each in usual if each.day.number % _WEEK == weekday] or [0])
+            for weekday in range(_WEEK)
+        ]
+        shares = _shares_of_usual(latest, by_weekday)
+        if any(share >= _NEARLY_GONE for share in shares):
+            return None
+        # A holiday is like a weekend, so traffic that is no lower must stay down for longer.
+        is_below_weekends = max(each.total for each in latest) < min(by_weekday) / 2
+        needed = BAD_DAYS_FOR_ALARM if is_below_weekends else _DAYS_BEYOND_A_HOLIDAY
+        low_days = sum(share < _STEADY for share in _shares_of_usual(usual, by_weekday))
+        if len(shares) >= needed and low_days <= _DAYS_OFF_A_MONTH and _pooled(latest).total:
+            return Breach(count, partial(_is_traffic_back, by_weekday))
+    return None
+
+
+def _shares_of_usual(points: Points, by_weekday: Sequence[float]) -> list[float]:
+    """Return each day's traffic as a share of its weekday's, if that has enough to tell."""
+    pairs = ((each.total, by_weekday[each.day.number % _WEEK]) for each in points)
+    return [traffic / usual for traffic, usual in pairs if usual >= _LEAST_TRAFFIC]
+
+
+def _is_traffic_back(by_weekday: Sequence[float], days: Points) -> bool:
+    return any(share >= _STEADY for share in _shares_of_usual(days[-1:], by_weekday))
+
+
+# Spend: several times what the past makes plausible.
+
+_SEVERAL_TIMES, _AT_ONCE, _BACK_TO = 3, 8, 2
+_RECENT_DAYS, _DAYS_OF_THE_PAST = 5, 90
+
+
+def overspending(points: Points) -> Breach | None:
+    """Find one day that cost many times a busy one, or three of five that cost several times."""
+    recent, past = points[-_RECENT_DAYS:], points[-_DAYS_OF_THE_PAST:-_RECENT_DAYS]
+    if len(past) < _RECENT_DAYS:
+        return None
+    costs, today = sorted([each.total for each in past]), points[-1].total
+    typical, busy = costs[len(costs) // 2], costs[math.ceil(0.9 * (len(costs) - 1))]
+    plausible = busy**2 / typical  # as far beyond a busy day as that is beyond a typical one
+    high = [at for at, each in enumerate(recent) if each.total >= _SEVERAL_TIMES * plausible]
+    has_lasted = len(high) >= BAD_DAYS_FOR_ALARM and today >= _SEVERAL_TIMES * plausible
+    if not (has_lasted or today >= _AT_ONCE * max(plausible, costs[-1])):
+        return None
+    return Breach(
+        len(recent) - high[0] if has_lasted else 1,
+        lambda days: all(each.total < _BACK_TO * plausible for each in days[-BAD_DAYS_FOR_ALARM:]),
+    )
+
+
+# The slow tail: the 95th percentile of one model's or tool's latency has doubled.
+
+_TAIL, _LEAST_SLOW_CALLS, _TIMES_USUAL_TAIL = 0.05, 10, 3
+_LEAST_RISE_MS = 500
+
+
+def slow_tail(points: Points) -> Breach | None:
+    """Find that a twentieth of the calls take twice as long as the usual 95th percentile."""
+    if len(usual := points[:-_WEEK][-USUAL_DAYS:]) < FULL_BASELINE_DAYS:
+        return None
+    p95 = median([each.value for each in usual])
+    limit = BINS_PER_DOUBLING * math.log2(max(2 * p95, p95 + _LEAST_RISE_MS))
+
+    def slow(days: Points) -> Mean:
+        calls = Details.sum(details for each in days for details in each.day.details.values())
+        return Mean(sum(n for at, n in calls.latencies.items() if at >= limit), _pooled(days).size)
+
+    if not slow(points[-1:]).total:
+        return None
+    for count in PRESENT_DAYS:
+        latest = slow(points[-count:])
+        if latest.value <= _TAIL or latest.total < _LEAST_SLOW_CALLS:
+            continue
+        # One or two bad days are no change, among the latest days or among the usual ones.
+        shares = sorted(slow([each]).value for each in points[-count:])
+        usual_shares = sorted(slow([each]).value for each in usual)
+        least = max(_TAIL / 2, _TIMES_USUAL_TAIL * slow(usual).value, usual_shares[-2])
+        if shares[-BAD_DAYS_FOR_ALARM] > least and slow(points[-count:][:1]).value > _TAIL / 2:
+            return Breach(count, lambda days: slow(days[-BAD_DAYS_FOR_ALARM:]).value < _TAIL / 3)
+    return None
