@@ -213,7 +213,7 @@ def shown_of(agent: MonitoredAgent, last_day: int) -> Shown:
 
 def find_shared_stories(agents: Iterable[MonitoredAgent], last_seen: int) -> list[SharedStory]:
     """Find what is open for several agents, or was in the last week, and has one cause."""
-    troubles, recently = [], last_seen - RECENT_MS
+    troubles, recently = list[Trouble](), last_seen - RECENT_MS
     for agent in (each for each in agents if each.status is not AgentStatus.RETIRED):
         trouble = partial(Trouble, agent.agent, days=agent.activity.days)
         stories = (story.alarms for story in agent.stories)

@@ -324,7 +324,8 @@ def _change(
     again = f" and again on {day(change.worsened)}" if change.worsened else ""
     yield (
         f"{capitalized(alarm_label(change))} {verb} from "
-        f"{metric.unit.format(change.before)}{counts} ({before}) to {metric.unit.format(change.after)} "
+        f"{metric.unit.format(change.before)}{counts} ({before}) to "
+        f"{metric.unit.format(change.after)} "
         f"({date_range(change.after_days, year)}), in {start_of(change)}{again}."
     )
     yield from cause_sentences(causes, change)

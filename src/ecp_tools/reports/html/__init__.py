@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from ecp_tools.model.text import counted
-from ecp_tools.reports import changes, phrases
+from ecp_tools.reports import phrases
 from ecp_tools.reports.html import plots
 from ecp_tools.reports.html.entries import Entry, entries_of
 from ecp_tools.reports.html.history import History
