@@ -122,6 +122,9 @@ _decode_message_line = msgspec.json.Decoder(_MessageLine, strict=False).decode
 def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
     """Yield a line's row, in the group of its session."""
     line = _decode_line(document.text)
+    if not line.uuid and line.type not in ("user", "assistant", "api-request"):
+        yield Skipped.OTHER_LINE
+        return
     link = Row(name_of(line.uuid) or "", name_of(line.parent_uuid), time_of(line.timestamp))
     group = name_of(line.session_id or line.agent_id) or ""
     if line.type not in ("user", "assistant"):

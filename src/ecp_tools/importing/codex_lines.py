@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -42,6 +43,7 @@ from ecp_tools.importing.values import (
 )
 
 _THREAD_IN_FILE_NAME = re.compile(r"rollout-[^/\\]*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_PARTS_OF_CALLS = (Response, ToolUse, ToolOutput, TokenCount, TurnError)
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 _PROVIDER_ERRORS = frozenset(
     {
@@ -51,6 +53,7 @@ _PROVIDER_ERRORS = frozenset(
         "response_too_many_failed_attempts",
     }
 )
+_MESSAGES = ("UserMessage", "AgentMessage", "Reasoning")
 # The lines before "Output:" are Codex's own. The command's text may say anything.
 _EXIT_CODE = re.compile(
     r"(?:(?:Chunk ID|Wall time): .*\n)*(?:Exit code:|Process exited with code) (-?\d+)"
@@ -81,16 +84,21 @@ def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
     """Yield a line's row, in the group of its file: most lines do not name their thread."""
     line = _decode(document.text)
     fact = _fact_of(line.type, as_object(line.payload), document.agent_from)
-    if not isinstance(fact, Response | ToolUse | ToolOutput | TokenCount | TurnError):
+    if not isinstance(fact, _PARTS_OF_CALLS):
         yield Skipped.OTHER_LINE
     if fact is None:
         return
     if not is_plausible_time(time_ns := time_of(line.timestamp)):
         yield Damage("the line has no valid time")
         return
-    named = _THREAD_IN_FILE_NAME.search(document.path)
-    row = Row(time_ns, count_of(line.ordinal) or 0, fact, document.line, named[1] if named else "")
+    row = Row(time_ns, count_of(line.ordinal) or 0, fact, document.line, _thread_id(document.path))
     yield ROLLOUTS.place(row, row.file_thread_id or document.file_id)
+
+
+@lru_cache(maxsize=16)
+def _thread_id(path: str) -> str:
+    named = _THREAD_IN_FILE_NAME.search(path)
+    return named[1] if named else ""
 
 
 def _fact_of(kind: Any, payload: Members, agent_from: str | None) -> Fact | None:
@@ -160,8 +168,9 @@ def _event(event: Members) -> Fact | None:
     match event.get("type"):
         case "token_count":
             return _token_count(as_object(event.get("info")))
-        case "item_completed":
-            item = as_object(event.get("item"))
+        case "item_completed" if (item := as_object(event.get("item"))).get(
+            "type"
+        ) not in _MESSAGES:
             return _tool_status(item.get("id"), item)
         case "mcp_tool_call_end" | "exec_command_end" | "patch_apply_end":
             return _tool_status(event.get("call_id"), event)
