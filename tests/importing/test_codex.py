@@ -233,6 +233,17 @@ def test_a_version_that_marks_no_turns_has_no_runs():
     assert flat(ecp("import", CAPTURES / "codex-old"), "run") == []
 
 
+def test_subagents_with_equal_counts_are_apart_and_work_for_their_parents_turn():
+    parent = [meta(0, "parent"), *turn(1, "p", 500)]
+    twins = [[subagent(100, name), *turn(101, name, root="p")] for name in "ab"]
+    heir = [subagent(3000, "c"), *copied(3001, parent), *turn(3010, "c", 600, root="p")]
+    lines = [*parent, *twins[0], *twins[1], *heir]
+    (run,), calls = runs_of(lines), calls_of(lines)
+    assert sorted(column(calls, "session_id")) == ["a", "b", "c", "parent"]
+    assert len(set(column(calls, "id"))) == 4
+    assert column(calls, "run_id") == [run["id"]] * 4
+
+
 def test_a_fork_does_not_date_its_parents_calls_and_turns_anew(tmp_path):
     day, ledger = 86_400_000, tmp_path / "ledger.jsonl"
     parent = [meta(0, "parent"), *turn(1, "a"), *turn(5000, "b", 200)]

@@ -419,6 +419,9 @@ class _Conversation:
             self._turn.calls.append(call)
         if self._is_copied(end_ns):
             self.found.append(Skipped.DUPLICATE)
+        elif self._lineage.forks and end_ns - call.start_ns > _PAUSE_NS:
+            # It took its time, so it is no copy, though a sibling may have the same token counts.
+            self.found.append(replace(call, thread=self._thread.id))
         else:
             self.found.append(call)
 
@@ -440,8 +443,9 @@ def _assemble(rows: list[Row]) -> Iterator[Item | Skipped]:
     """Yield the calls and runs of a file. It has one thread, unless several files were joined."""
     for own_rows in _by_thread(rows):
         distinct = {_order(row): row for row in own_rows}
-        repeats = sum(map(_is_call, own_rows)) - sum(map(_is_call, distinct.values()))
-        yield from [Skipped.DUPLICATE] * repeats
+        if len(distinct) < len(own_rows):
+            repeats = sum(map(_is_call, own_rows)) - sum(map(_is_call, distinct.values()))
+            yield from [Skipped.DUPLICATE] * repeats
         ordered = [distinct[key] for key in sorted(distinct)]
         conversation = _Conversation(*_lineage(ordered))
         for row in ordered:
