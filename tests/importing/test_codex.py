@@ -272,3 +272,10 @@ def test_a_hash_can_be_checked_only_with_the_rollout():
     assert column(calls_of(lines), "in_hash") == [salted(turn_id("a"), b"Hello")]
     assert turn_id("a") not in run_import(lines).stdout
     assert column(calls_of(tool_run("4821")), "out_hash") == [salted("a", b"4821")]
+
+
+@pytest.mark.parametrize(("provider", "has_cost"), [("openai", True), ("lmstudio", False)])
+def test_a_local_model_has_no_price(provider, has_cost):
+    lines = [meta(0, "thread", model_provider=provider), line(1, "turn_context", model="gpt-5")]
+    (call,) = calls_of([*lines, token_count(5, 100, 100)], "--estimate-cost")
+    assert ("cost_usd" in call) == has_cost

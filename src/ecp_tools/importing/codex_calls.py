@@ -45,6 +45,7 @@ class Thread(Value, frozen=True, tag=True):
     chosen_agent: str | None
     is_subagent: bool = False
     digest: bytes = b""
+    provider: str = "openai"
 
 
 class TurnStart(Value, frozen=True, tag=True):
@@ -408,7 +409,7 @@ class _Conversation:
             action=action,
             source=self._source,
             caller=self._caller,
-            provider="openai",
+            provider=self._thread.provider,
             run_key=turn.run_key if turn else None,
             salt=turn.id if turn else self._salt_without_turn,
         )

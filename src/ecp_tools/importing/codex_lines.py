@@ -53,6 +53,7 @@ _PROVIDER_ERRORS = frozenset(
         "response_too_many_failed_attempts",
     }
 )
+_LOCAL_PROVIDERS = ("oss", "ollama", "lmstudio")
 _MESSAGES = ("UserMessage", "AgentMessage", "Reasoning")
 # The lines before "Output:" are Codex's own. The command's text may say anything.
 _EXIT_CODE = re.compile(
@@ -124,6 +125,7 @@ def _thread(payload: Members, agent_from: str | None) -> Thread:
     source = as_object(payload.get("source"))
     spawn = as_object(source.get("subagent")).get("thread_spawn")
     parent_id = payload.get("forked_from_id") or as_object(spawn).get("parent_thread_id")
+    provider = payload.get("model_provider", "")
     chosen = payload.get(agent_from) if agent_from else None
     if agent_from == "cwd" and isinstance(chosen, str):
         chosen = project_name(chosen)
@@ -134,6 +136,8 @@ def _thread(payload: Members, agent_from: str | None) -> Thread:
         name_of(chosen),
         is_subagent="subagent" in (*source, payload.get("thread_source")) or "internal" in source,
         digest=digest_of(payload) or b"",
+        # Any other name is the user's own, most often for a gateway.
+        provider=provider if provider in _LOCAL_PROVIDERS else "openai",
     )
 
 
