@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import ecp_tools
-from tests.importing.traces import CAPTURES, agent, chat, span
+from tests.importing.traces import CAPTURES, agent, chat, evaluation, span
 from tests.support import (
     FLEET,
     HOUR,
@@ -54,7 +54,7 @@ def test_a_capture_gives_the_summaries_of_its_records(capture):
 def test_the_content_tells_traces_from_logs(tmp_path, pattern, name):
     content = min(CAPTURES.glob(pattern)).read_bytes()
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    expected = len(ecp_tools.import_records(tmp_path))
+    expected = sum("action" in each for each in ecp_tools.import_records(tmp_path))
     write(tmp_path / "records.jsonl", [record(1, "other")])
     counts = records_by_agent(ecp_tools.summarize(tmp_path, agent_name="traced"))
     assert counts == {"other": 1, "traced": expected}
@@ -106,12 +106,12 @@ def test_damage_in_a_trace_is_an_error_at_its_line(tmp_path):
     assert (records_by_agent(result), result.not_counted.damaged_traces) == ({"shop": 2}, 1)
 
 
-def test_what_may_be_a_call_or_a_failure_is_named(tmp_path):
+def test_what_may_be_a_call_or_a_score_is_named(tmp_path):
     unknown = span("plan", {"gen_ai.operation.name": "plan"})
     call = chat("call", {"gen_ai.request.model": "home-made"})
-    path = write(tmp_path / "spans.jsonl", [unknown, call, agent("bot", error="out of turns")])
+    path = write(tmp_path / "spans.jsonl", [unknown, call, evaluation(None)])
     remarks = ecp("summarize", path, "--estimate-cost", "--agent-from", "team").stderr
-    assert "1 span of an unknown GenAI operation, 1 failed agent run in which no call" in remarks
+    assert "1 span of an unknown GenAI operation, 1 score without a name, a number" in remarks
     assert "No price is known for the model of 1 call" in remarks
     assert "agent-from is missing for 1 call" in remarks
 

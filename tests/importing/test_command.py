@@ -25,7 +25,7 @@ def test_the_agent_from_an_attribute_of_the_span_an_ancestor_or_the_resource():
         chat("bare", ms=(3, 9)),
     ]
     run = run_import(spans, "--agent-from=team", "--quiet")
-    assert column(loads(run.stdout), "agent") == ["a", "b", "c", "shop"]
+    assert sorted(column(loads(run.stdout), "agent")) == ["a", "b", "b", "c", "shop"]
     assert run.stderr.startswith("warning: 'team' is missing for 1 call")
 
 
@@ -82,6 +82,35 @@ def test_models_without_a_price_are_named():
     assert run.stdout.count("cost_usd") == 2
 
 
+@pytest.mark.parametrize(
+    ("provider", "model", "has_price"),
+    [
+        ("ollama", "deepseek-chat", False),
+        ("our-gateway", "gpt-4o", False),
+        ("groq", "gpt-4o", False),
+        (None, "ollama/mistral-small", False),
+        ("openai", "deepseek-r1:8b", False),
+        ("openai", "claude-sonnet-4-5", True),  # only the style of the API
+        ("openai.chat", "gpt-4o", True),
+        ("azure.ai.openai", "gpt-4o", True),
+        ("aws.bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", True),
+        ("gcp.vertex_ai", "gemini-2.5-flash", True),
+        (None, "models/gemini-2.5-flash", True),
+        ("openrouter", "openai/gpt-4o", True),
+    ],
+)
+def test_a_model_has_only_the_price_of_its_own_provider(provider, model, has_price):
+    call = chat("call", {"gen_ai.provider.name": provider, "gen_ai.request.model": model})
+    assert ("cost_usd" in imported([call], "--estimate-cost")[0]) == has_price
+
+
+@pytest.mark.parametrize(("host", "has_price"), [("localhost", False), ("api.deepseek.com", True)])
+def test_a_local_server_with_the_api_of_openai_has_no_other_providers_price(host, has_price):
+    stated = {"gen_ai.system": "openai", "gen_ai.request.model": "deepseek-chat"}
+    (call,) = imported([chat("call", stated | {"server.address": host})], "--estimate-cost")
+    assert ("cost_usd" in call) == has_price
+
+
 def test_estimating_without_the_package_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr("ecp_tools.importing.records.find_spec", lambda _name: None)
     run = run_import([chat("call")], "--estimate-cost")
@@ -107,8 +136,9 @@ def test_the_function_gives_the_commands_records_and_counts():
     seen, folder = [], CAPTURES / "openllmetry"
     result = ecp_tools.import_records(folder, progress=lambda *sizes: seen.append(sizes))
     assert list(result) == list(result) == loads(ecp("import", folder).stdout)
-    assert (result.ok, len(result), result.llm_calls, result.duplicates) == (True, 14, 10, 6)
-    assert result.skipped == {"other-span": 7, "other-file": 1}
+    assert (result.ok, len(result), result.llm_calls, result.duplicates) == (True, 21, 10, 6)
+    assert (result.tool_calls, result.runs, result.scores, result.usages) == (4, 7, 0, 0)
+    assert result.skipped == {"other-file": 1}
     assert seen[-1] == (sum(path.stat().st_size for path in folder.iterdir()),) * 2
     with pytest.raises(ecp_tools.InvalidInputError, match="no model calls or tool calls"):
         ecp_tools.import_records(folder / "expected.json")

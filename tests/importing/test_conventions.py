@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.importing.traces import CANARY, chat, imported, run_import, span
+from tests.importing.traces import CANARY, chat, hex_id, imported, run_import, span
 from tests.support import canonical, hashed
 
 ANTHROPIC_USAGE = {"input_tokens": 100, "cache_read_input_tokens": 20}
@@ -89,7 +89,6 @@ def test_a_finish_reason_inside_the_content_or_an_event():
         (None, "Cannot connect to API: connect ECONNREFUSED", True),
         (None, "status_code: 529, model_name: m", True),
         ("ValidationError", "order 500 has no price", False),
-        ("CancelledError", "", False),
         (None, "KeyError('x')Traceback (most recent call last): except APIError:", False),
     ],
 )
@@ -124,10 +123,12 @@ def test_a_stated_cost_is_kept(values):
     assert (record["cost_usd"], record.get("cost_estimated")) == (0.75, None)
 
 
-def test_content_is_hashed_as_the_specification_says():
+def test_content_is_hashed_with_the_id_of_its_span():
     given = {"gen_ai.system_instructions": "Be brief.", "gen_ai.input.messages": "Hello ☕"}
     record = only(given | {"gen_ai.output.messages": "Hi"})
-    assert (record["in_hash"], record["out_hash"]) == (hashed(canonical(given)), hashed("Hi"))
+    for side, content in (("in_hash", canonical(given)), ("out_hash", "Hi")):
+        assert record[side] == hashed(hashed(content).replace("sha256", hex_id("call", 16)))
+    assert hex_id("call", 16) not in str(record)
     assert "no_content" not in record
 
 

@@ -95,7 +95,10 @@ def test_what_an_application_prints_between_spans_is_no_damage():
         ("{", "the JSON breaks off"),
         (f'{CANARY}"}}]}}', "not a JSON object"),
         (f'{{"resourceSpans":{CANARY} 1}}', "the JSON is damaged at character 18"),
-        (f'{{"resourceSpans":"{CANARY}"}}', "Expected `array`, got `str` - at `$.resourceSpans`"),
+        (
+            f'{{"resourceSpans":"{CANARY}"}}',
+            "Expected `array | null`, got `str` - at `$.resourceSpans`",
+        ),
         ('{"resourceSpans":' + "[" * 100_000, "nested too deeply"),
         (jsonl([chat("old", ms=(-1_772_355_600_000, 0))]).strip(), "no start time"),
     ],

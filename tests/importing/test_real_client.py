@@ -24,7 +24,7 @@ def written(tmp_path_factory):
 def test_parallel_calls_are_each_counted_once(written, name):
     assert CANARY in (written / "console.txt").read_text()
     run = ecp("import", written / name, "--strict")
-    records = loads(run.stdout)
+    records = [each for each in loads(run.stdout) if "action" in each]
     assert (run.exit_code, CANARY in run.output) == (0, False)
     # Anthropic's client traces itself too, and only its own span shows a retry.
     for agent, retried in (("support-bot", 2), ("billing-bot", 0)):

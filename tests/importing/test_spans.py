@@ -99,7 +99,7 @@ def test_a_sub_agent_inside_a_tool_has_its_own_calls_name_and_version():
 def test_a_parent_does_not_pass_on_its_failure():
     run = run_import([agent("bot", error=FAILURE), chat("call", parent="bot")])
     assert '"flags":[]' in run.stdout
-    assert "1 failed agent run in which no call failed" in run.stderr
+    assert '"outcome":"failed"' in run.stdout
 
 
 def test_a_failure_and_then_another_request_are_two_calls():
@@ -152,7 +152,8 @@ def test_what_is_no_call_is_counted_by_its_reason():
     others = [span(name, {"gen_ai.operation.name": name}) for name in ("embeddings", "dream")]
     run = run_import([chat("call"), span("SELECT"), *others], "--quiet")
     assert run.stderr.endswith(
-        "skipped 1 other span, 1 embedding request, 1 span of an unknown GenAI operation\n"
+        "skipped 1 other span, 1 embedding request (counted only as spending), "
+        "1 span of an unknown GenAI operation\n"
     )
 
 

@@ -8,6 +8,7 @@ from tests.support import FIXTURES, ROOT, START, ecp, jsonl, loads
 
 CAPTURES = FIXTURES / "traces"
 ALL_CAPTURES = ROOT.parent / "shared" / "traces"
+RUNS = FIXTURES / "spans" / "runs"
 CANARY = "CANARY-7f3a"
 
 
@@ -51,6 +52,10 @@ def span(
         "events": [{"name": k, "attributes": attributes(v)} for k, v in more.get("events", ())],
         "status": {} if error is None else {"code": 2, "message": error},
     }
+    body["links"] = [
+        {"traceId": hex_id(trace, 32), "spanId": hex_id(name, 16)}
+        for trace, name in more.get("links", ())
+    ]
     resource = {"attributes": attributes({"service.name": "shop"} | more.get("resource", {}))}
     scope_spans = {"scope": {"name": scope, "version": "1.0"}, "spans": [body]}
     return {"resourceSpans": [{"resource": resource, "scopeSpans": [scope_spans]}]}
@@ -79,6 +84,20 @@ def agent(name, values=None, **more):
     return span(name, own | (values or {}), **more)
 
 
+def evaluation(value, values=None, *, of="bot", trace="trace", ms=500):
+    """An export request with one log record, which scores a span."""
+    own = {"gen_ai.evaluation.name": "resolved", "gen_ai.evaluation.score.value": value}
+    record = {
+        "eventName": "gen_ai.evaluation.result",
+        "traceId": hex_id(trace, 32),
+        "spanId": hex_id(of, 16),
+        "timeUnixNano": str((START + ms) * 10**6),
+        "body": {"stringValue": CANARY},
+        "attributes": attributes(own | {"gen_ai.evaluation.explanation": CANARY} | (values or {})),
+    }
+    return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
+
+
 def moment(ms):
     return datetime.fromtimestamp((START + ms) / 1000, UTC).isoformat(timespec="milliseconds")
 
@@ -87,11 +106,11 @@ def run_import(documents, *options):
     return ecp("import", "-", "--jobs=1", *options, stdin=jsonl(documents))
 
 
-def imported(documents, *options):
-    """The records, each with its `meta` among its other fields."""
+def imported(documents, *options, kind=None):
+    """The records of a kind, each with its `meta` among its other fields. Calls have no kind."""
     run = run_import(documents, *options)
     assert run.exit_code == 0, run.stderr
-    return [record | record["meta"] for record in loads(run.stdout)]
+    return [record | record["meta"] for record in loads(run.stdout) if record.get("type") == kind]
 
 
 def column(records, name):
@@ -100,8 +119,8 @@ def column(records, name):
 
 def counts(records):
     """What `expected.json` states of some records."""
-    calls = [each["meta"] for each in records if each["action"] == "llm_call"]
-    tools = [each["meta"] for each in records if each["action"] == "tool_call"]
+    calls = [each["meta"] for each in records if each.get("action") == "llm_call"]
+    tools = [each["meta"] for each in records if each.get("action") == "tool_call"]
     return {
         "llm_calls": len(calls),
         "tool_calls": len(tools),

@@ -34,7 +34,8 @@ class Skipped(StrEnum):
     OTHER_SPAN = "other-span"
     EMBEDDING = "embedding"
     UNKNOWN_OPERATION = "unknown-operation"
-    FAILED_RUN = "failed-run"
+    LOST_ATTRIBUTES = "lost-attributes"
+    UNREAD_SCORE = "unread-score"
     OTHER_LINE = "other-line"
     WARMUP = "warmup"
     DECLINED_TOOL = "declined-tool"
@@ -67,6 +68,8 @@ class Usage(Value, frozen=True):
     cache_write: int = 0
     cache_write_1h: int = 0
     """Those of `cache_write` that are kept for an hour, which costs more."""
+    thinking: int = 0
+    """Output that is billed, but that the producer has left out of `tokens_out`."""
 
 
 class Outcome(Value, frozen=True):
@@ -78,6 +81,8 @@ class Outcome(Value, frozen=True):
     retried: bool = False
     has_finish_reason: bool = False
     """Without one, a cut-off would not show."""
+    stopped: bool = False
+    """Whether it was given up before its answer had come."""
 
     def __or__(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -86,6 +91,7 @@ class Outcome(Value, frozen=True):
             self.cut_off or other.cut_off,
             self.retried or other.retried,
             self.has_finish_reason or other.has_finish_reason,
+            self.stopped or other.stopped,
         )
 
 
@@ -144,6 +150,8 @@ class Tracing(Value, frozen=True):
     """A key from this first span that the call's other spans would give too."""
     lacks_ancestors: bool = False
     """Whether the root of its trace is still unknown."""
+    is_mcp: bool = False
+    """Whether it is a request to a server of tools, whose client may call the tool otherwise."""
 
 
 class Item(Value, frozen=True, kw_only=True, tag=True):
@@ -191,6 +199,10 @@ class Call(Item, frozen=True, kw_only=True):
     """A random id from the source that no record shows. It keeps content from being guessed."""
     tier: str | None = None
     """A class of service that does not have the model's usual price, such as "fast"."""
+    attempts: tuple["Call", ...] = ()
+    """Its failed attempts that state tokens, which are paid for too."""
+    is_local: bool = False
+    """Whether its server is on a private network, where a model's name tells no provider."""
 
     @property
     def model(self) -> str | None:
@@ -223,6 +235,16 @@ class Score(Item, frozen=True, kw_only=True):
     label: str | None = None
     call_key: str | None = None
 
+    @property
+    def id(self) -> int:
+        """Tell it from its corrections, since a score is also kept as an entry."""
+        return self.start_ns
+
+    @property
+    def time_ns(self) -> int:
+        """Return when it was given."""
+        return self.start_ns
+
 
 def main_model(calls: Iterable[Call]) -> str | None:
     """Return the model with the most tokens, or else with the most calls."""
@@ -238,12 +260,13 @@ def main_model(calls: Iterable[Call]) -> str | None:
 
 _NOUNS = {
     Skipped.OTHER_SPAN: ("other span", ""),
-    Skipped.EMBEDDING: ("embedding request", ""),
+    Skipped.EMBEDDING: ("embedding request", " (counted only as spending)"),
     Skipped.UNKNOWN_OPERATION: ("span", " of an unknown GenAI operation"),
-    Skipped.FAILED_RUN: ("failed agent run", " in which no call failed"),
+    Skipped.LOST_ATTRIBUTES: ("span", " that lost attributes to a limit"),
+    Skipped.UNREAD_SCORE: ("score", " without a name, a number or a time"),
     Skipped.OTHER_LINE: ("line", " without a call"),
     Skipped.WARMUP: ("warm-up call", ""),
-    Skipped.DECLINED_TOOL: ("tool call", " that a person declined"),
+    Skipped.DECLINED_TOOL: ("tool call", " that was declined or stopped"),
     Skipped.PAUSED_TOOL: ("pause", " of a tool for a person"),
     Skipped.UNFINISHED_CALL: ("call", " with no result yet"),
     Skipped.ANSWER_WITHOUT_USAGE: ("answer", " that Codex logged without usage"),

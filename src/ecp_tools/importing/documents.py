@@ -23,7 +23,13 @@ from ecp_tools.importing.readers import (
     Reader,
     Reading,
 )
-from ecp_tools.importing.spans.json_formats import CONSOLE_READER, OTLP_READER
+from ecp_tools.importing.spans.json_formats import (
+    CONSOLE_LOGS_READER,
+    CONSOLE_READER,
+    OTLP_LOGS_READER,
+    OTLP_READER,
+)
+from ecp_tools.importing.spans.scores import SCORES
 from ecp_tools.importing.spans.traces import TRACES
 from ecp_tools.model import rules
 from ecp_tools.model.findings import FindingLog, Place, Problem
@@ -31,13 +37,19 @@ from ecp_tools.model.rules import Severity
 from ecp_tools.reading.chunks import Batch, Form
 from ecp_tools.reading.parsing import describe_stray_text
 
-READERS = (OTLP_READER, CONSOLE_READER, *CLAUDE_CODE_READERS, CODEX_READER)
-_ASSEMBLERS = {each.name: each for each in (TRACES, TRANSCRIPTS, ROLLOUTS)}
+READERS = (
+    OTLP_READER,
+    OTLP_LOGS_READER,
+    CONSOLE_READER,
+    CONSOLE_LOGS_READER,
+    *CLAUDE_CODE_READERS,
+    CODEX_READER,
+)
+_ASSEMBLERS = {each.name: each for each in (TRACES, SCORES, TRANSCRIPTS, ROLLOUTS)}
 
 _PADDING = b"\0\xef\xbb\xbf \t\r\n"  # what a crash, a byte order mark or an editor leaves
 _is_bracket_of_an_array = re.compile(rb"[\[\]]\s*").fullmatch  # of one with an object a line
 _SKIPPED_BY_KEY = {
-    "resourceLogs": Skipped.LOGS_OR_METRICS,
     "resourceMetrics": Skipped.LOGS_OR_METRICS,
     "ecp": Skipped.ECP_RECORD,
 }

@@ -25,7 +25,9 @@ from ecp_tools.checks.workers import Workers, gathered
 from ecp_tools.importing.calls import Call, Item, Lack, Run, Score, Skipped
 from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
 from ecp_tools.importing.records import ImportOptions, Recorder
-from ecp_tools.importing.spans.merging import end_of, paired
+from ecp_tools.importing.spans.merging import end_of
+from ecp_tools.importing.spans.pairing import paired
+from ecp_tools.importing.spans.scores import SCORES
 from ecp_tools.importing.spans.traces import TRACES
 from ecp_tools.importing.values import NS_PER_MS
 from ecp_tools.model import sizes
@@ -40,8 +42,10 @@ from ecp_tools.version import __version__
 
 T = TypeVar("T")
 Result = TypeVar("Result")
-_ItemRow: TypeAlias = tuple[str, str, int, bool, bool, int, int, bytes]
+_ItemRow: TypeAlias = tuple[str, str, int, bool, str | None, int, int, bytes]
 
+_READER = f"{__version__}/2"
+"""Raise its last number when a span or a line gives other entries, so that ledgers read again."""
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
 _BYTES_OF_A_FIRST_LINE = 4096
@@ -50,8 +54,8 @@ _BYTES_PER_READ = 1 << 18
 _LONGEST_PAUSE_NS = 3600 * 10**9
 """A trace that has had no new span for this long is taken to have ended."""
 _WORTH_A_MENTION = (
-    *(Skipped.EMBEDDING, Skipped.UNKNOWN_OPERATION, Skipped.FAILED_RUN, Skipped.UNFINISHED_CALL),
-    *(Skipped.ANSWER_WITHOUT_USAGE, Skipped.ECP_RECORD),
+    *(Skipped.UNKNOWN_OPERATION, Skipped.LOST_ATTRIBUTES, Skipped.UNREAD_SCORE),
+    *(Skipped.UNFINISHED_CALL, Skipped.ANSWER_WITHOUT_USAGE, Skipped.ECP_RECORD),
 )
 
 _TABLES = """
@@ -59,7 +63,7 @@ _TABLES = """
     CREATE TABLE entries (group_key TEXT, read_with TEXT, array BLOB);
     CREATE TABLE groups (key TEXT PRIMARY KEY, start_ns INT, end_ns INT, names TEXT) WITHOUT ROWID;
     CREATE TABLE items (
-        key TEXT, thread TEXT, revision INT, is_copy INT, is_span INT, start_ns INT, end_ns INT,
+        key TEXT, thread TEXT, revision INT, is_copy INT, rivals TEXT, start_ns INT, end_ns INT,
         packed BLOB
     );
 """
@@ -130,14 +134,14 @@ class Import:
         self, options: ImportOptions, log: FindingLog, workers: Workers, tables: sqlite3.Connection
     ) -> None:
         self.options, self.tables, self.recorder = options, tables, Recorder()
-        self.read_with = f"{__version__} {options.agent_from or ''}".strip()
+        self.read_with = f"{_READER} {options.agent_from or ''}".strip()
         """All that an entry depends on, beside its span or line."""
         self.skipped: Counter[Skipped] = Counter()
         self.other_files: list[str] = []
         self.in_flight = 0
         self.has_known_batches = False
         """Whether the cache spared it the reading of some."""
-        self._imported_with = repr((__version__, options, options.prices()))
+        self._imported_with = repr((_READER, options, options.prices()))
         self._log, self._workers = log, workers
         tables.executescript(_TABLES)
         tables.create_function("tie_breaker", 1, lambda packed: _unpack(packed).tie_breaker())
@@ -232,7 +236,7 @@ class Import:
 
     def _remember(self, result: _ReadPart, cache: Cache) -> None:
         anywhere, in_place = result.part.cache_keys()
-        has_only_spans = all(assembler_of(group) is TRACES for group in result.entries)
+        has_only_spans = all(assembler_of(group) in (TRACES, SCORES) for group in result.entries)
         value = self._imported_with.encode() + b"\n" + _to_json(result.tally)
         cache.put(anywhere if has_only_spans else in_place, value)
 
@@ -386,21 +390,21 @@ def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
             item = replace(found, groups=(key,))
             result.items.append(_row_of(item))
             times.append(item.start_ns)
-            service, rank = item.caller.service or "", item.caller.name_rank
-            best_names[service] = min(rank, best_names.get(service, rank))
+            if isinstance(item, Call):
+                service, rank = item.caller.service or "", item.caller.name_rank
+                best_names[service] = min(rank, best_names.get(service, rank))
         period = (min(times, default=0), max(times, default=0))
         result.groups.append((key, *period, _to_json(best_names).decode()))
     return result
 
 
 def _row_of(item: Item) -> _ItemRow:
-    period = (item.start_ns, end_of(item))
-    return (
-        item.key,
-        item.thread,
-        item.revision,
-        item.is_copy,
-        bool(item.tracing),
-        *period,
-        _pack(item),
-    )
+    version = (item.key, item.thread, item.revision, item.is_copy)
+    return *version, _rivals_of(item), item.start_ns, end_of(item), _pack(item)
+
+
+def _rivals_of(item: Item) -> str | None:
+    """Say how another group can hold the same item: as a second tracer's span, or as a copy."""
+    if item.tracing:
+        return "overlapping" if isinstance(item, Call) else None
+    return None if isinstance(item, Score) else "copied"

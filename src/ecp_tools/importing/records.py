@@ -1,6 +1,5 @@
 """Writes each item as a record. Only the fields that are named here can leave an import."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from ecp_tools.importing.calls import (
     Usage,
     Value,
 )
-from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of, session_of
+from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of, reason_of, session_of
 from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, JsonObject
 from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.times import to_datetime
@@ -31,7 +30,6 @@ from ecp_tools.protocol.hashing import content_hash, hash_text
 _NO_MODEL = "(no model)"
 _UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's own default
 _HASH_OF_NOTHING = hash_text(sha256().digest())
-_is_reason = re.compile(r"[A-Za-z0-9_.:-]{1,80}").fullmatch
 _MAX_MERGED_IDS = 1000  # a request that is retried without end must still fit in a record
 _LAST_WORDS_OF_CONTENT = frozenset(
     {
@@ -39,6 +37,9 @@ _LAST_WORDS_OF_CONTENT = frozenset(
         *("output", "arguments", "args", "result", "instructions", "system_instructions"),
     }
 )
+_NO_SELLERS = ("openai", "anthropic", "gcp.vertex.agent", "langchain", "litellm", "spring_ai")
+"""What producers give as the provider when they know only the style of the API, or themselves."""
+_PROVIDER_IDS = {"az": "azure", "x_ai": "x-ai", "gcp": "google", "togetherai": "together"}
 _DECIMALS = 9  # a summary keeps billionths of a dollar
 
 
@@ -102,15 +103,18 @@ class Recorder:
         return canonical_json(record, sort_keys=False) + b"\n"
 
     def _estimate(self, call: Call) -> float | None:
-        if call.usage is None or call.cost_usd is not None:
+        paid = [(each, each.usage) for each in (*call.attempts, call) if each.usage]
+        if not paid or call.cost_usd is not None:
             return None
-        cost = None if call.tier else _estimated_cost(call, call.usage)
-        if cost is None:
-            model = call.model or _NO_MODEL
-            self.unpriced[f"{model} at the tier {call.tier}" if call.tier else model] += 1
-        else:
-            self.estimated += 1
-        return cost
+        total = 0.0
+        for each, usage in paid:
+            if (cost := None if each.tier else _estimated_cost(each, usage)) is None:
+                model = each.model or _NO_MODEL
+                self.unpriced[f"{model} at the tier {each.tier}" if each.tier else model] += 1
+                return None
+            total += cost
+        self.estimated += 1
+        return round(total, _DECIMALS)
 
 
 def record_id(key: str) -> str:
@@ -159,13 +163,12 @@ def _usage_record(call: Call, agent_name: str | None, estimated_cost: float | No
 
 
 def _run_record(run: Run, agent_name: str | None) -> JsonObject:
-    has_reason = run.outcome is RunOutcome.FAILED and _is_reason(run.reason or "")
     record = {
         "ecp": "1.0",
         "type": "run",
         **_identity(run, agent_name),
         "outcome": run.outcome.value,
-        "reason": run.reason if has_reason else None,
+        "reason": reason_of(run.reason) if run.outcome is RunOutcome.FAILED else None,
         "duration_ms": _duration_ms(run),
         "meta": _stated({"model": run.model, **_origin(run, agent_name)}),
     }
@@ -201,7 +204,7 @@ def _identity(item: Item, agent_name: str | None) -> JsonObject:
 
 
 def _spending(call: Call, estimated_cost: float | None) -> JsonObject:
-    usage, is_estimated = call.usage or Usage(), estimated_cost is not None
+    usage, is_estimated = _total_usage(call), estimated_cost is not None
     return {
         "model": call.model,
         "tokens_in": usage.tokens_in,
@@ -210,6 +213,19 @@ def _spending(call: Call, estimated_cost: float | None) -> JsonObject:
         "cost_usd": estimated_cost if is_estimated else call.cost_usd,
         "cost_estimated": is_estimated or None,
     }
+
+
+def _total_usage(call: Call) -> Usage:
+    """Return all the tokens that are paid for, with those of thinking and of failed attempts."""
+    paid = [each.usage for each in (*call.attempts, call) if each.usage]
+    given = [each.tokens_in for each in paid if each.tokens_in is not None]
+    returned = [
+        (each.tokens_out or 0) + each.thinking
+        for each in paid
+        if each.tokens_out is not None or each.thinking
+    ]
+    cached = sum(each.cache_read for each in paid)
+    return Usage(sum(given) if given else None, sum(returned) if returned else None, cached)
 
 
 def _origin(item: Item, agent_name: str | None, *, is_estimated: bool = False) -> JsonObject:
@@ -259,15 +275,14 @@ def _estimated_cost(call: Call, usage: Usage) -> float | None:
     import genai_prices
 
     # The model that answered is the one that is billed.
-    known = _known_model(call.response_model, call.provider) or _known_model(
-        call.requested_model, call.provider
-    )
+    names = (call.response_model, call.requested_model)
+    known = next(filter(None, (_known_model(n, call.provider, call.is_local) for n in names)), None)
     if known is None:
         return None
     model, provider = known
     tokens = genai_prices.Usage(
         input_tokens=usage.tokens_in,
-        output_tokens=usage.tokens_out,
+        output_tokens=(usage.tokens_out or 0) + usage.thinking,
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
         cache_write_1h_tokens=usage.cache_write_1h,
@@ -280,11 +295,13 @@ def _estimated_cost(call: Call, usage: Usage) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def _known_model(model: str | None, provider: str | None) -> tuple[str, str | None] | None:
+def _known_model(
+    model: str | None, provider: str | None, is_local: bool
+) -> tuple[str, str | None] | None:
     """Return the name and the provider under which a model has a price."""
     import genai_prices
 
-    for name, provider_id in _spellings(model, provider) if model else ():
+    for name, provider_id in _spellings(model, provider, is_local) if model else ():
         try:
             genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider_id)
         except LookupError:
@@ -293,11 +310,25 @@ def _known_model(model: str | None, provider: str | None) -> tuple[str, str | No
     return None
 
 
-def _spellings(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
-    """Try the stated provider first. It may be only the API's style, as "openai" often is."""
-    if provider:
-        yield model, provider.lower()
-    yield model, None
-    yield model.rpartition("/")[2], None
+def _spellings(
+    model: str, provider: str | None, is_local: bool
+) -> Iterator[tuple[str, str | None]]:
+    """Yield the names and providers to try. Only where none is stated may the name tell it."""
+    seller = (provider or "").lower()
+    prefix, _, name = model.lower().partition("/")
+    if seller:
+        yield from ((each, _provider_id(seller)) for each in (model, model.rpartition("/")[2]))
+    if is_local or (seller and not seller.startswith(_NO_SELLERS)):
+        return
+    if name and prefix != "accounts":  # as in Fireworks' own names
+        yield name, None if prefix == "models" else _provider_id(prefix)
+    elif ":" not in model:  # a tag is Ollama's
+        yield model, None
     if "anthropic." in model:  # Claude Code does not say that it runs on Bedrock
         yield model, "aws"
+
+
+def _provider_id(provider: str) -> str:
+    """Drop the API from a name such as "azure.ai.openai", "groq.chat" or "aws.bedrock"."""
+    company = provider.partition(".")[0]
+    return _PROVIDER_IDS.get(company, company)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 import orjson
+from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Outcome, Usage
 from ecp_tools.model.times import since_epoch
@@ -20,11 +21,20 @@ _MICROSECOND = timedelta(microseconds=1)
 # From 1973 to 2255. An earlier time is unset, or in another unit.
 _PLAUSIBLE_NS = range(10**17, 9 * 10**18)
 _has_address = re.compile(r"[^\s@](?:@|%40)[\w-]+\.[^\W\d]").search
+_is_reason = re.compile(r"[A-Za-z0-9_.:-]{1,80}").fullmatch
 _CUT_OFF_REASONS = frozenset(
     {
         *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete"),
         *("model_context_window_exceeded", "content_filter", "content_filtered", "refusal"),
         *("guardrail_intervened", "safety", "recitation", "blocklist", "prohibited_content"),
+        *("spii", "model_armor", "image_safety", "image_prohibited_content", "image_recitation"),
+        *("image_other", "no_image", "language"),
+    }
+)
+_FAILURE_REASONS = frozenset(
+    {
+        *("error", "failed", "malformed_function_call", "unexpected_tool_call"),
+        *("too_many_tool_calls", "malformed_model_output", "malformed_tool_use"),
     }
 )
 _PROVIDER_FAILURE = re.compile(
@@ -32,6 +42,7 @@ _PROVIDER_FAILURE = re.compile(
     (?:^|(?:error[ ]code|status(?:[ _]code)?|HTTP|API[ ]Error)\W{1,3})[45]\d\d(?:\s|[,:.')]|$)
     | (?:API|HTTP)_?(?:Status|Call|Connection|Timeout)?_?(?:Error|Exception)
     | (?:Server|Authentication|PermissionDenied|BadRequest|NotFound|Connect(?:ion)?)Error\b
+    | (?:server|authentication|permission|invalid_request|not_found|connection|timeout)_error\b
     | rate.?limit | overloaded | throttl | ServiceUnavailable | ResourceExhausted | DeadlineExceeded
     | Timeout(?:Error|Exception)? \b | timed[ ]out | connection[ ](?:error|refused|reset)
     | (?:cannot|unable[ ]to)[ ]connect | ECONN[A-Z]+ | fetch[ ]failed | stream[ ]disconnected
@@ -86,20 +97,29 @@ def session_of(value: Any) -> str | None:
     return content_hash(f"conversation:{name}") if name and _has_address(name) else name
 
 
+def reason_of(text: str | None) -> str | None:
+    """Return the type or the code of a failure. Any other text may be a message."""
+    return text if text and _is_reason(text) else None
+
+
 def parts_of(path: str) -> list[str]:
     """Split a path from any system at its slashes."""
     return path.replace("\\", "/").rstrip("/").split("/")
 
 
-def amount_of(value: Any) -> float | None:
-    """Return a number of 0 or more, which may be written as text."""
-    if type(value) not in (int, float, str):
-        return None
+def number_of(value: Any) -> float | None:
+    """Return a number, which may be written as text."""
     try:
-        amount = float(value)
-    except (ValueError, OverflowError):
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
         return None
-    return amount if 0 <= amount <= _MAX_NUMBER else None
+    return number if abs(number) <= _MAX_NUMBER else None
+
+
+def amount_of(value: Any) -> float | None:
+    """Return a number of 0 or more."""
+    amount = number_of(value) if type(value) in (int, float, str) else None
+    return amount if amount is None or amount >= 0 else None
 
 
 def count_of(value: Any) -> int | None:
@@ -117,6 +137,15 @@ def usage_of(
     if (given or 0) < read + written:  # so the producer has left them out
         given = (given or 0) + read + written
     return Usage(given, returned, read, written) if given or returned else None
+
+
+def with_thinking(usage: Usage | None, thinking: Any, total: Any) -> Usage | None:
+    """Add the tokens of thinking where the counts show that they were left out of the output."""
+    if usage is None or not (count := count_of(thinking)):
+        return usage
+    given, returned = usage.tokens_in or 0, usage.tokens_out or 0
+    is_apart = count > returned or count_of(total) == given + returned + count
+    return replace(usage, thinking=count) if is_apart else usage
 
 
 def anthropic_input(usage: Members) -> tuple[int, int, int]:
@@ -158,7 +187,7 @@ def outcome_of(*finish_reasons: object) -> Outcome:
     """Read a response's finish reasons. A cut-off is a stop by a limit, a filter or a refusal."""
     words = {_word(reason) for reason in finish_reasons if isinstance(reason, str)}
     return Outcome(
-        failed="error" in words,
+        failed=not words.isdisjoint(_FAILURE_REASONS),
         cut_off=not words.isdisjoint(_CUT_OFF_REASONS),
         has_finish_reason=not words <= {"", "unknown", "null"},
     )

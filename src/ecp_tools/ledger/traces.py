@@ -1,8 +1,8 @@
 """Keeps the entries of imported traces, so that a ledger does not depend on how they were cut.
 
-A group is a trace, a transcript or a rollout. Each group that a run is given is assembled from its
-stored and its new entries together. So are the groups that it can affect: traces of the same time,
-where another tracer may have seen the same call, and transcripts that a fork has copied.
+A group is a trace, a score, a transcript or a rollout. Each group that a run is given is assembled
+from its stored and its new entries together. So are the groups that it can affect: traces of the
+same time, where another tracer may have seen the same call, and transcripts that a fork has copied.
 """
 
 from collections.abc import Iterator
@@ -63,6 +63,7 @@ _NEW_GROUPS = """
     FROM groups LEFT JOIN related USING (key)
 """
 _NEW_VERSIONS = "SELECT key, start_ns, id, digest, partner FROM versions JOIN groups USING (key)"
+_MAY_BE_COPIED = "SELECT key FROM items WHERE rowid > ? AND rivals = 'copied'"
 _GIVEN_ENTRIES = """
     SELECT key, start_ns, read_with, array FROM entries JOIN groups ON key = group_key
     WHERE key NOT IN (SELECT key FROM related)
@@ -131,7 +132,7 @@ class StoredTraces:
         """
 
     def _with_copies_of_calls(self, run: Import, after: int) -> str | None:
-        keys = run.tables.execute("SELECT key FROM items WHERE rowid > ? AND NOT is_span", (after,))
+        keys = run.tables.execute(_MAY_BE_COPIED, (after,))
         if not self._database.load("ids", {"id": "VARCHAR"}, ([record_id(key)] for (key,) in keys)):
             return None
         transcripts = f"SELECT DISTINCT day FROM {self.store.rows(GROUPS)} WHERE NOT {_IS_TRACE}"
@@ -245,7 +246,7 @@ def _not_given_again(stored: list[bytes], key: str, read_with: str, run: Import)
 def _periods_of_traced_calls(run: Import) -> Iterator[tuple[int, int]]:
     """Yield the times around the traced calls, in order and without overlap."""
     since = until = 0
-    query = "SELECT start_ns, end_ns FROM items WHERE is_span ORDER BY start_ns"
+    query = "SELECT start_ns, end_ns FROM items WHERE rivals = 'overlapping' ORDER BY start_ns"
     for start_ns, end_ns in run.tables.execute(query):
         if start_ns - _NEIGHBOURHOOD_NS > until:
             if until:

@@ -14,7 +14,12 @@ _LACKS = {
     Lack.FINISH_REASON: "no finish reason is stated for {}, so a cut-off would not show",
     Lack.FAILURES: "the version of Codex that made {} logs no failed or cut-off ones",
 }
-_MAY_BE_CALLS = (Skipped.DAMAGED, Skipped.UNKNOWN_OPERATION)
+_MAY_BE_CALLS = (
+    Skipped.DAMAGED,
+    Skipped.UNKNOWN_OPERATION,
+    Skipped.LOST_ATTRIBUTES,
+    Skipped.UNREAD_SCORE,
+)
 
 
 def notes(result: ImportResult) -> Iterator[Line]:

@@ -1,10 +1,23 @@
 """Reads what a span means, in each vocabulary of attributes that producers use."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ecp_tools.importing.calls import Call, Caller, Outcome, Usage
-from ecp_tools.importing.spans.span import Attributes, Kind, Meaning, Span
+from msgspec.structs import replace
+
+from ecp_tools.importing.calls import SPENDING, Call, Caller, Outcome, RunOutcome, Usage
+from ecp_tools.importing.spans.span import (
+    CANCELLED,
+    STEP_LIMIT,
+    Attributes,
+    Ending,
+    Kind,
+    Meaning,
+    Role,
+    Span,
+    was_cancelled,
+)
 from ecp_tools.importing.values import (
     amount_of,
     anthropic_input,
@@ -15,7 +28,9 @@ from ecp_tools.importing.values import (
     name_of,
     outcome_of,
     parsed,
+    reason_of,
     usage_of,
+    with_thinking,
 )
 from ecp_tools.protocol.actions import TOOL_CALL
 
@@ -23,6 +38,11 @@ _SESSION_WORDS = (
     *("session_id", "sessionId", "conversation_id", "conversationId"),
     *("thread_id", "threadId", "chat_id", "chatId"),
 )
+_UNANSWERED = Outcome(cut_off=True, stopped=True)
+"""A timeout and a cancellation can look the same, and neither has delivered."""
+_is_printed_error = re.compile(r"\bis_?[eE]rror=True\b[^'\"]*(?:'\w*')?\)?\Z").search
+_PRINTED_TAIL = 100
+_PARTS_OF_A_RESPONSE = ("choices", "message", "output", "content", "parts")
 
 
 class Convention(NamedTuple):
@@ -31,7 +51,7 @@ class Convention(NamedTuple):
     name: str
     meaning_of: Callable[[Span], Meaning | None]
     """Returns None for a span that is not in this vocabulary."""
-    caller_of: Callable[[Span], Caller]
+    caller_of: Callable[[Span], Caller] | None
     """Is asked of every span, since one library's processor can label another's spans."""
 
 
@@ -40,17 +60,105 @@ def _session_keys(prefix: str) -> tuple[str, ...]:
     return tuple(prefix + word for word in _SESSION_WORDS)
 
 
+def _tool(
+    span: Span, name: str | None, given: tuple[str, ...], returned: tuple[str, ...], *ids: str
+) -> Meaning:
+    """Describe a tool's span, from the attributes with its input, its result and its call's id."""
+    call = Call(
+        action=TOOL_CALL,
+        tool=name,
+        outcome=Outcome(failed=_is_error(span.first(*returned))),
+        in_digest=span.digest_of(*given),
+        out_digest=span.digest_of(*returned),
+    )
+    return Meaning(Kind.TOOL, call, span.name_in(*ids))
+
+
+def _failing(meaning: Meaning, has_failed: bool) -> Meaning:
+    """Add a failure that only an attribute shows."""
+    if not (has_failed and meaning.call):
+        return meaning
+    outcome = meaning.call.outcome | Outcome(failed=True)
+    return meaning._replace(call=replace(meaning.call, outcome=outcome))
+
+
+def _is_error(result: Any) -> bool:
+    """Say whether a result is the one with which a tool of MCP fails, as JSON or as printed."""
+    if isinstance(result, str):
+        if "isError" not in result and "is_error" not in result:
+            return False
+        if _is_printed_error(result[-_PRINTED_TAIL:]):
+            return True
+    members = as_object(parsed(result))
+    return members.get("isError") is True or members.get("is_error") is True
+
+
+def _refusal_in(output: Any) -> str | None:
+    """Return a finish reason for a refusal, which OpenAI gives as an answer that just stops."""
+    if isinstance(output, str) and '"refusal"' not in output:
+        return None
+    pending = [("", each) for each in as_list(parsed(output))]
+    while pending:
+        key, value = pending.pop()
+        part = as_object(value)
+        is_message = key == "message" or "role" in part
+        if part.get("type") == "refusal" or (is_message and part.get("refusal")):
+            return "refusal"
+        pending += [(key, each) for key in _PARTS_OF_A_RESPONSE for each in as_list(part.get(key))]
+    return None
+
+
+def _spending(kind: Kind, model_call: Meaning, role: Role | None = None) -> Meaning:
+    """Keep of a span that is read like a model call only what was paid for."""
+    call = model_call.call
+    if call is None or (call.usage is None and not call.cost_usd):
+        return Meaning(kind, role=role)
+    spent = replace(call, action=SPENDING, in_digest=None, out_digest=None)
+    return Meaning(kind, spent, model_call.call_id, role=role)
+
+
 # OpenTelemetry's own conventions for generative AI, old and new
 
 _GENAI_KINDS = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "completion"), Kind.MODEL),
     **dict.fromkeys(("invoke_agent", "invoke_workflow"), Kind.AGENT),
     **dict.fromkeys(("create_agent", "retrieval", "execute_task"), Kind.OTHER),
+    **dict.fromkeys(("embeddings", "embedding"), Kind.EMBEDDING),
     "execute_tool": Kind.TOOL,
     "agent_step": Kind.STEP,
-    "embeddings": Kind.EMBEDDING,
+    # LiteLLM
+    **dict.fromkeys(("acompletion", "atext_completion", "responses", "aresponses"), Kind.MODEL),
+    "aembedding": Kind.EMBEDDING,
+    # Strands
+    **dict.fromkeys(("execute_event_loop_cycle", "invoke_graph", "invoke_swarm"), Kind.OTHER),
+    **dict.fromkeys(("memory.add", "memory.extract", "memory.inject", "memory.search"), Kind.OTHER),
+    # Spring AI
+    "framework": Kind.OTHER,
+}
+_GENAI_ROLES = {
+    **dict.fromkeys(("invoke_agent", "invoke_workflow", "invoke_graph", "invoke_swarm"), Role.RUN),
+    "agent_step": Role.PART,
+    "execute_event_loop_cycle": Role.PART,
 }
 _VERCEL_SCOPE = "gen_ai"
+_SCOPES_THAT_STATE_EVERY_ANSWER = (_VERCEL_SCOPE, "pydantic-ai")
+_SCOPES_WITH_A_SPAN_FOR_EVERY_CALL = (_VERCEL_SCOPE, "pydantic-ai", "strands.telemetry.tracer")
+_NO_TOOLS = ("(merged tools)", "(merged)")  # Google's ADK adds such a span after parallel tools
+_JUDGES = (  # the agents of pydantic-evals
+    *("judge_output", "judge_input_output", "judge_input_output_expected", "judge_output_expected"),
+    *("judge_questions", "judge_without_text", "judge_g_eval"),
+)
+_is_private_host = re.compile(
+    r"[^.]+|.*\.(?:local|internal|svc)|(?:127|10|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.[\d.]+"
+).fullmatch
+_CACHE_READS, _CACHE_WRITES = (
+    tuple(
+        f"gen_ai.usage.{spelling.format(word)}"
+        for spelling in ("{}.input_tokens", "{}_input_tokens", "{}_tokens", "details.{}_tokens")
+        for word in words
+    )
+    for words in (("cache_read", "cached"), ("cache_creation", "cache_write"))
+)
 _INPUT_EVENTS = (
     *("gen_ai.content.prompt", "gen_ai.system.message", "gen_ai.user.message"),
     *("gen_ai.assistant.message", "gen_ai.tool.message"),
@@ -64,9 +172,16 @@ def _genai_model_call(span: Span) -> Meaning:
         requested_model=span.name_in("gen_ai.request.model"),
         response_model=span.name_in("gen_ai.response.model"),
         provider=span.name_in("gen_ai.provider.name", "gen_ai.system"),
+        is_local=bool(_is_private_host(span.name_in("server.address") or "")),
         usage=_genai_usage(span),
-        cost_usd=amount_of(span.first("gen_ai.usage.cost", "operation.cost")),
-        outcome=outcome_of(*_genai_finish_reasons(span)),
+        cost_usd=amount_of(
+            span.first("gen_ai.usage.cost", "operation.cost", "gen_ai.cost.total_cost")
+        ),
+        outcome=outcome_of(
+            *_genai_finish_reasons(span),
+            _refusal_in(span.first("gen_ai.output.messages")),
+            span.first("gen_ai.completion.0.refusal") and "refusal",
+        ),
         in_digest=span.digest_of(
             "gen_ai.system_instructions",
             "gen_ai.input.messages",
@@ -80,47 +195,93 @@ def _genai_model_call(span: Span) -> Meaning:
         or _digest_of_events(span, _OUTPUT_EVENTS),
     )
     response_id = span.name_in("gen_ai.response.id")
+    signs = (response_id, call.usage, call.out_digest, call.outcome.has_finish_reason)
+    if span.scope.name in _SCOPES_THAT_STATE_EVERY_ANSWER and not any(signs):
+        call = replace(call, outcome=_UNANSWERED)
     return Meaning(Kind.MODEL, call, response_id, is_attempt=span.scope.name == _VERCEL_SCOPE)
 
 
 def _genai_meaning(span: Span) -> Meaning | None:
-    kind = _genai_kind(span)
+    operation = (span.name_in("gen_ai.operation.name") or "").lower()
+    kind = _genai_kind(span, operation)
     if kind is Kind.MODEL:
         return _genai_model_call(span)
     if kind is Kind.TOOL:
-        call = Call(
-            action=TOOL_CALL,
-            tool=span.name_in("gen_ai.tool.name"),
-            in_digest=span.digest_of("gen_ai.tool.call.arguments", "tool_arguments"),
-            out_digest=span.digest_of("gen_ai.tool.call.result", "tool_response"),
-        )
-        return Meaning(kind, call, span.name_in("gen_ai.tool.call.id"))
-    return Meaning(kind) if kind else None
+        is_tool = span.first("gen_ai.tool.name") not in _NO_TOOLS
+        return _genai_tool(span) if is_tool else Meaning(Kind.OTHER)
+    if kind is Kind.EMBEDDING:
+        return _spending(kind, _genai_model_call(span))
+    if kind is Kind.AGENT:
+        return _genai_agent(span)
+    if span.scope.name == "pydantic-evals" and span.name.startswith("evaluator: "):
+        return Meaning(Kind.OTHER, role=Role.JUDGE)
+    return Meaning(kind, role=_GENAI_ROLES.get(operation)) if kind else None
 
 
-def _genai_kind(span: Span) -> Kind | None:
-    if operation := span.name_in("gen_ai.operation.name"):
-        return _GENAI_KINDS.get(operation.lower(), Kind.UNKNOWN_OPERATION)
+def _genai_kind(span: Span, operation: str) -> Kind | None:
+    if span.first("spring.ai.kind") == "tool_call":
+        return Kind.TOOL
+    if operation:
+        return _GENAI_KINDS.get(operation, Kind.UNKNOWN_OPERATION)
     # Producers that are older than the operation's name have only these.
     if "gen_ai.tool.name" in span.attributes:
         return Kind.TOOL
-    if span.first("gen_ai.request.model", "gen_ai.response.model") is not None:
-        is_call = span.first("gen_ai.system", "gen_ai.provider.name") is not None
-        return Kind.MODEL if is_call else Kind.UNKNOWN_OPERATION
-    return None
+    if span.first("gen_ai.request.model", "gen_ai.response.model") is None:
+        return None
+    if span.name.endswith(("count_tokens", "countTokens")):
+        return Kind.OTHER
+    is_call = span.first("gen_ai.system", "gen_ai.provider.name") is not None
+    return Kind.MODEL if is_call else Kind.UNKNOWN_OPERATION
+
+
+def _genai_tool(span: Span) -> Meaning:
+    name = span.name_in("gen_ai.tool.name", "spring.ai.tool.definition.name")
+    given = ("gen_ai.tool.call.arguments", "tool_arguments", "spring.ai.tool.call.arguments")
+    returned = ("gen_ai.tool.call.result", "tool_response", "spring.ai.tool.call.result")
+    meaning = _tool(span, name, given, returned, "gen_ai.tool.call.id")
+    response = span.first("gcp.vertex.agent.tool_response")
+    return _failing(meaning, span.first("gen_ai.tool.status") == "error" or _is_error(response))
+
+
+def _genai_agent(span: Span) -> Meaning:
+    is_judge = (
+        span.first("gen_ai.agent.name") in _JUDGES and "gen_ai.agent.call.id" in span.attributes
+    )
+    role = Role.JUDGE if is_judge else Role.RUN
+    # A sum that arrives without its calls, as in a file that was cut, must not count them again.
+    is_sum = span.scope.name in _SCOPES_WITH_A_SPAN_FOR_EVERY_CALL
+    meaning = (
+        Meaning(Kind.AGENT, role=role)
+        if is_sum
+        else _spending(Kind.AGENT, _genai_model_call(span), role)
+    )
+    return meaning._replace(ending=_ending_by(*_genai_finish_reasons(span)))
+
+
+def _ending_by(*finish_reasons: Any) -> Ending | None:
+    """Read the reason for which a whole run stopped, as Vercel and Strands state it."""
+    match finish_reason := next(filter(None, map(name_of, finish_reasons)), ""):
+        case "tool-calls":
+            return STEP_LIMIT
+        case "cancelled" | "interrupt":
+            return CANCELLED
+    has_failed = finish_reason == "error" or finish_reason.startswith("limit_")
+    return Ending(RunOutcome.FAILED, reason_of(finish_reason)) if has_failed else None
 
 
 def _genai_usage(span: Span) -> Usage | None:
-    return usage_of(
+    usage = usage_of(
         span.first("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
         span.first("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
-        span.first("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
-        span.first(
-            "gen_ai.usage.cache_creation.input_tokens",
-            "gen_ai.usage.cache_write.input_tokens",
-            "gen_ai.usage.cache_creation_input_tokens",
-        ),
+        span.first(*_CACHE_READS),
+        span.first(*_CACHE_WRITES),
     )
+    for_an_hour = count_of(span.first("anthropic.usage.cache_creation.ephemeral_1h_input_tokens"))
+    if usage and for_an_hour:
+        usage = replace(usage, cache_write_1h=min(for_an_hour, usage.cache_write))
+    thinking = span.first("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens")
+    total = span.first("gen_ai.usage.total_tokens", "llm.usage.total_tokens")
+    return with_thinking(usage, thinking, total)
 
 
 def _genai_finish_reasons(span: Span) -> Iterator[Any]:
@@ -133,11 +294,13 @@ def _genai_finish_reasons(span: Span) -> Iterator[Any]:
     if stated:
         yield from as_list(parsed(stated) or stated)
         return
-    for message in as_list(parsed(span.first("gen_ai.output.messages"))):
-        yield as_object(message).get("finish_reason")
+    for attributes in (span.attributes, *(event.attributes for event in span.events)):
+        for message in as_list(parsed(attributes.get("gen_ai.output.messages"))):
+            yield as_object(message).get("finish_reason")
     for event in span.events:
         if event.name == "gen_ai.choice":
             yield event.attributes.get("finish_reason")
+    yield span.object_in("gcp.vertex.agent.llm_response").get("error_code")  # a blocked prompt
 
 
 def _digest_of_events(span: Span, names: tuple[str, ...]) -> bytes | None:
@@ -155,26 +318,26 @@ def _genai_caller(span: Span) -> Caller:
 
 # What OpenLLMetry (Traceloop) adds to the GenAI conventions
 
-_OPENLLMETRY_KINDS = {"embedding": Kind.EMBEDDING, "rerank": Kind.OTHER}
 _PROPERTIES = "traceloop.association.properties."
 _OPENLLMETRY_SESSION_KEYS = _session_keys(_PROPERTIES)
 
 
 def _openllmetry_meaning(span: Span) -> Meaning | None:
-    if request_type := span.name_in("llm.request.type"):
-        kind = _OPENLLMETRY_KINDS.get(request_type)
-        return Meaning(kind) if kind else _genai_model_call(span)
+    match span.name_in("llm.request.type"):  # LiteLLM puts an "a" before an asynchronous one
+        case "embedding" | "aembedding":
+            return _spending(Kind.EMBEDDING, _genai_model_call(span))
+        case "rerank" | "arerank":
+            return Meaning(Kind.OTHER)
+        case str():
+            return _genai_model_call(span)
     match span.first("traceloop.span.kind"):
         case "tool":
-            call = Call(
-                action=TOOL_CALL,
-                tool=span.name_in("gen_ai.tool.name", "traceloop.entity.name"),
-                in_digest=span.digest_of("traceloop.entity.input", "gen_ai.tool.call.arguments"),
-                out_digest=span.digest_of("traceloop.entity.output", "gen_ai.tool.call.result"),
-            )
-            return Meaning(Kind.TOOL, call, span.name_in("gen_ai.tool.call.id"))
+            name = span.name_in("gen_ai.tool.name", "traceloop.entity.name")
+            given = ("traceloop.entity.input", "gen_ai.tool.call.arguments")
+            returned = ("traceloop.entity.output", "gen_ai.tool.call.result")
+            return _tool(span, name, given, returned, "gen_ai.tool.call.id")
         case "agent" | "workflow":
-            return Meaning(Kind.AGENT)
+            return Meaning(Kind.AGENT, role=Role.RUN)
     return None
 
 
@@ -191,52 +354,102 @@ def _openllmetry_caller(span: Span) -> Caller:
 # OpenInference
 
 _SPAN_KIND = "openinference.span.kind"
-_OPENINFERENCE_KINDS = {"AGENT": Kind.AGENT, "EMBEDDING": Kind.EMBEDDING}
 _OPENINFERENCE_SESSION_KEYS = _session_keys("")
+_OPENAI_AGENTS_SCOPE = "openinference.instrumentation.openai_agents"
 
 
 def _openinference_meaning(span: Span) -> Meaning | None:
-    kind = (span.name_in(_SPAN_KIND) or "").upper()
-    if kind == "LLM":
-        return _openinference_model_call(span)
-    if kind == "TOOL":
-        call = Call(
-            action=TOOL_CALL,
-            tool=span.name_in("tool.name") or name_of(span.name),
-            in_digest=span.digest_of("input.value"),
-            out_digest=span.digest_of("output.value"),
-        )
-        return Meaning(Kind.TOOL, call, span.name_in("tool.id", "tool_call.id"))
-    return Meaning(_OPENINFERENCE_KINDS.get(kind, Kind.OTHER)) if kind else None
+    match (span.name_in(_SPAN_KIND) or "").upper():
+        case "":
+            return None
+        case "LLM":
+            return _openinference_model_call(span)
+        case "TOOL":
+            return _openinference_tool(span)
+        case "EMBEDDING":
+            return _spending(Kind.EMBEDDING, _openinference_model_call(span))
+        case "AGENT":
+            role = _langgraph_role(span.name, span.object_in("metadata")) or _agent_role(span)
+            return _spending(Kind.AGENT, _openinference_model_call(span), role)
+        case "CHAIN":
+            role = _langgraph_role(span.name, span.object_in("metadata")) or Role.PART
+            return Meaning(Kind.OTHER, role=role)
+        case "EVALUATOR":
+            return Meaning(Kind.OTHER, role=Role.JUDGE)
+    return Meaning(Kind.OTHER)
+
+
+def _langgraph_role(name: str, metadata: Attributes) -> Role | None:
+    """Tell a graph's nodes from what lies within them. All of those state the node."""
+    if node := metadata.get("langgraph_node"):
+        return Role.STEP if node == name else Role.PART
+    return Role.RUN if metadata.get("lc_agent_name") == name else None
+
+
+def _agent_role(span: Span) -> Role | None:
+    """The OpenAI Agents SDK has a span for each agent in a run, and a nameless one around runs."""
+    if span.scope.name == _OPENAI_AGENTS_SCOPE:
+        return Role.AGENT if span.first("agent.name", "graph.node.id") else None
+    is_probably_its = not span.scope.name and span.first("graph.node.id") == span.name
+    return Role.AGENT if is_probably_its else Role.RUN
+
+
+def _lacks_its_output(span: Span) -> bool:
+    """Say whether a span of the OpenAI Agents SDK has content, but none that came back."""
+    is_of_the_sdk = span.scope.name == _OPENAI_AGENTS_SCOPE
+    return is_of_the_sdk and "input.value" in span.attributes and not span.first("output.value")
+
+
+def _openinference_tool(span: Span) -> Meaning:
+    result = span.first("output.value")
+    if (
+        isinstance(result, str)
+        and result.startswith("FunctionToolResult(")
+        and "ToolApprovalItem(" in result
+    ):
+        return Meaning(Kind.PAUSED_TOOL)  # as older versions of the OpenAI Agents SDK print it
+    name = span.name_in("tool.name") or name_of(span.name)
+    meaning = _tool(span, name, ("input.value",), ("output.value",), "tool.id", "tool_call.id")
+    return meaning._replace(may_be_paused=result is None and _lacks_its_output(span))
 
 
 def _openinference_model_call(span: Span) -> Meaning:
     request, response = span.object_in("llm.invocation_parameters"), span.object_in("output.value")
+    usage = usage_of(
+        span.first("llm.token_count.prompt"),
+        span.first("llm.token_count.completion"),
+        span.first("llm.token_count.prompt_details.cache_read"),
+        span.first("llm.token_count.prompt_details.cache_write"),
+    )
+    thinking = span.first("llm.token_count.completion_details.reasoning")
+    outcome = outcome_of(
+        span.first("llm.finish_reason"),
+        *_openinference_finish_reasons(response),
+        _refusal_in(span.first("output.value")),
+    )
     call = Call(
         requested_model=span.name_in("llm.request.model_name") or name_of(request.get("model")),
-        response_model=span.name_in("llm.model_name"),
+        response_model=span.name_in(
+            "llm.response.model_name", "llm.model_name", "embedding.model_name"
+        ),
         provider=span.name_in("llm.provider", "llm.system"),
-        usage=usage_of(
-            span.first("llm.token_count.prompt"),
-            span.first("llm.token_count.completion"),
-            span.first("llm.token_count.prompt_details.cache_read"),
-            span.first("llm.token_count.prompt_details.cache_write"),
-        ),
+        usage=with_thinking(usage, thinking, span.first("llm.token_count.total")),
         cost_usd=amount_of(span.first("llm.cost.total")),
-        outcome=outcome_of(
-            span.first("llm.finish_reason"), *_openinference_finish_reasons(response)
-        ),
+        outcome=_UNANSWERED if usage is None and _lacks_its_output(span) else outcome,
         in_digest=span.digest_of("input.value", prefix="llm.input_messages."),
         out_digest=span.digest_of("output.value", prefix="llm.output_messages."),
     )
+    if call.requested_model is None and "llm.response.model_name" in span.attributes:
+        call = replace(call, requested_model=span.name_in("llm.model_name"))
     response_id = response.get("id") or as_object(response.get("llm_output")).get("id")
     return Meaning(Kind.MODEL, call, name_of(response_id))
 
 
 def _openinference_finish_reasons(response: Attributes) -> Iterator[Any]:
-    """Yield what the response itself says, as Anthropic's API and OpenAI's two spell it."""
+    """Yield what the response itself says, as the APIs of Anthropic, OpenAI and Gemini spell it."""
     yield response.get("stop_reason")
     yield response.get("status")
+    yield as_object(response.get("prompt_feedback")).get("block_reason")
     for choice in as_list(response.get("choices")):
         yield as_object(choice).get("finish_reason")
 
@@ -262,30 +475,46 @@ _OBSERVATION_INPUT, _OBSERVATION_OUTPUT = (
     "langfuse.observation.input",
     "langfuse.observation.output",
 )
-_LANGFUSE_KINDS = {"agent": Kind.AGENT, "embedding": Kind.EMBEDDING}
 
 
 def _langfuse_meaning(span: Span) -> Meaning | None:
-    observation = (span.name_in(_OBSERVATION_TYPE) or "").lower()
-    if observation not in ("generation", "tool"):
-        # Any other span may be another library's, which the application has annotated.
-        return Meaning(_LANGFUSE_KINDS[observation]) if observation in _LANGFUSE_KINDS else None
-    failed = span.first("langfuse.observation.level") == "ERROR"
-    if observation == "tool":
-        call = Call(
-            action=TOOL_CALL,
-            tool=name_of(span.name),
-            outcome=Outcome(failed=failed),
-            in_digest=span.digest_of(_OBSERVATION_INPUT),
-            out_digest=span.digest_of(_OBSERVATION_OUTPUT),
-        )
-        return Meaning(Kind.TOOL, call)
-    finished = outcome_of(span.first("langfuse.observation.metadata.finish_reason"))
+    match (span.name_in(_OBSERVATION_TYPE) or "").lower():
+        case "generation":
+            return _failing(_langfuse_model_call(span), _has_error_level(span))
+        case "tool":
+            tool = _tool(span, name_of(span.name), (_OBSERVATION_INPUT,), (_OBSERVATION_OUTPUT,))
+            return _failing(tool, _has_error_level(span))
+        case "embedding":
+            return _spending(Kind.EMBEDDING, _langfuse_model_call(span))
+        case "agent":
+            ending = Ending(RunOutcome.FAILED) if _has_error_level(span) else None
+            role = _langfuse_graph_role(span) or Role.RUN
+            return _spending(Kind.AGENT, _langfuse_model_call(span), role)._replace(ending=ending)
+        case "evaluator":
+            return Meaning(Kind.OTHER, role=Role.JUDGE)
+        case "chain" if role_in_graph := _langfuse_graph_role(span):
+            return Meaning(Kind.OTHER, role=role_in_graph)
+    return None  # any other span may be another library's, which the application has annotated
+
+
+def _has_error_level(span: Span) -> bool:
+    return bool(span.first("langfuse.observation.level") == "ERROR")
+
+
+def _langfuse_graph_role(span: Span) -> Role | None:
+    node = span.first("langfuse.observation.metadata.langgraph_node")
+    return _langgraph_role(span.name, {"langgraph_node": parsed(node) or node})
+
+
+def _langfuse_model_call(span: Span) -> Meaning:
     call = Call(
         response_model=span.name_in("langfuse.observation.model.name"),
         usage=_langfuse_usage(span.object_in("langfuse.observation.usage_details")),
         cost_usd=_langfuse_cost(span.object_in("langfuse.observation.cost_details")),
-        outcome=finished | Outcome(failed=failed),
+        outcome=outcome_of(
+            span.first("langfuse.observation.metadata.finish_reason"),
+            _refusal_in(span.first(_OBSERVATION_OUTPUT)),
+        ),
         in_digest=span.digest_of(_OBSERVATION_INPUT),
         out_digest=span.digest_of(_OBSERVATION_OUTPUT),
     )
@@ -337,16 +566,15 @@ def _vercel_meaning(span: Span) -> Meaning | None:
     if operation.endswith((".doGenerate", ".doStream")):
         return _vercel_model_call(span)
     if operation == "ai.toolCall":
-        call = Call(
-            action=TOOL_CALL,
-            tool=span.name_in("ai.toolCall.name"),
-            in_digest=span.digest_of("ai.toolCall.args", "ai.toolCall.input"),
-            out_digest=span.digest_of("ai.toolCall.result", "ai.toolCall.output"),
-        )
-        return Meaning(Kind.TOOL, call, span.name_in("ai.toolCall.id"))
+        given = ("ai.toolCall.args", "ai.toolCall.input")
+        returned = ("ai.toolCall.result", "ai.toolCall.output")
+        return _tool(span, span.name_in("ai.toolCall.name"), given, returned, "ai.toolCall.id")
     if operation.endswith(".doEmbed"):
-        return Meaning(Kind.EMBEDDING)
-    return Meaning(Kind.AGENT if operation.endswith(("Text", "Object")) else Kind.OTHER)
+        return _spending(Kind.EMBEDDING, _vercel_model_call(span))
+    if operation.endswith(("Text", "Object")):
+        ending = _ending_by(span.first("ai.response.finishReason"))
+        return Meaning(Kind.AGENT, role=Role.RUN, ending=ending)
+    return Meaning(Kind.OTHER)
 
 
 def _vercel_model_call(span: Span) -> Meaning:
@@ -362,25 +590,43 @@ def _vercel_model_call(span: Span) -> Meaning:
         ),
     )
     response_id = span.name_in("ai.response.id", "gen_ai.response.id")
+    if not any((response_id, call.usage, call.out_digest, call.outcome.has_finish_reason)):
+        call = replace(call, outcome=_UNANSWERED)
     return Meaning(Kind.MODEL, call, response_id, is_attempt=True)
 
 
 def _vercel_usage(span: Span) -> Usage | None:
     tokens_in = span.first(
-        "gen_ai.usage.input_tokens", "ai.usage.inputTokens", "ai.usage.promptTokens"
+        "gen_ai.usage.input_tokens",
+        "ai.usage.inputTokens",
+        "ai.usage.promptTokens",
+        "ai.usage.tokens",
     )
     tokens_out = span.first(
         "gen_ai.usage.output_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens"
     )
-    anthropic = as_object(span.object_in("ai.response.providerMetadata").get("anthropic"))
-    reported = as_object(anthropic.get("usage"))
-    if not reported:
-        return usage_of(tokens_in, tokens_out, span.first("ai.usage.cachedInputTokens"))
-    uncached, read, written = anthropic_input(reported)
-    # Some versions pass on Anthropic's own count, which leaves the cache out.
-    if count_of(tokens_in) == uncached:
-        tokens_in = uncached + read + written
-    return usage_of(tokens_in, tokens_out, read, written)
+    providers = span.object_in("ai.response.providerMetadata")
+    if reported := as_object(as_object(providers.get("anthropic")).get("usage")):
+        uncached, read, written = anthropic_input(reported)
+        # Some versions pass on Anthropic's own count, which leaves the cache out.
+        if count_of(tokens_in) == uncached:
+            tokens_in = uncached + read + written
+        usage = usage_of(tokens_in, tokens_out, read, written)
+        lifetimes = as_object(reported.get("cache_creation"))
+        for_an_hour = count_of(lifetimes.get("ephemeral_1h_input_tokens")) or 0
+        return usage and replace(usage, cache_write_1h=min(for_an_hour, written))
+    usage = usage_of(
+        tokens_in,
+        tokens_out,
+        span.first("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+        span.first("ai.usage.inputTokenDetails.cacheWriteTokens"),
+    )
+    google = as_object(
+        as_object(providers.get("google") or providers.get("vertex")).get("usageMetadata")
+    )
+    thinking = google.get("thoughtsTokenCount") or span.first("ai.usage.reasoningTokens")
+    total = google.get("totalTokenCount") or span.first("ai.usage.totalTokens")
+    return with_thinking(usage, thinking, total)
 
 
 def _vercel_caller(span: Span) -> Caller:
@@ -390,11 +636,55 @@ def _vercel_caller(span: Span) -> Caller:
     )
 
 
+# Claude Code's own spans, which are told by their names
+
+
+def _claude_code_meaning(span: Span) -> Meaning | None:
+    if not span.name.startswith("claude_code."):
+        return None
+    has_failed = span.first("success") in (False, "false")
+    match span.name.removeprefix("claude_code."):
+        case "interaction":
+            return Meaning(Kind.OTHER, role=Role.RUN)
+        case "llm_request":
+            return _failing(_claude_code_model_call(span), has_failed)
+        case "tool":
+            name = span.name_in("gen_ai.tool.name", "tool_name")
+            given, returned = ("gen_ai.tool.call.arguments",), ("gen_ai.tool.call.result",)
+            return _tool(span, name, given, returned, "gen_ai.tool.call.id", "tool_use_id")
+        case "tool.execution" if (has_failed or span.has_error_status) and not was_cancelled(span):
+            return Meaning(Kind.FAILED_EXECUTION)
+        case "tool.execution" if was_cancelled(span):
+            return Meaning(Kind.DENIAL)
+        case "tool.blocked_on_user" if span.first("decision") == "reject":
+            return Meaning(Kind.DENIAL)
+    return Meaning(Kind.OTHER)
+
+
+def _claude_code_model_call(span: Span) -> Meaning:
+    """Add what has plain names. The count of input leaves the cache out."""
+    meaning = _genai_model_call(span)
+    call = meaning.call or Call()
+    keys = ("input_tokens", "cache_read_tokens", "cache_creation_tokens")
+    uncached, read, written = (count_of(span.first(key)) or 0 for key in keys)
+    usage = usage_of(uncached + read + written, span.first("output_tokens"), read, written)
+    retried = (count_of(span.first("attempt")) or 0) > 1
+    call = replace(
+        call,
+        requested_model=call.requested_model or span.name_in("model"),
+        usage=usage or call.usage,
+        outcome=call.outcome | outcome_of(span.first("stop_reason")) | Outcome(retried=retried),
+        tier="fast" if span.first("speed") == "fast" else None,
+    )
+    return meaning._replace(call=call)
+
+
 # The first that knows a span decides. Several add the GenAI attributes, so those come last.
 CONVENTIONS = (
     Convention("vercel-ai", _vercel_meaning, _vercel_caller),
     Convention("openinference", _openinference_meaning, _openinference_caller),
     Convention("langfuse", _langfuse_meaning, _langfuse_caller),
     Convention("openllmetry", _openllmetry_meaning, _openllmetry_caller),
+    Convention("claude-code", _claude_code_meaning, None),
     Convention("opentelemetry-genai", _genai_meaning, _genai_caller),
 )

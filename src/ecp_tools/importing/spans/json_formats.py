@@ -1,15 +1,16 @@
-"""Reads spans from OTLP/JSON, and from the output of Python's console exporter."""
+"""Reads spans and log records from OTLP/JSON, and from the output of Python's console exporters."""
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
-from ecp_tools.importing.readers import UNREADABLE, Damage, Document, GroupedEntry, Reader
+from ecp_tools.importing.calls import Skipped
+from ecp_tools.importing.readers import UNREADABLE, Damage, Document, Reader, Reading
+from ecp_tools.importing.spans.scores import EVALUATION, LogRecord, scores_in_logs
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
-from ecp_tools.importing.spans.traces import entry_of
+from ecp_tools.importing.spans.traces import entries_of
 from ecp_tools.importing.values import as_object, time_of
 
 # OTLP/JSON, as the Collector's file exporter and the JavaScript exporter write it
@@ -20,7 +21,7 @@ _is_base64_id = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==").fullmatch
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
-    """A message of the protocol. Any field may be left out, and unknown ones are ignored."""
+    """A message of the protocol. Any field may be null or absent. Unknown ones are ignored."""
 
 
 class _AnyValue(_Message):
@@ -36,7 +37,7 @@ class _AnyValue(_Message):
         if self.string_value is not None:
             return self.string_value
         if self.array_value is not None:
-            return [value.plain() for value in self.array_value.values]
+            return [value.plain() for value in self.array_value.values or ()]
         if self.kvlist_value is not None:
             return _attributes(self.kvlist_value.values)
         others = (self.int_value, self.double_value, self.bool_value, self.bytes_value)
@@ -48,58 +49,86 @@ class _KeyValue(_Message):
     value: _AnyValue | None = None
 
 
+_Pairs: TypeAlias = tuple[_KeyValue, ...] | None
+
+
 class _Array(_Message):
-    values: tuple[_AnyValue, ...] = ()
+    values: tuple[_AnyValue, ...] | None = None
 
 
 class _KeyValues(_Message):
-    values: tuple[_KeyValue, ...] = ()
+    values: _Pairs = None
 
 
 class _Event(_Message):
-    name: str = ""
-    attributes: tuple[_KeyValue, ...] = ()
+    name: str | None = None
+    attributes: _Pairs = None
+    time_unix_nano: int | None = None
 
 
 class _Status(_Message):
-    code: int | str = 0
+    code: int | str | None = None
     message: str | None = None
 
 
-class _Span(_Message):
-    trace_id: str = ""
-    span_id: str = ""
+class _Link(_Message):
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
+class _Span(_Link):
     parent_span_id: str | None = None
     name: str | None = None
-    start_time_unix_nano: int = 0
-    end_time_unix_nano: int = 0
-    attributes: tuple[_KeyValue, ...] = ()
-    events: tuple[_Event, ...] = ()
+    start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
+    attributes: _Pairs = None
+    dropped_attributes_count: int | None = None
+    events: tuple[_Event, ...] | None = None
+    links: tuple[_Link, ...] | None = None
     status: _Status | None = None
 
 
+class _LogRecord(_Link):
+    event_name: str | None = None
+    time_unix_nano: int | None = None
+    observed_time_unix_nano: int | None = None
+    attributes: _Pairs = None
+
+
 class _Scope(_Message):
-    name: str = ""
+    name: str | None = None
     version: str | None = None
 
 
-class _ScopeSpans(_Message):
+class _ScopeData(_Message):
     scope: _Scope | None = None
-    spans: tuple[msgspec.Raw, ...] = ()
+    instrumentation_library: _Scope | None = None
+    """The scope's name before OTLP 0.15, which Grafana still uses."""
+    spans: tuple[msgspec.Raw, ...] | None = None
     """Decoded one at a time, to save memory, and so that a bad span costs no other."""
+    log_records: tuple[_LogRecord, ...] | None = None
+
+    def plain_scope(self) -> Scope:
+        scope = self.scope or self.instrumentation_library or _Scope()
+        return Scope(scope.name or "", scope.version or "")
 
 
 class _Resource(_Message):
-    attributes: tuple[_KeyValue, ...] = ()
+    attributes: _Pairs = None
 
 
-class _ResourceSpans(_Message):
+class _ResourceData(_Message):
     resource: _Resource | None = None
-    scope_spans: tuple[_ScopeSpans, ...] = ()
+    scope_spans: tuple[_ScopeData, ...] | None = None
+    instrumentation_library_spans: tuple[_ScopeData, ...] | None = None
+    scope_logs: tuple[_ScopeData, ...] | None = None
 
 
 class _Request(_Message):
-    resource_spans: tuple[_ResourceSpans, ...] = ()
+    resource_spans: tuple[_ResourceData, ...] | None = None
+    batches: tuple[_ResourceData, ...] | None = None
+    """Tempo's name for the same."""
+    resource_logs: tuple[_ResourceData, ...] | None = None
 
 
 # Not strict, since a 64-bit integer may be a string or a number.
@@ -107,20 +136,37 @@ _decode_request = msgspec.json.Decoder(_Request, strict=False).decode
 _decode_span = msgspec.json.Decoder(_Span, strict=False).decode
 
 
-def _read_otlp(document: Document) -> Iterator[GroupedEntry | Damage]:
-    for resource_spans in _decode_request(document.text).resource_spans:
-        resource = _attributes((resource_spans.resource or _Resource()).attributes)
-        for scope_spans in resource_spans.scope_spans:
-            scope = scope_spans.scope or _Scope()
-            for text in scope_spans.spans:
+def _read_otlp(document: Document) -> Reading:
+    request = _decode_request(document.text)
+    for data in request.resource_spans or request.batches or ():
+        resource = _attributes((data.resource or _Resource()).attributes)
+        for scope_data in data.scope_spans or data.instrumentation_library_spans or ():
+            scope = scope_data.plain_scope()
+            for text in scope_data.spans or ():
                 try:
-                    span = _span(
-                        _decode_span(text), Scope(scope.name, scope.version or ""), resource
-                    )
+                    span = _span(_decode_span(text), scope, resource)
                 except UNREADABLE as error:
                     yield Damage.of(error)
                 else:
-                    yield entry_of(span, document.agent_from)
+                    yield from entries_of(span, document.agent_from)
+
+
+def _read_otlp_logs(document: Document) -> Reading:
+    if EVALUATION.encode() not in document.text:
+        return [Skipped.LOGS_OR_METRICS]
+    return scores_in_logs(
+        LogRecord(
+            record.event_name or "",
+            _attributes(record.attributes),
+            _otlp_id(record.trace_id),
+            _otlp_id(record.span_id),
+            record.time_unix_nano or record.observed_time_unix_nano or 0,
+            scope_data.plain_scope(),
+        )
+        for data in _decode_request(document.text).resource_logs or ()
+        for scope_data in data.scope_logs or ()
+        for record in scope_data.log_records or ()
+    )
 
 
 def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
@@ -128,36 +174,48 @@ def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
     return Span(
         trace_id=_otlp_id(span.trace_id),
         span_id=_otlp_id(span.span_id),
-        parent_id=_otlp_id(span.parent_span_id or ""),
+        parent_id=_otlp_id(span.parent_span_id),
         name=span.name or "",
-        start_ns=span.start_time_unix_nano,
-        end_ns=span.end_time_unix_nano,
+        start_ns=span.start_time_unix_nano or 0,
+        end_ns=span.end_time_unix_nano or 0,
         has_error_status=status.code in _ERROR_CODES,
         status_message=status.message or "",
         attributes=_attributes(span.attributes),
-        events=[Event(event.name, _attributes(event.attributes)) for event in span.events],
+        events=[
+            Event(event.name or "", _attributes(event.attributes), event.time_unix_nano or 0)
+            for event in span.events or ()
+        ],
         scope=scope,
         resource=resource,
+        links=[(_otlp_id(link.trace_id), _otlp_id(link.span_id)) for link in span.links or ()],
+        has_lost_attributes=bool(span.dropped_attributes_count),
     )
 
 
-def _attributes(pairs: tuple[_KeyValue, ...]) -> Attributes:
-    return {pair.key: pair.value.plain() for pair in pairs if pair.value is not None}
+def _attributes(pairs: _Pairs) -> Attributes:
+    return {pair.key: pair.value.plain() for pair in pairs or () if pair.value is not None}
 
 
-def _otlp_id(text: str) -> str:
+def _otlp_id(text: str | None) -> str:
     """OTLP asks for hex, but protobuf's own JSON writers give base64."""
+    if not text:
+        return ""
     if _is_hex_id(text):
         return text.lower()
     return b64decode(text).hex() if _is_base64_id(text) else ""
 
 
 OTLP_READER = Reader(
-    lambda keys: "resourceSpans" in keys, _read_otlp, marker=b"resourceSpans|startTimeUnixNano"
+    lambda keys: "resourceSpans" in keys or "batches" in keys,
+    _read_otlp,
+    marker=b"resourceSpans|startTimeUnixNano",
+)
+OTLP_LOGS_READER = Reader(
+    lambda keys: "resourceLogs" in keys, _read_otlp_logs, marker=b"resourceLogs"
 )
 
 
-# What Python's `ConsoleSpanExporter` prints
+# What Python's `ConsoleSpanExporter` and `ConsoleLogRecordExporter` print
 
 _PRINTED_ID = re.compile(r"(?:0x)?([0-9a-f]{32}|[0-9a-f]{16})")
 
@@ -175,6 +233,11 @@ class _PrintedStatus(msgspec.Struct, frozen=True):
 class _PrintedEvent(msgspec.Struct):
     name: str
     attributes: dict[str, Any] | None = None
+    timestamp: Any = None
+
+
+class _PrintedLink(msgspec.Struct):
+    context: _PrintedContext
 
 
 class _PrintedSpan(msgspec.Struct):
@@ -185,14 +248,15 @@ class _PrintedSpan(msgspec.Struct):
     parent_id: str | None = None
     status: _PrintedStatus = _PrintedStatus()
     attributes: dict[str, Any] | None = None
-    events: tuple[_PrintedEvent, ...] = ()
+    events: tuple[_PrintedEvent, ...] | None = None
+    links: tuple[_PrintedLink, ...] | None = None
     resource: dict[str, Any] | None = None
 
 
 _decode_printed = msgspec.json.Decoder(_PrintedSpan).decode
 
 
-def _read_printed(document: Document) -> Iterator[GroupedEntry | Damage]:
+def _read_printed(document: Document) -> Reading:
     printed = _decode_printed(document.text)
     resource = printed.resource or {}
     span = Span(
@@ -205,11 +269,31 @@ def _read_printed(document: Document) -> Iterator[GroupedEntry | Damage]:
         has_error_status=printed.status.status_code == "ERROR",
         status_message=printed.status.description or "",
         attributes=printed.attributes or {},
-        events=[Event(event.name, event.attributes or {}) for event in printed.events],
+        events=[
+            Event(event.name, event.attributes or {}, time_of(event.timestamp))
+            for event in printed.events or ()
+        ],
         scope=Scope(),
         resource=as_object(resource.get("attributes", resource)),
+        links=[
+            (_printed_id(link.context.trace_id), _printed_id(link.context.span_id))
+            for link in printed.links or ()
+        ],
     )
-    yield entry_of(span, document.agent_from)
+    yield from entries_of(span, document.agent_from)
+
+
+def _read_printed_log(document: Document) -> Reading:
+    printed = msgspec.json.decode(document.text)
+    record = LogRecord(
+        printed.get("event_name"),
+        as_object(printed.get("attributes")),
+        _printed_id(str(printed.get("trace_id"))),
+        _printed_id(str(printed.get("span_id"))),
+        time_of(printed.get("timestamp")) or time_of(printed.get("observed_timestamp")),
+        Scope(),
+    )
+    return scores_in_logs([record])
 
 
 def _printed_id(text: str) -> str:
@@ -221,4 +305,10 @@ CONSOLE_READER = Reader(
     _read_printed,
     marker=b"trace_state",
     shares_its_file=True,  # with whatever else the application prints
+)
+CONSOLE_LOGS_READER = Reader(
+    lambda keys: keys >= {"body", "severity_number", "observed_timestamp"},
+    _read_printed_log,
+    marker=b"observed_timestamp",
+    shares_its_file=True,
 )

@@ -4,57 +4,16 @@ A span is logged when it ends. So the one that ends first gives the call its key
 keeps its id when the others join it in the log.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import cast
-
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Item, Outcome, Tracing
-from ecp_tools.protocol.actions import MODEL_CALL
+from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
 # JavaScript rounds a span's start to the millisecond, and measures its length on another clock.
 CLOCK_SLACK_NS = 5_000_000
-# Bounds how many calls are held. The wait between two spans of one call is a queue's at most.
-_LONGEST_WAIT_NS = 600 * 10**9
 
 
-@dataclass(slots=True, eq=False)
-class _Open:
-    """A call that has begun, and whose second span may still come."""
-
-    call: Item
-    until_ns: int
-
-
-class _Index:
-    """Finds the open calls that may pair with a new one, however many others are running."""
-
-    def __init__(self) -> None:
-        self._calls: dict[Hashable, dict[tuple[str, ...], set[_Open]]] = defaultdict(dict)
-        """By trait, and then by the instrumentations that have seen them."""
-
-    def add(self, opened: _Open) -> None:
-        for trait in _traits(opened.call):
-            seen_by = tracing_of(opened.call).instrumentations
-            self._calls[trait].setdefault(seen_by, set()).add(opened)
-
-    def remove(self, opened: _Open) -> None:
-        for trait in _traits(opened.call):
-            by_instrumentations = self._calls[trait]
-            by_instrumentations[tracing_of(opened.call).instrumentations].remove(opened)
-            if not any(by_instrumentations.values()):
-                del self._calls[trait]
-
-    def candidates(self, call: Item) -> Iterator[_Open]:
-        for trait in _traits(call, of_its_partner=True):
-            for seen_by, calls in self._calls.get(trait, {}).items():
-                if set(seen_by).isdisjoint(tracing_of(call).instrumentations):
-                    yield from calls
-
-
-def tracing_of(call: Item) -> Tracing:
+def tracing_of(call: Call) -> Tracing:
     """Return what is known of the spans of a call that was made from some."""
     assert call.tracing is not None
     return call.tracing
@@ -73,9 +32,12 @@ def can_be_within(inner: Call, outer: Call) -> bool:
     if have_equal_ids(inner, outer):
         return True
     have_other_ids = bool(first.call_id and second.call_id)
-    if inner.action == MODEL_CALL:
+    if inner.action != TOOL_CALL:
         # A gateway may give a response an id of its own.
         return not have_other_ids or (inner.usage is not None and have_equal_tokens(inner, outer))
+    if first.is_mcp and not have_other_ids:  # a client may put its server's name before the tool's
+        own, known_as = inner.tool or "", outer.tool or ""
+        return known_as == own or known_as.endswith(tuple(mark + own for mark in "_-./:"))
     # A tool that calls itself is traced by the same instrumentation.
     return inner.tool == outer.tool and not have_other_ids and are_traced_apart(first, second)
 
@@ -111,7 +73,7 @@ def outlived_a_failure(outer: Call, inner: Call) -> bool:
     return has_answer and inner.outcome.failed and not have_equal_ids(outer, inner)
 
 
-def have_equal_ids(first: Item, second: Item) -> bool:
+def have_equal_ids(first: Call, second: Call) -> bool:
     """Say whether two spans name the same response or tool call."""
     call_id = tracing_of(first).call_id
     return call_id is not None and call_id == tracing_of(second).call_id
@@ -134,15 +96,21 @@ def with_retry(earlier: Call, later: Call) -> Call:
         start_ns=earlier.start_ns,
         outcome=later.outcome | Outcome(retried=True),
         cost_usd=sum(costs) if costs else None,
+        attempts=(*earlier.attempts, *_paid_for(earlier), *later.attempts),
         tracing=replace(
             tracing_of(later), first_end_ns=first.first_end_ns, shared_key=first.shared_key
         ),
     )
 
 
+def _paid_for(attempt: Call) -> list[Call]:
+    return [replace(attempt, attempts=(), merged_keys=())] if attempt.usage else []
+
+
 def merged(outer: Call, inner: Call) -> Call:
     """Return one call for two spans. The outer knows the application, and the inner the wire."""
     outside, inside = tracing_of(outer), tracing_of(inner)
+    placed = inner if inner.run_key and not outer.run_key else outer
     first = inner if inside.first_end_ns <= outside.first_end_ns else outer
     return replace(
         outer,
@@ -159,6 +127,11 @@ def merged(outer: Call, inner: Call) -> Call:
         provider=inner.provider or outer.provider,
         usage=inner.usage or outer.usage,
         cost_usd=inner.cost_usd if outer.cost_usd is None else outer.cost_usd,
+        attempts=inner.attempts or outer.attempts,
+        tier=inner.tier or outer.tier,
+        trace_id=placed.trace_id,
+        run_key=placed.run_key,
+        response_id=inner.response_id or outer.response_id,
         in_digest=outer.in_digest or inner.in_digest,
         out_digest=outer.out_digest or inner.out_digest,
         tracing=replace(
@@ -170,77 +143,3 @@ def merged(outer: Call, inner: Call) -> Call:
             lacks_ancestors=outside.lacks_ancestors or inside.lacks_ancestors,
         ),
     )
-
-
-def paired(calls: Iterable[Item]) -> Iterator[Item]:
-    """Merge the two sides of each pair. The calls come, and go, in the order of their start."""
-    waiting: deque[_Open] = deque()
-    index = _Index()
-    for call in calls:
-        while waiting and waiting[0].until_ns < call.start_ns:
-            index.remove(closed := waiting.popleft())
-            yield closed.call
-        if isinstance(call, Call) and (opened := _best_match(call, index.candidates(call))):
-            index.remove(opened)
-            opened.call = merged(cast("Call", opened.call), call)
-        else:
-            until_ns = min(end_of(call), call.start_ns + _LONGEST_WAIT_NS) if call.tracing else 0
-            waiting.append(opened := _Open(call, until_ns))
-        index.add(opened)
-    yield from (each.call for each in waiting)
-
-
-def _traits(call: Item, *, of_its_partner: bool = False) -> Iterator[Hashable]:
-    """Yield the marks of a call, of which its other span has at least one."""
-    if (tracing := call.tracing) is None or not isinstance(call, Call):
-        return
-    if tracing.call_id:
-        yield tracing.call_id
-    if call.action == MODEL_CALL:
-        tokens = call.usage and (call.usage.tokens_in, call.usage.tokens_out)
-        yield tracing.process, call.outcome.failed, tokens
-        if tracing.parent:  # of two siblings, one may lack the tokens that the other has
-            yield tracing.process, tracing.parent, (tokens is None) != of_its_partner
-
-
-def _best_match(call: Call, candidates: Iterable[_Open]) -> _Open | None:
-    """Prefer an equal id, and then the tightest fit, which leaves the most room for other pairs."""
-    matches = (each for each in candidates if _is_same_call(cast("Call", each.call), call))
-    return min(
-        matches,
-        key=lambda each: (not have_equal_ids(each.call, call), end_of(each.call), each.call.key),
-        default=None,
-    )
-
-
-def _is_same_call(earlier: Call, later: Call) -> bool:
-    first, second = tracing_of(earlier), tracing_of(later)
-    if end_of(earlier) < later.start_ns:
-        return False
-    if first.call_id and second.call_id:
-        return first.call_id == second.call_id and earlier.action == later.action
-    are_siblings = first.parent is not None and first.parent == second.parent
-    is_usage_missing = earlier.usage is None or later.usage is None
-    return (
-        _are_nested(earlier, later)
-        and earlier.outcome.failed == later.outcome.failed
-        and (have_equal_tokens(earlier, later) or (are_siblings and is_usage_missing))
-        and _can_be_equal(earlier.caller.session_id, later.caller.session_id)
-        and _can_be_one_model(earlier.model or "", later.model or "")
-    )
-
-
-def _are_nested(earlier: Call, later: Call) -> bool:
-    start_together = later.start_ns - earlier.start_ns <= CLOCK_SLACK_NS
-    return start_together or end_of(later) <= end_of(earlier) + CLOCK_SLACK_NS
-
-
-def _can_be_equal(first: str | None, second: str | None) -> bool:
-    return first is None or second is None or first == second
-
-
-def _can_be_one_model(first: str, second: str) -> bool:
-    """One name may add a provider before the other, or a date after it."""
-    shorter, longer = sorted((name.rpartition("/")[2] for name in (first, second)), key=len)
-    suffix = longer.removeprefix(shorter)
-    return not shorter or (longer.startswith(shorter) and not suffix.strip("-@0123456789"))

@@ -1,7 +1,7 @@
 """Reads an OTLP export request in protobuf."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -11,9 +11,10 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from ecp_tools.importing.calls import Skipped
-from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader, Reading
+from ecp_tools.importing.readers import Damage, Document, Reader, Reading
+from ecp_tools.importing.spans.scores import EVALUATION, LogRecord, scores_in_logs
 from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
-from ecp_tools.importing.spans.traces import entry_of
+from ecp_tools.importing.spans.traces import entries_of
 
 _SPAN_ID_BYTES = 8
 
@@ -32,25 +33,41 @@ def _read(document: Document) -> Reading:
     return list(_entries(traces, document.agent_from))
 
 
-def _other_signal(text: bytes) -> list[Skipped | Damage]:
+def _other_signal(text: bytes) -> Reading:
     for signal in (LogsData, MetricsData):
         try:
-            signal.FromString(text)
+            message = signal.FromString(text)
         except DecodeError:
             continue
+        if isinstance(message, LogsData) and EVALUATION.encode() in text:
+            return scores_in_logs(_log_records(message))
         return [Skipped.LOGS_OR_METRICS]
     return [Damage("the protobuf message is damaged")]
 
 
-def _entries(
-    traces: trace_pb2.TracesData, agent_from: str | None
-) -> Iterator[GroupedEntry | Damage]:
+def _log_records(logs: LogsData) -> Iterable[LogRecord]:
+    return (
+        LogRecord(
+            record.event_name,
+            _attributes(record.attributes),
+            record.trace_id.hex(),
+            record.span_id.hex(),
+            record.time_unix_nano or record.observed_time_unix_nano,
+            Scope(scope_logs.scope.name, scope_logs.scope.version),
+        )
+        for resource_logs in logs.resource_logs
+        for scope_logs in resource_logs.scope_logs
+        for record in scope_logs.log_records
+    )
+
+
+def _entries(traces: trace_pb2.TracesData, agent_from: str | None) -> Reading:
     for resource_spans in traces.resource_spans:
         resource = _attributes(resource_spans.resource.attributes)
         for scope_spans in resource_spans.scope_spans:
             scope = Scope(scope_spans.scope.name, scope_spans.scope.version)
             for span in scope_spans.spans:
-                yield entry_of(_span(span, scope, resource), agent_from)
+                yield from entries_of(_span(span, scope, resource), agent_from)
 
 
 def _span(span: trace_pb2.Span, scope: Scope, resource: Attributes) -> Span:
@@ -64,9 +81,14 @@ def _span(span: trace_pb2.Span, scope: Scope, resource: Attributes) -> Span:
         has_error_status=span.status.code == trace_pb2.Status.STATUS_CODE_ERROR,
         status_message=span.status.message,
         attributes=_attributes(span.attributes),
-        events=[Event(event.name, _attributes(event.attributes)) for event in span.events],
+        events=[
+            Event(event.name, _attributes(event.attributes), event.time_unix_nano)
+            for event in span.events
+        ],
         scope=scope,
         resource=resource,
+        links=[(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
+        has_lost_attributes=bool(span.dropped_attributes_count),
     )
 
 

@@ -1,12 +1,13 @@
-"""Defines a span as all file formats give it, and says whether it failed."""
+"""Defines a span as all file formats give it, and says how it ended."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Outcome
+from ecp_tools.importing.calls import Call, Outcome, RunOutcome, Value
 from ecp_tools.importing.values import (
     Members,
     as_object,
@@ -15,8 +16,9 @@ from ecp_tools.importing.values import (
     is_provider_failure,
     name_of,
     parsed,
+    reason_of,
 )
-from ecp_tools.protocol.actions import TOOL_CALL
+from ecp_tools.protocol.actions import PROVIDER_ERROR, TOOL_CALL
 
 Attributes: TypeAlias = Members
 _REDACTED = "__REDACTED__"  # what OpenInference leaves of hidden content
@@ -25,6 +27,23 @@ _FIRST_FAILING_STATUS = 400
 _PAUSES = frozenset({"GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred"})
 # An application has read enough of a stream, or an agent hands over to another.
 _NO_FAILURES = _PAUSES | {"GeneratorExit", "ParentCommand"}
+_CANCELLATIONS = frozenset(
+    {
+        *("CancelledError", "KeyboardInterrupt", "CancellationException", "cancelled", "canceled"),
+        *("AbortError", "APIUserAbortError", "ResponseAborted", "ABORT_ERR", "ERR_CANCELED"),
+        "OperationCanceledException",
+        "20",  # JavaScript logs a DOMException by its code, and this is AbortError's
+    }
+)
+_names_its_exception = re.compile(r"([A-Z]\w*(?:Error|Exception|Exceeded|Interrupt))[:(]").match
+_EXCEPTIONS_BY_MESSAGE = {  # the OpenAI Agents SDK logs only these words
+    "Max turns exceeded": "MaxTurnsExceeded",
+    "Guardrail tripwire triggered": "GuardrailTripwireTriggered",
+    "Invalid JSON provided": "ModelBehaviorError",
+    "Invalid JSON": "ModelBehaviorError",
+    "Tool not found": "ModelBehaviorError",
+    "Tool execution cancelled": "CancelledError",
+}
 
 
 class Event(NamedTuple):
@@ -32,6 +51,7 @@ class Event(NamedTuple):
 
     name: str
     attributes: Attributes
+    time_ns: int = 0
 
 
 class Scope(NamedTuple):
@@ -56,6 +76,9 @@ class Span(NamedTuple):
     events: Sequence[Event]
     scope: Scope
     resource: Attributes
+    links: Sequence[tuple[str, str]] = ()
+    """The ids of the trace and of the span that each link leads to."""
+    has_lost_attributes: bool = False
 
     def first(self, *keys: str) -> Any:
         """Return the value of the first of these attributes that the span has."""
@@ -102,7 +125,39 @@ class Kind(StrEnum):
     EMBEDDING = auto()
     UNKNOWN_OPERATION = auto()
     FAILED_HTTP_REQUEST = auto()
+    FAILED_EXECUTION = auto()
+    """The part of a tool's span in which the tool ran and failed."""
+    DENIAL = auto()
+    """The part of a tool's span in which it was refused its permission, or stopped."""
+    STOPPED_TOOL = auto()
+    LOST_ATTRIBUTES = auto()
     OTHER = auto()
+
+
+class Role(StrEnum):
+    """What a span has to do with runs."""
+
+    RUN = auto()
+    """It is one, unless it lies within another."""
+    AGENT = auto()
+    """Its parent is the run, in which agents take turns. It is enough to show that run."""
+    STEP = auto()
+    """Its parent is the run."""
+    PART = auto()
+    """A run that ends with its failure has failed."""
+    JUDGE = auto()
+    """Nothing within it belongs to a run."""
+
+
+class Ending(Value, frozen=True):
+    """How a span ended, if not well."""
+
+    outcome: RunOutcome
+    reason: str | None = None
+
+
+CANCELLED = Ending(RunOutcome.CANCELLED)
+STEP_LIMIT = Ending(RunOutcome.FAILED, "StepLimit")
 
 
 class Meaning(NamedTuple):
@@ -110,10 +165,15 @@ class Meaning(NamedTuple):
 
     kind: Kind
     call: Call | None = None
-    """For a model or a tool: the fields that differ between conventions."""
+    """For a model, a tool or other spending: the fields that differ between conventions."""
     call_id: str | None = None
     is_attempt: bool = False
     """Whether its producer writes a span for each attempt at a request."""
+    role: Role | None = None
+    ending: Ending | None = None
+    """What only its convention shows."""
+    may_be_paused: bool = False
+    """Whether it is a tool without a result, as is one that waits for approval."""
 
 
 def outcome_of_span(span: Span, call: Call) -> Outcome:
@@ -124,9 +184,25 @@ def outcome_of_span(span: Span, call: Call) -> Outcome:
     return replace(
         call.outcome,
         failed=failed,
+        cut_off=call.outcome.cut_off and not (call.outcome.stopped and _was_stopped(span)),
         provider_failed=failed and _has_provider_failed(span),
-        retried=bool(count_of(span.first("http.request.resend_count"))),
+        retried=bool(count_of(span.first("http.request.resend_count"))) or call.outcome.retried,
+        stopped=call.outcome.stopped or was_cancelled(span),
     )
+
+
+def ending_of(span: Span) -> Ending | None:
+    """Say how a span ended, if not well. A run that waits for a person is not over either."""
+    if has_failed(span):
+        fallback = PROVIDER_ERROR if _has_provider_failed(span) else None
+        return Ending(RunOutcome.FAILED, reason_of(_last_exception(span)) or fallback)
+    is_given_up = _was_stopped(span) and _last_exception(span) != "ParentCommand"
+    return CANCELLED if is_given_up else None
+
+
+def was_cancelled(span: Span) -> bool:
+    """Say whether the application gave up on a span. Its timeouts have other names."""
+    return _last_exception(span) in _CANCELLATIONS or "strands.cancellation.type" in span.attributes
 
 
 def has_failed(span: Span) -> bool:
@@ -149,14 +225,19 @@ def is_failed_post(span: Span) -> bool:
 
 
 def _was_stopped(span: Span) -> bool:
-    return _last_exception(span) in _NO_FAILURES
+    return _last_exception(span) in _NO_FAILURES or was_cancelled(span)
 
 
 def _last_exception(span: Span) -> str:
     """Return the class of the exception that ended a span, without its module."""
+    if not (span.events or span.status_message or "error.type" in span.attributes):
+        return ""
     names = [*_in_events(span, "exception.type"), span.first("error.type")]
-    last = next(filter(None, map(name_of, reversed(names))), "")
-    return last.rpartition(".")[2]
+    if last := next(filter(None, map(name_of, reversed(names))), ""):
+        return "" if " " in last else last.rpartition(".")[2]
+    if match := _names_its_exception(span.status_message):
+        return match[1]
+    return _EXCEPTIONS_BY_MESSAGE.get(span.status_message.partition(":")[0], "")
 
 
 def _has_provider_failed(span: Span) -> bool:
@@ -169,7 +250,7 @@ def _has_provider_failed(span: Span) -> bool:
 
 
 def _http_status(span: Span) -> int:
-    return count_of(span.first("http.response.status_code", "http.status_code")) or 0
+    return count_of(span.first("http.response.status_code", "http.status_code", "status_code")) or 0
 
 
 def _in_events(span: Span, key: str) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Reduces each span to a node without content, and makes one call of each request in a trace."""
+"""Reduces each span to a node without content, and makes calls and runs of a trace's nodes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Outcome, Skipped, Tracing, Value
-from ecp_tools.importing.readers import Assembler, Damage, GroupedEntry
+from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Skipped, Tracing
+from ecp_tools.importing.readers import Assembler, Damage, Reading
 from ecp_tools.importing.spans.conventions import CONVENTIONS
 from ecp_tools.importing.spans.merging import (
     can_be_within,
@@ -20,59 +20,36 @@ from ecp_tools.importing.spans.merging import (
     tracing_of,
     with_retry,
 )
+from ecp_tools.importing.spans.nodes import Node, Placed, call_key, distinct, from_the_roots
+from ecp_tools.importing.spans.runs import Runs
+from ecp_tools.importing.spans.scores import scores_in
 from ecp_tools.importing.spans.span import (
     Kind,
     Meaning,
     Span,
+    ending_of,
     has_failed,
     is_failed_post,
     is_paused,
     outcome_of_span,
+    was_cancelled,
 )
-from ecp_tools.importing.values import is_plausible_time, name_of
+from ecp_tools.importing.values import is_plausible_time, name_of, session_of
+from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
-_TRANSPARENT_KINDS = (Kind.OTHER, Kind.UNKNOWN_OPERATION, Kind.FAILED_HTTP_REQUEST)
 _PRODUCERS = {"ai": "vercel-ai", "gen_ai": "vercel-ai-otel"}  # scopes whose names say too little
 _NO_CALLER = Caller()
 _SKIPPED_KINDS = {
     Kind.PAUSED_TOOL: Skipped.PAUSED_TOOL,
+    Kind.STOPPED_TOOL: Skipped.DECLINED_TOOL,
+    Kind.LOST_ATTRIBUTES: Skipped.LOST_ATTRIBUTES,
     Kind.EMBEDDING: Skipped.EMBEDDING,
     Kind.UNKNOWN_OPERATION: Skipped.UNKNOWN_OPERATION,
 }
+_FAILED_PARTS = {Kind.FAILED_HTTP_REQUEST: Kind.MODEL, Kind.FAILED_EXECUTION: Kind.TOOL}
+"""Spans that tell of a failure within a call, and the kind of call for each."""
 # Of two overlapping parts of a log, the one that shows the agent is worth more.
 _REVISION_FOR_AN_AGENT = 1000
-
-
-class Node(Value, frozen=True):
-    """One span, without its content."""
-
-    span_id: str
-    parent_id: str
-    kind: Kind
-    caller: Caller
-    failed: bool
-    is_attempt: bool
-    has_scope: bool
-    call: Call | None
-    time_ns: int
-
-    @property
-    def id(self) -> str:
-        """Tell it from the other spans of its trace."""
-        return self.span_id
-
-
-class _Placed(NamedTuple):
-    """A span, with what its place in the trace says of it."""
-
-    node: Node
-    caller: Caller
-    ancestors: int
-    """How many are in the input so far."""
-    parent: Node | None
-    within: Node | None
-    """The nearest ancestor that is a call, an agent or a step."""
-    lacks_ancestors: bool
 
 
 class _Request(NamedTuple):
@@ -82,26 +59,43 @@ class _Request(NamedTuple):
     attempted_under: str | None = None
 
 
-def entry_of(span: Span, agent_from: str | None) -> GroupedEntry | Damage:
-    """Return a span's entry, in the group of its trace."""
+def entries_of(span: Span, agent_from: str | None) -> Reading:
+    """Yield a span's entry, in the group of its trace, and the scores that it carries."""
     if not (span.trace_id and span.span_id):
-        return Damage("a span has no valid trace id or span id")
+        yield Damage("a span has no valid trace id or span id")
+        return
     convention, meaning = _meaning_of(span)
-    call = meaning.call
-    if call and not is_plausible_time(span.start_ns):
-        return Damage(f"the span {span.span_id} has no start time, or one in the wrong unit")
-    node = Node(
+    if meaning.call and not is_plausible_time(span.start_ns):
+        yield Damage(
+            f"a span of the trace {span.trace_id} has no start time, or one in the wrong unit"
+        )
+        return
+    node = _node_of(span, convention, meaning, _caller_of(span, agent_from))
+    yield TRACES.place(node, span.trace_id)
+    yield from scores_in(span, node)
+
+
+def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> Node:
+    call = _completed(meaning.call, span, convention, meaning) if meaning.call else None
+    is_agent = meaning.kind is Kind.AGENT
+    return Node(
         span_id=span.span_id,
         parent_id=span.parent_id,
         kind=meaning.kind,
-        caller=_caller_of(span, agent_from),
+        caller=caller,
         failed=has_failed(span),
         is_attempt=meaning.is_attempt,
         has_scope=bool(span.scope.name),
-        call=_completed(call, span, convention, meaning) if call else None,
+        call=None if is_agent else call,
         time_ns=next(filter(is_plausible_time, (span.end_ns, span.start_ns)), 0),
+        start_ns=span.start_ns if is_plausible_time(span.start_ns) else 0,
+        role=meaning.role,
+        ending=ending_of(span) or meaning.ending,
+        trace_id=span.trace_id if meaning.role else "",
+        source=_source(span, convention) if meaning.role else "",
+        spending=call if is_agent else None,
+        may_be_paused=meaning.may_be_paused and not has_failed(span),
     )
-    return TRACES.place(node, span.trace_id)
 
 
 def _meaning_of(span: Span) -> tuple[str, Meaning]:
@@ -109,8 +103,12 @@ def _meaning_of(span: Span) -> tuple[str, Meaning]:
         if meaning := convention.meaning_of(span):
             if meaning.kind is Kind.TOOL and is_paused(span):
                 meaning = Meaning(Kind.PAUSED_TOOL)
+            elif meaning.kind is Kind.TOOL and was_cancelled(span):
+                meaning = Meaning(Kind.STOPPED_TOOL)
             return convention.name, meaning
-    return "", Meaning(Kind.FAILED_HTTP_REQUEST if is_failed_post(span) else Kind.OTHER)
+    if is_failed_post(span):
+        return "", Meaning(Kind.FAILED_HTTP_REQUEST)
+    return "", Meaning(Kind.LOST_ATTRIBUTES if span.has_lost_attributes else Kind.OTHER)
 
 
 def _caller_of(span: Span, agent_from: str | None) -> Caller:
@@ -120,9 +118,9 @@ def _caller_of(span: Span, agent_from: str | None) -> Caller:
         service_version=name_of(span.resource.get("service.version")),
     )
     for convention in CONVENTIONS:
-        if (stated := convention.caller_of(span)) != _NO_CALLER:
+        if convention.caller_of and (stated := convention.caller_of(span)) != _NO_CALLER:
             caller = caller.filled_from(stated)
-    return caller
+    return replace(caller, session_id=session_of(caller.session_id))
 
 
 def _attribute(span: Span, key: str) -> str | None:
@@ -132,7 +130,6 @@ def _attribute(span: Span, key: str) -> str | None:
 def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Call:
     """Add what is the same in all conventions."""
     scope, end_ns = span.scope, span.end_ns if is_plausible_time(span.end_ns) else None
-    producer = _PRODUCERS.get(scope.name, scope.name)
     process = (span.resource.get(key) for key in ("service.name", "service.instance.id"))
     tracing = Tracing(
         instrumentations=(name_of(scope.name) or _likely_instrumentation(span, convention),),
@@ -141,16 +138,23 @@ def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Cal
         call_id=meaning.call_id,
         first_end_ns=end_ns or span.start_ns,
         shared_key=_shared_key(call, span, meaning),
+        is_mcp="mcp.method.name" in span.attributes,
     )
     return replace(
         call,
-        key=f"span {span.trace_id} {span.span_id}",
+        key=call_key(span.trace_id, span.span_id),
+        trace_id=span.trace_id,
         start_ns=span.start_ns,
         end_ns=end_ns,
-        source=name_of(f"{producer} {scope.version}".strip()) or convention,
+        source=_source(span, convention),
         outcome=outcome_of_span(span, call),
         tracing=tracing,
     )
+
+
+def _source(span: Span, convention: str) -> str:
+    producer = _PRODUCERS.get(span.scope.name, span.scope.name)
+    return name_of(f"{producer} {span.scope.version}".strip()) or convention
 
 
 def _likely_instrumentation(span: Span, convention: str) -> str:
@@ -167,80 +171,69 @@ def _shared_key(call: Call, span: Span, meaning: Meaning) -> str | None:
     return meaning.call_id and f"{call.action} {span.trace_id} {meaning.call_id}"
 
 
-def _distinct(nodes: Iterable[Node]) -> tuple[dict[str, Node], list[Node]]:
-    """Return each span once, by id, and the repeats. A file format with scopes is preferred."""
-    by_id: dict[str, Node] = {}
-    repeats = []
-    for node in nodes:
-        if (known := by_id.setdefault(node.span_id, node)) is not node:
-            repeats.append(node)
-            if node != known:
-                by_id[node.span_id] = max(known, node, key=_preference)
-    return by_id, repeats
-
-
-def _from_the_roots(by_id: dict[str, Node]) -> Iterator[_Placed]:
-    """Yield every span after its parent. A loop of parents is broken at some point of it."""
-    children = defaultdict(list)
-    for node in by_id.values():
-        children[node.parent_id].append(node)
-    unseen = set(by_id)
-    for top in sorted(by_id.values(), key=lambda node: (node.parent_id in by_id, node.span_id)):
-        pending = [_Placed(top, top.caller, 0, None, None, bool(top.parent_id))]
-        while pending:
-            placed = pending.pop()
-            if placed.node.span_id in unseen:
-                unseen.remove(placed.node.span_id)
-                yield placed
-                pending += [_under(placed, child) for child in children[placed.node.span_id]]
-
-
-def _under(parent: _Placed, child: Node) -> _Placed:
-    within = parent.within if parent.node.kind in _TRANSPARENT_KINDS else parent.node
-    caller = child.caller.filled_from(parent.caller)
-    return _Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.lacks_ancestors)
-
-
-def _preference(node: Node) -> tuple[bool, bytes]:
-    return node.has_scope, node.tie_breaker()
-
-
-def _assemble(nodes: list[Node]) -> Iterator[Call | Skipped]:
-    """Yield the calls of one trace, and a reason for each other span."""
-    by_id, repeats = _distinct(nodes)
+def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
+    """Yield the calls, the spending and the runs of one trace, and a reason for each other span."""
+    by_id, repeats = distinct(nodes)
     yield from (Skipped.DUPLICATE if node.call else Skipped.OTHER_SPAN for node in repeats)
-    placed = list(_from_the_roots(by_id))
-    yield from _other_spans(placed)
-    requests = _outermost_requests(placed)
+    placed = _without_tools_that_did_not_run(list(from_the_roots(by_id)))
+    runs = Runs(placed)
+    requests = _outermost_requests(placed, runs)
     shared_keys = {n.call.key: tracing_of(n.call).shared_key for n in by_id.values() if n.call}
     calls = _with_shared_keys(_with_attempts_folded(requests), shared_keys)
     yield from calls
+    yield from _spending_of_agents(placed, runs)
+    yield from runs.with_calls(calls)
     yield from [Skipped.DUPLICATE] * (sum(bool(each.node.call) for each in placed) - len(calls))
-
-
-def _other_spans(placed: list[_Placed]) -> Iterator[Skipped]:
-    """Name each span that is no call. An agent's failure is singled out if no record shows it."""
-    is_failure_shown = any(each.node.failed and each.node.call for each in placed)
-    for node in (each.node for each in placed if not each.node.call):
-        if node.failed and node.kind is Kind.AGENT and not is_failure_shown:
-            is_failure_shown = True
-            yield Skipped.FAILED_RUN
-        else:
+    for node in (each.node for each in placed):
+        if node.kind is Kind.EMBEDDING or not (node.call or runs.is_run(node)):
             yield _SKIPPED_KINDS.get(node.kind, Skipped.OTHER_SPAN)
 
 
-def _outermost_requests(placed: list[_Placed]) -> list[_Request]:
+def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
+    """Take away the calls of tools that were denied, and of those that wait for approval.
+
+    A tool that returns nothing looks like one that waits, but its agent then asks the model again.
+    """
+    denied = {each.node.parent_id for each in placed if each.node.kind is Kind.DENIAL}
+    last_asked: dict[str | None, int] = defaultdict(int)
+    for each in placed:
+        if each.node.kind is Kind.MODEL:
+            last_asked[each.within_id] = max(last_asked[each.within_id], each.node.start_ns)
+
+    def as_it_turned_out(each: Placed) -> Placed:
+        node = each.node
+        if node.kind is Kind.TOOL and node.span_id in denied:
+            return each._replace(node=replace(node, kind=Kind.STOPPED_TOOL, call=None))
+        if node.may_be_paused and last_asked[each.within_id] <= node.start_ns:
+            return each._replace(node=replace(node, kind=Kind.PAUSED_TOOL, call=None))
+        return each
+
+    return list(map(as_it_turned_out, placed))
+
+
+def _spending_of_agents(placed: list[Placed], runs: Runs) -> Iterator[Call]:
+    """Yield what agents' spans say was paid for, unless it is the sum of spans within them."""
+    with_own_account: set[str] = set()
+    for each in reversed(placed):
+        node = each.node
+        if node.spending and node.span_id not in with_own_account:
+            yield _placed_call(node.spending, each, runs, failures=0)
+        if node.spending or node.kind is Kind.MODEL or node.span_id in with_own_account:
+            with_own_account.add(node.parent_id)
+
+
+def _outermost_requests(placed: list[Placed], runs: Runs) -> list[_Request]:
     """Go up from the leaves, and merge each call's span with those of its kind within it."""
     outermost: list[_Request] = []
     inner: dict[str, list[Call]] = defaultdict(list)
-    failed_http_requests: Counter[str] = Counter()
+    failures: Counter[str] = Counter()
     for each in reversed(placed):
         node, within = each.node, each.within
-        if node.kind is Kind.FAILED_HTTP_REQUEST and within and within.kind is Kind.MODEL:
-            failed_http_requests[within.span_id] += 1
+        if within and _FAILED_PARTS.get(node.kind) is within.kind:
+            failures[within.span_id] += 1
         if node.call is None:
             continue
-        own = _placed_call(node.call, each, failed_http_requests[node.span_id])
+        own = _placed_call(node.call, each, runs, failures[node.span_id])
         for call in _with_inner_calls(own, inner.pop(node.span_id, [])):
             if within and within.call and can_be_within(call, within.call):
                 inner[within.span_id].append(call)
@@ -249,20 +242,23 @@ def _outermost_requests(placed: list[_Placed]) -> list[_Request]:
     return outermost
 
 
-def _placed_call(call: Call, placed: _Placed, failed_http_requests: int) -> Call:
+def _placed_call(call: Call, placed: Placed, runs: Runs, failures: int) -> Call:
+    """Add what the trace says of a call, in which `failures` of the `_FAILED_PARTS` lie."""
     outcome = call.outcome
-    if failed_http_requests:
+    if failures and call.action == TOOL_CALL:
+        outcome = Outcome(failed=True)
+    elif failures:
         outcome |= Outcome(provider_failed=outcome.failed, retried=True)
-    known_spans = 1 + placed.ancestors + failed_http_requests
-    revision = known_spans + _REVISION_FOR_AN_AGENT * bool(placed.caller.agent)
-    tracing = replace(tracing_of(call), lacks_ancestors=placed.lacks_ancestors)
+    known_spans = 1 + placed.ancestors + failures
     return replace(
         call,
         caller=placed.caller,
         outcome=outcome,
-        revision=revision,
-        tracing=tracing,
+        revision=known_spans + _REVISION_FOR_AN_AGENT * bool(placed.caller.agent),
+        tracing=replace(tracing_of(call), lacks_ancestors=placed.lacks_ancestors),
         salt=placed.node.span_id,
+        run_key=runs.key_around(placed.node),
+        response_id=tracing_of(call).call_id if call.action == MODEL_CALL else None,
     )
 
 
@@ -285,7 +281,7 @@ def _with_inner_calls(outer: Call, inner: list[Call]) -> list[Call]:
     return [replace(call, start_ns=outer.start_ns)]
 
 
-def _is_attempt(placed: _Placed) -> bool:
+def _is_attempt(placed: Placed) -> bool:
     """Say whether a span's parent is one request, or a run of them that stops at a failure."""
     node, parent = placed.node, placed.parent
     if parent is None:

@@ -1,0 +1,169 @@
+"""Finds the runs in a trace, and how each ended.
+
+A run is the outermost span of an agent or a workflow. Hand-offs, and the agents that its tools
+start, belong to it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ecp_tools.importing.calls import Call, Caller, Run, RunOutcome, Tracing, main_model
+from ecp_tools.importing.spans.nodes import Node, Placed, run_key
+from ecp_tools.importing.spans.span import CANCELLED, STEP_LIMIT, Ending, Kind, Role
+from ecp_tools.protocol.actions import PROVIDER_ERROR
+
+_TOOLS = (Kind.TOOL, Kind.PAUSED_TOOL, Kind.STOPPED_TOOL)
+_MEMBERS = (Role.AGENT, Role.STEP)
+
+
+@dataclass(slots=True)
+class _RunSpans:
+    """The spans of one run, each after its parent."""
+
+    span_id: str
+    key: str
+    own: list[Placed] = field(default_factory=list)
+    delegated: list[Placed] = field(default_factory=list)
+    """Those within its tools. What fails there is the tool's failure, which a run can survive."""
+
+
+class Runs:
+    """The runs of one trace, whose spans are given each after its parent."""
+
+    def __init__(self, placed: list[Placed]) -> None:
+        self._trace_id = max(each.node.trace_id for each in placed)
+        self._runs: dict[str, _RunSpans] = {}
+        self._around: dict[str, _RunSpans] = {}
+        self._starts = _starts_of_runs(placed)
+        closed: set[str] = set()  # spans within which no run begins
+        for each in placed:
+            node = each.node
+            is_closed = node.parent_id in closed or node.role is Role.JUDGE
+            run = None if node.role is Role.JUDGE else self._around.get(node.parent_id)
+            if run is None and not is_closed:
+                run = self._begun_by(each)
+            if run is not None:
+                self._around[node.span_id] = run
+                (run.delegated if is_closed else run.own).append(each)
+            if is_closed or (node.kind in _TOOLS and (run or _awaits_its_caller(each))):
+                closed.add(node.span_id)
+
+    def is_run(self, node: Node) -> bool:
+        """Say whether a span has a run's record."""
+        return node.span_id in self._runs
+
+    def key_around(self, node: Node) -> str | None:
+        """Return the key of the run that a span belongs to."""
+        run = self._around.get(node.span_id)
+        return run.key if run else None
+
+    def with_calls(self, calls: Iterable[Call]) -> Iterator[Run]:
+        """Yield the runs, given the calls of the trace."""
+        calls_by_run = defaultdict(list)
+        for call in calls:
+            calls_by_run[call.run_key].append(call)
+        for spans in self._runs.values():
+            yield self._run_of(spans, calls_by_run[spans.key])
+
+    def _begun_by(self, placed: Placed) -> _RunSpans | None:
+        node = placed.node
+        if node.span_id in self._starts:
+            span_id = node.span_id
+        elif node.role is Role.AGENT:  # so its parent has not ended yet, or it has none
+            span_id = node.parent_id or node.span_id
+        else:
+            return None
+        if not node.start_ns:
+            return None
+        return self._runs.setdefault(span_id, _RunSpans(span_id, run_key(self._trace_id, span_id)))
+
+    def _run_of(self, spans: _RunSpans, calls: list[Call]) -> Run:
+        top, every = spans.own[0], [*spans.own, *spans.delegated]
+        own = sorted(spans.own, key=lambda each: (each.node.start_ns, each.ancestors))
+        outermost = [each.node for each in own if each.ancestors == top.ancestors]
+        ending = _ending(spans.span_id, [each.node for each in own]) or Ending(RunOutcome.COMPLETED)
+        # Alone, as in a file that was cut, each of these would pass for a run.
+        inner = {each.node.span_id for each in every if each.node.role is Role.AGENT}
+        inner.update(each.node.span_id for each in every if each.node.span_id in self._starts)
+        return Run(
+            key=spans.key,
+            revision=top.ancestors + len(every),
+            start_ns=outermost[0].start_ns,
+            end_ns=max(node.time_ns for node in outermost),
+            source=next(filter(None, (each.node.source for each in own)), ""),
+            caller=_caller(own),
+            tracing=Tracing((), "", None, None, 0, None, top.lacks_ancestors),
+            merged_keys=tuple(run_key(self._trace_id, span_id) for span_id in sorted(inner)),
+            trace_id=self._trace_id,
+            outcome=ending.outcome,
+            reason=ending.reason,
+            model=main_model(calls),
+        )
+
+
+def _starts_of_runs(placed: list[Placed]) -> set[str]:
+    """Return the ids of the spans that are runs, unless they lie within one."""
+    starts = {each.node.span_id for each in placed if each.node.role is Role.RUN}
+    parents = {each.node.parent_id for each in placed if each.node.role in _MEMBERS}
+    for each in placed:
+        # A nameless span around agents' runs only groups them.
+        if each.node.span_id in parents and each.parent and each.parent.caller.agent is None:
+            is_group = each.parent.kind is Kind.AGENT and each.parent.caller.workflow is None
+            if is_group:
+                starts.discard(each.parent.span_id)
+    return starts | parents
+
+
+def _awaits_its_caller(tool: Placed) -> bool:
+    """Say whether the run that called a tool is still to come. An MCP server may never see it."""
+    call = tool.node.call
+    return tool.lacks_ancestors and not (call and call.tracing and call.tracing.is_mcp)
+
+
+def _caller(own: list[Placed]) -> Caller:
+    """Name a run after the first agent in it, if its own span names none."""
+    caller = own[0].caller
+    for each in own:
+        caller = caller.filled_from(each.caller)
+    return caller
+
+
+def _ending(span_id: str, own: list[Node]) -> Ending | None:
+    """Say how a run ended: as its own span did, or in a failure that no answer made up for."""
+    models = [node for node in own if node.kind is Kind.MODEL]
+    answers = [node for node in models if _ending_of(node) is None]
+    last_asked = max((node.start_ns for node in answers), default=0)
+    last_answered = max((node.time_ns for node in answers), default=0)
+    stated = next((node.ending for node in own if node.span_id == span_id), None)
+    if stated == STEP_LIMIT and not _was_still_at_work(own, models):
+        stated = None
+    endings = [
+        stated,
+        *(node.ending for node in own if _is_part(node, span_id) and node.time_ns > last_asked),
+        *(_ending_of(node) for node in reversed(models) if node.start_ns >= last_answered),
+    ]
+    known = [each for each in endings if each]
+    failures = [each for each in known if each.outcome is RunOutcome.FAILED]
+    if stated == CANCELLED or not failures:
+        return CANCELLED if known else None
+    return next((each for each in failures if each.reason), failures[0])
+
+
+def _is_part(node: Node, run_id: str) -> bool:
+    return node.role is not None and node.span_id != run_id and node.ending != STEP_LIMIT
+
+
+def _ending_of(model: Node) -> Ending | None:
+    outcome = (model.call or Call()).outcome
+    if outcome.failed:
+        fallback = PROVIDER_ERROR if outcome.provider_failed else None
+        return model.ending or Ending(RunOutcome.FAILED, fallback)
+    return CANCELLED if outcome.stopped else None
+
+
+def _was_still_at_work(own: list[Node], models: list[Node]) -> bool:
+    """Tell a limit from a single step, and from a tool that the application is left to run."""
+    if len(models) <= 1:
+        return not models
+    return any(node.kind is Kind.TOOL and node.start_ns >= models[-1].start_ns for node in own)
