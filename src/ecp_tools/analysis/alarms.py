@@ -290,7 +290,7 @@ def _is_negligible(
 
 
 def _compared_days(rise: Rise, measured: Mapping[int, Day]) -> tuple[list[Day], list[Day]]:
-    return _days_of(rise.baseline.days[-USUAL_DAYS:], measured), _days_of(rise.risen, measured)
+    return _days_of(rise.baseline.days, measured), _days_of(rise.risen, measured)
 
 
 def _days_of(observations: Sequence[Observation], measured: Mapping[int, Day]) -> list[Day]:

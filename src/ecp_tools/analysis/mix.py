@@ -56,7 +56,7 @@ def _calls_of(
     new = Mean.pooled(metric.on(day.only(component)) for day in after)
     usual = 0.0
     for day in after:
-        alike = [each for number, each in old.items() if number % 7 == day.number % 7]
+        alike = [each for number, each in old.items() if number % 7 == day.number % 7][-4:]
         usual += Mean.pooled(alike or old.values()).size / len(alike or old)
     return _Calls(Mean.pooled(old.values()), new, new.size - usual)
 

@@ -44,7 +44,9 @@ _BETTER_LEVEL_STRICTNESS = 100
 _SECOND_TRY_STRICTNESS = 100
 
 _CLEAR_DEVIATIONS = 3.9
-_LARGE_RISE_DEVIATIONS, _SWING_IN_A_MEAN = 5, 0.15
+_SHARE_OF_CLAIMED_RISE, _LOG_ODDS_TO_REFUTE = 0.7, 3
+_LARGE_RISE_WINDOWS, _SWING_IN_A_MEAN = (3, 5), 0.15
+_LARGE_AMOUNT_DEVIATIONS, _LARGE_RATE_DEVIATIONS = 4, 6  # failures come in bursts
 # The smallest nine tenths of normal values have this share of their deviation.
 _KEPT_STEPS, _DEVIATION_OF_KEPT_STEPS = 0.9, 0.79
 _DAYS_TO_SPARE_THE_WORST = 7
@@ -194,21 +196,14 @@ class _History:
 
     def find_large_rise(self, today: int) -> Rise | None:
         """Return a large rise over the last weeks, whatever noise the days before those showed."""
-        before = self.days[-USUAL_DAYS - BAD_DAYS_FOR_ALARM : -BAD_DAYS_FOR_ALARM]
-        latest, scale = self.days[-BAD_DAYS_FOR_ALARM:], self._scale
-        if len(before) < FULL_BASELINE_DAYS:
-            return None
-        level = _median(before[-_RECENT_DAYS:])
-        if min(day.value for day in latest) - level < scale.large_rise:
-            return None
-        error = _error_by_neighbours(before, latest)
-        if not scale.is_amount:
-            variance = scale.record_variance((level + mean(latest)) / 2)
-            error = max(error, math.sqrt(variance / records_in(latest)))
-        if mean(latest) - level < _LARGE_RISE_DEVIATIONS * error:
-            return None
-        usual = [day for day in before if day.value - level < scale.large_rise]
-        return Rise(_baseline_of(usual, scale), latest, today)
+        for count in _LARGE_RISE_WINDOWS:
+            before, latest = self.days[-USUAL_DAYS - count : -count], self.days[-count:]
+            if len(before) >= MIN_BASELINE_DAYS and _is_large_rise(before, latest, self._scale):
+                level = _median(before[-_RECENT_DAYS:])
+                usual = [day for day in before if day.value - level < self._scale.large_rise]
+                if len(usual) >= MIN_BASELINE_DAYS:
+                    return Rise(_baseline_of(usual, self._scale), latest, today)
+        return None
 
     def rise_of_outages(self, outage_days: Sequence[Observation], today: int) -> Rise | None:
         """Return the rise that frequent outages amount to, unless no baseline precedes them."""
@@ -311,6 +306,21 @@ class _OutageFilter:
         return len(latest) == BAD_DAYS_FOR_ALARM and min(latest) >= least_allowed
 
 
+def _is_large_rise(
+    before: Sequence[Observation], latest: Sequence[Observation], scale: Scale
+) -> bool:
+    level = _median(before[-_RECENT_DAYS:])
+    least = scale.large_rise * (1 if len(before) >= FULL_BASELINE_DAYS else 2)
+    if min(day.value for day in latest) - level < least:
+        return False
+    error = _error_by_neighbours(before, latest)
+    if scale.is_amount:
+        return _median(latest) - level >= _LARGE_AMOUNT_DEVIATIONS * error
+    variance = scale.record_variance((level + mean(latest)) / 2)
+    error = max(error, math.sqrt(variance * (1 / records_in(before) + 1 / records_in(latest))))
+    return mean(latest) - level >= _LARGE_RATE_DEVIATIONS * error
+
+
 def _baseline_of(days: Sequence[Observation], scale: Scale) -> Baseline:
     # Fitting needs some shape, and a step on the last day leaves the baseline's noise as it is.
     noise = significance(days, Shape(len(days) - 1).over(len(days)), scale).noise
@@ -374,9 +384,25 @@ def _follow(rise: Rise, upcoming: Iterator[Observation]) -> tuple[Rise, Sequence
     risen = list(rise.risen)
     for day in upcoming:
         risen.append(day)
-        if good := _recovered_days(risen, rise.baseline):
+        if good := _recovered_days(risen, rise.baseline) or _refuting_days(risen, rise):
             return rise._replace(risen=risen[:-good], cleared=day.day), risen[-good:]
     return rise._replace(risen=risen), ()
+
+
+def _refuting_days(risen: Sequence[Observation], rise: Rise) -> int:
+    """Count the days since an alarm, if they are far likelier at the baseline than at its level.
+
+    The days that raised it were picked for being bad, so only later ones can show it to be false.
+    """
+    since, baseline = risen[len(rise.risen) :], rise.baseline
+    if not BAD_DAYS_FOR_ALARM <= len(since) <= USUAL_DAYS:
+        return 0
+    seen, claimed = mean(since) - baseline.level, mean(rise.risen) - baseline.level
+    least = _SHARE_OF_CLAIMED_RISE * claimed
+    log_odds = least * (least / 2 - seen) / baseline.noise.variance_of_mean(since)
+    return (
+        len(since) if seen < baseline.scale.min_rise / 2 and log_odds >= _LOG_ODDS_TO_REFUTE else 0
+    )
 
 
 def _recovered_days(risen: Sequence[Observation], baseline: Baseline) -> int:

@@ -87,8 +87,8 @@ def _enough_of(points: Points, size: int) -> Points:
 
 MOST = 0.5
 _RECENT_RECORDS = 10
-# Four of four or seven of ten lie so far above this share, and three of three do not.
-_POOR_SHARE, _DOWN_DEVIATIONS = 0.3, 2.7
+# Seven of ten lie so far above a poor agent's share, and thirteen of twenty-four do not.
+_POOR_SHARE, _DOWN_DEVIATIONS, _LEAST_FAILURES = 0.4, 1.9, 4
 
 
 def down(points: Points, limit: float = MOST) -> Breach | None:
@@ -98,7 +98,8 @@ def down(points: Points, limit: float = MOST) -> Breach | None:
     window = _enough_of(points, _RECENT_RECORDS)
     failures, size = _pooled(window)
     deviation = math.sqrt(_POOR_SHARE * (1 - _POOR_SHARE) * size)
-    if failures <= limit * size or failures < _POOR_SHARE * size + _DOWN_DEVIATIONS * deviation:
+    least = max(_LEAST_FAILURES, _POOR_SHARE * size + _DOWN_DEVIATIONS * deviation)
+    if failures <= limit * size or failures < least:
         return None
     first = next(at for at, point in enumerate(window) if point.value > limit)
     return Breach(
@@ -176,7 +177,8 @@ def lost_traffic(points: Points) -> Breach | None:
         is_below_weekends = max(each.total for each in latest) < min(by_weekday) / 2
         needed = BAD_DAYS_FOR_ALARM if is_below_weekends else _DAYS_BEYOND_A_HOLIDAY
         low_days = sum(share < _STEADY for share in _shares_of_usual(usual, by_weekday))
-        if len(shares) >= needed and low_days <= _DAYS_OFF_A_MONTH and _pooled(latest).total:
+        is_silent = not _pooled(latest[1:]).total  # which is an alarm of its own
+        if len(shares) >= needed and low_days <= _DAYS_OFF_A_MONTH and not is_silent:
             return Breach(count, partial(_is_traffic_back, by_weekday))
     return None
 
@@ -193,7 +195,7 @@ def _is_traffic_back(by_weekday: Sequence[float], days: Points) -> bool:
 
 # Spend: several times what the past makes plausible.
 
-_SEVERAL_TIMES, _AT_ONCE, _BACK_TO = 3, 8, 2
+_SEVERAL_TIMES, _AT_ONCE, _BACK_TO = 3, 11, 2
 _RECENT_DAYS, _DAYS_OF_THE_PAST = 5, 90
 
 
@@ -204,7 +206,7 @@ def overspending(points: Points) -> Breach | None:
         return None
     costs, today = sorted([each.total for each in past]), points[-1].total
     typical, busy = costs[len(costs) // 2], costs[math.ceil(0.9 * (len(costs) - 1))]
-    plausible = busy**2 / typical  # as far beyond a busy day as that is beyond a typical one
+    plausible = busy * math.sqrt(busy / typical)  # the more its days differ, the further beyond
     high = [at for at, each in enumerate(recent) if each.total >= _SEVERAL_TIMES * plausible]
     has_lasted = len(high) >= BAD_DAYS_FOR_ALARM and today >= _SEVERAL_TIMES * plausible
     if not (has_lasted or today >= _AT_ONCE * max(plausible, costs[-1])):
