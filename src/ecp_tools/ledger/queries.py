@@ -161,13 +161,15 @@ def _stated(tables: Tables, sessions: str) -> Iterator[Session]:
 def parts(tables: Tables, period: range, *, by_session: bool) -> Iterator[Part]:
     """Yield the totals by agent, day, model, tool and version that reach into some days."""
     times = "coalesce(session_start, ts)", "coalesce(session_end, ts)"
-    keys = ("agent", "session_key", *times) if by_session else ("agent",)
+    keys = ("agent", "session_key", *times, "run_id") if by_session else ("agent",)
     for days in _in_batches(tables, period):
         rows = tables.placed_records(days, "true" if by_session else WITHOUT_ROWS)
         for row in tables.database.rows(_totals_by(rows, *keys)):
             group, _, totals = _read_totals(row[len(keys) :])
             part = Part.of(unescaped(row[0]), group, totals)._replace(has_rows=True)
-            yield part._replace(session=(unescaped(row[1]), *row[2:4])) if by_session else part
+            if by_session:
+                part = part._replace(session=(unescaped(row[1]), *row[2:4]), run_id=row[4])
+            yield part
     reaching = (
         f"session_start // {DAY_MS} < {period.stop} AND session_end // {DAY_MS} >= {period.start}"
     )

@@ -308,6 +308,8 @@ class Part(NamedTuple):
     """Whether it comes from rows, which can tell percentiles too."""
     session: tuple[str, int, int] = ("", 0, 0)
     """The id, the start and the end of its session, if parts were asked for by session."""
+    run_id: str | None = None
+    """Likewise the id of its run, if it comes from rows that name one."""
     model_parts: tuple["Part", ...] = ()
     """The same records by model, where a summary tells less of each than of the whole."""
 
