@@ -220,6 +220,8 @@ def overspending(points: Points) -> Breach | None:
 # The slow tail: the 95th percentile of one model's or tool's latency has doubled.
 
 _TAIL, _LEAST_SLOW_CALLS, _TIMES_USUAL_TAIL = 0.05, 10, 3
+_NEARLY_THE_TAIL = 0.04
+"""A tail of just over a twentieth shows as less on some days, by luck."""
 _LEAST_RISE_MS = 500
 
 
@@ -238,12 +240,13 @@ def slow_tail(points: Points) -> Breach | None:
         return None
     for count in PRESENT_DAYS:
         latest = slow(points[-count:])
-        if latest.value <= _TAIL or latest.total < _LEAST_SLOW_CALLS:
+        if latest.value < _NEARLY_THE_TAIL or latest.total < _LEAST_SLOW_CALLS:
             continue
         # One or two bad days are no change, among the latest days or among the usual ones.
         shares = sorted(slow([each]).value for each in points[-count:])
         usual_shares = sorted(slow([each]).value for each in usual)
         least = max(_TAIL / 2, _TIMES_USUAL_TAIL * slow(usual).value, usual_shares[-2])
-        if shares[-BAD_DAYS_FOR_ALARM] > least and slow(points[-count:][:1]).value > _TAIL / 2:
+        has_begun = slow([points[-count]]).value > _TAIL / 2
+        if has_begun and shares[-BAD_DAYS_FOR_ALARM] > least and shares[-1] > _TAIL:
             return Breach(count, lambda days: slow(days[-BAD_DAYS_FOR_ALARM:]).value < _TAIL / 3)
     return None
