@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Set
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import msgspec
 
@@ -23,6 +23,7 @@ from ecp_tools.importing.readers import (
     Reader,
     Reading,
 )
+from ecp_tools.importing.spans.backends import BACKEND_READERS
 from ecp_tools.importing.spans.json_formats import (
     CONSOLE_LOGS_READER,
     CONSOLE_READER,
@@ -40,6 +41,7 @@ from ecp_tools.reading.parsing import describe_stray_text
 READERS = (
     OTLP_READER,
     OTLP_LOGS_READER,
+    *BACKEND_READERS,
     CONSOLE_READER,
     CONSOLE_LOGS_READER,
     *CLAUDE_CODE_READERS,
@@ -53,6 +55,8 @@ _SKIPPED_BY_KEY = {
     "resourceMetrics": Skipped.LOGS_OR_METRICS,
     "ecp": Skipped.ECP_RECORD,
 }
+_ENVELOPES = ("data", "trace", "result", "spans")
+"""The keys under which the pages of APIs hold their content."""
 _has_marker = re.compile(b'"(?:%b)"\\s*:' % b"|".join(each.marker for each in READERS)).search
 _Members: TypeAlias = dict[str, msgspec.Raw] | list[msgspec.Raw]
 _members_of: Callable[[bytes], _Members] = msgspec.json.Decoder(_Members).decode
@@ -177,7 +181,20 @@ def _read_json(text: bytes, document: Document) -> Iterator[_Read]:
         yield _Read(None, [Damage.of(error)])
         return
     for own, keys in objects:
-        yield _read_object(document if own is document.text else document._replace(text=own), keys)
+        whole = document if own is document.text else document._replace(text=own)
+        read = _read_object(whole, keys)
+        yield from (read.reader is None and _read_envelope(whole, keys)) or [read]
+
+
+def _read_envelope(document: Document, keys: Set[str]) -> list[_Read]:
+    """Read what an object of no known source holds, if some of that is of one."""
+    key = next((key for key in _ENVELOPES if key in keys), None)
+    if key is None or "ecp" in keys:
+        return []
+    content = bytes(cast("dict[str, msgspec.Raw]", _members_of(document.text))[key])
+    objects = _objects_in(content) if content.startswith((b"{", b"[")) else ()
+    reads = [_read_object(document._replace(text=own), own_keys) for own, own_keys in objects]
+    return reads if any(read.reader for read in reads) else []
 
 
 def _looks_like_a_source(text: bytes) -> bool:

@@ -31,7 +31,12 @@ _BYTES_TO_LOOK_AT = 1 << 13
 _MOST_BYTES_TO_LOOK_AT = 1 << 20
 _mentions_traces = re.compile(
     rb"""
-    "(?: resource(?:Spans|Logs|Metrics) | trace_state | parentUuid | leafUuid )" \s*:
+    "(?: resource(?:Spans|Logs|Metrics) | trace_state | observed_timestamp | parentUuid | leafUuid
+       | scopeSpans | instrumentationLibrarySpans | spanID | span_kind | annotator_kind
+       | parentObservationId | parent_observation_id )" \s*:
+    | "(?: dataType | data_type | type )" \s*:\s*
+      "(?: NUMERIC | BOOLEAN | CATEGORICAL | CORRECTION | GENERATION )"
+    | \A \s* \{ \s* "data" \s*:\s* \[ \s* \]  # an empty page
     | "type" \s*:\s* "(?: session_meta | turn_context | response_item | event_msg
                        | queue-operation | file-history-snapshot )"
     """,

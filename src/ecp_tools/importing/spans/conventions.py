@@ -141,7 +141,7 @@ _GENAI_ROLES = {
     "execute_event_loop_cycle": Role.PART,
 }
 _VERCEL_SCOPE = "gen_ai"
-_SCOPES_THAT_STATE_EVERY_ANSWER = (_VERCEL_SCOPE, "pydantic-ai")
+_PYDANTIC_RUN = "gen_ai.agent.call.id"
 _SCOPES_WITH_A_SPAN_FOR_EVERY_CALL = (_VERCEL_SCOPE, "pydantic-ai", "strands.telemetry.tracer")
 _NO_TOOLS = ("(merged tools)", "(merged)")  # Google's ADK adds such a span after parallel tools
 _JUDGES = (  # the agents of pydantic-evals
@@ -196,7 +196,8 @@ def _genai_model_call(span: Span) -> Meaning:
     )
     response_id = span.name_in("gen_ai.response.id")
     signs = (response_id, call.usage, call.out_digest, call.outcome.has_finish_reason)
-    if span.scope.name in _SCOPES_THAT_STATE_EVERY_ANSWER and not any(signs):
+    states_every_answer = span.scope.name == _VERCEL_SCOPE or _PYDANTIC_RUN in span.attributes
+    if states_every_answer and not any(signs):
         call = replace(call, outcome=_UNANSWERED)
     return Meaning(Kind.MODEL, call, response_id, is_attempt=span.scope.name == _VERCEL_SCOPE)
 
@@ -244,9 +245,7 @@ def _genai_tool(span: Span) -> Meaning:
 
 
 def _genai_agent(span: Span) -> Meaning:
-    is_judge = (
-        span.first("gen_ai.agent.name") in _JUDGES and "gen_ai.agent.call.id" in span.attributes
-    )
+    is_judge = span.first("gen_ai.agent.name") in _JUDGES and _PYDANTIC_RUN in span.attributes
     role = Role.JUDGE if is_judge else Role.RUN
     # A sum that arrives without its calls, as in a file that was cut, must not count them again.
     is_sum = span.scope.name in _SCOPES_WITH_A_SPAN_FOR_EVERY_CALL
@@ -583,6 +582,7 @@ def _vercel_model_call(span: Span) -> Meaning:
         response_model=span.name_in("ai.response.model", "gen_ai.response.model"),
         provider=span.name_in("ai.model.provider"),
         usage=_vercel_usage(span),
+        cost_usd=amount_of(span.first("gen_ai.cost.total_cost")),
         outcome=outcome_of(span.first("ai.response.finishReason")),
         in_digest=span.digest_of("ai.prompt.messages"),
         out_digest=span.digest_of(

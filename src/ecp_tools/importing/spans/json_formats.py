@@ -16,7 +16,7 @@ from ecp_tools.importing.values import as_object, time_of
 # OTLP/JSON, as the Collector's file exporter and the JavaScript exporter write it
 
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
-_is_hex_id = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}").fullmatch
+_is_hex_id = re.compile(r"[0-9a-fA-F]{16,32}").fullmatch
 _is_base64_id = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==").fullmatch
 
 
@@ -201,12 +201,12 @@ def _otlp_id(text: str | None) -> str:
     if not text:
         return ""
     if _is_hex_id(text):
-        return text.lower()
+        return text.lower().zfill(32 if len(text) > 16 else 16)  # Tempo drops leading zeros
     return b64decode(text).hex() if _is_base64_id(text) else ""
 
 
 OTLP_READER = Reader(
-    lambda keys: "resourceSpans" in keys or "batches" in keys,
+    lambda keys: "resourceSpans" in keys or keys == {"batches"},
     _read_otlp,
     marker=b"resourceSpans|startTimeUnixNano",
 )

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ecp_tools.importing.calls import Call, Caller, Value
-from ecp_tools.importing.spans.span import Ending, Kind, Role
+from ecp_tools.importing.spans.span import Backend, Ending, Kind, Role
 
+NO_TRACE = "-"
+"""Takes the place of the trace in the key of a span that a score names by its id alone."""
 _OPAQUE_KINDS = (
     Kind.MODEL,
     Kind.TOOL,
@@ -39,6 +41,7 @@ class Node(Value, frozen=True):
     spending: Call | None = None
     """What an agent's span says was paid for."""
     may_be_paused: bool = False
+    backend: Backend | None = None
 
     @property
     def id(self) -> str:
@@ -75,7 +78,7 @@ def run_key(trace_id: str, span_id: str) -> str:
 
 
 def distinct(nodes: Iterable[Node]) -> tuple[dict[str, Node], list[Node]]:
-    """Return each span once, by id, and the repeats. A file format with scopes is preferred."""
+    """Return each span once, by id, and the repeats. The form that has lost the least is kept."""
     by_id: dict[str, Node] = {}
     repeats = []
     for node in nodes:
@@ -108,5 +111,5 @@ def _under(parent: Placed, child: Node) -> Placed:
     return Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.lacks_ancestors)
 
 
-def _preference(node: Node) -> tuple[bool, bytes]:
-    return node.has_scope, node.tie_breaker()
+def _preference(node: Node) -> tuple[bool, bool, bytes]:
+    return node.backend is None, node.has_scope, node.tie_breaker()

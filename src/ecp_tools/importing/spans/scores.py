@@ -12,7 +12,7 @@ import msgspec
 
 from ecp_tools.importing.calls import Caller, Score, Skipped
 from ecp_tools.importing.readers import Assembler, GroupedEntry
-from ecp_tools.importing.spans.nodes import Node, call_key, run_key
+from ecp_tools.importing.spans.nodes import NO_TRACE, Node, call_key, run_key
 from ecp_tools.importing.spans.span import Attributes, Kind, Scope, Span
 from ecp_tools.importing.values import (
     as_object,
@@ -83,7 +83,8 @@ def score_entry(verdict: Verdict, target: Target) -> GroupedEntry | Skipped:
     if name is None or value is None or not is_plausible_time(verdict.time_ns):
         return Skipped.UNREAD_SCORE
     trace_id, span_id, response_id, session_id = target
-    narrowest = (trace_id, span_id, response_id) if any(target[:3]) else session_id
+    ids = [each or None for each in (trace_id, span_id, response_id)]
+    narrowest = ids if any(ids) else session_id
     identity = content_digest([narrowest or verdict.time_ns, name, *verdict.judge]).hex()[:32]
     score = Score(
         key=f"score {identity}",
@@ -92,8 +93,8 @@ def score_entry(verdict: Verdict, target: Target) -> GroupedEntry | Skipped:
         source=verdict.source,
         caller=Caller(session_id=session_of(session_id)),
         trace_id=trace_id or None,
-        run_key=run_key(trace_id, span_id) if trace_id and span_id else None,
-        call_key=call_key(trace_id, span_id) if trace_id and span_id else None,
+        run_key=run_key(trace_id or NO_TRACE, span_id) if span_id else None,
+        call_key=call_key(trace_id or NO_TRACE, span_id) if span_id else None,
         response_id=response_id,
         name=name,
         value=value,

@@ -61,6 +61,14 @@ class Scope(NamedTuple):
     version: str = ""
 
 
+class Backend(StrEnum):
+    """A store of traces whose export is translated. Each loses something of a span."""
+
+    JAEGER = auto()
+    LANGFUSE = auto()
+    PHOENIX = auto()
+
+
 class Span(NamedTuple):
     """One span, with its content. Ids are lower-case hex."""
 
@@ -79,6 +87,7 @@ class Span(NamedTuple):
     links: Sequence[tuple[str, str]] = ()
     """The ids of the trace and of the span that each link leads to."""
     has_lost_attributes: bool = False
+    backend: Backend | None = None
 
     def first(self, *keys: str) -> Any:
         """Return the value of the first of these attributes that the span has."""

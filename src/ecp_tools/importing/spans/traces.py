@@ -7,11 +7,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Skipped, Tracing
+from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Run, Skipped, Tracing
 from ecp_tools.importing.readers import Assembler, Damage, Reading
 from ecp_tools.importing.spans.conventions import CONVENTIONS
 from ecp_tools.importing.spans.merging import (
     can_be_within,
+    end_of,
     failed_before,
     is_retry,
     keys_of,
@@ -20,10 +21,19 @@ from ecp_tools.importing.spans.merging import (
     tracing_of,
     with_retry,
 )
-from ecp_tools.importing.spans.nodes import Node, Placed, call_key, distinct, from_the_roots
+from ecp_tools.importing.spans.nodes import (
+    NO_TRACE,
+    Node,
+    Placed,
+    call_key,
+    distinct,
+    from_the_roots,
+    run_key,
+)
 from ecp_tools.importing.spans.runs import Runs
 from ecp_tools.importing.spans.scores import scores_in
 from ecp_tools.importing.spans.span import (
+    Backend,
     Kind,
     Meaning,
     Span,
@@ -95,6 +105,7 @@ def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> N
         source=_source(span, convention) if meaning.role else "",
         spending=call if is_agent else None,
         may_be_paused=meaning.may_be_paused and not has_failed(span),
+        backend=span.backend,
     )
 
 
@@ -180,13 +191,43 @@ def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
     requests = _outermost_requests(placed, runs)
     shared_keys = {n.call.key: tracing_of(n.call).shared_key for n in by_id.values() if n.call}
     calls = _with_shared_keys(_with_attempts_folded(requests), shared_keys)
-    yield from calls
+    items: list[Item] = [*calls, *runs.with_calls(calls)]
+    annotatable = {node.span_id for node in nodes if node.backend is Backend.PHOENIX}
+    yield from _known_by_span_ids(items, annotatable, placed, runs) if annotatable else items
     yield from _spending_of_agents(placed, runs)
-    yield from runs.with_calls(calls)
     yield from [Skipped.DUPLICATE] * (sum(bool(each.node.call) for each in placed) - len(calls))
     for node in (each.node for each in placed):
         if node.kind is Kind.EMBEDDING or not (node.call or runs.is_run(node)):
             yield _SKIPPED_KINDS.get(node.kind, Skipped.OTHER_SPAN)
+
+
+def _known_by_span_ids(
+    items: list[Item], span_ids: set[str], placed: list[Placed], runs: Runs
+) -> Iterator[Item]:
+    """Let an annotation, which names a span but not its trace, find a run or a call.
+
+    A span stands for the run or the call that it is part of, or else for the last one within it.
+    """
+    by_key = {item.key: item for item in items}
+    owners: dict[str, Item] = {item.salt: item for item in items if isinstance(item, Call)}
+    owners |= {
+        each.node.span_id: by_key[key] for each in placed if (key := runs.key_around(each.node))
+    }
+    fixed = set(owners)
+    for node in (each.node for each in reversed(placed)):
+        if node.span_id in owners and node.parent_id not in fixed:
+            rivals = (owners[node.span_id], owners.get(node.parent_id, owners[node.span_id]))
+            owners[node.parent_id] = max(rivals, key=lambda item: (end_of(item), item.key))
+    keys = defaultdict(list)
+    for each in placed:
+        span_id, parent = each.node.span_id, each.parent
+        if span_id in span_ids and (
+            owner := owners.get(span_id) or (parent and owners.get(parent.span_id))
+        ):
+            key_of = run_key if isinstance(owner, Run) else call_key
+            keys[owner.key].append(key_of(NO_TRACE, span_id))
+    for item in items:
+        yield replace(item, merged_keys=(*item.merged_keys, *sorted(keys[item.key])))
 
 
 def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
