@@ -74,7 +74,7 @@ class AgentDrift:
     """The share of its runs that completed on its latest days, which are `success_days`."""
     success_days: DateRange | None
     success_slope: float | None
-    """Over its latest sessions that have runs, of which there are `success_window`."""
+    """Over `success_window` sessions: its latest with runs, or those since before an alarm."""
     success_window: int
     limits: Limits
     failed_gates: tuple[str, ...]
@@ -217,6 +217,10 @@ class _Agent:
                 self._verdict_and_change(self.delivery, of_calls),
                 of_calls.p_value,
             )
+        of_success = self.success.scores
+        if isinstance(change, Alarm) and change.metric == SUCCESS.name and change.before_days:
+            since = change.before_days.first_day  # or a fall that has left the window has no slope
+            of_success = [s.delivery_score for s in self.success.sessions if s.session_end >= since]
         success, success_days = series.present(SUCCESS, self.days)
         delivery, delivery_days = series.present(DELIVERY, self.days)
         present = Totals.sum([day.totals for day in series.latest_days(DELIVERY, self.days)])
@@ -232,8 +236,8 @@ class _Agent:
             p_value=p_value,
             success=success,
             success_days=success_days,
-            success_slope=slope(self.success.scores),
-            success_window=len(self.success.window),
+            success_slope=slope(of_success),
+            success_window=len(of_success),
             limits=self.limits,
             failed_gates=() if self.is_retired else self._failed_gates(verdict, success, lowest),
             change=change,

@@ -37,6 +37,7 @@ from ecp_tools.reports.phrases import (
     direction_line,
     not_seen,
     number,
+    settings_lines,
     slope,
 )
 from ecp_tools.reports.report import marked
@@ -62,8 +63,8 @@ def story_sentences(story: Story, agent: MonitoredAgent) -> Iterator[tuple[Alarm
     named: set[tuple[str, str]] = set()
     has_examples = False
     for alarm in story.alarms:
-        causes = [each for each in alarm.causes if (each.kind, each.name) not in named]
-        named.update((each.kind, each.name) for each in causes)
+        causes = [each for each in alarm.causes if _topic(each) not in named]
+        named.update(map(_topic, causes))
         sentences = list(_alarm(alarm, causes, agent))
         if alarm.metric.startswith("tool:") and _runs_still_complete(agent):
             sentences.append(f"Its runs still complete: success is {agent.success:.2f}.")
@@ -73,6 +74,16 @@ def story_sentences(story: Story, agent: MonitoredAgent) -> Iterator[tuple[Alarm
         if not alarm.fails:
             sentences.append("This does not fail the run.")
         yield alarm, " ".join(sentences)
+
+
+def closing_lines(story: Story) -> list[str]:
+    """Spell the settings that would close a story."""
+    lines = settings_lines(story.event)
+    for alarm in (each for each in story.alarms if not each.is_direction_known):
+        better = "higher" if alarm.after > alarm.before else "lower"
+        setting = direction_line(component_of(alarm.metric) or "", better)
+        lines += [f"# Or, if {better} is better:", "# [tool.ecp-tools.scores]", f"# {setting}"]
+    return lines
 
 
 def how_to_close(event: Event, result: MonitorResult) -> str:
@@ -280,6 +291,10 @@ def averaged(scores: Sequence[float], most: int) -> list[float]:
     return [sum(group) / len(group) for group in groups]
 
 
+def _topic(cause: Cause) -> tuple[str, str]:
+    return cause.kind, "" if cause.kind == "median" else cause.name
+
+
 def _alarm(alarm: Alarm, causes: Sequence[Cause], agent: MonitoredAgent) -> Iterator[str]:
     if alarm.metric == SILENCE:
         yield _silence(alarm)
@@ -297,12 +312,7 @@ def _alarm(alarm: Alarm, causes: Sequence[Cause], agent: MonitoredAgent) -> Iter
     else:
         yield from _change(alarm, causes, agent)
     if not alarm.is_direction_known:
-        better = "higher" if alarm.after > alarm.before else "lower"
-        line = direction_line(component_of(alarm.metric) or "", better)
-        yield (
-            f"It is not known which way this score is better. If {better} is, add "
-            f"{marked(line)} under [tool.ecp-tools.scores] in the settings."
-        )
+        yield "It is not known which way this score is better, so a change either way counts."
 
 
 def _runs_still_complete(agent: MonitoredAgent) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, cast
 
 from ecp_tools.model.actions import JsonObject
-from ecp_tools.model.events import Event
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json
 from ecp_tools.model.times import MILLISECOND
@@ -91,7 +90,7 @@ def _monitor(result: MonitorResult) -> JsonObject:
         "findings": _findings(result.findings),
         "shared_stories": [
             _pick(story, "metric", "agents", "first_day", "last_day", "level")
-            | {"is_open": bool(story.alarms), "settings": _settings(story.event)}
+            | {"is_open": bool(story.alarms), "settings": _as_text(settings_lines(story.event))}
             for story in result.shared_stories
         ],
         "agents": [_monitored_agent(agent) for agent in result.agents],
@@ -202,8 +201,13 @@ def _logs(checked: ValidationResult, update: SummaryResult) -> JsonObject:
 
 
 def _monitored_agent(agent: MonitoredAgent) -> JsonObject:
+    from ecp_tools.reports.changes import closing_lines
+
     stories = [
-        {"metrics": [alarm.metric for alarm in story.alarms], "settings": _settings(story.event)}
+        {
+            "metrics": [alarm.metric for alarm in story.alarms],
+            "settings": _as_text(closing_lines(story)),
+        }
         for story in agent.stories
     ]
     return {
@@ -219,8 +223,8 @@ def _component(change: Change) -> JsonObject:
     return {"component": change.component and change.component._asdict()}
 
 
-def _settings(event: Event) -> str:
-    return "\n".join(settings_lines(event)) + "\n"
+def _as_text(lines: Iterable[str]) -> str:
+    return "".join(line + "\n" for line in lines)
 
 
 def _agent_drift(agent: AgentDrift) -> JsonObject:

@@ -59,7 +59,7 @@ def _item(item: Item) -> Iterator[str]:
             for alarm in incident.alarms
         )
         yield _text(incident.advice)
-        # Every line starts with a key or a bracket, so no name can close the fence.
+        # Every line starts with a key, a bracket or "#", so no name can close the fence.
         yield "\n".join(["```toml", *incident.settings, "```"])
 
 

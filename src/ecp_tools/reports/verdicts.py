@@ -175,7 +175,7 @@ def _incident(story: Story, agent: MonitoredAgent, result: MonitorResult) -> Inc
         for alarm, text in changes.story_sentences(story, agent)
     ]
     advice = changes.how_to_close(story.event, result)
-    return Incident(alarms, advice, phrases.settings_lines(story.event))
+    return Incident(alarms, advice, changes.closing_lines(story))
 
 
 def _own_stories(agent: MonitoredAgent, result: MonitorResult) -> list[Story]:
