@@ -7,15 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
+from ecp_tools.analysis.examples import days_to_date, with_details
 from ecp_tools.analysis.gates import GivenLimits, Limits, read_directions, read_limits
 from ecp_tools.analysis.monitor import (
     MonitoredAgent,
     Options,
     assess_agent,
-    days_to_date,
     find_shared_stories,
     shown_of,
-    with_details,
     worst_first,
 )
 from ecp_tools.analysis.stories import SharedStory
