@@ -19,11 +19,12 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=200, help="canaries per trial")
     parser.add_argument("--first-seed", type=int, default=FIRST_HELD_OUT_SEED)
     parser.add_argument("--only", nargs="+", choices=TRIALS, default=TRIALS, metavar="TRIAL")
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
     print(f"Seeds {seeds[0]} to {seeds[-1]}. For each verdict: ever given, and its median night.")
     print(" " * 24 + "".join(f"{decision:>16}" for decision in DECISIONS))
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         for name in options.only:
             runs = list(pool.map(partial(simulate, name), seeds, chunksize=5))
             print(f"{name:24}" + "".join(cell(runs, each) for each in DECISIONS), flush=True)

@@ -1,14 +1,27 @@
-"""`ecp compare`, on synthetic canaries."""
+"""`ecp compare`, on synthetic canaries and pull requests."""
 
 import json
+import re
 from datetime import date
-from itertools import count
+from itertools import count, zip_longest
 from random import Random
 
 import pytest
 
 import ecp_tools
-from tests.support import DAY, FIXTURES, HOUR, MINUTE, START, ecp, ecp_json, jsonl, record, write
+from tests.support import (
+    DAY,
+    FIXTURES,
+    FLEET,
+    HOUR,
+    MINUTE,
+    START,
+    ecp,
+    ecp_json,
+    jsonl,
+    record,
+    write,
+)
 
 ARMS = ("--control=version=old", "--candidate=version=new")
 _numbers = count()
@@ -25,6 +38,29 @@ def arm(version, failing=0.04, days=range(5), sessions=12, agent="bot", flag="er
                 flags = [flag] * (rng.random() < failing)
                 records.append(record(next(_numbers), agent, start + step, flags=flags, **details))
     return records
+
+
+def tasks(version, failed=0, total=200, start=START, step=1000, session=None, scores=(), **call):
+    """Runs, each with a call if `call` describes one. `session` may hold {} for a run's number."""
+    records, failing = [], Random(version).sample(range(total), failed)
+    for number, score in zip_longest(range(total), scores):
+        run_id, ts, meta = f"run-{next(_numbers)}", start + number * step, {"version": version}
+        meta |= {"session_id": version + session.format(number)} if session else {}
+        outcome = "failed" if number in failing else "completed"
+        shared = {"ecp": "1.0", "ts": ts, "agent": "bot"}
+        records.append(shared | {"type": "run", "id": run_id, "outcome": outcome, "meta": meta})
+        if call:
+            records.append(record(next(_numbers), ts=ts, run_id=run_id, **meta, **call))
+        if score is not None:
+            given = score if isinstance(score, dict) else {"value": score}
+            about = {"type": "score", "id": f"of-{run_id}", "run_id": run_id, "name": "Grade"}
+            records.append(shared | about | given)
+    return records
+
+
+def around(mean, deviation, total=200):
+    rng = Random(mean)
+    return [rng.gauss(mean, deviation) for _ in range(total)]
 
 
 def compared(records, *options):
@@ -241,3 +277,158 @@ def test_format_1_does_not_tell_versions_and_the_run_says_so():
     run = ecp("compare", FIXTURES / "formats" / "1" / "ledger.jsonl", *ARMS)
     assert run.exit_code == 2
     assert "the summaries of 6 records do not tell" in " ".join(run.stderr.split())
+
+
+def test_two_models_that_share_their_sessions_are_told_apart():
+    for arms, verdict in ((("large", "small"), "worse"), (("small", "large"), "better")):
+        control, candidate = (f"model={name}" for name in arms)
+        assert ecp_tools.compare(FLEET, control=control, candidate=candidate).verdict == verdict
+
+
+def test_one_session_of_both_arms_decides_nothing():
+    old, new = (arm(v, f, [0], session_id="one") for v, f in (("old", 0), ("new", 0.5)))
+    assert compared(old + new)["delivery"]["lacking"] == "sessions"
+
+
+@pytest.mark.parametrize("session", [None, "/{}", "/all"])
+@pytest.mark.parametrize("later", [0, 5 * HOUR, DAY])
+def test_a_pull_request(session, later):
+    old = tasks("old", 4, session=session, latency_ms=5)
+    bad, equal = (
+        tasks("new", failed, start=START + later, session=session, latency_ms=5)
+        for failed in (34, 7)
+    )
+    report = compared(old + bad)
+    assert (report["verdict"], report["delivery"]["verdict"]) == ("worse", "same")
+    assert (report["success"]["control"], report["success"]["candidate"]) == (0.98, 0.83)
+    assert compared(old + equal)["verdict"] == "undecided"
+
+
+def test_a_pull_request_whose_tasks_run_past_midnight():
+    old = tasks("old", 4, start=START + 15 * HOUR - 190_000)
+    report = compared(old + tasks("new", 34, start=START + 15 * HOUR + MINUTE))
+    assert (report["verdict"], report["control"]["runs"]) == ("worse", 200)
+
+
+def test_summaries_of_a_pull_request_are_enough():
+    summaries = ecp("summarize", stdin=jsonl(tasks("old", 4) + tasks("new", 34))).stdout
+    assert ecp_json("compare", *ARMS, stdin=summaries)["verdict"] == "worse"
+
+
+def test_a_branch_that_fails_before_its_first_call_is_worse():
+    records = tasks("old", total=10, latency_ms=5) + tasks("new", 10, total=10)
+    assert "WORSE: the candidate is worse in success" in text(records)
+
+
+def test_runs_without_calls_can_be_the_same():
+    report = compared(tasks("old") + tasks("new"))
+    assert (report["verdict"], report["fail_on"]) == ("same", ["success"])
+
+
+def test_conversations_that_fail_whole_weigh_less_than_as_many_runs():
+    def conversations(version, failing):
+        each = (tasks(version, 10 * (n < failing), 10, session=f"/{n}") for n in range(20))
+        return [run for conversation in each for run in conversation]
+
+    assert compared(conversations("old", 0) + conversations("new", 3))["verdict"] == "undecided"
+    assert compared(conversations("old", 0) + tasks("new", 30, session="/{}"))["verdict"] == "worse"
+
+
+@pytest.mark.parametrize(
+    ("damage", "metric", "lacking"),
+    [
+        (lambda records: [each for each in records if "action" in each], "success", "values"),
+        (
+            lambda records: [each for each in records if "value" not in each],
+            "score:Grade",
+            "values",
+        ),
+        (
+            lambda records: [r for r in records if "value" not in r or r["ts"] % 3000],
+            "score:Grade",
+            "calls",
+        ),
+        (
+            lambda records: [
+                r | {"outcome": "cancelled"} if "outcome" in r and not r["ts"] % 3000 else r
+                for r in records
+            ],
+            "success",
+            "calls",
+        ),
+    ],
+)
+def test_a_candidate_that_lacks_runs_or_scores_is_not_the_same(damage, metric, lacking):
+    old, new = (tasks(v, total=600, scores=[1] * 600, latency_ms=5) for v in ("old", "new"))
+    report = compared(old + damage(new))
+    assert (report["verdict"], report[metric]["lacking"]) == ("undecided", lacking)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        (around(0.8, 0.2), around(0.65, 0.2), "worse"),
+        (around(-4e9, 1e9), around(-5e9, 1e9), "worse"),
+        (around(2e-5, 1e-5), around(3e-5, 1e-5), "better"),
+        (around(0.8, 0.2), around(0.801, 0.2), "undecided"),
+        ([5] * 200, [5] * 199 + [4], "same"),
+        ([5] * 200, [4] * 200, "worse"),
+        ([5] * 3, [4] * 3, "undecided"),
+        ([5] * 3, [5] * 3, "undecided"),
+        (around(0.9, 0.05, 10), around(0.4, 0.05, 10), "worse"),
+        ([0] * 200, [0] * 200, "same"),
+        ([1] * 180 + [0] * 20, [1] * 140 + [0] * 60, "worse"),
+    ],
+)
+def test_scores_of_any_range(old, new, verdict, tmp_path):
+    log = write(tmp_path / "log", tasks("old", scores=old) + tasks("new", scores=new))
+    result = ecp_tools.compare(
+        log, control="version=old", candidate="version=new", scores={"Grade": "higher"}
+    )
+    assert result.verdict == verdict
+
+
+def test_a_change_in_a_score_is_a_loss_until_its_direction_is_known(tmp_path):
+    records = tasks("old", scores=around(3, 1)) + tasks("new", scores=around(2, 1))
+    assert compared(records)["verdict"] == "worse"
+    advice = re.search(r"add (.*) under (\S+)", text(records))
+    settings = tmp_path / "pyproject.toml"
+    settings.write_text(f"{advice[2]}\n{advice[1]}\n")
+    assert compared(records, "--config", settings)["verdict"] == "better"
+    risen = tasks("old", scores=around(2, 1)) + tasks("new", scores=around(3, 1))
+    assert 'add Grade = "higher"' in text(risen)
+
+
+def test_labels_tell_the_direction_of_a_score():
+    good, bad = {"value": 0, "label": "pass"}, {"value": 1, "label": "fail"}
+    records = tasks("old", scores=[good, bad] * 100) + tasks("new", scores=[good] * 200)
+    assert compared(records)["verdict"] == "better"
+
+
+def test_fail_on_takes_the_metrics_of_runs():
+    old = tasks("old", scores=[5] * 200, cost_usd=0.01)
+    records = old + tasks("new", scores=[3] * 200, cost_usd=0.02)
+    verdicts = {"success": "same", "score:Grade": "worse", "score:grade": "undecided"}
+    for metric, verdict in (verdicts | {"score": "worse", "run-cost": "worse"}).items():
+        assert compared(records, f"--fail-on={metric}")["verdict"] == verdict
+    cost = compared(records)["run_cost"]
+    assert (cost["control"], cost["candidate"]) == pytest.approx((0.01, 0.02))
+
+
+def test_a_run_is_not_cheaper_for_calls_without_a_cost():
+    old = tasks("old", cost_usd=0.01)
+    records = old + tasks("new", total=140, cost_usd=0.01) + tasks("new", total=60, latency_ms=5)
+    report = compared(records, "--fail-on=run_cost")
+    assert (report["verdict"], report["run_cost"]["lacking"]) == ("undecided", "calls")
+
+
+@pytest.mark.parametrize("metric", ["success", "score", "run_cost"])
+def test_a_gate_on_runs_is_not_passed_without_any(metric):
+    assert compared(arm("old") + arm("new"), f"--fail-on={metric}")["verdict"] == "undecided"
+
+
+@pytest.mark.parametrize("metric", ["steps", "score:", "cost:large", ","])
+def test_a_metric_that_cannot_be_compared(metric):
+    run = ecp("compare", FLEET, *ARMS, f"--fail-on={metric}")
+    assert run.exit_code == 2
+    assert "run_cost, score:NAME" in " ".join(run.stderr.split())

@@ -8,7 +8,7 @@ from ecp_tools.analysis.totals import Key, value_of
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.times import overlap
-from ecp_tools.model.totals import UNKNOWN, Part
+from ecp_tools.model.totals import UNKNOWN, Part, Totals
 
 _KEYS = (Key.MODEL, Key.VERSION, Key.AGENT)
 
@@ -38,15 +38,32 @@ class Session(NamedTuple):
     day: int
     number: int
     """The same for all days of the session, and for no other session."""
-    parts: Sequence[Part]
+    has_id: bool
     start: int
     end: int
     """With `start`, the times of the whole session."""
+    parts: Sequence[Part] = ()
+    totals: Totals = Totals()
+    """What the parts add up to, as far as they tell."""
 
     @property
     def records(self) -> int:
-        """Count its records."""
-        return sum([part.records for part in self.parts])
+        """Count its calls and its runs."""
+        return sum(map(_records_in, self.parts))
+
+    def with_parts(self, parts: Sequence[Part]) -> Self:
+        """Return the session as if it held these parts alone."""
+        totals = Totals.sum([part.amounts for part in parts if part.amounts])
+        return self._replace(parts=parts, totals=totals)
+
+    def by_run(self) -> list[Self]:
+        """Split a session of several runs. What names no run stays together."""
+        if self.totals.runs <= 1:
+            return [self]
+        runs = defaultdict(list)
+        for part in self.parts:
+            runs[part.run_id].append(part)
+        return list(map(self.with_parts, runs.values()))
 
 
 class Selection(NamedTuple):
@@ -74,16 +91,21 @@ def select(
             days, value = overlap(part.days, period), value_of(key, part, timeline)
             if value is None:
                 continue
-            values[value] += part.records
+            values[value] += _records_in(part)
             if value not in wanted:
                 continue
             if any(overlap(days, outage) == days for outage in timeline.outages(agent)):
-                in_outages += part.records
+                in_outages += _records_in(part)
             else:
                 session_id, start, end = part.session
                 found[agent, start, session_id, end, days[0], value].append(part)
     numbers: dict[object, int] = {}
     for (agent, start, session_id, end, day, value), its_parts in sorted(found.items()):
         number = numbers.setdefault((agent, start, session_id), len(numbers))
-        sessions[value].append(Session(agent, day, number, its_parts, start, end))
+        session = Session(agent, day, number, bool(session_id), start, end)
+        sessions[value].append(session.with_parts(its_parts))
     return Selection(sessions, values, values.pop(UNKNOWN, 0), in_outages)
+
+
+def _records_in(part: Part) -> int:
+    return part.records + (part.amounts.runs if part.amounts else 0)

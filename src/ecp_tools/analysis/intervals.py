@@ -20,6 +20,8 @@ _CLUSTERS_OF_PRIOR = 3
 # With fewer failures than this, the records cannot show how failures cluster.
 _FEW_FAILURES = 5
 _ASSUMED_CORRELATION, _MOST_ASSUMED_DISPERSION = 0.2, 4
+_MOST_ASSUMED_DEVIATION = 0.15
+"""Of scores that hardly vary, as a share of their mean."""
 _BISECTIONS = 50
 _LARGEST_EXPONENT = 30
 
@@ -42,6 +44,11 @@ class Estimate(NamedTuple):
     squares_of_other: float
     """The same for the other arm's, whose luck enters through the means of the strata."""
 
+    def blended(self, finer: "Estimate", share: float) -> "Estimate":
+        """Take a share of the scatter from an estimate of the same level with smaller clusters."""
+        mixed = Estimate._make(a + share * (b - a) for a, b in zip(self, finer, strict=True))
+        return mixed._replace(level=self.level, records=self.records)
+
 
 class Estimates(NamedTuple):
     """Both arms' estimates. `spare_clusters` are those left to show scatter after the fit."""
@@ -49,6 +56,13 @@ class Estimates(NamedTuple):
     control: Estimate
     candidate: Estimate
     spare_clusters: int
+
+    def blended(self, finer: "Estimates", share: float) -> "Estimates":
+        """Take a share of the scatter from estimates with smaller clusters."""
+        return self._replace(
+            control=self.control.blended(finer.control, share),
+            candidate=self.candidate.blended(finer.candidate, share),
+        )
 
     def dispersions(self, variance_at: Callable[[float], float]) -> dict[Estimate, float]:
         """Return how many times more each arm's clusters scatter than independent records would."""
@@ -115,13 +129,17 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def times(self, sign: int) -> "Interval":
+        """Return the interval of the value, or of its negative."""
+        return Interval(*sorted(sign * end for end in self))
 
-def rate_difference(estimates: Estimates, freedom: float) -> Interval:
+
+def rate_difference(estimates: Estimates, factor: float) -> Interval:
     """Bound by how much the candidate's rate exceeds the control's."""
     arms = estimates.control, estimates.candidate
-    factor = _critical_value(estimates, freedom)
     dispersions = estimates.dispersions(lambda rate: rate * (1 - rate))
-    has_few_failures = sum(arm.level * arm.records for arm in arms) < _FEW_FAILURES
+    ones, records = sum(arm.level * arm.records for arm in arms), sum(arm.records for arm in arms)
+    has_few_failures = min(ones, records - ones) < _FEW_FAILURES  # a score fails with either
 
     def bounds(arm: Estimate) -> Interval:
         size = arm.records / arm.clusters
@@ -134,9 +152,8 @@ def rate_difference(estimates: Estimates, freedom: float) -> Interval:
     return _difference(estimates, bounds)
 
 
-def amount_difference(estimates: Estimates, freedom: float) -> Interval:
+def amount_difference(estimates: Estimates, factor: float) -> Interval:
     """Bound by how much the candidate's mean amount exceeds the control's."""
-    factor = _critical_value(estimates, freedom)
     # Amounts are skewed, so the arm that has not met a large one yet scatters too little.
     dispersion = max(estimates.dispersions(lambda mean: mean**2).values())
 
@@ -147,11 +164,28 @@ def amount_difference(estimates: Estimates, freedom: float) -> Interval:
     return _difference(estimates, bounds)
 
 
-def _critical_value(estimates: Estimates, freedom: float) -> float:
-    """Return Robbins's normal mixture boundary in standard errors, widened as Student's t is."""
+def score_difference(estimates: Estimates, factor: float) -> Interval:
+    """Bound by how much the candidate's mean exceeds the control's, for values of any range."""
+    variance = max(estimates.dispersions(lambda _: 1).values())
+    size = max(abs(estimates.control.level), abs(estimates.candidate.level))
+
+    def bounds(arm: Estimate) -> Interval:
+        # Scores that were all alike so far need not stay so: allow for one that is 0.
+        least = size**2 * min(1 / arm.records, _MOST_ASSUMED_DEVIATION**2)
+        error = factor * math.sqrt(max(variance, least) / arm.records)
+        return Interval(arm.level - error, arm.level + error)
+
+    return _difference(estimates, bounds)
+
+
+def critical_value(estimates: Estimates, freedom: float, tests: int) -> float:
+    """Return Robbins's normal mixture boundary in standard errors, widened as Student's t is.
+
+    So many tests share the chance of a miss.
+    """
     clusters = min(estimates.control.clusters, estimates.candidate.clusters)
     growth = clusters / _CLUSTERS_OF_PRIOR
-    boundary = math.sqrt((1 + 1 / growth) * math.log((1 + growth) / _ALPHA**2))
+    boundary = math.sqrt((1 + 1 / growth) * math.log((1 + growth) / (_ALPHA / tests) ** 2))
     return t_quantile(normal_tail(boundary), freedom)
 
 

@@ -1,6 +1,6 @@
 """Offers `ecp compare` as a function."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Unpack
@@ -11,9 +11,9 @@ from ecp_tools.analysis.compare import (
     ComparisonVerdict,
     Tolerance,
     compare_sessions,
-    overall,
     unserved_calls,
 )
+from ecp_tools.analysis.gates import read_directions
 from ecp_tools.analysis.totals import Key
 from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import open_records
@@ -21,7 +21,7 @@ from ecp_tools.api.run import Result, as_tuple
 from ecp_tools.model.errors import InvalidValueError, require_number
 from ecp_tools.model.events import GivenEvents, Timeline, read_events
 from ecp_tools.model.findings import quote
-from ecp_tools.model.metrics import COMPARE_FAILS_ON, COMPARED, parse_compared
+from ecp_tools.model.metrics import COMPARE_FAILS_ON, parse_compared
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import DAY_MS, days_between, span_ms
 from ecp_tools.reading.discovery import Paths
@@ -36,11 +36,12 @@ class ComparedArm:
     key: str
     value: str
     records: int
+    runs: int
     sessions: int
     days: int
     tool_calls: int
     unmatched_records: int
-    """Further ones, which were left out since the other arm has none of their time or agent."""
+    """Calls and runs that were left out, since the other arm has none of their time or agent."""
     unserved_calls: int
     """Calls that failed at the provider without a negative flag. They count against delivery."""
     unsplit_records: int
@@ -62,6 +63,7 @@ class ComparisonResult(Result):
     period: tuple[int, int] | None
     """The start of the first day that was compared, and the end of the last."""
     fail_on: tuple[str, ...]
+    """The metrics that decided."""
     min_drop: float
     min_rise: float
     unknown_records: int
@@ -88,17 +90,20 @@ def compare(
     since: date | timedelta | None = None,
     until: date | timedelta | None = None,
     events: GivenEvents = (),
+    scores: Mapping[str, str] | None = None,
     **options: Unpack[SessionOptions],
 ) -> ComparisonResult:
     """Compare two models, versions or agents, each given as in "model=small".
 
-    A fall in delivery matters from `min_drop`, and a rise in latency, tokens or cost from the
-    share `min_rise`. `since` and `until` select whole UTC days.
+    A loss in success, a score or delivery matters from `min_drop`, and a rise in an amount from the
+    share `min_rise`. `since` and `until` select whole UTC days. `scores` says which way each is
+    better: "higher" or "lower".
     """
     run = SessionRun(options)
     require_number("min_drop", min_drop, 0, 1)
     require_number("min_rise", min_rise, 0)
     failing, period = parse_compared(as_tuple(fail_on)), days_between(since, until)
+    directions = read_directions(scores or {})
     timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
     key, values = _what_to_compare(Selector.parse(control), Selector.parse(candidate), timeline)
     with open_records(paths, run, timeline) as records:
@@ -109,17 +114,18 @@ def compare(
 
     of_control, of_candidate = (selection.sessions[value] for value in values)
     tolerance = Tolerance(min_drop, min_rise)
-    matching, arms, metrics = compare_sessions(of_control, of_candidate, COMPARED, tolerance)
+    comparison = compare_sessions(of_control, of_candidate, failing, tolerance, directions)
+    matching, arms, metrics, deciding = comparison
     days = [session.day for arm in arms for session in arm]
     return ComparisonResult(
-        verdict=overall([metrics[metric] for metric in failing]),
+        verdict=comparison.verdict,
         metrics=tuple(metrics.values()),
         control=_describe(Selector(key, values[0]), arms[0], of_control),
         candidate=_describe(Selector(key, values[1]), arms[1], of_candidate),
         side_by_side=matching.same_day,
         same_agents=matching.same_agent,
         period=span_ms(range(min(days), max(days) + 1)) if days else None,
-        fail_on=failing,
+        fail_on=deciding,
         min_drop=min_drop,
         min_rise=min_rise,
         unknown_records=selection.unknown_records,
@@ -163,15 +169,16 @@ def _describe(
     selector: Selector, compared: Sequence[Session], selected: Sequence[Session]
 ) -> ComparedArm:
     parts = [part for session in compared for part in session.parts]
-    records = sum(part.records for part in parts)
+    all_records, matched = (sum(each.records for each in arm) for arm in (selected, compared))
     return ComparedArm(
         key=selector.key.value,
         value=selector.value,
-        records=records,
+        records=sum(part.records for part in parts),
+        runs=sum(session.totals.runs for session in compared),
         sessions=len({session.number for session in compared}),
         days=len({session.day for session in compared}),
-        tool_calls=sum(part.amounts.tool_calls for part in parts if part.amounts),
-        unmatched_records=sum(session.records for session in selected) - records,
+        tool_calls=sum(session.totals.tool_calls for session in compared),
+        unmatched_records=all_records - matched,
         unserved_calls=sum(map(unserved_calls, parts)),
         unsplit_records=sum(part.records for part in parts if part.is_unsplit),
     )

@@ -225,7 +225,7 @@ def monitor(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     multiple=True,
     type=options.COMPARED_METRICS,
     default=metrics.COMPARE_FAILS_ON,
-    help=f"The metrics that decide: any of {', '.join(metrics.COMPARED)}.  "
+    help=f"The metrics that decide: any of {', '.join(metrics.COMPARED)}, score:NAME.  "
     f"[default: {', '.join(metrics.COMPARE_FAILS_ON)}]",
 )
 @options.min_drop
@@ -243,12 +243,13 @@ def monitor(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 def compare(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """Tell whether a new model, version or agent does worse.
 
-    Reads ledgers, records and traces, and may be run every night. Exits 1 if the candidate is
-    worse, and 0 if it is better, the same, or still undecided.
+    Reads ledgers, records and traces. Run it on a pull request's tasks, or every night on a
+    canary. Exits 1 if the candidate is worse, and 0 if it is better, the same, or still undecided.
     """
     from ecp_tools.reports.compare import compare_report
 
-    result = console.run(ecp_tools.compare, _or_stdin(paths), events=settings.events(), **arguments)
+    arguments |= {"events": settings.events(), "scores": settings.scores()}
+    result = console.run(ecp_tools.compare, _or_stdin(paths), **arguments)
     return console.finish(compare_report(replace(result, settings_file=settings.file_name())))
 
 

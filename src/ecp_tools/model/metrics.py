@@ -7,11 +7,12 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.days import Component, Day, Details
-from ecp_tools.model.errors import InvalidValueError, parse_choices
+from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.text import Name
 from ecp_tools.model.totals import NANO, Mean, ScoreTotals, Totals
 
@@ -59,8 +60,8 @@ class InCompare(NamedTuple):
 
     row: int
     decides_by_default: bool
-    should_state: Callable[[Totals], int]
-    """Counts the served records that ought to state the metric."""
+    should_state: Callable[[Totals], int] | str
+    """Counts the served calls or the runs that ought to state it, or names the metric that does."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -199,7 +200,7 @@ SUCCESS = Metric(
     median=None,
     is_about_provider=False,
     charted="always",
-    in_compare=None,
+    in_compare=InCompare(4, decides_by_default=True, should_state=attrgetter("runs")),
 )
 DELIVERY = replace(
     SUCCESS,
@@ -309,6 +310,7 @@ _ENTRIES = (
         scale=Scale("difference", 0.04, 0.2, alpha=1e-6, record_deviation=0.15),
         weight=1,
         suspect_flags=(),
+        in_compare=InCompare(5, decides_by_default=True, should_state=attrgetter("runs")),
     ),
     replace(
         _MODEL,
@@ -365,7 +367,7 @@ _ENTRIES = (
         measure=lambda day, _: _cost_over(1, day),
         per="day",
     ),
-    _RUN_COST,
+    replace(_RUN_COST, in_compare=InCompare(6, decides_by_default=False, should_state="cost")),
     _COST,
     replace(
         _COST,
@@ -484,4 +486,13 @@ def parse_metric(text: object) -> str:
 
 def parse_compared(texts: Iterable[str]) -> tuple[str, ...]:
     """Read metrics of `ecp compare`, of which one text may hold several with commas."""
-    return parse_choices(texts, COMPARED, "cannot compare")
+    words = [word.strip() for text in texts for word in str(text).split(",") if word.strip()]
+    names = []
+    for word in words or [""]:
+        kind, colon, component = word.partition(":")
+        kind = kind.lower().replace("-", "_")
+        if kind not in COMPARED or (colon and not (component and METRICS[kind].for_each)):
+            known, given = ", ".join(COMPARED), repr(word) if word else "nothing"
+            raise InvalidValueError(f"cannot compare {given}; use any of {known}, score:NAME")
+        names.append(kind + colon + component)
+    return tuple(dict.fromkeys(names))

@@ -1,11 +1,11 @@
 """Builds the report of `ecp compare`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress
 
-from ecp_tools.analysis.compare import ComparedMetric, ComparisonVerdict
+from ecp_tools.analysis.compare import ComparedMetric, ComparisonVerdict, stating_metric
 from ecp_tools.api.compare import ComparedArm, ComparisonResult
-from ecp_tools.model.metrics import COMPARED, metric_of
+from ecp_tools.model.metrics import component_of, is_among, metric_of
 from ecp_tools.model.text import counted
 from ecp_tools.reports import phrases
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
@@ -30,12 +30,13 @@ _CONCLUSIONS = {
 
 def compare_report(result: ComparisonResult) -> Report:
     """Describe the arms, each metric, what weakens the comparison, and the verdict."""
+    runs_first = sorted(result.metrics, key=lambda each: metric_of(each.metric).per != "run")
     return Report(
         command="compare",
         title="Comparison",
         result=result,
         preface=[f"Control:   {_arm(result.control)}", f"Candidate: {_arm(result.candidate)}"],
-        table=Table(_TITLES, [_row(each) for each in result.metrics], numeric=_TITLES[1:-1]),
+        table=Table(_TITLES, list(map(_row, runs_first)), numeric=_TITLES[1:-1]),
         details=[_method(result)],
         notes=[*describe_conflicts(result.conflicts), *map(Note, _notes(result))],
         not_counted=describe_not_counted(result),
@@ -47,16 +48,27 @@ def compare_report(result: ComparisonResult) -> Report:
 
 def _arm(described: ComparedArm) -> str:
     """Say what an arm is, and how much of it was compared."""
+    runs = f"{counted(described.runs, 'run')} and " if described.runs else ""
     return (
-        f"{described.key} {marked(described.value)}, {counted(described.records, 'record')} in "
-        f"{counted(described.sessions, 'session')} on {counted(described.days, 'day')}"
+        f"{described.key} {marked(described.value)}, {runs}{counted(described.records, 'record')} "
+        f"in {counted(described.sessions, 'session')} on {counted(described.days, 'day')}"
     )
+
+
+def _name(metric: str) -> str:
+    """Mark the part of a metric's name that is users' text."""
+    score = component_of(metric)
+    return metric if score is None else metric.removesuffix(score) + marked(score)
+
+
+def _names(metrics: Iterable[ComparedMetric], separator: str) -> str:
+    return separator.join(_name(each.metric) for each in metrics)
 
 
 def _row(compared: ComparedMetric) -> list[str | Cell]:
     ends = (_difference(compared, end) for end in compared.interval or ())
     return [
-        compared.metric,
+        _name(compared.metric),
         _level(compared, compared.control),
         _level(compared, compared.candidate),
         "-" if compared.difference is None else _difference(compared, compared.difference),
@@ -68,24 +80,24 @@ def _row(compared: ComparedMetric) -> list[str | Cell]:
 def _method(result: ComparisonResult) -> str:
     """Say which days were compared, and which losses count."""
     days = f" {phrases.days(*result.period)}, UTC" if result.period else ""
-    *others, last = (name for name in COMPARED if metric_of(name).scale.is_amount)
     return (
         f"Compared {'within the same days' if result.side_by_side else 'across different days'}"
-        f"{days}. A loss counts from {result.min_drop:g} in delivery, and from "
-        f"{100 * result.min_rise:g}% in {', '.join(others)} and {last} per call. "
-        f"Set to fail on: {', '.join(result.fail_on)}. "
+        f"{days}. A loss counts from {result.min_drop:g} in a rate, from "
+        f"{100 * result.min_drop:g}% in other scores, and from {100 * result.min_rise:g}% in "
+        "latency, tokens and cost. "
+        f"Set to fail on: {', '.join(map(_name, result.fail_on))}. "
         f"{phrases.settings_origin(result.settings_file)}"
     )
 
 
 def _conclusion(result: ComparisonResult) -> str:
     """Say why the whole has its verdict, and what lies outside it."""
-    deciding = [each for each in result.metrics if each.metric in result.fail_on]
-    names = " and ".join(each.metric for each in deciding if each.verdict is result.verdict)
+    deciding = [each for each in result.metrics if is_among(each.metric, result.fail_on)]
+    names = _names((each for each in deciding if each.verdict is result.verdict), " and ")
     parts = [_CONCLUSIONS[result.verdict].format(names)]
     others = (each for each in result.metrics if each not in deciding)
-    if worse := [each.metric for each in others if each.verdict is ComparisonVerdict.WORSE]:
-        parts.append(f"worse in {' and '.join(worse)}, which --fail-on does not name")
+    if worse := [each for each in others if each.verdict is ComparisonVerdict.WORSE]:
+        parts.append(f"worse in {_names(worse, ' and ')}, which --fail-on does not name")
     if not result.side_by_side:
         parts.append("a weaker comparison, not side by side")
     return "; ".join(parts)
@@ -106,8 +118,9 @@ def _notes(result: ComparisonResult) -> Iterator[str]:
     yield from _lacks(result)
     for compared in result.metrics:
         yield from _metric_notes(compared)
-    shares = [each.tool_calls / each.records for each in (result.control, result.candidate)]
-    if abs(shares[0] - shares[1]) > _NOTABLE_CHANGE_OF_MIX:
+    arms = result.control, result.candidate
+    shares = [each.tool_calls / each.records for each in arms if each.records]
+    if len(shares) == len(arms) and abs(shares[0] - shares[1]) > _NOTABLE_CHANGE_OF_MIX:
         yield (
             f"Tool calls are {shares[0]:.0%} of the control's records and {shares[1]:.0%} of the "
             "candidate's. That alone moves delivery and latency, which count every record."
@@ -130,22 +143,30 @@ def _lacks(result: ComparisonResult) -> Iterator[str]:
         "sessions": f"Too few {unit} to tell a difference from luck, until more days come",
     }
     for lack, reason in reasons.items():
-        if metrics := [each.metric for each in result.metrics if each.lacking == lack]:
-            yield f"{reason}: {', '.join(metrics)}."
+        if metrics := [each for each in result.metrics if each.lacking == lack]:
+            yield f"{reason}: {_names(metrics, ', ')}."
 
 
 def _metric_notes(compared: ComparedMetric) -> Iterator[str]:
+    name = _name(compared.metric)
     if any(compared.unstated_calls) and compared.lacking != "values":
         of_control, of_candidate = compared.unstated_calls
         effect = ", so a loss is not ruled out" if compared.lacking == "calls" else ""
         yield (
-            f"{counted(of_control, 'call')} of the control and {of_candidate:,} of the candidate "
-            f"state no {compared.metric}{effect}."
+            f"{counted(of_control, stating_metric(metric_of(compared.metric)).per)} of the control "
+            f"and {of_candidate:,} of the candidate state no {name}{effect}."
         )
     if compared.lacking == "overlap":
         yield (
-            f"The candidate's records that were left out do worse, with {compared.metric} at "
+            f"The candidate's records that were left out do worse, with {name} at "
             f"{_level(compared, compared.unmatched_level)}, so a loss is not ruled out."
+        )
+    if compared.verdict is ComparisonVerdict.WORSE and not compared.is_direction_known:
+        better = "higher" if (compared.difference or 0) > 0 else "lower"
+        line = phrases.direction_line(component_of(compared.metric) or "", better)
+        yield (
+            f"It is not known which way {name} is better, so any change is a loss. If {better} "
+            f"is, add {marked(line)} under [tool.ecp-tools.scores] in the settings."
         )
 
 
@@ -177,9 +198,10 @@ def _level(compared: ComparedMetric, value: float | None) -> str:
 
 def _difference(compared: ComparedMetric, value: float) -> str:
     """Give an amount's difference as a share of the control's level, if that is not 0."""
-    if not metric_of(compared.metric).scale.is_amount:
+    metric = metric_of(compared.metric)
+    if metric.unit.is_score:
         return f"{value:+z.3f}"
-    if not compared.control:
+    if not (metric.scale.is_amount and compared.control):
         return ("-" if value < 0 else "+") + _level(compared, abs(value))
     share = max(-1, value / compared.control)
     if share <= _WIDEST_RISE:
