@@ -130,3 +130,13 @@ def found(report):
 def heed_ctrl_c():
     """For a child process: a test run in the background has Ctrl-C ignored, and hands that on."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def run_record(run_id, ts, outcome="completed", agent="bot", meta=None, **fields):
+    run = {"ecp": "1.0", "type": "run", "id": run_id, "ts": ts, "agent": agent, "outcome": outcome}
+    return run | fields | ({"meta": meta} if meta else {})
+
+
+def score_record(score_id, ts, value, name="resolved", **fields):
+    score = {"ecp": "1.0", "type": "score", "id": score_id, "ts": ts}
+    return score | {"name": name, "value": value} | fields

@@ -65,10 +65,11 @@ def test_every_released_format_still_opens(folder, tmp_path):
     assert ledger.read_bytes() == (folder / "ledger.jsonl").read_bytes()
 
 
-def test_the_newest_format_is_what_is_written():
-    newest = max(FIXTURES.glob("formats/[0-9]"), key=lambda folder: int(folder.name))
-    written = ecp("summarize", newest / "records.jsonl").stdout_bytes
-    assert written == (newest / "ledger.jsonl").read_bytes()
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_the_current_formats_are_what_is_written(version):
+    folder = FIXTURES / "formats" / version
+    written = ecp("summarize", folder / "records.jsonl").stdout_bytes
+    assert written == (folder / "ledger.jsonl").read_bytes()
 
 
 def test_the_fleet_is_what_its_script_writes():

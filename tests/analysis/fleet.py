@@ -5,7 +5,7 @@ from itertools import count
 from random import Random
 
 from ecp_tools.model.times import date_of_day
-from tests.support import DAY, START, ecp, jsonl, record
+from tests.support import DAY, START, ecp, jsonl, record, run_record, score_record
 
 FIRST_DAY = START // DAY
 ANY_AGE = "--max-age=9999w"
@@ -30,6 +30,28 @@ def calls(days, agent="bot", size=40, failing=0.05, failure=("error",), action="
             details = {"session_id": f"day-{day}", "flags": flags} | meta
             ts = START + day * DAY + step * 1000
             records.append(record(next(_numbers), agent, ts, action, **details))
+    return records
+
+
+def tasks(days, agent="bot", size=30, failing=0.02, steps=lambda rng: [{}], scores=None, **fields):
+    """Runs that are each a session. `steps` gives a run's calls, and `scores` its scores by name."""
+    records = []
+    for day in days:
+        rng = Random(f"{agent}/{day}/{fields}")
+        for number in range(size):
+            run_id, ts = f"run-{next(_numbers)}", START + day * DAY + number * 60_000
+            ending = {"outcome": "failed", "reason": "MaxTurns"} if rng.random() < failing else {}
+            meta = {"session_id": run_id}
+            records.append(run_record(run_id, ts, agent=agent, meta=meta, **fields | ending))
+            for step in steps(rng):
+                action = "tool_call" if "tool" in step else "llm_call"
+                details = meta | {"run_id": run_id} | step
+                records.append(record(next(_numbers), agent, ts + 1, action, **details))
+            for name, score in (scores(rng) if scores else {}).items():
+                value, label = score if isinstance(score, tuple) else (score, None)
+                labelled = {"label": label} if label else {}
+                score_id = f"{run_id}:{name}"
+                records.append(score_record(score_id, ts, value, name, run_id=run_id, **labelled))
     return records
 
 

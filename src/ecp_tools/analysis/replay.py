@@ -313,7 +313,7 @@ def _is_large_rise(
     least = scale.large_rise * (1 if len(before) >= FULL_BASELINE_DAYS else 2)
     if min(day.value for day in latest) - level < least:
         return False
-    error = _error_by_neighbours(before, latest)
+    error = min(_error_by_neighbours(days, latest) for days in (before, before[-_RECENT_DAYS:]))
     if scale.is_amount:
         return _median(latest) - level >= _LARGE_AMOUNT_DEVIATIONS * error
     variance = scale.record_variance((level + mean(latest)) / 2)

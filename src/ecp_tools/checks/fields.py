@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 from ecp_tools.model import rules
-from ecp_tools.model.actions import HashStatus, JsonObject
+from ecp_tools.model.actions import SCORE, HashStatus, JsonObject
 from ecp_tools.model.findings import Problem, quote
 from ecp_tools.model.times import to_datetime
 from ecp_tools.protocol.actions import PROVIDER_ERROR, flags_of, is_imported
 from ecp_tools.protocol.dialects import SDK_FLAGS, SchemaVariant, value_at
 from ecp_tools.protocol.hashing import HashOutcome, hash_text, mistake_behind
 from ecp_tools.protocol.schemas import CompiledSchema, Violation, standard_flags
+from ecp_tools.protocol.scores import REFERENCES
 from ecp_tools.protocol.signatures import Keyring, is_signature
 
 _TYPE_NAMES = {"string": "a string", "object": "an object", "array": "an array"}
@@ -46,6 +47,8 @@ def remarks(record: JsonObject, variant: SchemaVariant) -> Iterator[Problem]:
     """Yield the warnings on a record's unknown fields, its SDK's quirks and its flags."""
     yield from unknown_fields(record, variant)
     yield from quirks(variant)
+    if variant.dialect.kind == SCORE and record.keys().isdisjoint(REFERENCES):
+        yield Problem(rules.UNTIED_SCORE, "run_id", "is missing, and so is any other reference")
     flags = flags_of(record, variant.flags_field)
     if PROVIDER_ERROR in flags and is_imported(record, variant.dialect):
         flags = [flag for flag in flags if flag != PROVIDER_ERROR]

@@ -14,7 +14,7 @@ from ecp_tools.ledger.tables import (
 )
 from ecp_tools.model.actions import SCORE, SessionKey
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.protocol.scores import Placed, Reference, Score, tie
+from ecp_tools.protocol.scores import REFERENCES, Placed, Reference, Score, tie
 
 SCORES = Table(
     "scores",
@@ -28,7 +28,7 @@ _DAYS_APART = 90
 _DAYS_TO_MENTION = 14
 """For so long a score that is not tied is news. It may be tied at any time after."""
 _COLUMNS = ", ".join(Score._fields)
-_IDS_OF_A_SCORE = "[run_id, record_id, response_id, trace_id, session_id]"
+_IDS_OF_A_SCORE = f"[{', '.join(REFERENCES)}]"
 _IDS_OF_A_ROW = f"list_concat({ALL_IDS}, [run_id, response_id, trace_id, session_id])"
 
 
@@ -100,10 +100,7 @@ class StoredScores:
         self._database.load("sought", {"id": "VARCHAR"}, ([value] for _, value in references))
         near = {day + step for day in score_days for step in range(-_DAYS_APART, _DAYS_APART)}
         stored = self._store.rows(RECORDS, near.union(self._tables.days_with("FROM sought")))
-        has_one = " OR ".join(
-            f"{name} IN (FROM sought)"
-            for name in ("record_id", "run_id", "response_id", "trace_id", "session_id")
-        )
+        has_one = " OR ".join(f"{name} IN (FROM sought)" for name in REFERENCES)
         columns = f"agent, session_id, {ACTION_COLUMNS}"
         rows = self._database.rows(f"""
             WITH known AS NOT MATERIALIZED (

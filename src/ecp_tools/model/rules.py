@@ -234,6 +234,11 @@ UNKNOWN_FIELD = _warning(
     "A top-level field is not in the specification.",
     "Check the spelling. Fields of your own belong in meta.",
 )
+UNTIED_SCORE = _warning(
+    "untied-score",
+    "A score names no run, call, trace or session, so it can count for no agent and on no day.",
+    "Give it the run_id of the run that it is about. `ecp schema score-record` has the other ways.",
+)
 SIMILAR_AGENT = _warning(
     "similar-agent",
     "Two agents' names differ only in letter case, outer spaces or Unicode form. Each has a "

@@ -11,6 +11,14 @@ Reference: TypeAlias = tuple[str, str]
 Placed: TypeAlias = tuple[SessionKey, Action]
 Finder: TypeAlias = Callable[[Set[Reference]], Iterable[Placed]]
 """Gives the records that have any of some references. It may give others too."""
+REFERENCES = {
+    "run_id": "id",
+    "record_id": "id",
+    "response_id": "response_id",
+    "trace_id": "trace_id",
+    "session_id": "session_id",
+}
+"""The fields by which a score names its target, each with its kind of id."""
 
 
 class Score(NamedTuple):
@@ -38,10 +46,7 @@ class Score(NamedTuple):
 
     def references(self) -> list[Reference]:
         """Return what it may be tied by, the most exact first."""
-        stated = (
-            *(("id", self.run_id), ("id", self.record_id), ("response_id", self.response_id)),
-            *(("trace_id", self.trace_id), ("session_id", self.session_id)),
-        )
+        stated = ((kind, getattr(self, field)) for field, kind in REFERENCES.items())
         return [(kind, value) for kind, value in stated if value]
 
     def counted_with(self, target: Action) -> Action:
