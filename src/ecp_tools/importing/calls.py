@@ -122,6 +122,8 @@ class Caller(Value, frozen=True):
 
     def filled_from(self, other: "Caller") -> "Caller":
         """Take what is not stated here from `other`, but not the version of another agent."""
+        if self == other:  # as for most spans and their parents
+            return self
         is_same_agent = self.agent in (None, other.agent)
         return Caller(
             self.chosen_agent or other.chosen_agent,

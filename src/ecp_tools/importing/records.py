@@ -117,6 +117,7 @@ class Recorder:
         return round(total, _DECIMALS)
 
 
+@lru_cache(maxsize=256)  # each call of a run names the run
 def record_id(key: str) -> str:
     """Return the id of the record of an item with this key."""
     return "rec_" + sha256(utf8(key)).hexdigest()[:16]
@@ -217,6 +218,8 @@ def _spending(call: Call, estimated_cost: float | None) -> JsonObject:
 
 def _total_usage(call: Call) -> Usage:
     """Return all the tokens that are paid for, with those of thinking and of failed attempts."""
+    if not (call.attempts or (call.usage and call.usage.thinking)):
+        return call.usage or Usage()
     paid = [each.usage for each in (*call.attempts, call) if each.usage]
     given = [each.tokens_in for each in paid if each.tokens_in is not None]
     returned = [
@@ -239,7 +242,7 @@ def _origin(item: Item, agent_name: str | None, *, is_estimated: bool = False) -
         "source": item.source,
         # An import that adds a name or a price must replace the record of one that did not.
         IMPORT_REVISION: 4 * item.revision + 2 * is_named + is_estimated,
-        MERGED_IDS: _merged_ids(item) or None,
+        MERGED_IDS: (item.merged_keys and _merged_ids(item)) or None,
     }
 
 

@@ -20,7 +20,7 @@ _MAX_NUMBER = 10**12
 _MICROSECOND = timedelta(microseconds=1)
 # From 1973 to 2255. An earlier time is unset, or in another unit.
 _PLAUSIBLE_NS = range(10**17, 9 * 10**18)
-_has_address = re.compile(r"[^\s@](?:@|%40)[\w-]+\.[^\W\d]").search
+_has_address = re.compile(r"(?:@|%40)[\w-]+\.[^\W\d]").search
 _is_reason = re.compile(r"[A-Za-z0-9_.:-]{1,80}").fullmatch
 _CUT_OFF_REASONS = frozenset(
     {
@@ -124,6 +124,8 @@ def amount_of(value: Any) -> float | None:
 
 def count_of(value: Any) -> int | None:
     """Return a whole number of 0 or more."""
+    if value is None or type(value) is int:  # nearly always
+        return value if value is None or 0 <= value <= _MAX_NUMBER else None
     amount = amount_of(value)
     return int(amount) if amount is not None and amount.is_integer() else None
 

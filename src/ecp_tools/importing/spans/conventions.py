@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -49,10 +50,12 @@ class Convention(NamedTuple):
     """One vocabulary of attributes."""
 
     name: str
+    prefixes: tuple[str, ...]
+    """If it has any, it is asked only of spans with an attribute that begins with one."""
     meaning_of: Callable[[Span], Meaning | None]
     """Returns None for a span that is not in this vocabulary."""
     caller_of: Callable[[Span], Caller] | None
-    """Is asked of every span, since one library's processor can label another's spans."""
+    """Is asked whoever gave the meaning, since one library can label another's spans."""
 
 
 def _session_keys(prefix: str) -> tuple[str, ...]:
@@ -79,7 +82,7 @@ def _failing(meaning: Meaning, has_failed: bool) -> Meaning:
     if not (has_failed and meaning.call):
         return meaning
     outcome = meaning.call.outcome | Outcome(failed=True)
-    return meaning._replace(call=replace(meaning.call, outcome=outcome))
+    return replace(meaning, call=replace(meaning.call, outcome=outcome))
 
 
 def _is_error(result: Any) -> bool:
@@ -254,7 +257,7 @@ def _genai_agent(span: Span) -> Meaning:
         if is_sum
         else _spending(Kind.AGENT, _genai_model_call(span), role)
     )
-    return meaning._replace(ending=_ending_by(*_genai_finish_reasons(span)))
+    return replace(meaning, ending=_ending_by(*_genai_finish_reasons(span)))
 
 
 def _ending_by(*finish_reasons: Any) -> Ending | None:
@@ -369,6 +372,8 @@ def _openinference_meaning(span: Span) -> Meaning | None:
             return _spending(Kind.EMBEDDING, _openinference_model_call(span))
         case "AGENT":
             role = _langgraph_role(span.name, span.object_in("metadata")) or _agent_role(span)
+            if span.first("llm.token_count.prompt", "llm.cost.total") is None:
+                return Meaning(Kind.AGENT, role=role)
             return _spending(Kind.AGENT, _openinference_model_call(span), role)
         case "CHAIN":
             role = _langgraph_role(span.name, span.object_in("metadata")) or Role.PART
@@ -409,7 +414,7 @@ def _openinference_tool(span: Span) -> Meaning:
         return Meaning(Kind.PAUSED_TOOL)  # as older versions of the OpenAI Agents SDK print it
     name = span.name_in("tool.name") or name_of(span.name)
     meaning = _tool(span, name, ("input.value",), ("output.value",), "tool.id", "tool_call.id")
-    return meaning._replace(may_be_paused=result is None and _lacks_its_output(span))
+    return replace(meaning, may_be_paused=result is None and _lacks_its_output(span))
 
 
 def _openinference_model_call(span: Span) -> Meaning:
@@ -454,8 +459,6 @@ def _openinference_finish_reasons(response: Attributes) -> Iterator[Any]:
 
 
 def _openinference_caller(span: Span) -> Caller:
-    if _SPAN_KIND not in span.attributes:
-        return Caller()
     metadata = span.object_in("metadata")
     node = span.name_in("graph.node.id") if span.first(_SPAN_KIND) == "AGENT" else None
     session_id = span.first("session.id") or next(
@@ -488,7 +491,7 @@ def _langfuse_meaning(span: Span) -> Meaning | None:
         case "agent":
             ending = Ending(RunOutcome.FAILED) if _has_error_level(span) else None
             role = _langfuse_graph_role(span) or Role.RUN
-            return _spending(Kind.AGENT, _langfuse_model_call(span), role)._replace(ending=ending)
+            return replace(_spending(Kind.AGENT, _langfuse_model_call(span), role), ending=ending)
         case "evaluator":
             return Meaning(Kind.OTHER, role=Role.JUDGE)
         case "chain" if role_in_graph := _langfuse_graph_role(span):
@@ -548,7 +551,6 @@ def _langfuse_cost(details: Attributes) -> float | None:
 def _langfuse_caller(span: Span) -> Caller:
     return Caller(
         agent=name_of(span.name) if span.first(_OBSERVATION_TYPE) == "agent" else None,
-        release=span.name_in("langfuse.release") or name_of(span.resource.get("langfuse.release")),
         session_id=span.name_in("langfuse.session.id"),
     )
 
@@ -676,15 +678,27 @@ def _claude_code_model_call(span: Span) -> Meaning:
         outcome=call.outcome | outcome_of(span.first("stop_reason")) | Outcome(retried=retried),
         tier="fast" if span.first("speed") == "fast" else None,
     )
-    return meaning._replace(call=call)
+    return replace(meaning, call=call)
 
 
 # The first that knows a span decides. Several add the GenAI attributes, so those come last.
-CONVENTIONS = (
-    Convention("vercel-ai", _vercel_meaning, _vercel_caller),
-    Convention("openinference", _openinference_meaning, _openinference_caller),
-    Convention("langfuse", _langfuse_meaning, _langfuse_caller),
-    Convention("openllmetry", _openllmetry_meaning, _openllmetry_caller),
-    Convention("claude-code", _claude_code_meaning, None),
-    Convention("opentelemetry-genai", _genai_meaning, _genai_caller),
+_CONVENTIONS = (
+    Convention("vercel-ai", ("ai.",), _vercel_meaning, _vercel_caller),
+    Convention("openinference", (_SPAN_KIND,), _openinference_meaning, _openinference_caller),
+    Convention("langfuse", ("langfuse.",), _langfuse_meaning, _langfuse_caller),
+    Convention(
+        "openllmetry", ("traceloop.", "llm.request.type"), _openllmetry_meaning, _openllmetry_caller
+    ),
+    Convention("claude-code", (), _claude_code_meaning, None),
+    Convention("opentelemetry-genai", (), _genai_meaning, _genai_caller),
 )
+
+
+@lru_cache(maxsize=256)
+def conventions_for(names: tuple[str, ...]) -> list[Convention]:
+    """Return those to ask of a span with these attributes, which most spans share with others."""
+    return [
+        each
+        for each in _CONVENTIONS
+        if not each.prefixes or any(name.startswith(each.prefixes) for name in names)
+    ]

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import msgspec
@@ -193,9 +194,15 @@ def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
 
 
 def _attributes(pairs: _Pairs) -> Attributes:
-    return {pair.key: pair.value.plain() for pair in pairs or () if pair.value is not None}
+    # Most values are text, and a call for each would take a tenth of the time.
+    return {
+        pair.key: value.string_value or value.plain()
+        for pair in pairs or ()
+        if (value := pair.value) is not None
+    }
 
 
+@lru_cache(maxsize=256)  # most ids come again, as a trace's or a parent's
 def _otlp_id(text: str | None) -> str:
     """OTLP asks for hex, but protobuf's own JSON writers give base64."""
     if not text:

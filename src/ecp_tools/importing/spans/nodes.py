@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from ecp_tools.importing.calls import Call, Caller, Value
 from ecp_tools.importing.spans.span import Backend, Ending, Kind, Role
@@ -49,7 +48,7 @@ class Node(Value, frozen=True):
         return self.span_id
 
 
-class Placed(NamedTuple):
+class Placed(Value, frozen=True):
     """A span, with what its place in the trace says of it."""
 
     node: Node
@@ -96,6 +95,8 @@ def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
         children[node.parent_id].append(node)
     unseen = set(by_id)
     for top in sorted(by_id.values(), key=lambda node: (node.parent_id in by_id, node.span_id)):
+        if not unseen:
+            return
         pending = [Placed(top, top.caller, 0, None, None, bool(top.parent_id))]
         while pending:
             placed = pending.pop()

@@ -124,8 +124,8 @@ def _awaits_its_caller(tool: Placed) -> bool:
 def _caller(own: list[Placed]) -> Caller:
     """Name a run after the first agent in it, if its own span names none."""
     caller = own[0].caller
-    for each in own:
-        caller = caller.filled_from(each.caller)
+    for other in dict.fromkeys(each.caller for each in own):
+        caller = caller.filled_from(other)
     return caller
 
 

@@ -6,6 +6,7 @@ A score is written without a look at what it judges, which may come days before 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,11 +28,6 @@ from ecp_tools.protocol.hashing import content_digest
 EVALUATION = "gen_ai.evaluation.result"
 _LABELS = {"pass": "pass", "passed": "pass", "fail": "fail", "failed": "fail"}
 _VALUES_OF_LABELS = {"pass": 1.0, "fail": 0.0}
-_PREFIXES = tuple(
-    f"{scope}{form}s."
-    for scope in ("", "trace.", "session.")
-    for form in ("evaluation", "annotation")
-)
 _parts_of_name = re.compile(
     r"((trace\.|session\.|)(evaluation|annotation)s\.\d+\.\3\.)\w+"
 ).fullmatch
@@ -134,8 +130,8 @@ def _evaluation(record: LogRecord) -> GroupedEntry | Skipped:
 def scores_in(span: Span, node: Node) -> Iterator[GroupedEntry | Skipped]:
     """Yield the scores that a span carries. One that does no work judges the span that it links."""
     events = [event for event in span.events if event.name == EVALUATION]
-    names = [name for name in span.attributes if name.startswith(_PREFIXES)]
-    if not (events or names):
+    results = _results_among(tuple(span.attributes))
+    if not (events or results):
         return
     is_carrier = len(span.links) == 1 and node.kind is Kind.OTHER
     trace_id, span_id = span.links[0] if is_carrier else (span.trace_id, span.span_id)
@@ -151,8 +147,7 @@ def scores_in(span: Span, node: Node) -> Iterator[GroupedEntry | Skipped]:
         "session.": Target(session_id=session_id),
     }
     seen: Counter[tuple[str | None, ...]] = Counter()
-    results = {match.groups() for match in map(_parts_of_name, names) if match}
-    for prefix, scope, form in sorted(results):
+    for prefix, scope, form in results:
         name, kind, identifier = (
             span.name_in(prefix + field) for field in ("name", "annotator_kind", "identifier")
         )
@@ -161,6 +156,12 @@ def scores_in(span: Span, node: Node) -> Iterator[GroupedEntry | Skipped]:
         judge = (kind, identifier, seen[alike])
         verdict = Verdict(name, value, label, node.time_ns, "openinference", judge)
         yield score_entry(verdict, targets[scope])
+
+
+@lru_cache(maxsize=256)
+def _results_among(names: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Return the prefix, the scope and the form of each result that these attributes state."""
+    return sorted({match.groups() for match in map(_parts_of_name, names) if match})
 
 
 SCORES = Assembler("score", msgspec.json.Decoder(list[Score]).decode, list)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum, auto
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -35,6 +36,7 @@ _CANCELLATIONS = frozenset(
         "20",  # JavaScript logs a DOMException by its code, and this is AbortError's
     }
 )
+_STOPS = _NO_FAILURES | _CANCELLATIONS
 _names_its_exception = re.compile(r"([A-Z]\w*(?:Error|Exception|Exceeded|Interrupt))[:(]").match
 _EXCEPTIONS_BY_MESSAGE = {  # the OpenAI Agents SDK logs only these words
     "Max turns exceeded": "MaxTurnsExceeded",
@@ -46,7 +48,7 @@ _EXCEPTIONS_BY_MESSAGE = {  # the OpenAI Agents SDK logs only these words
 }
 
 
-class Event(NamedTuple):
+class Event(Value, frozen=True):
     """Something that happened during a span."""
 
     name: str
@@ -54,7 +56,7 @@ class Event(NamedTuple):
     time_ns: int = 0
 
 
-class Scope(NamedTuple):
+class Scope(Value, frozen=True):
     """The instrumentation that wrote a span."""
 
     name: str = ""
@@ -69,7 +71,7 @@ class Backend(StrEnum):
     PHOENIX = auto()
 
 
-class Span(NamedTuple):
+class Span(Value, frozen=True):
     """One span, with its content. Ids are lower-case hex."""
 
     trace_id: str
@@ -112,14 +114,14 @@ class Span(NamedTuple):
 
         One attribute is hashed as its value, and several as an object of them.
         """
-        names: Iterable[str] = [key for key in keys if self._has_content(key)]
-        if not names and prefix:
-            names = filter(self._has_content, (k for k in self.attributes if k.startswith(prefix)))
-        content = {name: self.attributes[name] for name in names}
+        content = self._content_in(keys)
+        if not content and prefix:
+            content = self._content_in(_starting_with(prefix, tuple(self.attributes)))
         return digest_of(content if len(content) > 1 else next(iter(content.values()), None))
 
-    def _has_content(self, key: str) -> bool:
-        return self.attributes.get(key) not in (None, _REDACTED)
+    def _content_in(self, keys: Iterable[str]) -> dict[str, Any]:
+        get = self.attributes.get
+        return {key: value for key in keys if (value := get(key)) not in (None, _REDACTED)}
 
 
 class Kind(StrEnum):
@@ -169,7 +171,7 @@ CANCELLED = Ending(RunOutcome.CANCELLED)
 STEP_LIMIT = Ending(RunOutcome.FAILED, "StepLimit")
 
 
-class Meaning(NamedTuple):
+class Meaning(Value, frozen=True):
     """What a convention says of a span."""
 
     kind: Kind
@@ -202,21 +204,25 @@ def outcome_of_span(span: Span, call: Call) -> Outcome:
 
 def ending_of(span: Span) -> Ending | None:
     """Say how a span ended, if not well. A run that waits for a person is not over either."""
-    if has_failed(span):
-        fallback = PROVIDER_ERROR if _has_provider_failed(span) else None
-        return Ending(RunOutcome.FAILED, reason_of(_last_exception(span)) or fallback)
-    is_given_up = _was_stopped(span) and _last_exception(span) != "ParentCommand"
-    return CANCELLED if is_given_up else None
+    exception = _last_exception(span)
+    if exception in _STOPS:
+        return None if exception == "ParentCommand" else CANCELLED
+    if not has_failed(span):
+        return None
+    fallback = PROVIDER_ERROR if _has_provider_failed(span) else None
+    return Ending(RunOutcome.FAILED, reason_of(exception) or fallback)
 
 
 def was_cancelled(span: Span) -> bool:
     """Say whether the application gave up on a span. Its timeouts have other names."""
-    return _last_exception(span) in _CANCELLATIONS or "strands.cancellation.type" in span.attributes
+    return _last_exception(span) in _CANCELLATIONS
 
 
 def has_failed(span: Span) -> bool:
     """Say whether a span ended in an error. Only such a span has `error.type`."""
-    return (span.has_error_status or bool(span.first("error.type"))) and not _was_stopped(span)
+    return (span.has_error_status or bool(span.attributes.get("error.type"))) and not _was_stopped(
+        span
+    )
 
 
 def is_paused(span: Span) -> bool:
@@ -233,12 +239,19 @@ def is_failed_post(span: Span) -> bool:
     return status >= _FIRST_FAILING_STATUS if status else has_failed(span)
 
 
+@lru_cache(maxsize=256)
+def _starting_with(prefix: str, names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.startswith(prefix)]
+
+
 def _was_stopped(span: Span) -> bool:
-    return _last_exception(span) in _NO_FAILURES or was_cancelled(span)
+    return _last_exception(span) in _STOPS
 
 
 def _last_exception(span: Span) -> str:
     """Return the class of the exception that ended a span, without its module."""
+    if "strands.cancellation.type" in span.attributes:
+        return "CancelledError"
     if not (span.events or span.status_message or "error.type" in span.attributes):
         return ""
     names = [*_in_events(span, "exception.type"), span.first("error.type")]

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Run, Skipped, Tracing
+from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Run, Skipped, Tracing, Value
 from ecp_tools.importing.readers import Assembler, Damage, Reading
-from ecp_tools.importing.spans.conventions import CONVENTIONS
+from ecp_tools.importing.spans.conventions import Convention, conventions_for
 from ecp_tools.importing.spans.merging import (
     can_be_within,
     end_of,
@@ -36,6 +36,8 @@ from ecp_tools.importing.spans.span import (
     Backend,
     Kind,
     Meaning,
+    Role,
+    Scope,
     Span,
     ending_of,
     has_failed,
@@ -62,7 +64,7 @@ _FAILED_PARTS = {Kind.FAILED_HTTP_REQUEST: Kind.MODEL, Kind.FAILED_EXECUTION: Ki
 _REVISION_FOR_AN_AGENT = 1000
 
 
-class _Request(NamedTuple):
+class _Request(Value, frozen=True):
     """A call, and the id of the span under which its other attempts would lie, if any."""
 
     call: Call
@@ -74,43 +76,46 @@ def entries_of(span: Span, agent_from: str | None) -> Reading:
     if not (span.trace_id and span.span_id):
         yield Damage("a span has no valid trace id or span id")
         return
-    convention, meaning = _meaning_of(span)
+    conventions = conventions_for(tuple(span.attributes))
+    convention, meaning = _meaning_of(span, conventions)
     if meaning.call and not is_plausible_time(span.start_ns):
         yield Damage(
             f"a span of the trace {span.trace_id} has no start time, or one in the wrong unit"
         )
         return
-    node = _node_of(span, convention, meaning, _caller_of(span, agent_from))
+    node = _node_of(span, convention, meaning, _caller_of(span, conventions, agent_from))
     yield TRACES.place(node, span.trace_id)
     yield from scores_in(span, node)
 
 
 def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> Node:
     call = _completed(meaning.call, span, convention, meaning) if meaning.call else None
-    is_agent = meaning.kind is Kind.AGENT
+    is_agent, failed = meaning.kind is Kind.AGENT, has_failed(span)
+    ending = ending_of(span) or meaning.ending
+    role = None if meaning.role is Role.PART and not ending else meaning.role
     return Node(
         span_id=span.span_id,
         parent_id=span.parent_id,
         kind=meaning.kind,
         caller=caller,
-        failed=has_failed(span),
+        failed=failed,
         is_attempt=meaning.is_attempt,
         has_scope=bool(span.scope.name),
         call=None if is_agent else call,
         time_ns=next(filter(is_plausible_time, (span.end_ns, span.start_ns)), 0),
         start_ns=span.start_ns if is_plausible_time(span.start_ns) else 0,
-        role=meaning.role,
-        ending=ending_of(span) or meaning.ending,
-        trace_id=span.trace_id if meaning.role else "",
-        source=_source(span, convention) if meaning.role else "",
+        role=role,
+        ending=ending,
+        trace_id=span.trace_id if role else "",
+        source=_source(span.scope, convention) if role else "",
         spending=call if is_agent else None,
-        may_be_paused=meaning.may_be_paused and not has_failed(span),
+        may_be_paused=meaning.may_be_paused and not failed,
         backend=span.backend,
     )
 
 
-def _meaning_of(span: Span) -> tuple[str, Meaning]:
-    for convention in CONVENTIONS:
+def _meaning_of(span: Span, conventions: list[Convention]) -> tuple[str, Meaning]:
+    for convention in conventions:
         if meaning := convention.meaning_of(span):
             if meaning.kind is Kind.TOOL and is_paused(span):
                 meaning = Meaning(Kind.PAUSED_TOOL)
@@ -122,13 +127,15 @@ def _meaning_of(span: Span) -> tuple[str, Meaning]:
     return "", Meaning(Kind.LOST_ATTRIBUTES if span.has_lost_attributes else Kind.OTHER)
 
 
-def _caller_of(span: Span, agent_from: str | None) -> Caller:
+def _caller_of(span: Span, conventions: list[Convention], agent_from: str | None) -> Caller:
+    resource = span.resource
     caller = Caller(
         chosen_agent=_attribute(span, agent_from) if agent_from else None,
-        service=name_of(span.resource.get("service.name")),
-        service_version=name_of(span.resource.get("service.version")),
+        service=name_of(resource.get("service.name")),
+        release=span.name_in("langfuse.release") or name_of(resource.get("langfuse.release")),
+        service_version=name_of(resource.get("service.version")),
     )
-    for convention in CONVENTIONS:
+    for convention in conventions:
         if convention.caller_of and (stated := convention.caller_of(span)) != _NO_CALLER:
             caller = caller.filled_from(stated)
     return replace(caller, session_id=session_of(caller.session_id))
@@ -141,10 +148,10 @@ def _attribute(span: Span, key: str) -> str | None:
 def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Call:
     """Add what is the same in all conventions."""
     scope, end_ns = span.scope, span.end_ns if is_plausible_time(span.end_ns) else None
-    process = (span.resource.get(key) for key in ("service.name", "service.instance.id"))
+    service, instance = span.resource.get("service.name"), span.resource.get("service.instance.id")
     tracing = Tracing(
         instrumentations=(name_of(scope.name) or _likely_instrumentation(span, convention),),
-        process=" ".join(name_of(part) or "" for part in process),
+        process=f"{name_of(service) or ''} {name_of(instance) or ''}",
         parent=f"{span.trace_id} {span.parent_id}" if span.parent_id else None,
         call_id=meaning.call_id,
         first_end_ns=end_ns or span.start_ns,
@@ -157,15 +164,16 @@ def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Cal
         trace_id=span.trace_id,
         start_ns=span.start_ns,
         end_ns=end_ns,
-        source=_source(span, convention),
+        source=_source(span.scope, convention),
         outcome=outcome_of_span(span, call),
         tracing=tracing,
     )
 
 
-def _source(span: Span, convention: str) -> str:
-    producer = _PRODUCERS.get(span.scope.name, span.scope.name)
-    return name_of(f"{producer} {span.scope.version}".strip()) or convention
+@lru_cache(maxsize=256)
+def _source(scope: Scope, convention: str) -> str:
+    producer = _PRODUCERS.get(scope.name, scope.name)
+    return name_of(f"{producer} {scope.version}".strip()) or convention
 
 
 def _likely_instrumentation(span: Span, convention: str) -> str:
@@ -236,6 +244,8 @@ def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
     A tool that returns nothing looks like one that waits, but its agent then asks the model again.
     """
     denied = {each.node.parent_id for each in placed if each.node.kind is Kind.DENIAL}
+    if not (denied or any(each.node.may_be_paused for each in placed)):
+        return placed
     last_asked: dict[str | None, int] = defaultdict(int)
     for each in placed:
         if each.node.kind is Kind.MODEL:
@@ -244,9 +254,9 @@ def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
     def as_it_turned_out(each: Placed) -> Placed:
         node = each.node
         if node.kind is Kind.TOOL and node.span_id in denied:
-            return each._replace(node=replace(node, kind=Kind.STOPPED_TOOL, call=None))
+            return replace(each, node=replace(node, kind=Kind.STOPPED_TOOL, call=None))
         if node.may_be_paused and last_asked[each.within_id] <= node.start_ns:
-            return each._replace(node=replace(node, kind=Kind.PAUSED_TOOL, call=None))
+            return replace(each, node=replace(node, kind=Kind.PAUSED_TOOL, call=None))
         return each
 
     return list(map(as_it_turned_out, placed))
