@@ -33,8 +33,8 @@ def calls(days, agent="bot", size=40, failing=0.05, failure=("error",), action="
     return records
 
 
-def tasks(days, agent="bot", size=30, failing=0.02, steps=lambda rng: [{}], scores=None, **fields):
-    """Runs that are each a session. `steps` gives a run's calls, and `scores` its scores by name."""
+def tasks(days, agent="bot", size=30, failing=0.02, steps=lambda _: [{}], scores=None, **fields):
+    """Runs that are each a session. `steps` gives their calls, and `scores` their scores."""
     records = []
     for day in days:
         rng = Random(f"{agent}/{day}/{fields}")

@@ -64,8 +64,8 @@ def test_a_new_tool_that_fails_is_no_mere_shift(job):
 
 
 def changing(before, after):
-    return tasks(BEFORE, steps=lambda rng: [MAIN | before]) + tasks(
-        AFTER, steps=lambda rng: [MAIN | after]
+    return tasks(BEFORE, steps=lambda _: [MAIN | before]) + tasks(
+        AFTER, steps=lambda _: [MAIN | after]
     )
 
 
@@ -94,7 +94,7 @@ def test_a_few_large_runs_are_told_from_a_rise_in_all(job):
     def sometimes_large(rng):
         return [MAIN | {"cost_usd": 0.05 if rng.random() < 0.25 else 0.01}]
 
-    records = tasks(BEFORE, steps=lambda rng: [MAIN]) + tasks(AFTER, steps=sometimes_large)
+    records = tasks(BEFORE, steps=lambda _: [MAIN]) + tasks(AFTER, steps=sometimes_large)
     assert causes(failing_alarms(job, records)["run_cost"]) == [("median", "cost")]
     assert "the median run is unchanged" in job.text()
 

@@ -1,4 +1,4 @@
-"""What a night's reader is told: what is new, what many agents share, and one agent's own limits."""
+"""What a night's reader is told: what is new, what agents share, and one agent's own limits."""
 
 import pytest
 

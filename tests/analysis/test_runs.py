@@ -35,7 +35,7 @@ def test_failing_runs_raise_an_alarm_with_their_reason_although_no_call_fails(jo
     assert day_of(alarm["since"]) == 20
 
 
-def test_a_team_that_writes_only_runs_is_judged(job, tmp_path):
+def test_a_team_that_writes_only_runs_is_judged(job):
     healthy = tasks(BEFORE, steps=no_calls)
     assert job.agents(healthy)["bot"]["status"] == "ok"
     assert ecp_json("drift", job.ledger)["agents"][0]["verdict"] == "stable"
@@ -99,11 +99,11 @@ def test_the_first_runs_of_an_old_agent_change_no_level(job):
     ("before", "after"),
     [
         (lambda rng: int(rng.random() < 0.9), lambda rng: int(rng.random() < 0.5)),
-        (lambda rng: 1, lambda rng: int(rng.random() < 0.7)),
+        (lambda _: 1, lambda rng: int(rng.random() < 0.7)),
         (lambda rng: rng.choice([4, 4, 5]), lambda rng: rng.choice([2, 3, 4])),
         (lambda rng: rng.gauss(-500, 50), lambda rng: rng.gauss(-700, 50)),
         (lambda rng: rng.gauss(0, 1e-4), lambda rng: rng.gauss(-2e-4, 1e-4)),
-        (lambda rng: 0.99, lambda rng: 0.7),
+        (lambda _: 0.99, lambda _: 0.7),
     ],
     ids=["pass or fail", "always 1", "stars", "negative", "tiny", "constant"],
 )
@@ -113,7 +113,7 @@ def test_a_score_of_any_range_alarms_when_it_changes_and_not_before(job, before,
 
 
 def test_a_nearly_constant_score_may_move_a_little(job):
-    assert job.alarms(scored(lambda rng: 0.99, lambda rng: rng.gauss(0.985, 0.001))) == []
+    assert job.alarms(scored(lambda _: 0.99, lambda rng: rng.gauss(0.985, 0.001))) == []
 
 
 def test_a_few_scores_a_day_need_no_luck(job):
@@ -124,7 +124,7 @@ def test_a_few_scores_a_day_need_no_luck(job):
 
 
 def test_a_score_of_unknown_direction_alarms_either_way_and_offers_the_setting(job):
-    (agent,) = job.report(scored(lambda rng: 0.2, lambda rng: 0.6))["agents"]
+    (agent,) = job.report(scored(lambda _: 0.2, lambda _: 0.6))["agents"]
     assert not agent["alarms"][0]["is_direction_known"]
     offered = agent["stories"][0]["settings"].splitlines()[-2:]
     setting = "\n".join(line.removeprefix("# ") for line in offered)
