@@ -86,11 +86,12 @@ class Job:
     def agents(self, records=None, *options):
         return {each["agent"]: each for each in self.report(records, *options)["agents"]}
 
-    def alarms(self, records=None, *options, agent="bot"):
+    def alarms(self, records=None, *options, agent="bot", but=()):
         """Each alarm as its metric and the days on which it began, was raised and cleared."""
         return [
             (each["metric"], *(day_of(each[key]) for key in ("since", "raised", "cleared")))
             for each in self.agents(records, *options)[agent]["alarms"]
+            if each["metric"] not in but
         ]
 
     def open_alarms(self, records=None, *options, agent="bot"):

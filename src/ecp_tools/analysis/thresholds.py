@@ -87,8 +87,9 @@ def _enough_of(points: Points, size: int) -> Points:
 
 MOST = 0.5
 _RECENT_RECORDS = 10
-# Seven of ten lie so far above a poor agent's share, and thirteen of twenty-four do not.
-_POOR_SHARE, _DOWN_DEVIATIONS, _LEAST_FAILURES = 0.4, 1.9, 4
+_LEAST_FAILURES = 4
+_DEVIATIONS_ABOVE_HALF = 1.25  # seven of ten are, and fourteen of twenty-four are not
+_DEVIATIONS_ABOVE_USUAL, _NEARLY_ALL = 3.5, 0.9
 
 
 def down(points: Points, limit: float = MOST) -> Breach | None:
@@ -97,9 +98,15 @@ def down(points: Points, limit: float = MOST) -> Breach | None:
         return None
     window = _enough_of(points, _RECENT_RECORDS)
     failures, size = _pooled(window)
-    deviation = math.sqrt(_POOR_SHARE * (1 - _POOR_SHARE) * size)
-    least = max(_LEAST_FAILURES, _POOR_SHARE * size + _DOWN_DEVIATIONS * deviation)
-    if failures <= limit * size or failures < least:
+    # An agent that always fails often has unlucky days, and is no more down on them.
+    earlier = points[: -len(window)][-USUAL_DAYS:]
+    usual = _pooled(earlier).value if earlier else 0
+    usual = 0 if usual > MOST else usual
+    unlucky = min(
+        _NEARLY_ALL, usual + _DEVIATIONS_ABOVE_USUAL * math.sqrt(usual * (1 - usual) / size)
+    )
+    clearly_most = MOST + _DEVIATIONS_ABOVE_HALF * MOST / math.sqrt(size)
+    if failures < _LEAST_FAILURES or failures / size < max(limit, unlucky, clearly_most):
         return None
     first = next(at for at, point in enumerate(window) if point.value > limit)
     return Breach(
@@ -113,7 +120,7 @@ def down_after_acceptance(points: Points) -> Breach | None:
         return None
     first = _pooled(_enough_of(points[:_WEEK][::-1], _RECENT_RECORDS)).value
     has_recovered = any(each.value < first / 2 for each in points if each.size >= _RECENT_RECORDS)
-    return down(points, MOST if has_recovered or first < _POOR_SHARE else (1 + first) / 2)
+    return down(points, MOST if has_recovered or first < MOST / 2 else (1 + first) / 2)
 
 
 # Usage: a tool in steady use is dropped.
