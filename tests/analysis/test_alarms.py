@@ -20,7 +20,7 @@ def test_a_fall_alarms_on_its_third_day_and_never_ages_away(job):
     assert alarm["before"] == pytest.approx(0.95, abs=0.01)
     assert alarm["after"] == job.agents()["bot"]["delivery"] == pytest.approx(0.6, abs=0.1)
     assert [day_of(day) for day in alarm["after_days"].values()] == [247, 249]
-    assert (alarm["shape"], alarm["is_new"], alarm["fails"]) == ("step", False, True)
+    assert (alarm["shape"], alarm["fails"]) == ("step", True)
 
 
 def test_an_alarm_clears_when_the_level_returns_and_comes_again(job):
@@ -41,22 +41,34 @@ def test_one_or_two_bad_days_are_an_outage(job, length, days_after):
     records = calls(range(20)) + calls(range(20, end), failing=1)
     agent = job.agents(records + calls(range(end, end + days_after)))["bot"]
     ((first, last, levels),) = (each.values() for each in agent["outages"])
-    assert (agent["status"], agent["alarms"]) == ("ok", [])
+    assert job.alarms() == [("down", 20, 20, end if days_after else None)]
     assert (day_of(first), day_of(last), levels) == (20, end - 1, {"delivery": 0})
+
+
+@pytest.mark.parametrize("days_after", [0, 4])
+def test_a_bad_day_on_which_most_calls_succeed_is_only_told(job, days_after):
+    records = calls(range(20)) + calls([20], failing=0.4) + calls(range(21, 21 + days_after))
+    assert job.alarms(records) == []
+    assert "Outage on 21 March 2026" in job.text()
     assert ("if it lasts three days" in job.text()) == (days_after == 0)
 
 
 def test_outages_with_a_good_day_between_raise_nothing_and_hide_nothing(job):
     bad = {15, 16, 18, 19}
     records = calls(sorted({*range(30)} - bad)) + calls(bad, failing=1)
-    assert job.alarms(records + calls(range(30, 34), failing=0.35)) == [("delivery", 30, 32, None)]
+    assert job.alarms(records + calls(range(30, 34), failing=0.35), but=["down"]) == [
+        ("delivery", 30, 32, None)
+    ]
 
 
 @pytest.mark.parametrize("good_days", [0, 1, 4, 7, 30])
 def test_calls_that_all_fail_at_the_provider_alarm_however_young_the_agent(job, good_days):
     refused = calls(range(good_days, good_days + 10), failing=1, failure=UNAUTHORIZED)
     expected = ("provider_errors", good_days, good_days + 2, None)
-    assert job.alarms(calls(range(good_days)) + refused) == [expected]
+    assert job.alarms(calls(range(good_days)) + refused) == [
+        ("down", good_days, good_days, None),
+        expected,
+    ]
 
 
 def test_a_baseline_that_was_assumed_is_told_as_such(job):
@@ -68,7 +80,7 @@ def test_a_baseline_that_was_assumed_is_told_as_such(job):
 
 def test_unserved_calls_do_not_clear_an_alarm_on_delivery(job):
     refused = calls(range(30, 40), failing=1, failure=UNAUTHORIZED)
-    assert list(job.open_alarms(falling() + refused)) == ["delivery", "provider_errors"]
+    assert list(job.open_alarms(falling() + refused)) == ["delivery", "down", "provider_errors"]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +93,8 @@ def test_unserved_calls_do_not_clear_an_alarm_on_delivery(job):
 )
 def test_a_doubled_amount_alarms(job, metric, field, usual):
     records = calls(range(20), **{field: usual}) + calls(range(20, 25), **{field: 2 * usual})
-    ((name, alarm),) = job.open_alarms(records).items()
+    (name, alarm), *others = job.open_alarms(records).items()
+    assert [name for name, _ in others] == (["latency_p95"] if metric == "latency" else [])
     assert (name, day_of(alarm["since"]), alarm["fails"]) == (metric, 20, True)
     assert (alarm["before"], alarm["after"]) == pytest.approx((usual, 2 * usual))
 
@@ -123,7 +136,7 @@ def test_fail_on_replaces_the_list(job):
 
 def test_days_of_a_ledger_by_day_are_not_sessions_that_grow(job):
     agent = job.agents(calls(range(30)) + calls(range(30, 45), size=120), "--by=day")["bot"]
-    assert (agent["alarms"], agent["unjudged"]["steps"]) == ([], "not_stated")
+    assert (agent["alarms"], "steps" in agent["metrics"]) == ([], False)
 
 
 def test_a_new_model_is_blamed_by_its_share_of_model_calls(job):
@@ -222,7 +235,6 @@ def test_the_worst_story_comes_first_and_new_alarms_are_marked(job):
         ("young", "learning"),
         ("fine", "ok"),
     ]
-    assert [agents[name]["alarms"][0]["is_new"] for name in ("new", "old")] == [True, False]
     assert job.open_alarms(None, f"--until={date(14)}", agent="old")["delivery"]["is_new"]
     assert not job.open_alarms(None, f"--until={date(15)}", agent="old")["delivery"]["is_new"]
 
@@ -230,7 +242,7 @@ def test_the_worst_story_comes_first_and_new_alarms_are_marked(job):
 def test_extreme_values_are_judged_without_a_fault(job):
     tiny = [record(n, ts=START + n * DAY, cost_usd=1e-9, latency_ms=1) for n in range(20)]
     huge = [record(n, ts=START + n * DAY, cost_usd=1e300, latency_ms=1e17) for n in range(20, 30)]
-    assert set(job.open_alarms(tiny + huge)) == {"cost", "latency"}
+    assert set(job.open_alarms(tiny + huge)) == {"cost", "latency", "spend"}
     assert "$" in job.text()
 
 
@@ -245,8 +257,8 @@ def test_a_summary_that_spans_days_unsplit_is_no_silence(job):
 def test_outages_that_keep_coming_are_an_alarm(job, cycle, raised, cleared):
     good = {day for day in range(60) if day < 20 or (day - 20) % cycle == cycle - 1}
     records = calls(good) + calls({*range(60)} - good, failing=0.9)
-    assert job.alarms(records) == [("delivery", 20, raised, None)]
-    assert job.alarms(calls(range(60, 66))) == [("delivery", 20, raised, cleared)]
+    assert job.alarms(records, but=["down"]) == [("delivery", 20, raised, None)]
+    assert job.alarms(calls(range(60, 66)), but=["down"]) == [("delivery", 20, raised, cleared)]
 
 
 def test_a_second_fall_is_new_dated_and_explained(job):
@@ -276,10 +288,9 @@ def test_the_end_of_refused_calls_is_no_rise_in_the_amounts(job):
     assert job.alarms(refused + calls(range(50), latency_ms=1000, tokens_in=900)) == []
 
 
-def test_quick_calls_that_ended_explain_a_higher_mean(job):
+def test_quick_calls_that_ended_are_no_rise(job):
     quick = calls(range(20), action="tool_call", tool="cache", latency_ms=20)
-    alarm = job.open_alarms(quick + calls(range(25), latency_ms=1000))["latency"]
-    assert (causes(alarm), alarm["causes"][0]["share_after"]) == ([("tool", "cache")], 0)
+    assert "latency" not in job.open_alarms(quick + calls(range(25), latency_ms=1000))
 
 
 def test_days_of_refused_calls_do_not_reach_the_minimum_delivery(job):

@@ -4,6 +4,7 @@ import pytest
 
 from ecp_tools.analysis.causes import find_causes
 from ecp_tools.model.days import Component, Day
+from ecp_tools.model.metrics import DELIVERY
 from ecp_tools.model.totals import Totals
 
 
@@ -21,7 +22,7 @@ def served(count, **models):
 
 
 def causes(before, after, latest=None):
-    found = find_causes("delivery", before, after, latest or after)
+    found = find_causes(DELIVERY, before, after, latest or after)
     return [(cause.kind, cause.name, cause.before, cause.after) for cause in found]
 
 

@@ -43,6 +43,10 @@ def test_down_needs_more_than_a_few_unlucky_calls(job, failed, size, is_down):
     assert ("down" in job.open_alarms(records)) == is_down
 
 
+def test_cut_offs_are_not_down_while_runs_complete(job):
+    assert job.alarms(tasks([0], failing=0, steps=lambda _: [{"flags": ["incomplete"]}])) == []
+
+
 def test_a_declared_outage_is_not_down(job):
     job.add_event(kind="outage", date=date(3))
     assert job.alarms(calls(range(3)) + calls([3], failing=1)) == []

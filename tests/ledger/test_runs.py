@@ -189,3 +189,11 @@ def test_a_later_import_leaves_inherited_lines_alone_and_adds_their_runs(ledger,
         )
     audit = ecp_json("audit", ledger, write(tmp_path / "new.jsonl", anew))
     assert (audit["ok"], audit["sessions"][0]["status"]) == (True, "counts-only")
+
+
+def test_a_later_import_counts_no_inherited_call_again_under_another_session_id(ledger):
+    old = [record(n, session_id="jo@example.com", import_revision=4) for n in (1, 2)]
+    ledger.write_text(before := ecp("summarize", "-", stdin=jsonl(old)).stdout, "utf-8")
+    anew = [record(n, session_id="hashed", import_revision=4, trace_id="t") for n in (1, 2)]
+    assert "2 records in sessions without rows could not be checked" in update(ledger, anew).output
+    assert (ledger.read_text("utf-8"), total(ledger)["records"]) == (before, 2)

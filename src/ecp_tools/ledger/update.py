@@ -30,6 +30,7 @@ from ecp_tools.model.actions import SCORE, SessionKey
 from ecp_tools.model.not_counted import Conflict, RecordTally
 
 _logger = logging.getLogger(__name__)
+_IS_BESIDE_RUNS = "(coalesce(run_id, trace_id, response_model, tokens_cached::VARCHAR) IS NOT NULL)"
 
 
 class UpdateOptions(NamedTuple):
@@ -104,6 +105,7 @@ class Update:
         has_rivals = find_rivals(self._tables) > 0
         if self._database.count(f"FROM {self._tables.sessions()} WHERE stated IS NOT NULL LIMIT 1"):
             self._refuse_renamed()
+            self._refuse_imported_anew()
             self._check_sessions_without_rows()
             self._count_possible_repeats()
             self._refuse_external()
@@ -156,7 +158,7 @@ class Update:
             DELETE FROM new USING (
                 SELECT record_id, agent, revision FROM {stored} AS own
                 WHERE {IS_IMPORTED} AND {self._tables.is_inherited("own")}
-                    AND coalesce(kind, run_id, trace_id) IS NULL
+                    AND NOT {_IS_BESIDE_RUNS}
             ) AS old
             WHERE new.record_id = old.record_id AND new.agent = old.agent
                 AND new.revision <= old.revision
@@ -281,10 +283,33 @@ class Update:
                 ANTI JOIN given ON given.agent = s.agent AND given.ts = s.ts
             ) AS s ON r.session_key = s.session_id AND r.ts BETWEEN s.session_start AND s.stated_end
         """)
-        self._outcome.tally += RecordTally(unchecked=len(renamed))
-        self._outcome.uncounted.update(renamed)
-        self._delete_from("new", renamed)
-        self._delete_from("given", renamed)
+        self._leave_unchecked(renamed)
+
+    def _refuse_imported_anew(self) -> None:
+        """Leave out the calls that a later release finds between inherited sessions without rows.
+
+        Those may count them under another session id, and may be sealed.
+        """
+        tables = self._tables
+        if self._options.rebuild or not tables.notes.inherited_until:
+            return
+        self._leave_unchecked(
+            self._database.column(f"""
+                SELECT fingerprint FROM {tables.placed("new", self._days)} AS own JOIN (
+                    SELECT agent, max(stated_end) AS last_stated FROM {tables.sessions()}
+                    WHERE NOT is_external GROUP BY agent
+                ) USING (agent)
+                WHERE kind IS NULL AND {_IS_BESIDE_RUNS} AND {tables.is_inherited("own")}
+                    AND ts <= last_stated AND NOT (is_archived OR is_excluded)
+                    AND session_start IS NULL AND fingerprint NOT IN (SELECT given FROM rivals)
+            """)
+        )
+
+    def _leave_unchecked(self, fingerprints: Collection[bytes]) -> None:
+        self._outcome.tally += RecordTally(unchecked=len(fingerprints))
+        self._outcome.uncounted.update(fingerprints)
+        self._delete_from("new", fingerprints)
+        self._delete_from("given", fingerprints)
 
     def _refuse_archived(self) -> None:
         if self._tables.notes.archives:

@@ -158,6 +158,13 @@ def _failures(component: Component, day: Day) -> Mean:
     return Mean(totals.failures, totals.records)
 
 
+def _failed_calls(day: Day, _: str) -> Mean:
+    """Take a retry or a cut-off for a failure too, unless the runs show that the work gets done."""
+    totals, (failed_runs, runs) = day.totals, day.totals.run_failures
+    failed = totals.flags.get("error", 0) if failed_runs < runs / 2 else totals.failures
+    return Mean(failed + day.unserved_calls, totals.records)
+
+
 def _cost_over(size: int, day: Day) -> Mean:
     is_known = day.totals.cost_nano_usd > 0 and not day.totals.is_mostly_unpriced
     return Mean(day.totals.cost_nano_usd / NANO, size) if is_known and size else Mean()
@@ -218,7 +225,7 @@ DOWN = replace(
     name="down",
     label="failed calls",
     unit=SHARE,
-    measure=lambda day, _: Mean(day.totals.failures + day.unserved_calls, day.totals.records),
+    measure=_failed_calls,
     per="day",
     weight=4,
     failure_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),

@@ -138,7 +138,8 @@ def _details_of(record: JsonObject, dialect: Dialect) -> JsonObject:
 
 def is_imported_beside_runs(action: Action) -> bool:
     """Say whether a record is from an import that makes runs too, as one since 0.2.0 does."""
-    return bool(action.revision and (action.run_id or action.trace_id))
+    links = action.run_id, action.trace_id, action.response_model, action.tokens_cached
+    return bool(action.revision) and any(each is not None for each in links)
 
 
 def has_failed(action: Action) -> bool:
