@@ -34,7 +34,7 @@ class Trial(NamedTuple):
     as_runs: bool = False
     """Whether each record is a run, with a skewed score whose direction is not known."""
     in_one_session: bool = False
-    """Whether a day's records of both arms form one session, which hides how they cluster."""
+    """Whether a day's records of both arms form one session, as runs without its id do."""
 
 
 def _few(rng: Random, day: int) -> list[int]:
@@ -150,8 +150,9 @@ def _parts(trial: Trial, arm: str, session: scenarios.Session) -> Iterator[Part]
         parts = _runs(session)
     else:
         parts = parts_of(arm, write_in_full(summary_of(arm, session)))
+    session_id = "" if trial.as_runs and trial.in_one_session else str(start)
     for part in parts:
-        yield part._replace(agent="bot", version=arm, session=(str(start), start, start))
+        yield part._replace(agent="bot", version=arm, session=(session_id, start, start))
 
 
 def _runs(session: scenarios.Session) -> Iterator[Part]:

@@ -129,7 +129,7 @@ def compare_sessions(
     higher_is_better: Mapping[str, bool],
     shown: Iterable[str] = COMPARED,
 ) -> Comparison:
-    """Give a verdict on each metric of the candidate."""
+    """Give a verdict on each metric that decides, and on those of `shown` that apply."""
     # They are matched by agent if any ran both arms, and by day if the arms ran side by side.
     agents = {session.agent for session in control} & {session.agent for session in candidate}
     by_day = Matching(same_agent=bool(agents), same_day=True)
@@ -138,9 +138,7 @@ def compare_sessions(
     compared = {(session.number, session.day) for session in arms[1]}
     unmatched = [each for each in candidate if (each.number, each.day) not in compared]
     sessions = [*control, *candidate]
-    totals = Totals.sum(
-        [each.totals for each in sessions if each.totals.runs or each.totals.scores]
-    )
+    totals = Totals.sum([each.totals for each in sessions if _has_runs(each)])
     stated = {name for name in COMPARED if _is_stated(METRICS[name], sessions, totals)}
     # Agents without runs, scores or calls are common. Any other metric was asked for by name.
     deciding = [name for name in fail_on if name in stated or name not in COMPARE_FAILS_ON]
@@ -243,6 +241,11 @@ def _runs(sessions: Sessions) -> int:
     return sum(session.totals.runs for session in sessions)
 
 
+def _has_runs(session: Session) -> bool:
+    """Say whether it has runs, or scores, which stand for them."""
+    return bool(session.totals.runs or session.totals.scores)
+
+
 def _compare_metric(
     test: _Test, arms: Arms, matching: Matching, tolerance: Tolerance
 ) -> ComparedMetric:
@@ -286,15 +289,16 @@ def _estimate(
 def _with_scatter_of_tasks(
     estimates: Estimates, metric: Metric, arms: Arms, matching: Matching
 ) -> tuple[Estimates, float]:
-    """Let single tasks show the scatter that too few sessions or days do. Add its freedom."""
+    """Where sessions or days are few, take scatter from single tasks. Return its freedom too."""
     freedom = max(0.0, _freedom(estimates, of_days=not matching.same_day))
-    has_runs = any(each.totals.runs or each.totals.scores for arm in arms for each in arm)
+    sessions = [*arms[0], *arms[1]]
+    has_runs = any(map(_has_runs, sessions))
     # Without runs, the tasks are the calls of a session that dealt them to both arms. Calls may
     # fail together, so they count for no more than the sessions do.
     named = [{matching.cluster_of(each) for each in arm if each.has_id} for arm in arms]
     dealt = named[0] & named[1] if matching.same_day and not has_runs else set()
-    wanted = _ENOUGH_FREEDOM if has_runs else min(_ENOUGH_FREEDOM, 2 * freedom * bool(dealt))
-    if freedom >= wanted:
+    wanted = _ENOUGH_FREEDOM if has_runs else min(_ENOUGH_FREEDOM, 2 * freedom)
+    if freedom >= wanted or not (has_runs or dealt):
         return estimates, freedom
     numbers, per_call = count(), _has_unsplit_parts(arms)
 
@@ -311,8 +315,11 @@ def _with_scatter_of_tasks(
     finer = _estimate(arms, matching, tasks)
     if not finer or (wanted := min(wanted, _freedom(finer, of_days=False))) <= freedom:
         return estimates, freedom
+    # Runs of one conversation share some of their luck, so each counts as half.
+    together = [each for each in sessions if each.has_id and each.totals.runs > 1]
+    inflation = 1 + _runs(together) / (_runs(sessions) or 1)
     # By Satterthwaite's rule, this share gives the blend the freedom that is wanted.
-    return estimates.blended(finer, 1 - math.sqrt(freedom / wanted)), wanted
+    return estimates.blended(finer, 1 - math.sqrt(freedom / wanted), inflation), wanted
 
 
 def _singles(rate: Mean) -> list[Mean]:

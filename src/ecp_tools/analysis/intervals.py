@@ -44,10 +44,12 @@ class Estimate(NamedTuple):
     squares_of_other: float
     """The same for the other arm's, whose luck enters through the means of the strata."""
 
-    def blended(self, finer: "Estimate", share: float) -> "Estimate":
-        """Take a share of the scatter from an estimate of the same level with smaller clusters."""
-        mixed = Estimate._make(a + share * (b - a) for a, b in zip(self, finer, strict=True))
-        return mixed._replace(level=self.level, records=self.records)
+    def blended(self, finer: "Estimate", share: float, inflation: float) -> "Estimate":
+        """Take a share of the scatter from an estimate with smaller clusters, once inflated."""
+        finer = finer._replace(
+            level=self.level, records=self.records, squares=finer.squares * inflation
+        )
+        return Estimate._make(a + share * (b - a) for a, b in zip(self, finer, strict=True))
 
 
 class Estimates(NamedTuple):
@@ -57,11 +59,11 @@ class Estimates(NamedTuple):
     candidate: Estimate
     spare_clusters: int
 
-    def blended(self, finer: "Estimates", share: float) -> "Estimates":
-        """Take a share of the scatter from estimates with smaller clusters."""
+    def blended(self, finer: "Estimates", share: float, inflation: float) -> "Estimates":
+        """Blend both arms' estimates."""
         return self._replace(
-            control=self.control.blended(finer.control, share),
-            candidate=self.candidate.blended(finer.candidate, share),
+            control=self.control.blended(finer.control, share, inflation),
+            candidate=self.candidate.blended(finer.candidate, share, inflation),
         )
 
     def dispersions(self, variance_at: Callable[[float], float]) -> dict[Estimate, float]:
