@@ -187,7 +187,8 @@ def _shared_key(call: Call, span: Span, meaning: Meaning) -> str | None:
     """Attempts share their parent and their input. Two views of one call share its id."""
     if meaning.is_attempt and span.parent_id and call.in_digest:
         return f"request {span.trace_id} {span.parent_id} {call.in_digest.hex()}"
-    return meaning.call_id and f"{call.action} {span.trace_id} {meaning.call_id}"
+    action = TOOL_CALL if call.action == TOOL_CALL else MODEL_CALL
+    return meaning.call_id and f"{action} {span.trace_id} {meaning.call_id}"
 
 
 def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
