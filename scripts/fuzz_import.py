@@ -1,4 +1,4 @@
-"""Damages the captures in `fixtures/traces` at random, and imports them.
+"""Damages the captures in `fixtures/traces` and `fixtures/spans` at random, and imports them.
 
 An import must not crash, leak content, or write a record that `ecp validate` faults. A failing
 input is kept, and its seed is printed.
@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=time.time_ns())
     options = parser.parse_args()
     files = sorted(p for p in CAPTURES.rglob("*") if p.suffix in (".jsonl", ".pb", ".txt"))
+    files += sorted(CAPTURES.with_name("spans").glob("*/*"))
     seed, deadline = options.seed, time.monotonic() + options.seconds
     with TemporaryDirectory() as folder:
         while time.monotonic() < deadline:

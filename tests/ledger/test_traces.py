@@ -2,6 +2,7 @@
 
 import shutil
 from itertools import groupby, zip_longest
+from pathlib import Path
 from random import Random
 
 import duckdb
@@ -9,7 +10,17 @@ import pytest
 
 import ecp_tools
 from ecp_tools.importing import pipeline
-from tests.importing.traces import ALL_CAPTURES, CANARY, CAPTURES, agent, chat, lines_by_file, span
+from tests.importing.traces import (
+    ALL_CAPTURES,
+    CANARY,
+    CAPTURES,
+    RUNS,
+    agent,
+    chat,
+    evaluation,
+    lines_by_file,
+    span,
+)
 from tests.support import DAY, HOUR, MINUTE, ecp, ecp_json, jsonl, loads, write
 
 pytestmark = pytest.mark.usefixtures("after_the_captures")
@@ -267,3 +278,31 @@ def test_an_audit_proves_a_ledger_against_its_traces(nights):
     assert ecp_json("audit", nights.ledger, nights.traces, "--agent-name", "named")["ok"]
     write(nights.traces / "spans.jsonl", [*run_of("first", 0), *run_of("second", DAY)[1:]])
     assert not ecp_json("audit", nights.ledger, nights.traces, "--agent-name", "named")["ok"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_runs_and_scores_may_be_cut_anywhere_and_come_in_any_order(nights, seed):
+    files, random = lines_by_file(RUNS), Random(seed)
+    for part in scattered(files, random, 3) if seed else rotated(files, random, 4, overlap=0):
+        nights.direct(part)
+    assert nights.summaries() == nights.one_run_over(files)
+
+
+@pytest.mark.parametrize("name", ["oai-handoff-failed", "pyd-agent-as-tool"])
+def test_a_run_counts_once_through_a_pipe_that_first_sees_part_of_it(nights, name):
+    path = Path(f"{name}.jsonl")
+    lines = lines_by_file(RUNS)[path]
+    for part in (lines[:3], lines[:-2], lines, lines[-2:]):
+        nights.piped({path: part})
+    assert nights.summaries() == nights.one_run_over({path: lines})
+
+
+def test_a_ledger_keeps_no_content_of_scores_failures_or_exports(nights):
+    address = {"gen_ai.conversation.id": f"{CANARY}@example.com"}
+    spans = [agent("bot", address, error=f"ValueError: {CANARY}"), evaluation(1, address)]
+    paths = [write(nights.traces / "spans.jsonl", spans), RUNS, RUNS.with_name("backends")]
+    assert ecp_tools.summarize(paths, ledger=nights.ledger).ok
+    files = nights.ledger.parent.glob("*.memory/*/*.parquet")
+    kept = str([duckdb.read_parquet(str(path)).fetchall() for path in files])
+    assert "ValueError" in kept
+    assert CANARY not in kept + nights.ledger.read_text()
