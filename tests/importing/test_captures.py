@@ -108,6 +108,8 @@ def test_the_entries_that_ledgers_have_kept_are_still_read_whole():
     for row in loads((KEPT / "entries.jsonl").read_text("utf-8")):
         entries = assembler_of(row["key"]).decode(json.dumps([row["entry"]]).encode())
         written = msgspec.json.encode(entries).replace(b'"type":"Call",', b"")
+        if row["key"].startswith("trace "):
+            del row["entry"]["failed"]  # which a call's outcome and a span's ending say
         assert json.loads(written) == [row["entry"]]
 
 

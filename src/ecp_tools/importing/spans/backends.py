@@ -98,7 +98,7 @@ class _JaegerTrace(msgspec.Struct):
 
 
 def _read_jaeger(document: Document) -> Reading:
-    trace = msgspec.json.decode(document.text, type=_JaegerTrace)
+    trace = msgspec.json.decode(document.text, type=_JaegerTrace, strict=False)
     for span in trace.spans or ():
         process = (trace.processes or {}).get(span.process_id, _Process())
         yield from entries_of(_jaeger_span(span, process), document.agent_from)

@@ -26,7 +26,6 @@ class Node(Value, frozen=True):
     parent_id: str
     kind: Kind
     caller: Caller
-    failed: bool
     is_attempt: bool
     has_scope: bool
     call: Call | None

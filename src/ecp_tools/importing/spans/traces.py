@@ -40,7 +40,6 @@ from ecp_tools.importing.spans.span import (
     Scope,
     Span,
     ending_of,
-    has_failed,
     is_failed_post,
     is_paused,
     outcome_of_span,
@@ -90,7 +89,7 @@ def entries_of(span: Span, agent_from: str | None) -> Reading:
 
 def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> Node:
     call = _completed(meaning.call, span, convention, meaning) if meaning.call else None
-    is_agent, failed = meaning.kind is Kind.AGENT, has_failed(span)
+    is_agent = meaning.kind is Kind.AGENT
     ending = ending_of(span) or meaning.ending
     role = None if meaning.role is Role.PART and not ending else meaning.role
     return Node(
@@ -98,7 +97,6 @@ def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> N
         parent_id=span.parent_id,
         kind=meaning.kind,
         caller=caller,
-        failed=failed,
         is_attempt=meaning.is_attempt,
         has_scope=bool(span.scope.name),
         call=None if is_agent else call,
@@ -109,7 +107,7 @@ def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> N
         trace_id=span.trace_id if role else "",
         source=_source(span.scope, convention) if role else "",
         spending=call if is_agent else None,
-        may_be_paused=meaning.may_be_paused and not failed,
+        may_be_paused=meaning.may_be_paused and ending is None,
         backend=span.backend,
     )
 
