@@ -1,4 +1,4 @@
-"""Print the tables of docs/methods/alarms.md: python -m benchmarks.monitor [--real FOLDER]."""
+"""Print the tables of docs/methods/alarms.md: python -m benchmarks.monitor [OPTIONS]."""
 
 import argparse
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
-from benchmarks.monitor import real, scenarios
+from benchmarks.monitor import fleet, real, scenarios
 from benchmarks.monitor.detectors import DETECTORS, Spell
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, SCENARIOS, Change, Scenario
 
@@ -45,6 +45,9 @@ def main() -> None:
     seeds = range(options.first_seed, options.first_seed + options.runs)
     print(f"Seeds {seeds[0]} to {seeds[-1]}.")
     with ProcessPoolExecutor() as pool:
+        if options.fleets:
+            fleet.report(seeds[: options.fleets], pool)
+            return
         trial = Trial(seeds, options.detectors, options.only, pool)
         false_alarms("Healthy agent-years with an alarm, %", scenarios.HEALTHY, trial, mean=True)
         false_alarms("Other healthy agents, %", scenarios.OTHER_HEALTHY, trial, mean=False)
@@ -60,6 +63,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--detectors", nargs="+", choices=DETECTORS, default=list(DETECTORS))
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=[], metavar="SCENARIO")
     parser.add_argument("--real", type=Path, metavar="FOLDER", help="replay real series instead")
+    parser.add_argument("--fleets", type=int, metavar="N", help="run N healthy fleets instead")
     return parser.parse_args()
 
 
@@ -78,8 +82,8 @@ def false_alarms(title: str, group: Iterable[Scenario], trial: Trial, *, mean: b
             any(s.metric == "delivery" and s.cleared is None for s in spells)
             for spells in by_detector.get("monitor", ())
         ]
-        # The sessions of `growing` truly get longer.
-        true_metric = "steps" if scenario.name == "growing" else None
+        # The sessions of `growing` truly get longer, and in an outage an agent truly is down.
+        true_metric = {"growing": "steps", "outages": "down"}.get(scenario.name)
         false = {
             detector: [{s.metric for s in spells} - {true_metric} for spells in runs]
             for detector, runs in by_detector.items()

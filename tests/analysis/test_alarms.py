@@ -15,7 +15,9 @@ def causes(alarm):
 
 
 def test_a_fall_alarms_on_its_third_day_and_never_ages_away(job):
-    assert job.alarms(falling(until=250, size=20, model="m"), but=["down"]) == [("delivery", 20, 22, None)]
+    assert job.alarms(falling(until=250, size=20, model="m"), but=["down"]) == [
+        ("delivery", 20, 22, None)
+    ]
     alarm = job.open_alarms()["delivery"]
     assert alarm["before"] == pytest.approx(0.95, abs=0.01)
     assert alarm["after"] == job.agents()["bot"]["delivery"] == pytest.approx(0.6, abs=0.1)
