@@ -30,6 +30,11 @@ inputs:
   html-report:
     description: Where to write the HTML report, if one is wanted.
     default: ""
+  slack-message:
+    description: >-
+      With `monitor`, where to write the payload for an incoming webhook of Slack. The file is
+      there only if there is something to tell. A later step posts it.
+    default: ""
   python-version:
     description: The Python that runs the tool, 3.11 or later. The job's own is left as it is.
     default: "3.12"
@@ -60,4 +65,5 @@ runs:
         ECP_KEYS: ${{ inputs.keys }}
         ECP_CONFIG: ${{ inputs.config }}
         ECP_HTML_REPORT: ${{ inputs.html-report }}
+        ECP_SLACK_MESSAGE: ${{ inputs.slack-message }}
       run: PATH="$RUNNER_TEMP/ecp-tools/bin:$PATH" bash "$GITHUB_ACTION_PATH/scripts/action.sh"

@@ -2,6 +2,7 @@
 # and once by hand with the variable ECP_INIT set to true. Set ECP_TOOLS to what pip should
 # install, such as git+URL-OF-ECP-TOOLS@REF, and put your logs or traces into logs/ first.
 # The state is the file ledger.jsonl and the folder ledger.jsonl.memory.
+# For Slack, set the masked variable SLACK_WEBHOOK_URL.
 agent-health:
   image: python:3.12
   rules:
@@ -25,12 +26,17 @@ agent-health:
       if [ "$ECP_INIT" = true ]; then start=--init; fi
       code=0
       ecp monitor logs/ --ledger ledger.jsonl "$start" \
-        --also junit=monitor.xml --also html=report.html || code=$?
+        --also junit=monitor.xml --also html=report.html --also slack=slack.json || code=$?
       if [ -f ledger.jsonl ]; then
         tar -czf state.tar.gz ledger.jsonl ledger.jsonl.memory
         registry --fail --upload-file state.tar.gz
       fi
       exit "$code"
+  after_script:
+    - |
+      if [ -n "$SLACK_WEBHOOK_URL" ]; then
+        [ ! -s slack.json ] || curl -fsS -H 'Content-Type: application/json' --data-binary @slack.json "$SLACK_WEBHOOK_URL"
+      fi
   artifacts:
     when: always
     paths: [report.html]

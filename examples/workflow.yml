@@ -1,7 +1,7 @@
 # A nightly job that keeps its ledger, the file and its .memory folder, on a branch of its own.
 # Start it once by hand, with `init`.
 # In your repository, replace `uses: ./` with the place of ecp-tools (OWNER/ecp-tools@REF), and
-# put your logs or traces into logs/ before that step.
+# put your logs or traces into logs/ before that step. For Slack, set the secret SLACK_WEBHOOK_URL.
 name: Agent health
 
 on:
@@ -44,6 +44,7 @@ jobs:
           paths: logs/
           ledger: state/ledger.jsonl
           html-report: report.html
+          slack-message: slack.json
       - name: Save the ledger, even if a gate failed
         if: ${{ !cancelled() && steps.fetch.outcome == 'success' }}
         working-directory: state
@@ -56,3 +57,9 @@ jobs:
         with:
           name: agent-report
           path: report.html
+      - name: Tell Slack what is new
+        if: ${{ !cancelled() && env.SLACK_WEBHOOK_URL != '' }}
+        env:
+          SLACK_WEBHOOK_URL: ${{ secrets.SLACK_WEBHOOK_URL }}
+        run: |
+          [ ! -s slack.json ] || curl -fsS -H 'Content-Type: application/json' --data-binary @slack.json "$SLACK_WEBHOOK_URL"

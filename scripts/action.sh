@@ -54,6 +54,7 @@ read_inputs() {
 run_monitor() {
   local options=("--also=markdown=$work/summary.md")
   if [[ -n $page ]]; then options+=("--also=html=$page"); fi
+  if [[ -n $ECP_SLACK_MESSAGE ]]; then options+=("--also=slack=$ECP_SLACK_MESSAGE"); fi
   if is_set init "$ECP_INIT"; then options+=(--init); fi
   attempt ecp monitor "${settings[@]}" "${keys[@]}" "${ledger[@]}" "${options[@]}" \
     --format=github --output=- -- "${paths[@]}"

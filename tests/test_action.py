@@ -120,9 +120,11 @@ def test_missing_logs_show_in_the_summary_and_the_report(monitor, tmp_path):
 
 def test_the_example_workflow_runs_through_a_failing_month(tmp_path):
     workflow = yaml.safe_load((ROOT / "examples/workflow.yml").read_text())
-    _, fetch, action, save, _ = workflow["jobs"]["monitor"]["steps"]
+    _, fetch, action, save, *_ = workflow["jobs"]["monitor"]["steps"]
     identity = "-c user.name=test -c user.email="
     bash(tmp_path, "-ec", f"git init remote; git -C remote {identity} commit --allow-empty -m a")
+
+    messages = []
 
     def night(records, init=""):
         """Run on a fresh machine, and return the exit code and the job's summary."""
@@ -135,12 +137,14 @@ def test_the_example_workflow_runs_through_a_failing_month(tmp_path):
         code = run_action(runner, **action["with"] | {"init": init}).returncode
         assert bash(runner / save["working-directory"], "-ec", save["run"]).returncode == 0
         assert (runner / "report.html").exists()
+        messages.append((runner / "slack.json").exists())
         return code, (runner / "summary.md").read_text("utf-8")
 
     assert night(calls(range(20)), init="true")[0] == 0
     month = [night(calls([day], failing=0.5)) for day in range(20, 50)]
     first_alarm = [code for code, _ in month].index(1)
     assert first_alarm <= 3
+    assert (messages[0], messages[1 + first_alarm], any(messages[10:])) == (False, True, False)
     assert {(code, "Delivery fell" in text) for code, text in month[first_alarm:]} == {(1, True)}
     assert counted_records(tmp_path / "runner/state/ledger.jsonl") == 50 * 40
 

@@ -63,6 +63,7 @@ if TYPE_CHECKING:  # "as" tells a type checker that the name is exported
     from ecp_tools.model.errors import InvalidInputError as InvalidInputError
     from ecp_tools.model.errors import InvalidValueError as InvalidValueError
     from ecp_tools.model.events import Event as Event
+    from ecp_tools.model.examples import Example as Example
     from ecp_tools.model.findings import Finding as Finding
     from ecp_tools.model.not_counted import Conflict as Conflict
     from ecp_tools.model.not_counted import MemoryState as MemoryState
@@ -105,6 +106,7 @@ else:
         "ledger.seals": ["AuditedSeal", "SealChange"],
         "model.errors": ["EcpError", "InvalidInputError", "InvalidValueError"],
         "model.events": ["Event"],
+        "model.examples": ["Example"],
         "model.findings": ["Finding"],
         "model.not_counted": ["Conflict", "MemoryState", "NotCounted", "Omissions", "RecordTally"],
         "model.rules": ["Rule", "Severity"],

@@ -210,7 +210,7 @@ def without_latency(row):
 def days_in(ledger):
     agents = ecp_tools.monitor(ledger=ledger, allow_empty=True).agents
     return {
-        (agent.agent, day.number): (day.sessions, day.totals.negative_flags, day.worst_sessions)
+        (agent.agent, day.number): (day.sessions, day.totals.negative_flags)
         for agent in agents
         for day in agent.activity.days
     }

@@ -39,7 +39,7 @@ FORMATS = {
     "validate": ["text", "json", "github", "sarif", "junit"],
     "summarize": ["jsonl", "json", "text"],
     "drift": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
-    "monitor": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
+    "monitor": ["text", "json", "github", "junit", "markdown", "prometheus", "html", "slack"],
     "report": ["text", "csv", "json", "markdown"],
     "compare": ["text", "json", "markdown"],
     "agents": ["text", "json", "names"],

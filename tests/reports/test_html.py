@@ -13,8 +13,8 @@ from ecp_tools import Conflict
 from ecp_tools.model.times import DAY_MS, to_datetime
 from ecp_tools.protocol.summary_json import summary_from
 from ecp_tools.reports.html import write_page
-from ecp_tools.reports.verdicts import drift_report
-from tests.analysis.fleet import Job, calls, date
+from ecp_tools.reports.verdicts import drift_report, monitor_report
+from tests.analysis.fleet import ANY_AGE, Job, calls, date, falling, tasks
 from tests.support import FLEET, ecp, history, jsonl, record, write
 
 MARCH_1 = 1_772_323_200_000
@@ -30,7 +30,7 @@ class StrictParser(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.tree.start(tag, dict(attrs))
-        if tag in ("meta", "input"):
+        if tag in ("meta", "input", "br"):
             self.tree.end(tag)
 
     def handle_endtag(self, tag):
@@ -137,8 +137,23 @@ def marks(card):
     return texts(styled(card, "marks")[0])
 
 
-def names(page, section):
-    return texts(page.find(f".//section[@id='{section}']").iter("h3"))
+def groups(page):
+    return {each.get("data-group"): texts(each.iter("h3")) for each in styled(page, "agents")}
+
+
+def week(node):
+    return [" ".join(text(each).split()) for each in styled(node, "week")[0]]
+
+
+def examples(card, chart, position):
+    """The heading of a point's examples, and the ids and the value of each."""
+    data = json.loads(card.find("script").text)
+    heading, *found = data["points"][position][int(charts(card)[chart].get("data-chart"))]
+    return data["headings"][heading], [(data["tasks"][task][0], value) for task, value in found]
+
+
+def monitored(job, records=None):
+    return parsed(job.run(records, ANY_AGE, "--format=html").stdout)
 
 
 @pytest.fixture(scope="module")
@@ -168,8 +183,10 @@ def test_the_fleet_at_a_glance(fleet):
         "Agent drift Failed",
         "1 of 3 agents failed a gate. 90 sessions from 1 March 2026 to 30 March 2026, UTC.",
     ]
-    assert names(page, "attention") == ["support-bot"]
-    assert names(page, "others") == ["researcher", "code-reviewer"]
+    assert groups(page) == {
+        "Failing": ["support-bot"],
+        "Not failing": ["researcher", "code-reviewer"],
+    }
 
 
 @pytest.mark.parametrize("command", [["drift"], ["monitor", "--ledger"]])
@@ -179,13 +196,14 @@ def test_a_collapse_comes_first_and_a_steady_low_level_is_not_lost(command, tmp_
         [
             *history([2] * 40 + [10] * 20, "fell"),
             *history([2] * 56 + [100] * 4, "collapsed"),
-            *history([71] * 60, "low"),
+            *history([29] * 60, "low"),
             *history([4] * 60, "fine"),
         ],
     )
     page = page_of(*command, ledger)
-    assert names(page, "attention") == ["collapsed", "fell", "low"]
-    assert texts(styled(page, "now")) == ["0.98 → 0.00", "0.98 → 0.90", "0.29", "0.96"]
+    assert list(groups(page).values()) == [["collapsed", "fell"], ["low", "fine"]]
+    levels = "0.98 → 0.00", "0.98 → 0.90", "0.71", "0.96"
+    assert texts(styled(page, "now")) == [f"{each} delivery now" for each in levels]
     assert "◆ Low delivery" in texts(styled(page, "badge"))
 
 
@@ -243,10 +261,12 @@ def test_every_metric_is_charted_and_every_point_is_in_the_table():
     ]
     card = styled(page_of("drift", stdin=jsonl(records)), "agent")[0]
     (point,) = values(card)
-    assert re.fullmatch(r"run-7 \(sess_\w{32}\)", point.pop("Sessions, most failures first"))
+    heading, ((ids, value),) = examples(card, "Cost per call", 0)
+    assert (heading, value) == ("Dearest sessions", "$0.0120")
+    assert re.fullmatch(r"run-7 \(sess_\w{32}\)", ids)
     assert point == {
         "When (UTC)": "2026-03-01 09:00",
-        "Records": "4",
+        "Calls": "4",
         "Delivery": "0.50",
         "Cost per call": "$0.00600",
         "Tokens per call": "100",
@@ -268,7 +288,7 @@ def test_alarms_and_events_are_marked_on_the_charts_that_they_concern(tmp_path):
     card = styled(parsed(job.run(records, "--format=html").stdout), "agent")[0]
     assert marks(card) == [
         "Event on 4 March 2026: an outage is declared, and not judged (Planned).",
-        "Alarm on latency since 21 March 2026, raised on 23 March 2026 and still open.",
+        "The alarm on latency since 21 March 2026, raised on 23 March 2026, is still open.",
     ]
     numbers = {title: texts(styled(chart, "mark")) for title, chart in charts(card).items()}
     assert (numbers["Delivery"], numbers["Latency"]) == (["1"], ["1", "2"])
@@ -316,11 +336,12 @@ def test_one_session_is_a_dot_without_a_fitted_line():
 
 def test_many_sessions_are_pooled_by_time_and_the_worst_is_named_first():
     history = sessions([1.0] * 500 + [0.0] + [1.0] * 499, step=60_000)
-    points = values(card_of(history[:1], history=tuple(history)))
+    points = values(card := card_of(history[:1], history=tuple(history)))
     assert len(points) == 67
-    assert sum(int(point["Records"].replace(",", "")) for point in points) == 100_000
+    assert sum(int(point["Calls"].replace(",", "")) for point in points) == 100_000
     (dip,) = (point for point in points if point["Delivery"] != "1.00")
-    assert dip["Sessions, most failures first"].startswith(f"sess_{500:032x}, ")
+    _, named = examples(card, "Delivery", points.index(dip))
+    assert named == [(f"sess_{500:032x}", "100 failed calls")]
 
 
 def test_gates_are_told_in_words_with_their_limits():
@@ -338,8 +359,9 @@ def test_gates_are_told_in_words_with_their_limits():
 
 
 def test_a_fleet_in_which_nothing_was_judged_has_not_passed(tmp_path):
-    monitored = Job(tmp_path).run(calls(range(2)), "--format=html").stdout
-    for page in (render(judged({})), render(judged({"bot": sessions([1.0])})), parsed(monitored)):
+    learning = monitored(Job(tmp_path), calls(range(2)))
+    assert "it needs 10 days with records" in text(styled(learning, "agents")[0])
+    for page in (render(judged({})), render(judged({"bot": sessions([1.0])})), learning):
         (outcome,) = styled(page, "outcome")
         assert text(outcome) in ("Nothing judged", "Learning")
         assert outcome.get("class") == "outcome caution"
@@ -351,6 +373,125 @@ def test_skipped_records_and_conflicts_are_noted(fleet):
     notes = " ".join(texts(styled(render(replace(fleet, not_counted=not_counted)), "note")))
     for words in ("3 invalid records", "22 summaries", "sess_0 of bot: a late record"):
         assert words in notes
+
+
+def test_a_healthy_week_is_given_beside_the_one_before_for_the_fleet_and_each_agent(tmp_path):
+    options = {
+        "steps": lambda _: [{"model": "m", "cost_usd": 0.01, "latency_ms": 500}] * 2,
+        "scores": lambda _: {"q": 1},
+        "failing": 0,
+    }
+    records = tasks(range(13), size=100, **options) + tasks(range(13, 20), size=10, **options)
+    page = monitored(Job(tmp_path), records + calls(range(20), "sdk"))
+    (fleet,), (bot, sdk) = styled(page, "fleet"), styled(page, "agent")
+    assert text(fleet.find("h2")) == "14 to 20 March 2026 beside 7 to 13 March 2026, UTC"
+    assert week(fleet) == [
+        "Runs ▼ 70 was 700",
+        "Success 1.00 was 1.00",
+        "Calls ▼ 420 was 1,680",
+        "Spending ▼ ≥ $1.40 was ≥ $14.00",
+    ]
+    assert week(bot)[2:] == ["Calls ▼ 140 was 1,400", "Spending ▼ $1.40 was $14.00"]
+    assert week(sdk) == ["Runs 0 was 0", "Success -", "Calls 280 was 280", "Spending -"]
+    assert list(charts(bot))[:6] == [
+        *("Success", "Mean of score q", "Delivery", "Traffic per day", "Spending per day"),
+        "95th percentile of latency",
+    ]
+
+
+def test_a_day_that_is_not_over_is_not_in_the_week(tmp_path):
+    log = write(tmp_path / "log", calls(range(15)))
+    result = ecp_tools.monitor(log, ledger=tmp_path / "ledger", init=True)
+    page = parsed(write_page(monitor_report(replace(result, now=result.last_seen))))
+    assert text(page.find(".//h2")).startswith("8 to 14 March 2026")
+
+
+def test_a_point_names_the_worst_by_the_metric_of_its_own_chart(tmp_path):
+    usual = {"cost_usd": 0.01, "latency_ms": 100, "model": "m", "failing": 0, "size": 2}
+    odd = {
+        "dear": {"cost_usd": 1.87},
+        "slow": {"latency_ms": 9000},
+        "refused": {"failing": 1, "failure": ["http_5xx"]},
+        **{f"flagged-{n}": {"failing": 1, "size": 5 + n} for n in range(9)},
+    }
+    records = [e for name, own in odd.items() for e in calls([0], session_id=name, **usual | own)]
+    (card,) = styled(monitored(Job(tmp_path), records), "agent")
+    expected = {
+        "Spending per day": ("dear", "$3.74"),
+        "Latency": ("slow", "9.00 s"),
+        "95th percentile of latency": ("slow", "9.00 s"),
+        "Calls that failed at the provider": ("refused", "2 provider errors"),
+        "Delivery": ("flagged-8", "13 failed calls"),
+    }
+    for chart, worst in expected.items():
+        _, ((ids, value), *_) = examples(card, chart, 0)
+        assert (ids.split()[0], value) == worst
+
+
+def test_a_point_names_the_highest_scores_if_lower_is_better(tmp_path):
+    job = Job(tmp_path)
+    job.add_settings('[tool.ecp-tools.scores]\nlies = "lower"')
+    records = tasks([0], scores=lambda rng: {"lies": rng.randint(0, 3), "q": rng.randint(0, 3)})
+    (card,) = styled(monitored(job, records), "agent")
+    for name, heading, value in (("lies", "Highest", "3"), ("q", "Lowest", "0")):
+        said, named = examples(card, f"Mean of score {name}", 0)
+        assert (said, named[0][1]) == (f"{heading}-scored runs", value)
+
+
+def test_the_row_says_what_was_accepted_when_and_why_however_long_ago(tmp_path):
+    job = Job(tmp_path)
+    job.add_event(kind="accepted", agent="bot", date=date(27), metrics=["delivery"], reason="Cheap")
+    said = "Accepted from 28 March 2026: the level of delivery. Reason: Cheap"
+    page = monitored(job, falling())
+    assert texts(styled(page, "explanation"))[1:] == [said]
+    assert "was accepted on 28 March 2026" in text(styled(page, "explanation")[0])
+    assert "cleared" not in text(page.find("body/main")) + job.text()
+    page = monitored(job, calls(range(30, 160), failing=0.4))
+    assert texts(styled(page, "explanation") + styled(page, "badge")) == [said, "● OK"]
+
+
+def test_in_a_providers_outage_the_chart_agrees_with_the_row_and_says_why(tmp_path):
+    records = calls(range(20), failing=0) + calls(range(20, 23), failing=1, failure=["http_5xx"])
+    (card,) = styled(monitored(Job(tmp_path), records), "agent")
+    assert text(styled(card, "now")[0]) == "0.00 delivery now"
+    assert [each["Delivery"] for each in values(card)[-4:]] == ["1.00", "0.00", "0.00", "0.00"]
+    assert styled(charts(card)["Delivery"], "mark")
+    assert "Most calls failed at the provider from 21 March 2026" in " ".join(marks(card))
+
+
+def test_the_header_the_menu_and_the_list_count_alike(tmp_path):
+    records = falling("fallen") + calls(range(30), "low", failing=0.3) + calls(range(30), "fine")
+    records += calls(range(20), "busy") + calls(range(20, 30), "busy", size=80) + calls([29], "new")
+    page = monitored(Job(tmp_path), records)
+    assert "(1 failing, 1 with an alarm that does not fail, 1 still learning, 2 ok)" in text(page)
+    counts = {"Failing": 1, "Alarm, not failing": 1, "Still learning": 1, "OK": 2}
+    assert {title: len(names) for title, names in groups(page).items()} == counts
+    assert texts(page.find(".//select"))[1:] == [f"{title} ({n})" for title, n in counts.items()]
+
+
+def test_an_alarm_on_cost_leaves_a_healthy_delivery_plain(tmp_path):
+    records = calls(range(20), cost_usd=0.01) + calls(range(20, 30), cost_usd=0.02)
+    page = monitored(Job(tmp_path), records + falling("fallen"))
+    assert [each.get("class") for each in styled(page, "now")] == ["now bad", "now plain"]
+
+
+def test_a_shared_cause_is_told_once_with_one_event(tmp_path):
+    records = [each for name in "abc" for each in calls(range(20), name)]
+    records += [e for name in "abc" for e in calls([20], name, failing=1, failure=["http_5xx"])]
+    page = monitored(Job(tmp_path), records)
+    (told,), (settings,) = styled(page, "explanation"), page.iter("pre")
+    assert "for 3 agents: a, b, c." in text(told)
+    assert 'kind = "outage"' in settings.text
+
+
+def test_a_busy_agent_makes_the_page_no_larger_than_a_quiet_one(tmp_path_factory):
+    def size(runs):
+        records = tasks(
+            range(3), size=runs, failing=0.3, steps=lambda r: [{"cost_usd": r.random()}]
+        )
+        return len(Job(tmp_path_factory.mktemp("job")).run(records, "--format=html").stdout)
+
+    assert size(1000) < 1.05 * size(30)
 
 
 def result_naming(name):

@@ -1,5 +1,6 @@
 """What only a browser can tell: how the page is laid out and used, under its own policy."""
 
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -13,8 +14,9 @@ from selenium.webdriver.support.select import Select
 import ecp_tools
 from ecp_tools.reports.html import write_page
 from ecp_tools.reports.verdicts import monitor_report
-from tests.analysis.fleet import calls
+from tests.analysis.fleet import calls, falling, tasks
 from tests.reports.browsers import PROGRAMS, started, visit
+from tests.reports.test_examples import TRACE_URL, traced
 from tests.support import FLEET, ecp, history, write
 
 HOSTILE_NAME = '"><img src=x></svg><script>document.body.remove()</script>' + "W" * 300
@@ -52,7 +54,18 @@ def pages(tmp_path_factory):
     log = write(folder / "log", hostile)
     sixty = [line for n in range(59) for line in history([n % 9] * 12, f"{PREFIX}{n}")]
     sixty += history([2] * 8 + [100] * 4, f"{PREFIX}collapsed")
+    runs = tasks(range(30), "research", steps=lambda rng: [{"cost_usd": rng.random()}])
+    team = traced(runs, lambda run_id: f"../{run_id}") + falling("search") + falling("writer")
+    team += calls(range(30), "helper", action="tool_call", tool="web_search")
     commands = {
+        "team": [
+            "monitor",
+            write(folder / "team", team),
+            "--init",
+            "--ledger",
+            folder / "l",
+            TRACE_URL,
+        ],
         "drift": ["drift", log],
         "monitor": ["monitor", log, "--init", "--ledger", folder / "ledger"],
         "fleet": ["drift", FLEET],
@@ -91,8 +104,40 @@ def shown_names(browser):
 
 
 def readout(browser):
-    lines = one(browser, ".readout").text.splitlines()
+    lines = one(browser, ".readout dl").text.splitlines()
     return dict(zip(lines[::2], lines[1::2], strict=True))
+
+
+def is_on_screen(browser, selector):
+    return browser.execute_script(
+        "const box = document.querySelector(arguments[0]).getBoundingClientRect();"
+        "return box.top > -1 && box.left > -1 && box.bottom < innerHeight + 1"
+        " && box.right < innerWidth + 1",
+        selector,
+    )
+
+
+def chart_of_spending(browser, block):
+    """Open the agent that has runs, and scroll that chart to a part of the screen."""
+    plot = one(browser, "[aria-label='Spending per day']")
+    script = "arguments[0].closest('.agent').open = true; arguments[0].scrollIntoView(arguments[1])"
+    browser.execute_script(script, plot, {"block": block})
+    return plot
+
+
+def tap(browser, target, x=0):
+    finger = ActionBuilder(browser, mouse=PointerInput(POINTER_TOUCH, "finger"))
+    finger.pointer_action.move_to(target, x, 0).pointer_down().pointer_up()
+    finger.perform()
+
+
+def pasted(browser):
+    field = browser.execute_script(
+        "return document.body.appendChild(document.createElement('textarea'))"
+    )
+    field.click()
+    ActionChains(browser).key_down(Keys.CONTROL).send_keys("v").key_up(Keys.CONTROL).perform()
+    return field.get_property("value")
 
 
 def press(browser, *keys):
@@ -100,7 +145,7 @@ def press(browser, *keys):
 
 
 def tab_to(browser, selector):
-    for _ in range(10):
+    for _ in range(20):
         press(browser, Keys.TAB)
         if browser.switch_to.active_element == one(browser, selector):
             return
@@ -135,7 +180,7 @@ def test_filtering_and_sorting(browser, pages):
     assert shown_names(browser) == [f"{PREFIX}{n}" for n in [*range(59), "collapsed"]]
     order.select_by_value("rank")
     assert shown_names(browser) == at_first
-    standing.select_by_value("Degrading")
+    standing.select_by_value("Failing")
     assert shown_names(browser) == [f"{PREFIX}collapsed"]
     standing.select_by_value("")
     one(browser, "[name=text]").send_keys("ACME -42")
@@ -152,7 +197,7 @@ def test_the_keyboard_reads_any_point(browser, pages):
     point = readout(browser)
     assert point["When (UTC)"].startswith("2026-03-02")
     assert point["Delivery"] == f"{first[1].delivery_score:.2f}"
-    assert first[1].id in point["Sessions"]
+    assert first[1].id in one(browser, ".readout ol").text
     assert first[1].id in one(browser, ".plot").get_attribute("aria-valuetext")
 
 
@@ -173,14 +218,74 @@ def test_the_mouse_reads_a_point(browser, pages):
     assert readout(browser)["When (UTC)"].startswith("2026-03-01")
 
 
-def test_a_finger_reads_a_point(browser, pages):
-    visit(browser, pages["fleet"], *PHONE)
-    plot = one(browser, ".plot")
-    browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", plot)
-    finger = ActionBuilder(browser, mouse=PointerInput(POINTER_TOUCH, "finger"))
-    finger.pointer_action.move_to(plot, 4 - plot.rect["width"] // 2, 0).pointer_down().pointer_up()
-    finger.perform()
-    assert readout(browser)["When (UTC)"].startswith("2026-03-01")
+def test_a_click_pins_a_point_so_that_the_mouse_can_reach_its_ids(browser, pages):
+    visit(browser, pages["team"])
+    plot = chart_of_spending(browser, "center")
+    ActionChains(browser).move_to_element_with_offset(plot, -100, 0).click().perform()
+    pinned = readout(browser)
+    ActionChains(browser).move_by_offset(120, 0).move_to_element(
+        one(browser, ".readout a")
+    ).perform()
+    assert readout(browser) == pinned
+    link = one(browser, ".readout a")
+    assert link.text.startswith("../run-")
+    assert link.get_property("href") == f"https://tracing.example.com/trace/..%2F{link.text[3:]}"
+    press(browser, Keys.ESCAPE)
+    ActionChains(browser).move_to_element(plot).perform()
+    assert readout(browser) != pinned
+
+
+@pytest.mark.parametrize("block", ["start", "end"])
+def test_a_finger_reads_a_point_on_the_screen_and_closes_it(browser, pages, block):
+    visit(browser, pages["team"], *PHONE)
+    plot = chart_of_spending(browser, block)
+    tap(browser, plot, 4 - plot.rect["width"] // 2)
+    assert readout(browser)["When (UTC)"] == "2026-03-01"
+    assert "Dearest runs" in one(browser, ".readout").text
+    assert is_on_screen(browser, ".readout")
+    tap(browser, one(browser, ".readout button"))
+    assert not browser.find_elements(By.CSS_SELECTOR, ".readout")
+
+
+@pytest.mark.parametrize("size", [(1280, 500), PHONE])
+def test_by_keyboard_every_readout_is_on_the_screen(browser, pages, size):
+    visit(browser, pages["fleet"], *size)
+    tab_to(browser, ".plot")
+    for _ in range(8):
+        assert is_on_screen(browser, ".readout")
+        press(browser, Keys.TAB)
+
+
+def test_two_copied_events_paste_as_valid_settings(browser, pages):
+    visit(browser, pages["team"])
+    first, second = (one(browser, f"#agent-{rank}") for rank in (1, 2))
+    one(first, ".points summary").send_keys(Keys.TAB)
+    press(browser, Keys.ENTER)
+    assert one(first, ".settings button").text == "Copied"
+    settings = "[tool.other]\nlast = 1" + pasted(browser)
+    one(second, "h3").click()
+    one(second, "pre").click()
+    ActionChains(browser).key_down(Keys.CONTROL).send_keys("c").key_up(Keys.CONTROL).perform()
+    settings += pasted(browser)
+    events = tomllib.loads(settings)["tool"]["ecp-tools"]["events"]
+    assert [each["agent"] for each in events] == [one(e, "h3").text for e in (first, second)]
+    assert settings.endswith("\n")
+
+
+def test_the_filter_looks_at_tools_only_if_no_agent_has_the_name(browser, pages):
+    visit(browser, pages["team"])
+    one(browser, "[name=text]").send_keys("search")
+    assert set(shown_names(browser)) == {"search", "research"}
+    one(browser, "[name=text]").send_keys(Keys.HOME, "web_")
+    assert shown_names(browser) == ["helper"]
+
+
+def test_on_a_phone_the_first_screen_has_the_week_and_each_figure_has_a_label(browser, pages):
+    visit(browser, pages["team"], *PHONE)
+    assert is_on_screen(browser, ".fleet")
+    assert is_on_screen(browser, ".agent .week")
+    assert one(browser, ".now").text.endswith("delivery now")
+    assert one(browser, ".agent .label").value_of_css_property("clip-path") == "none"
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -63,6 +63,7 @@ RED = {
     "markdown": ": failed\n",
     "prometheus": "_ok 0\n",
     "html": ": failed</title>",
+    "slack": "ecp monitor: failed",
 }
 
 
@@ -127,8 +128,14 @@ def test_a_quiet_validation_that_passes_still_names_what_it_did_not_read(tmp_pat
     assert (run.stdout, "notes.txt" in run.stderr) == ("", True)
 
 
-@pytest.mark.parametrize("command", ["monitor --ledger=ledger --init", "drift"])
-@pytest.mark.parametrize("format_name", formats_of("monitor"))
+@pytest.mark.parametrize(
+    ("command", "format_name"),
+    [
+        (c, name)
+        for c in ("monitor --ledger=ledger --init", "drift")
+        for name in formats_of(c.split()[0])
+    ],
+)
 def test_a_damaged_trace_makes_every_report_red(command, format_name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     whole = (FIXTURES / "traces/openllmetry/traces.jsonl").read_text("utf-8")

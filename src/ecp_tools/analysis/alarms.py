@@ -34,6 +34,7 @@ from ecp_tools.analysis.series import (
 )
 from ecp_tools.analysis.thresholds import Point, Spell, find_spells
 from ecp_tools.model.days import Component, Day
+from ecp_tools.model.examples import Example
 from ecp_tools.model.metrics import DELIVERY, DOWN, RUNS_DOWN, SUCCESS, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Mean
@@ -63,6 +64,8 @@ class Alarm(Change):
     """Which of the two `down` or `traffic` counts."""
     is_direction_known: bool = True
     """False for a score of which neither the settings nor its labels tell which way is better."""
+    examples: tuple[Example, ...] = ()
+    """The worst few runs or sessions of its `after_days`, while it is open."""
     failed_records: tuple[str, ...] = ()
     """The ids of a few records that failed, if the ledger has their rows."""
     is_new: bool = False

@@ -1,5 +1,6 @@
 """Offers `ecp monitor` as a function."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
@@ -7,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
-from ecp_tools.analysis.examples import days_to_date, with_details
+from ecp_tools.analysis.examples import days_of_examples, days_to_date, with_details, with_examples
 from ecp_tools.analysis.gates import GivenLimits, Limits, read_directions, read_limits
 from ecp_tools.analysis.monitor import (
     MonitoredAgent,
@@ -37,6 +38,7 @@ from ecp_tools.api.summarize import SummaryResult, update_result
 from ecp_tools.api.validate import ValidationResult, check_links, load_keys, validation_result
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.workers import Workers
+from ecp_tools.ledger.examples import examples_by_day
 from ecp_tools.ledger.ledger import Ledger
 from ecp_tools.ledger.nights import Nights, read_nights, write_nights
 from ecp_tools.ledger.queries import flagged_actions
@@ -45,6 +47,7 @@ from ecp_tools.model import sizes
 from ecp_tools.model.days import Activity
 from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
+from ecp_tools.model.examples import Example
 from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of
 from ecp_tools.model.times import DAY_MS, duration_ms, earliest_within, end_of_day
 from ecp_tools.protocol.signatures import Keyring
@@ -54,6 +57,7 @@ from ecp_tools.reading.files import StrPath, user_path
 NEW_DAYS = 3
 STOPPED_AFTER = timedelta(days=7)
 _ACTIONS_FOR_EXAMPLES = 4000
+DAYS_WITH_EXAMPLES, _AGENTS_WITH_EXAMPLES = 120, 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +70,8 @@ class MonitorResult(Result):
     """What has one cause in several agents. Each agent's own stories hold the same alarms."""
     last_seen: int | None
     """The time of the newest record that was judged."""
+    now: int
+    """The time as of which it was judged."""
     has_stopped: bool
     """Whether the run fails because the ledger has no record in the last 7 days."""
     lost_sessions: int
@@ -80,11 +86,15 @@ class MonitorResult(Result):
     min_success: float | None
     min_delivery: float | None
     max_age: timedelta | None
+    higher_is_better: Mapping[str, bool]
+    """What the settings say of scores."""
     unknown_metrics: tuple[str, ...]
     """The models, tools and scores that the settings name, and no agent has."""
     strict: bool = False
     settings_file: str | None = None
     """The file from which the command line took its settings."""
+    trace_url: str | None = None
+    """The address of a trace, with {trace_id} in it, if the command line was given one."""
 
 
 class _Gates(NamedTuple):
@@ -116,12 +126,14 @@ def monitor(
     agent_limits: GivenLimits | None = None,
     scores: Mapping[str, str] | None = None,
     events: GivenEvents = (),
+    daily_examples: bool = False,
     **options: Unpack[SessionOptions],
 ) -> MonitorResult:
     """Check logs and traces, bring the ledger up to date with them, and replay it for alarms.
 
     Invalid records are reported and left out. Without paths, it only judges and writes nothing.
-    `scores` says which way each is better: "higher" or "lower".
+    `scores` says which way each is better: "higher" or "lower". With `daily_examples`, the latest
+    days of the worst agents have examples, as the page needs them.
     """
     run, path, given = SessionRun(options), user_path(ledger), list(each_of(paths))
     limits = Limits(
@@ -142,6 +154,7 @@ def monitor(
         elif run.chose_grouping:
             run.grouping_for(opened.groupings, f"the summaries in {path}")
         agents = _judge(opened, run, gates, is_update=bool(given))
+        agents = _with_examples(worst_first(agents), opened, gates, is_daily=daily_examples)
         return _result(opened, agents, validation, update, run, gates)
 
 
@@ -213,7 +226,7 @@ def _update(
 def _judge(
     ledger: Ledger, run: SessionRun, gates: _Gates, *, is_update: bool
 ) -> list[MonitoredAgent]:
-    """Replay each agent's days, in parallel if there are many, and find examples of its alarms."""
+    """Replay each agent's days, in parallel if there are many."""
     timeline, days = gates.timeline, days_by_present_name(ledger, gates.timeline)
     wanted = sorted(set(map(timeline.name_of, run.agents)))
     run.require_agents(wanted, days)
@@ -246,14 +259,31 @@ def _judge(
         shown = {agent.agent: shown_of(agent, options.last_day) for agent in agents}
         others = nights.shown if nights else {}  # which --agent has left out
         write_nights(ledger.path, Nights(night, others | shown, shown_before))
-    return [_with_examples(agent, ledger, gates) if agent.stories else agent for agent in agents]
+    return agents
 
 
 def _assess(options: Options, activity: tuple[str, Activity]) -> MonitoredAgent:
     return assess_agent(*activity, options)
 
 
-def _with_examples(agent: MonitoredAgent, ledger: Ledger, gates: _Gates) -> MonitoredAgent:
+def _with_examples(
+    agents: Sequence[MonitoredAgent], ledger: Ledger, gates: _Gates, *, is_daily: bool
+) -> list[MonitoredAgent]:
+    days = {agent.agent: days_of_examples(agent) for agent in agents if agent.stories}
+    for agent in agents[:_AGENTS_WITH_EXAMPLES] if is_daily else ():
+        latest = agent.activity.days[-DAYS_WITH_EXAMPLES:]
+        days.setdefault(agent.agent, set()).update(day.number for day in latest)
+    wanted = {
+        name: own for agent, own in days.items() for name in gates.timeline.all_names([agent])
+    }
+    found: dict[str, dict[int, list[Example]]] = defaultdict(lambda: defaultdict(list))
+    for (name, day), examples in examples_by_day(ledger.tables, wanted).items():
+        found[gates.timeline.name_of(name)][day] += examples
+    agents = [with_examples(a, found[a.agent]) if a.agent in found else a for a in agents]
+    return [_with_details(agent, ledger, gates) if agent.stories else agent for agent in agents]
+
+
+def _with_details(agent: MonitoredAgent, ledger: Ledger, gates: _Gates) -> MonitoredAgent:
     names = gates.timeline.all_names([agent.agent])
     since = min(alarm.since for story in agent.stories for alarm in story.alarms)
     days = range(since // DAY_MS, gates.latest_ts // DAY_MS + 1)
@@ -282,9 +312,10 @@ def _result(
     unknown = gates.own_limits.keys() - set(map(gates.timeline.name_of, ledger.agents()))
     return MonitorResult(
         ok=not (faults or has_stopped or any(agent.fails for agent in agents)),
-        agents=tuple(worst_first(agents)),
+        agents=tuple(agents),
         shared_stories=tuple(find_shared_stories(agents, seen or 0)),
         last_seen=seen,
+        now=gates.now,
         has_stopped=has_stopped,
         lost_sessions=ledger.lost_sessions,
         validation=validation,
@@ -295,6 +326,7 @@ def _result(
         min_success=gates.limits.min_success,
         min_delivery=gates.limits.min_delivery,
         max_age=gates.limits.max_age,
+        higher_is_better=gates.higher_is_better,
         strict=run.strict,
         not_counted=replace(
             not_counted,

@@ -194,8 +194,15 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 @options.traces
 @options.formats("monitor")
 @options.also("monitor")
+@click.option(
+    "--trace-url",
+    type=options.TRACE_URL,
+    help="Link the examples to their traces, as in https://tracing.example.com/trace/{trace_id}.",
+)
 @options.common()
-def monitor(console: Console, paths: Sequence[str], **arguments: Any) -> int:
+def monitor(
+    console: Console, paths: Sequence[str], trace_url: str | None = None, **arguments: Any
+) -> int:
     """Every night: check the logs, keep them, and raise alarms.
 
     Adds the records of logs and traces to the ledger, and compares each agent with its own past.
@@ -206,8 +213,9 @@ def monitor(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     from ecp_tools.reports.verdicts import monitor_report
 
     arguments |= {"events": settings.events(), "agent_limits": settings.agent_limits()}
+    arguments["daily_examples"] = any(name == "html" for name, _ in console.destinations)
     result = console.run(ecp_tools.monitor, paths, scores=settings.scores(), **arguments)
-    result = replace(result, settings_file=settings.file_name())
+    result = replace(result, settings_file=settings.file_name(), trace_url=trace_url)
     return console.finish(monitor_report(result, arguments["ledger"]))
 
 

@@ -67,10 +67,16 @@ class Console:
                 raise click.UsageError(f"two reports would be written to {path or '-'}", context)
 
     def protect(self, paths: Sequence[str] = ()) -> None:
-        """Refuse any output file that must not be replaced."""
+        """Refuse any output file that must not be replaced, and outdate any earlier message."""
         for _, output in self.destinations:
             if output:
                 outputs.require_replaceable(output, self._command, paths, self._params)
+        # A run that is killed must not leave last night's message to be sent again.
+        unfinished = failure_report(self._command, "it was stopped before it had finished")
+        for format_name, path in self.destinations:
+            is_message = format_name and FORMATS[format_name].is_message
+            if is_message and path and outputs.may_show_failure(path, self._params):
+                self._write_report(unfinished, str(format_name), path)
 
     def run(self, function: Callable[..., _Result], paths: Any, **arguments: Any) -> _Result:
         """Call a command's function under a progress bar, if its output can be written."""
@@ -153,6 +159,8 @@ class Console:
         if format_name == "text":
             parts = [self._colored_for(None if path else sys.stdout, part) for part in parts]
         _write(parts, path)
+        if path and not parts:
+            outputs.remove(path)
 
     def _colored_for(self, stream: TextIO | None, text: str) -> str:
         return text if self._is_colored(stream) else click.unstyle(text)

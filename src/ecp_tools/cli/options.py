@@ -1,9 +1,11 @@
 """Defines the options that several commands share."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeAlias, get_args
+from urllib.parse import quote
 
 import click
 
@@ -16,6 +18,7 @@ from ecp_tools.model.times import DAY_MS, parse_duration, parse_moment, to_milli
 from ecp_tools.protocol.sessions import By
 from ecp_tools.reading.files import user_path
 from ecp_tools.reports.formats import formats_of
+from ecp_tools.reports.report import TRACE_ID
 from ecp_tools.version import __version__
 
 Decorator: TypeAlias = Callable[[Any], Any]
@@ -40,6 +43,19 @@ class _UserPath(click.Path):
         return path and super().convert(path, param, ctx)
 
 
+def _parse_trace_url(text: str) -> str:
+    """Check an address, and encode whatever could end it within a link."""
+    start = re.match(r"(?i)https?://[^/?#\\{}\s|<>()`]+(?=[/?#])", text)
+    if not (start and TRACE_ID in text and text.isprintable()):
+        raise InvalidValueError(
+            f"{text!r} must begin with http:// or https://, and have {TRACE_ID} after the host, as "
+            f"in https://tracing.example.com/trace/{TRACE_ID}"
+        )
+    parts = text[start.end() :].split(TRACE_ID)
+    return start[0] + TRACE_ID.join(quote(part, safe="%/:?#@!$&+,;=") for part in parts)
+
+
+TRACE_URL = _Parsed("URL", _parse_trace_url)
 DURATION = _Parsed("duration", parse_duration)
 START = _Parsed("when", parse_moment)
 END = _Parsed("when", lambda text: parse_moment(text, whole_day=True))

@@ -62,7 +62,7 @@ def require_no_loss(output: str, summaries: Iterable[str]) -> None:
         raise refusal
 
 
-def may_show_failure(output: str, params: Params, *, only_over_report: bool) -> bool:
+def may_show_failure(output: str, params: Params, *, only_over_report: bool = False) -> bool:
     """Say whether a report of failure may go to a file, of a run that may have checked nothing."""
     file = Path(output)
     with explaining_os_errors(f"write {output}"):
@@ -78,6 +78,13 @@ def may_show_failure(output: str, params: Params, *, only_over_report: bool) -> 
         inputs = (each for pattern in patterns for each in glob.iglob(pattern, recursive=True))  # noqa: PTH207
         is_input = os.path.realpath(file) in map(os.path.realpath, inputs)
         return not (only_over_report or is_input or file_kinds.may_hold_data(file))
+
+
+def remove(output: str) -> None:
+    """Remove an output that has nothing in it, unless it is a link, a pipe or a device."""
+    with explaining_os_errors(f"remove {output}"):
+        if _is_plain_file(file := Path(output)) and not file.is_symlink():
+            file.unlink()
 
 
 def _belongs_to_ledger(file: Path, params: Params) -> bool:

@@ -3,11 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, TypeAlias
 
 from ecp_tools.checks.workers import gathered
 from ecp_tools.ledger.database import unescaped
+from ecp_tools.ledger.examples import EXAMPLES, store_examples, store_examples_of_rows
 from ecp_tools.ledger.parts import parts_of
 from ecp_tools.ledger.store import Table
 from ecp_tools.ledger.tables import (
@@ -32,16 +34,9 @@ from ecp_tools.model.actions import (
     RUN,
     USAGE,
     Action,
-    SessionKey,
 )
-from ecp_tools.model.days import (
-    BINS_PER_DOUBLING,
-    WORST_SESSIONS,
-    Component,
-    Day,
-    Details,
-    FlaggedSession,
-)
+from ecp_tools.model.days import BINS_PER_DOUBLING, Component, Day, Details
+from ecp_tools.model.examples import Example, worst_of_each
 from ecp_tools.model.times import DAY_MS, overlap
 from ecp_tools.model.totals import NANO, NUMBERS, Group, Mean, Part, ScoreTotals, Totals, with_rows
 from ecp_tools.protocol.schemas import standard_flags
@@ -57,6 +52,7 @@ They are kept so that a night need not add up every earlier one again.
 """
 
 _ROWS_PER_QUERY = 500_000
+_PIECES_TO_JOIN = 1000
 
 
 def _has_any(flags: Iterable[str]) -> str:
@@ -109,11 +105,19 @@ _SCORE_TOTALS = (
 
 
 _TASK = "coalesce(run_id, nullif(session_id, ''), session_start::VARCHAR)"
+_IS_OF_TOOL = "is_tool_call OR tool IS NOT NULL"
 _DAY_COLUMNS = f"""
-    agent, day, session_key, session_start, stated_end, hash({_TASK}) AS task, model, tool,
-    kind IS NULL AS is_call, is_tool_call, {_NEGATIVE_FLAGS} AS negative_flags, cost_usd,
+    agent, day, session_key, session_start, stated_end, hash({_TASK}) AS task,
+    kind IS NULL AS is_call, {_NEGATIVE_FLAGS} AS negative_flags, cost_usd,
     coalesce(tokens_in, 0) AS tokens_in, coalesce(tokens_out, 0) AS tokens_out, tokens_cached,
-    response_model, {_SERVED_LATENCY} AS latency, {_RUN_DURATION} AS duration
+    response_model, {_SERVED_LATENCY} AS latency, {_RUN_DURATION} AS duration,
+    CASE WHEN score_name IS NOT NULL THEN 'score' WHEN {_IS_OF_TOOL} THEN 'tool' ELSE 'model' END
+        AS part_kind,
+    coalesce(score_name, tool, if(is_tool_call, NULL, model), '') AS part_name,
+    if(run_id IS NULL, hash(session_id, session_start), hash(run_id)) AS example,
+    ts, run_id, session_id, trace_id, reason, confidence, score_value, kind = '{RUN}' AS is_run,
+    outcome = '{FAILED}' AS is_failed_run, {_has_any(["hedged"])} AS is_hedged,
+    {_has_any(PROVIDER_FAILURE_FLAGS)} AS is_unserved
 """
 _AgentDay: TypeAlias = tuple[str, int]
 
@@ -248,28 +252,44 @@ def update_days(tables: Tables) -> None:
         tables.store,
         f"{__version__} {' '.join((*Day._fields, *Details._fields, *Totals._fields))}",
     )
-    outdated = tables.outdated_days | store.lost_days(DAYS).keys()
+    outdated = tables.outdated_days | {*store.lost_days(DAYS), *store.lost_days(EXAMPLES)}
     if tables.notes.days_version != version:
         outdated = store.days(DAYS) | store.days(RECORDS) | store.days(SESSIONS)
     tables.notes.days_version, tables.outdated_days = version, set()
     if not outdated:
         return
     store.drop(DAYS, outdated)
+    store.drop(EXAMPLES, outdated)
     pieces: dict[tuple[int, str], list[Day]] = defaultdict(list)
     for days in _in_batches(tables, outdated):
         for agent, day in _days_of_rows(tables, days):
             pieces[day.number, agent].append(day)
-    for session in _stated(tables, store.rows(SESSIONS, outdated)):
-        its_pieces = pieces[min(session.session_start // DAY_MS, max(outdated)), session.agent]
-        its_pieces += days_of(session.stated_line, tables.latest_ts)
-        if len(its_pieces) > 1000:
-            its_pieces[:] = Day.joined(its_pieces)
+    store_examples(tables, _add_stated(tables, outdated, pieces))
     rows = (
         (*source, json.dumps(list(map(_write_day, Day.joined(days))), separators=(",", ":")))
         for source, days in pieces.items()
     )
     tables.database.load("new_days", DAYS.columns, rows)
     store.insert(DAYS, "FROM new_days")
+
+
+def _add_stated(
+    tables: Tables, outdated: Collection[int], pieces: Mapping[tuple[int, str], list[Day]]
+) -> Iterator[tuple[int, str, int, Example]]:
+    """Add the sessions without rows to the pieces of their source day, and yield their examples."""
+    stated, last = _stated(tables, tables.store.rows(SESSIONS, outdated)), max(outdated)
+    for source, sessions in groupby(stated, lambda each: min(each.session_start // DAY_MS, last)):
+        examples: dict[_AgentDay, list[Example]] = defaultdict(list)
+        for session in sessions:
+            line, its_pieces = session.stated_line, pieces[source, session.agent]
+            for day in days_of(line, tables.latest_ts):
+                its_pieces.append(day)
+                own = examples[session.agent, day.number]
+                own += day.as_examples(line.id, "" if session.is_external else session.session_id)
+                if len(its_pieces) > _PIECES_TO_JOIN:
+                    its_pieces[:], own[:] = Day.joined(its_pieces), worst_of_each(own)
+        for key, own in examples.items():
+            yield from ((source, *key, example) for example in worst_of_each(own))
 
 
 def _days_of_rows(tables: Tables, days: Collection[int]) -> Iterator[tuple[str, Day]]:
@@ -282,14 +302,14 @@ def _days_of_rows(tables: Tables, days: Collection[int]) -> Iterator[tuple[str, 
         last_seen[key] = max(last_seen[key], last_ts)
     placed = f"FROM {tables.placed_records(days)} WHERE {HAS_OWN_ROW}"
     tables.database.create("day_rows", f"SELECT {_DAY_COLUMNS} {placed}")
-    sessions, worst = _sessions_by_day(tables)
+    store_examples_of_rows(tables)
+    sessions = _sessions_by_day(tables)
     tasks, details = _tasks_by_day(tables), _details_by_day(tables)
     tables.database.run("DROP TABLE day_rows")
     for key, breakdown in breakdowns.items():
         count, medians = tasks.get(key, (0, {}))
         day = Day.of(key[1], with_rows({}, breakdown))._replace(
             sessions=0 if tables.grouping.by == "day" else sessions.get(key, 0),
-            worst_sessions=tuple(worst[key]),
             last_seen=last_seen[key],
             tasks=count,
             medians=medians,
@@ -320,8 +340,7 @@ def _tasks_by_day(tables: Tables) -> dict[_AgentDay, tuple[int, dict[str, Mean]]
 
 def _details_by_day(tables: Tables) -> Mapping[_AgentDay, dict[Component, Details]]:
     rows = tables.database.rows(f"""
-        SELECT agent, day, if(is_tool_call OR tool IS NOT NULL, 'tool', 'model') AS kind,
-            coalesce(tool, if(is_tool_call, NULL, model), '') AS name,
+        SELECT agent, day, part_kind AS kind, part_name AS name,
             histogram(round({BINS_PER_DOUBLING} * log2(latency))::INT), count(DISTINCT task),
             sum(tokens_in), sum(tokens_cached), histogram(response_model)
         FROM day_rows WHERE is_call GROUP BY ALL ORDER BY kind, name
@@ -335,33 +354,13 @@ def _details_by_day(tables: Tables) -> Mapping[_AgentDay, dict[Component, Detail
     return details
 
 
-def _sessions_by_day(
-    tables: Tables,
-) -> tuple[Mapping[_AgentDay, int], Mapping[_AgentDay, list[FlaggedSession]]]:
-    """Return for each agent and day the number of its sessions, and the worst of them."""
+def _sessions_by_day(tables: Tables) -> dict[_AgentDay, int]:
+    """Count each agent's sessions on each day, but for those that a stated summary adds."""
     rows = tables.database.rows(f"""
-        SELECT agent, day, session_key, session_start, flags,
-            count_if(NOT is_stated_too) OVER (PARTITION BY agent, day)
-        FROM (
-            SELECT agent, day, session_key, session_start, sum(negative_flags) AS flags,
-                coalesce(stated_end // {DAY_MS} = day, false) AS is_stated_too
-            FROM day_rows WHERE is_call GROUP BY ALL
-        )
-        QUALIFY row_number() OVER (
-            PARTITION BY agent, day ORDER BY flags DESC, session_start, session_key
-        ) <= {WORST_SESSIONS}
-        ORDER BY flags DESC, session_start, session_key
+        SELECT agent, day, count(DISTINCT (session_key, session_start)) FROM day_rows
+        WHERE is_call AND stated_end // {DAY_MS} IS DISTINCT FROM day GROUP BY ALL
     """)
-    found = [
-        ((SessionKey(unescaped(agent), unescaped(session_id)), start), day, flags, count)
-        for agent, day, session_id, start, flags, count in rows
-    ]
-    ids = tables.summary_ids([session for session, *_ in found])
-    sessions, worst = {}, defaultdict(list)
-    for (key, start), day, flags, count in found:
-        sessions[key.agent, day] = count
-        worst[key.agent, day].append(FlaggedSession(flags, ids[key, start], key.session_id))
-    return sessions, worst
+    return {(unescaped(agent), day): count for agent, day, count in rows}
 
 
 def _write_day(day: Day) -> list[object]:
@@ -380,7 +379,6 @@ def _read_day(values: list[Any]) -> Day:
     return Day._make(values)._replace(
         totals=_as_totals(fields["totals"]),
         components={Component(*name): _as_totals(each) for name, each in fields["components"]},
-        worst_sessions=tuple(map(FlaggedSession._make, fields["worst_sessions"])),
         medians={name: Mean(*each) for name, each in fields["medians"].items()},
         details={
             Component(*name): Details(dict(zip(steps, calls, strict=True)), *rest)

@@ -2,15 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from heapq import nlargest
 from itertools import groupby
 from operator import attrgetter
 from typing import Literal, NamedTuple, Self
 
+from ecp_tools.model.examples import (
+    FIGURES_OF_COMPONENTS,
+    FIGURES_OF_SCORES,
+    FIGURES_OF_TOTALS,
+    Example,
+    Ranking,
+)
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Breakdown, Group, Mean, Totals, sum_by_key, sum_counts
 
-WORST_SESSIONS = 3
 BINS_PER_DOUBLING = 8
 
 
@@ -20,16 +25,6 @@ class Component(NamedTuple):
     kind: Literal["model", "tool", "version"]
     name: str
     """Empty for the calls that name none."""
-
-
-class FlaggedSession(NamedTuple):
-    """A session that can serve as an example of a day."""
-
-    negative_flags: int
-    """Those of its records on that day."""
-    summary_id: str
-    session_id: str
-    """The id in its records, or "" if they have none."""
 
 
 class Details(NamedTuple):
@@ -70,8 +65,8 @@ class Day(NamedTuple):
     components: Mapping[Component, Totals]
     is_split: bool
     """False if some totals come from a summary with no breakdown, and so are estimates."""
-    worst_sessions: tuple[FlaggedSession, ...] = ()
-    """The few with the most negative flags, worst first."""
+    examples: Sequence[Example] = ()
+    """The worst few of each ranking. They take room, so a day has them only on request."""
     last_seen: int = 0
     is_latency_known: bool = True
     """False if a summary mixes it with that of failed calls. The day then states none at all."""
@@ -101,16 +96,12 @@ class Day(NamedTuple):
     def sum(cls, number: int, pieces: Sequence[Self]) -> Self:
         """Add up pieces of a day, such as those of several sessions."""
         components = sum_by_key((piece.components for piece in pieces), Totals.sum)
-        sessions = (session for piece in pieces for session in piece.worst_sessions)
         day = cls(
             number=number,
             sessions=sum(piece.sessions for piece in pieces),
             totals=Totals.sum([piece.totals for piece in pieces]),
             components=dict(sorted(components.items())),
             is_split=all(piece.is_split for piece in pieces),
-            worst_sessions=tuple(
-                nlargest(WORST_SESSIONS, sessions, key=attrgetter("negative_flags"))
-            ),
             last_seen=max((piece.last_seen for piece in pieces), default=0),
             tasks=sum(piece.tasks for piece in pieces),
             medians=sum_by_key((piece.medians for piece in pieces), Mean.pooled),
@@ -130,6 +121,20 @@ class Day(NamedTuple):
             totals=self.components.get(component, Totals()),
             details={component: self.details[component]} if component in self.details else {},
         )
+
+    def as_examples(self, summary_id: str, session_id: str) -> Iterator[Example]:
+        """Yield one session's piece of a day as an example in each ranking that it enters."""
+        values = {Ranking(name): of(self.totals) for name, of in FIGURES_OF_TOTALS.items()}
+        for component, totals in self.components.items():
+            for name in FIGURES_OF_COMPONENTS if component.kind != "version" else ():
+                values[Ranking(name, *component)] = FIGURES_OF_TOTALS[name](totals)
+        values = {ranking: value for ranking, value in values.items() if value > 0}
+        for score, each in self.totals.scores.items():
+            values |= {Ranking(name, "score", score): each.mean.value for name in FIGURES_OF_SCORES}
+        for ranking, value in values.items():
+            yield Example(
+                ranking, float(value), self.last_seen, None, session_id or None, summary_id
+            )
 
     def without_latency(self) -> Self:
         """Give up the latency, since that of only some calls could not be compared with another."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ecp_tools.model.actions import PROVIDER_FAILURE_FLAGS, SessionKey
-from ecp_tools.model.days import Component, Day, FlaggedSession
+from ecp_tools.model.days import Component, Day
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Group, Totals, with_rows
 from ecp_tools.protocol.sessions import Grouping
@@ -119,9 +119,8 @@ def days_of(line: SessionSummary, latest_ts: int) -> Iterator[Day]:
     summary = read_summary(line)
     for part in split_by_day(summary):
         day = pool_day(part.start // DAY_MS, [part])
-        flagged = FlaggedSession(day.totals.negative_flags, line.id, summary.key.session_id)
         seen = part.end if summary.end <= latest_ts else part.start
-        yield day._replace(worst_sessions=(flagged,), last_seen=seen)
+        yield day._replace(last_seen=seen)
     if summary.unsplit and summary.end <= latest_ts:
         for number in range(summary.start // DAY_MS + 1, summary.unsplit.end // DAY_MS + 1):
             seen = min(summary.unsplit.end, (number + 1) * DAY_MS - 1)

@@ -18,6 +18,7 @@ _ENDING = rf"(?:{_ROTATED})?(?:(?:{_COMPRESSED})(?:{_ROTATED})?)?"
 
 _REPORT_START = rb"""(?sx)
     \{\s+ "(?:ok|agents|group_by|\$schema)": (?!.*"ecp"\s*:)  # JSON that holds no record
+    | \{\s+ "text":\ "ecp\ monitor                            # a message for Slack
     | <.{0,600} (?:content="ecp-tools|name="ecp\.)            # the page, and JUnit
     | \#\#\#\ (?:Agent|Audit|Comparison|ecp) | \#\ HELP\ ecp_
 """

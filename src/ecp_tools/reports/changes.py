@@ -20,14 +20,16 @@ from ecp_tools.model.metrics import (
     SILENCE,
     SUCCESS,
     component_of,
+    is_among,
     label_of,
     metric_of,
 )
 from ecp_tools.model.text import counted, some_names
-from ecp_tools.model.times import DAY_MS, to_datetime
+from ecp_tools.model.times import DAY_MS, day_of_date, to_datetime
 from ecp_tools.protocol.summaries import OwnSummary
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports.causes import cause_sentences
+from ecp_tools.reports.examples import examples_sentence
 from ecp_tools.reports.phrases import (
     capitalized,
     date_range,
@@ -43,6 +45,10 @@ from ecp_tools.reports.phrases import (
 from ecp_tools.reports.report import marked
 
 NOTABLE_PROVIDER_ERRORS = 0.01
+LEARNING = (
+    f"Not judged yet, but for being down: it needs {DAYS_TO_LEARN} days with records, from its "
+    "start or from an accepted change."
+)
 _LONG_GONE_MS = 28 * DAY_MS
 _STILL_COMPLETE = 0.9
 _MOST_NAMED = 3
@@ -58,18 +64,28 @@ _CASES = {
 _VERBS = {Verdict.WATCH: "may have fallen", Verdict.RECOVERED: "dipped", Verdict.IMPROVING: "rose"}
 
 
-def story_sentences(story: Story, agent: MonitoredAgent) -> Iterator[tuple[Alarm, str]]:
-    """Yield each alarm with its words. No cause is named twice, and only one alarm has examples."""
+def story_sentences(
+    story: Story, agent: MonitoredAgent, trace_url: str | None
+) -> Iterator[tuple[Alarm, str]]:
+    """Yield each alarm with its words. Neither a cause nor a list of examples is given twice."""
     named: set[tuple[str, str]] = set()
-    has_examples = False
+    listed: set[str] = set()
+    has_records = False
     for alarm in story.alarms:
         causes = [each for each in alarm.causes if _topic(each) not in named]
         named.update(map(_topic, causes))
         sentences = list(_alarm(alarm, causes, agent))
         if alarm.metric.startswith("tool:") and _runs_still_complete(agent):
             sentences.append(f"Its runs still complete: success is {agent.success:.2f}.")
-        if alarm.failed_records and not has_examples:
-            has_examples = True
+        if (
+            alarm.examples
+            and (examples := examples_sentence(alarm.examples, trace_url)) not in listed
+        ):
+            listed.add(examples)
+            sentences.append(examples)
+        has_trace = any(each.trace_id for each in alarm.examples)
+        if alarm.failed_records and not (has_records or has_trace):
+            has_records = True
             sentences.append(f"Failed records: {', '.join(map(marked, alarm.failed_records))}.")
         if not alarm.fails:
             sentences.append("This does not fail the run.")
@@ -92,7 +108,7 @@ def how_to_close(event: Event, result: MonitorResult) -> str:
     return f"If {case}, add this to the end of {marked(result.settings_file or 'pyproject.toml')}:"
 
 
-def shared_sentences(story: SharedStory) -> str:
+def shared_sentences(story: SharedStory, result: MonitorResult) -> str:
     """Tell once what several agents have in common."""
     level = metric_of(story.metric).unit.format(story.level)
     text = (
@@ -104,22 +120,28 @@ def shared_sentences(story: SharedStory) -> str:
         return f"{text} It has no open alarm."
     metrics = list(dict.fromkeys(alarm.metric for alarm in story.alarms))
     alarms = counted(len(story.alarms), "open alarm")
-    return f"{text} That is {alarms}, on {some_names(metrics, marked, 2 * _MOST_NAMED)}."
+    text += f" That is {alarms}, on {some_names(metrics, marked, 2 * _MOST_NAMED)}."
+    for agent in (each for each in result.agents if each.agent in story.agents):
+        for alarm in (each for each in agent.open_alarms if each.examples and each in story.alarms):
+            examples = examples_sentence(alarm.examples, result.trace_url)
+            return f"{text} In {marked(agent.agent)}, for example: {examples}"
+    return text
 
 
 def gate_sentences(agent: MonitoredAgent) -> Iterator[str]:
     """Yield a sentence for each gate that an agent fails, and one if it is still learning."""
-    if "success" in agent.failed_gates:
-        yield _under("Success", agent.success, agent.success_days, agent.limits.min_success)
-    if "delivery" in agent.failed_gates:
-        yield _under("Delivery", agent.delivery, agent.delivery_days, agent.limits.min_delivery)
-    if "age" in agent.failed_gates:
-        yield not_seen(agent.last_seen, agent.limits.max_age)
+    yield from (gate_sentence(gate, agent) for gate in agent.failed_gates)
     if agent.status is AgentStatus.LEARNING:
-        yield (
-            f"Not judged yet, but for being down: it needs {DAYS_TO_LEARN} days with records, from "
-            "its start or from an accepted change."
-        )
+        yield LEARNING
+
+
+def gate_sentence(gate: str, agent: MonitoredAgent) -> str:
+    """Say how an agent fails a gate."""
+    if gate == "success":
+        return _under("Success", agent.success, agent.success_days, agent.limits.min_success)
+    if gate == "delivery":
+        return _under("Delivery", agent.delivery, agent.delivery_days, agent.limits.min_delivery)
+    return not_seen(agent.last_seen, agent.limits.max_age)
 
 
 def _under(label: str, level: float | None, dates: DateRange | None, minimum: float | None) -> str:
@@ -168,7 +190,38 @@ def recent_history(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str
             and not is_shared(agent, alarm.since, result)
         ):
             label = alarm_label(alarm)
-            yield f"The alarm on {label} of {day(alarm.raised)} cleared on {day(alarm.cleared)}."
+            yield f"The alarm on {label} of {day(alarm.raised)} {end_of(alarm, agent)}."
+
+
+def end_of(alarm: Alarm, agent: MonitoredAgent) -> str:
+    """Say how and when an alarm ended."""
+    assert alarm.cleared is not None
+    is_accepted = alarm.cleared in map(start_of_event, acceptances(agent, alarm.metric))
+    return f"{'was accepted' if is_accepted else 'cleared'} on {day(alarm.cleared)}"
+
+
+def acceptances(agent: MonitoredAgent | AgentDrift, metric: str | None = None) -> list[Event]:
+    """Return the events that accept an agent's level of a metric, or of any, oldest first."""
+    names = (DOWN.name, SUCCESS.name, DELIVERY.name) if metric == DOWN.name else (metric,)
+    accepting = (
+        event
+        for event in agent.events
+        if event.kind == "accepted"
+        if any(not (name and event.metrics) or is_among(name, event.metrics) for name in names)
+    )
+    return sorted(accepting, key=start_of_event)
+
+
+def acceptance_sentence(event: Event) -> str:
+    """Say what was accepted, from when, and why."""
+    labels = [label_of(name, marked) for name in event.metrics or ()] or ["every metric"]
+    reason = f"Reason: {marked(event.reason)}" if event.reason else "No reason was given."
+    return f"Accepted from {day(start_of_event(event))}: the level of {', '.join(labels)}. {reason}"
+
+
+def start_of_event(event: Event) -> int:
+    """Return the first millisecond of an event's date, or 0 if it has always held."""
+    return day_of_date(event.date) * DAY_MS if event.date else 0
 
 
 def is_shared(agent: MonitoredAgent, since: int, result: MonitorResult) -> bool:
@@ -263,11 +316,6 @@ def drift_advice(result: DriftResult) -> str:
     return ""
 
 
-def ends_at_present(change: Change, agent: AgentDrift | MonitoredAgent) -> bool:
-    """Say whether the level after a change in delivery is the one that is shown as "now"."""
-    return change.after_days == agent.delivery_days and change.after == agent.delivery
-
-
 def start_of(change: Change) -> str:
     """Give a change's shape and date, as in "a step on 12 March 2026"."""
     when = day_and_time(change.time) if change.has_time_of_day else day(change.since)
@@ -339,7 +387,11 @@ def _change(
         f"({date_range(change.after_days, year)}), in {start_of(change)}{again}."
     )
     yield from cause_sentences(causes, change)
-    if metric is DELIVERY and agent.delivery_days and not ends_at_present(change, agent):
+    if (
+        metric is DELIVERY
+        and agent.delivery_days
+        and (change.after, change.after_days) != (agent.delivery, agent.delivery_days)
+    ):
         latest = date_range(agent.delivery_days, year)
         yield f"Its latest days together ({latest}) have {agent.delivery:.2f}."
 

@@ -17,6 +17,8 @@ class Format(NamedTuple):
     commands: tuple[str, ...]
     only_data: tuple[str, ...] = ()
     """The commands for which it has no room to say what was not counted."""
+    is_message: bool = False
+    """Whether it is sent on, so that its file must be gone on a night with nothing to tell."""
 
     def write(self, report: Report) -> Iterable[str]:
         """Return a report's text, in parts."""
@@ -36,6 +38,7 @@ FORMATS = {
     "markdown": Format("markdown:write_markdown", (*_GATES, "report", "compare", "audit")),
     "prometheus": Format("prometheus:write_prometheus", _GATES),
     "html": Format("html:write_page", _GATES),
+    "slack": Format("slack:write_slack", ("monitor",), is_message=True),
 }
 
 

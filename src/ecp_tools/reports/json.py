@@ -17,6 +17,7 @@ from ecp_tools.reports.report import Omission, Report, unmarked
 from ecp_tools.reports.validate import not_checked
 
 if TYPE_CHECKING:  # or every command would load the code of all others
+    from ecp_tools.analysis.alarms import Alarm
     from ecp_tools.analysis.changes import Change
     from ecp_tools.analysis.drift import AgentDrift
     from ecp_tools.analysis.monitor import MonitoredAgent
@@ -213,14 +214,21 @@ def _monitored_agent(agent: MonitoredAgent) -> JsonObject:
     return {
         **_pick(agent, "agent", "status", "fails", "failed_gates", "days", "last_seen", "delivery"),
         **_pick(agent, "delivery_days", "success", "success_days", "metrics", "unjudged"),
-        "alarms": [asdict(each) | _component(each) for each in agent.alarms],
+        "alarms": list(map(_alarm, agent.alarms)),
         **_pick(agent, "outages", "notices", "cleared"),
         "stories": stories,
     }
 
 
-def _component(change: Change) -> JsonObject:
-    return {"component": change.component and change.component._asdict()}
+def _alarm(alarm: Alarm) -> JsonObject:
+    ids = "run_id", "session_id", "summary_id", "trace_id"
+    return asdict(alarm) | {
+        "component": alarm.component and alarm.component._asdict(),
+        "examples": [
+            {"figure": each.ranking.figure, **_pick(each, "value", "ts", *ids, "reason")}
+            for each in alarm.examples
+        ],
+    }
 
 
 def _as_text(lines: Iterable[str]) -> str:

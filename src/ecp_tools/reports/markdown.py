@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import counted, printable
 from ecp_tools.reports.phrases import capitalized, in_one_line
-from ecp_tools.reports.report import Cell, Item, Report, State, Table, unmarked
+from ecp_tools.reports.report import Cell, Item, Piece, Report, State, Table, pieces_of
 
 _MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes
 _MAX_ITEM_CHARACTERS, _MAX_TABLE_CHARACTERS, _MAX_FINDINGS = 36_000, 20_000, 10
@@ -102,7 +102,12 @@ def _as_many_as_fit(texts: Iterable[str], characters: float) -> list[str]:
 
 
 def _text(text: str) -> str:
-    return unmarked(text, _code)
+    return printable("".join(map(_piece, pieces_of(text))))
+
+
+def _piece(piece: Piece) -> str:
+    text = _code(piece.text) if piece.is_users else piece.text
+    return f"[{text}]({piece.url})" if piece.url else text
 
 
 def _code(text: str) -> str:

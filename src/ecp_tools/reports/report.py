@@ -4,7 +4,7 @@ In all of its texts, whatever came from users is `marked`, so that each writer c
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -12,18 +12,37 @@ from ecp_tools.api.run import Result
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import counted, printable
 
-_START, _END = "\ufdd0", "\ufdd1"  # Unicode keeps these for a program's own use
-_MARKED = re.compile(f"{_START}(.*?){_END}")
+TRACE_ID = "{trace_id}"
+"""What stands for the id in the address of a trace."""
+_START, _LINK, _END = "\ufdd0", "\ufdd2", "\ufdd1"  # Unicode keeps these for a program's own use
+_MARKED = re.compile(f"{_START}([^{_LINK}]*){_LINK}(.*?){_END}")
 
 
-def marked(text: str) -> str:
+class Piece(NamedTuple):
+    """A part of a report's text: our words, or users' text, which may be a link."""
+
+    text: str
+    is_users: bool = False
+    url: str = ""
+
+
+def marked(text: str, url: str = "") -> str:
     """Mark users' text within a sentence. Once printable, it cannot hold the marks itself."""
-    return _START + printable(text) + _END
+    return _START + printable(text) + _LINK + url + _END
 
 
-def unmarked(text: str, show: Callable[[str], str] = str) -> str:
-    """Return a report's text to write out, with users' text as `show` gives it."""
-    return printable(_MARKED.sub(lambda match: show(match[1]), text))
+def pieces_of(text: str) -> Iterator[Piece]:
+    """Take a report's text apart, for a format that has markup."""
+    first, *others = _MARKED.split(text)
+    yield Piece(printable(first))
+    for name, url, words in zip(others[::3], others[1::3], others[2::3], strict=True):
+        yield Piece(name, is_users=True, url=url)
+        yield Piece(printable(words))
+
+
+def unmarked(text: str) -> str:
+    """Return a report's text without any markup."""
+    return printable(_MARKED.sub(r"\1", text))
 
 
 class State(Enum):
@@ -133,6 +152,8 @@ class Report(NamedTuple):
     shared: Sequence[Item] = ()
     """What several items have in common. It is told once, and before them."""
     items: Sequence[Item] = ()
+    news: Sequence[Note] = ()
+    """What has begun or ended since the last night."""
     table: Table | None = None
     findings: Sequence[Finding] = ()
     is_strict: bool = False

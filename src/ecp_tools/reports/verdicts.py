@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 
 from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Unjudged
@@ -14,6 +15,7 @@ from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import MILLISECOND, format_duration
 from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.ledgers import ledger_update, update_notes
+from ecp_tools.reports.news import news_of
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
 from ecp_tools.reports.report import Cell, Incident, Item, Note, Report, State, Table, marked
 from ecp_tools.reports.validate import not_checked, validation_tally
@@ -48,16 +50,33 @@ _VERDICT_STATES = {
 }
 
 
+class Standing(StrEnum):
+    """The groups in which a report counts the monitor's agents."""
+
+    FAILING = "failing"
+    ALARM = "with an alarm that does not fail"
+    LEARNING = "still learning"
+    OK = "ok"
+    RETIRED = "retired"
+
+
+def standing_of(agent: MonitoredAgent) -> Standing:
+    """Return the one group in which an agent is counted."""
+    return Standing.FAILING if agent.fails else Standing[agent.status.name]
+
+
 def monitor_report(result: MonitorResult, ledger: str | None = None) -> Report:
     """Describe each agent's alarms, then the fleet, then the run."""
     items = [_monitored_agent(agent, result) for agent in result.agents]
+    shared = [_shared_item(story, result) for story in result.shared_stories]
     outcome = _monitor_outcome(result)
     return Report(
         command="monitor",
         title="Agent monitor",
         result=result,
-        shared=[_shared_item(story, result) for story in result.shared_stories],
+        shared=shared,
         items=items,
+        news=list(news_of(result, [*shared, *items])),
         table=_monitor_table(result, items) if items else None,
         findings=phrases.notable(result.findings, do_warnings_fail=result.strict),
         is_strict=result.strict,
@@ -172,7 +191,7 @@ def _monitored_agent(agent: MonitoredAgent, result: MonitorResult) -> Item:
 def _incident(story: Story, agent: MonitoredAgent, result: MonitorResult) -> Incident:
     alarms = [
         Note(text, State.FAILED if alarm.fails else State.WARNING, alarm.metric, alarm.is_new)
-        for alarm, text in changes.story_sentences(story, agent)
+        for alarm, text in changes.story_sentences(story, agent, result.trace_url)
     ]
     advice = changes.how_to_close(story.event, result)
     return Incident(alarms, advice, changes.closing_lines(story))
@@ -185,7 +204,10 @@ def _own_stories(agent: MonitoredAgent, result: MonitorResult) -> list[Story]:
 
 
 def _shared_item(story: SharedStory, result: MonitorResult) -> Item:
-    name, text = counted(len(story.agents), "agent"), changes.shared_sentences(story)
+    name, text = (
+        counted(len(story.agents), "agent"),
+        changes.shared_sentences(story, result),
+    )
     if not story.alarms:
         return Item(name, "outage", State.INFO, text)
     state = State.FAILED if any(alarm.fails for alarm in story.alarms) else State.WARNING
@@ -230,16 +252,8 @@ def _monitor_outcome(result: MonitorResult) -> str:
 
 def _monitor_tally(result: MonitorResult) -> str:
     """Say how the agents stand, and what else fails the run."""
-    statuses = Counter(agent.status for agent in result.agents)
-    failing = sum(agent.fails for agent in result.agents)
-    counts = {
-        "failing": failing,
-        "with an alarm that does not fail": statuses[AgentStatus.ALARM] - failing,
-        "still learning": statuses[AgentStatus.LEARNING],
-        "ok": statuses[AgentStatus.OK],
-        "retired": statuses[AgentStatus.RETIRED],
-    }
-    listed = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    counts = Counter(map(standing_of, result.agents))
+    listed = ", ".join(f"{counts[each]:,} {each}" for each in Standing if counts[each])
     parts = [counted(len(result.agents), "agent") + (f" ({listed})" if listed else "")]
     if alarms := [alarm for agent in result.agents for alarm in agent.open_alarms]:
         new = sum(alarm.is_new for alarm in alarms)

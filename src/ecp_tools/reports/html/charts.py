@@ -2,21 +2,29 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
-from ecp_tools.analysis.series import in_one_unit, level_over, series_of
+from ecp_tools.analysis.changes import Change
+from ecp_tools.analysis.examples import examples_on, worst
+from ecp_tools.analysis.series import in_one_unit, level_over, metrics_of, present, series_of
+from ecp_tools.api.monitor import DAYS_WITH_EXAMPLES
 from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
-from ecp_tools.model.days import Component, Day, FlaggedSession
-from ecp_tools.model.metrics import DELIVERY, METRICS, Metric
+from ecp_tools.model.days import Component, Day
+from ecp_tools.model.examples import Example, worst_of_each
+from ecp_tools.model.metrics import DELIVERY, DOWN, METRICS, SUCCESS, Metric, label_of, metric_of
 from ecp_tools.model.times import DAY_MS, MINUTE_MS
 from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.schemas import standard_flags
 from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.protocol.summary_days import pool_day, read_summary
+from ecp_tools.reports.changes import alarm_label
 from ecp_tools.reports.phrases import capitalized
 
-_MOST_POINTS, _MOST_SERIES, _MOST_SESSIONS = 120, 5, 3
+_MOST_POINTS, _MOST_SERIES = DAYS_WITH_EXAMPLES, 5
+_FIRST = ("success", "score", "delivery", "provider_errors", "traffic", "spend", "latency_p95")
+_BY_THE_DAY = ("traffic", "spend")
 _LENGTHS_MS = (
     *(minutes * MINUTE_MS for minutes in (1, 5, 15, 60, 180, 360, 720)),
     *(days * DAY_MS for days in (1, 2, 7, 28, 364)),
@@ -59,6 +67,24 @@ class Chart(NamedTuple):
     metric: Metric | None
     series: Sequence[Series]
     left_out: int = 0
+    component: Component | None = None
+    """The model or the tool whose amount it shows, if not the whole agent's."""
+    is_higher_worse: bool = False
+    """Of a score."""
+
+    @property
+    def metric_names(self) -> list[str]:
+        """Name what its series measure, as alarms do."""
+        if self.metric is None:
+            return []
+        return [":".join(filter(None, (self.metric.name, each.name))) for each in self.series]
+
+    def examples_on(self, day: Day) -> Sequence[Example]:
+        """Return a point's worst runs or sessions by the chart's metric, or else its only one."""
+        own = partial(examples_on, day, component=self.component, has_risen=self.is_higher_worse)
+        found = worst(example for name in self.metric_names for example in own(name))
+        is_one_session = day.sessions == 1
+        return worst(examples_on(day, "traffic")) if is_one_session and not found else found
 
     def format(self, level: float) -> str:
         """Give a level with its unit."""
@@ -91,35 +117,60 @@ def points_by_session(history: Sequence[SessionSummary]) -> Points:
     return Points(points, length)
 
 
-def charts_of(days: Sequence[Day], suspects: Suspects) -> list[Chart]:
-    """Return delivery, and whatever else these totals state."""
-    charts = list(_whole_agent(days, suspects))
+def charts_of(
+    pooled: Points, suspects: Suspects, changes: Sequence[Change], lower_is_better: Collection[str]
+) -> list[Chart]:
+    """Return success and delivery, and whatever else the points state."""
+    days = [point.day for point in pooled.points]
+    charts = [
+        chart._replace(is_higher_worse=not set(chart.metric_names).isdisjoint(lower_is_better))
+        for chart in _whole_agent(days, suspects, is_by_day=pooled.length_ms == DAY_MS)
+    ]
+    for change in changes:
+        if component := change.component:
+            metric, own = metric_of(change.metric), [day.only(component) for day in days]
+            series = [Series(None, _levels(metric, own))]
+            charts.append(Chart(capitalized(alarm_label(change)), metric, series, 0, component))
     for kind in ("model", "tool", "version"):
         charts += _components(days, kind, suspects)
-    return [chart for chart in (*charts, _flags(days, suspects)) if chart.series]
+    charts.append(_flags([day for day in days if day.totals.records], suspects))
+    return [chart for chart in charts if any(series.levels for series in chart.series)]
+
+
+def headline_levels(metric: Metric, days: Sequence[Day]) -> dict[int, float]:
+    """Return each day's success or delivery, reckoned as the figure for "now" is."""
+    levels = ((day.number, present(metric, [day])[0]) for day in days)
+    return {number: level for number, level in levels if level is not None}
 
 
 def _pool(position: int, lines: Sequence[SessionSummary]) -> Day:
-    parts = [read_summary(line) for line in lines]
-    flagged = [
-        FlaggedSession(part.totals().negative_flags, line.id, part.key.session_id)
-        for line, part in zip(lines, parts, strict=True)
-    ]
-    flagged.sort(key=lambda session: -session.negative_flags)
-    return pool_day(position, parts)._replace(worst_sessions=tuple(flagged[:_MOST_SESSIONS]))
+    parts, examples = [read_summary(line) for line in lines], list[Example]()
+    for line, part in zip(lines, parts, strict=True):
+        session = pool_day(position, [part])._replace(last_seen=part.end)
+        examples += session.as_examples(line.id, part.key.session_id)
+    return pool_day(position, parts)._replace(examples=worst_of_each(examples))
 
 
-def _whole_agent(days: Sequence[Day], suspects: Suspects) -> Iterator[Chart]:
-    scores = {day.number: level_over(DELIVERY, [day]) for day in days if day.totals.records}
-    yield Chart(capitalized(DELIVERY.label), DELIVERY, [Series(None, scores)])
-    days = in_one_unit(days)
-    for name, metric in METRICS.items():
-        if metric.for_each or metric is DELIVERY or not (stated := series_of(metric, days)):
-            continue
-        levels = {each.day: level_over(metric, [days[each.day]]) for each in stated}
+def _whole_agent(days: Sequence[Day], suspects: Suspects, *, is_by_day: bool) -> Iterator[Chart]:
+    metrics = [each for each in metrics_of(days) if not each.for_each and each is not DOWN]
+    scores = [each for each in metrics_of(days) if each.for_each == "score"]
+    scores.sort(key=lambda score: score.name not in suspects)
+    metrics += scores[:_MOST_SERIES]
+    for metric in sorted(metrics, key=lambda each: [*_FIRST, each.kind].index(each.kind)):
+        levels = _levels(metric, days) if is_by_day or metric.name not in _BY_THE_DAY else {}
         is_wanted = {"always": True, "above zero": any(levels.values()), "with an alarm": False}
-        if is_wanted[metric.charted] or name in suspects:
-            yield Chart(capitalized(metric.label), metric, [Series(None, levels)])
+        if is_wanted[metric.charted] or metric.name in suspects:
+            left_out = len(scores[_MOST_SERIES:]) if metric in scores[:_MOST_SERIES][-1:] else 0
+            yield Chart(
+                capitalized(label_of(metric.name)), metric, [Series(None, levels)], left_out
+            )
+
+
+def _levels(metric: Metric, days: Sequence[Day]) -> dict[int, float]:
+    if metric in (SUCCESS, DELIVERY):
+        return headline_levels(metric, days)
+    days = in_one_unit(days)
+    return {each.day: level_over(metric, [days[each.day]]) for each in series_of(metric, days)}
 
 
 def _components(days: Sequence[Day], kind: str, suspects: Suspects) -> Iterator[Chart]:
@@ -135,7 +186,10 @@ def _components(days: Sequence[Day], kind: str, suspects: Suspects) -> Iterator[
     def rank(component: Component) -> tuple[object, ...]:
         totals = Totals.sum(own[component].values())
         weight = max(own[component]) if kind == "version" else totals.failures
-        return f"{kind}:{component.name}" not in suspects, -weight, -totals.records, component
+        is_suspect = not {f"{kind}:{component.name}", f"usage:{component.name}"}.isdisjoint(
+            suspects
+        )
+        return not is_suspect, -weight, -totals.records, component
 
     def shares(component: Component) -> dict[int, float]:
         return {at: own[component].get(at, Totals()).records / n for at, n in calls.items()}

@@ -7,22 +7,27 @@ from typing import Literal, NamedTuple, TypeAlias
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent
+from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor import MonitorResult
-from ecp_tools.model.metrics import DELIVERY, label_of, metric_of
+from ecp_tools.model.metrics import DELIVERY, DOWN, SUCCESS, Metric, label_of, metric_of
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.protocol.summary_days import TOLERABLE_RATE
+from ecp_tools.protocol.summary_days import TOLERABLE_RATE, read_summary
 from ecp_tools.reports import changes, phrases
+from ecp_tools.reports.html.charts import headline_levels
 from ecp_tools.reports.html.history import History, drift_history, monitor_history
-from ecp_tools.reports.report import Item, Note, Report
+from ecp_tools.reports.html.weeks import Figure, Weeks
+from ecp_tools.reports.report import Item, Note, Report, State
+from ecp_tools.reports.verdicts import Standing, standing_of
 
 Tone: TypeAlias = Literal["bad", "caution", "calm", "good", "plain"]
 
-_LOW_DELIVERY = 0.8
+_LOW = 0.8
 """The level under which `ecp agents` calls an agent unreliable."""
 _SMALLEST_P_VALUE = 0.0001
 _SPARKLINE_DAYS = 120
+_MOST_ACCEPTANCES = 3
 
 
 class Badge(NamedTuple):
@@ -43,19 +48,69 @@ _VERDICTS = {
     Verdict.RETIRED: Badge("□", "Retired", "plain"),
 }
 _GATES = {
+    "down": Badge("✕", "Down", "bad"),
+    "success": Badge("✕", "Success too low", "bad"),
     "delivery": Badge("✕", "Delivery too low", "bad"),
     "age": Badge("✕", "Not seen lately", "bad"),
     "data": Badge("✕", "Cannot be judged", "bad"),
     "conflict": Badge("✕", "Failures not counted", "bad"),
 }
-_FAILING = Badge("✕", "Alarm", "bad")
 _OUTAGE = Badge("◆", "Outage, no alarm yet", "caution")
-_STATUSES = {
-    AgentStatus.ALARM: Badge("◆", "Alarm, not failing", "caution"),
-    AgentStatus.LEARNING: Badge("○", "Learning, not judged", "caution"),
-    AgentStatus.OK: Badge("●", "OK", "good"),
-    AgentStatus.RETIRED: Badge("□", "Retired", "plain"),
+
+
+class Group(NamedTuple):
+    """A section of the list. Each agent is in one, as the report's closing line counts it."""
+
+    title: str
+    explanation: str = ""
+
+
+_GROUPS = _FAILING, _ALARM, _LEARNING, _OK, _PASSING, _TOO_LITTLE, _RETIRED = (
+    Group("Failing"),
+    Group("Alarm, not failing"),
+    Group("Still learning", changes.LEARNING),
+    Group("OK"),
+    Group("Not failing"),
+    Group("Too little data"),
+    Group("Retired"),
+)
+_STANDINGS = {
+    Standing.FAILING: (_FAILING, Badge("✕", "Failing", "bad")),
+    Standing.ALARM: (_ALARM, Badge("◆", "Alarm, not failing", "caution")),
+    Standing.LEARNING: (_LEARNING, Badge("○", "Learning, not judged", "caution")),
+    Standing.OK: (_OK, Badge("●", "OK", "good")),
+    Standing.RETIRED: (_RETIRED, Badge("□", "Retired", "plain")),
 }
+_UNJUDGED = {Verdict.INSUFFICIENT_DATA: _TOO_LITTLE, Verdict.RETIRED: _RETIRED}
+
+
+class Headline(NamedTuple):
+    """An agent's present success, or without runs its delivery."""
+
+    metric: Metric
+    level: float | None
+    days: DateRange | None
+    minimum: float | None
+    before: float | None
+    """Its level before a fall that led to this one. A sentence gives the days of both."""
+    tone: Tone
+    """Plain unless something is wrong with this very figure."""
+
+    @classmethod
+    def of(
+        cls, agent: AgentDrift | MonitoredAgent, falls: Sequence[Change], tone: Tone
+    ) -> "Headline":
+        """Take the tone of the agent only if a fall or a gate concerns the figure."""
+        own = DELIVERY, agent.delivery, agent.delivery_days, agent.limits.min_delivery
+        if agent.success is not None:
+            own = SUCCESS, agent.success, agent.success_days, agent.limits.min_success
+        metric, level, days, _ = own
+        own_falls = (each for each in falls if each.metric == metric.name)
+        before = next(
+            (e.before for e in own_falls if (e.after, e.after_days) == (level, days)), None
+        )
+        troubles = {*(each.metric for each in falls), *agent.failed_gates}
+        return cls(*own, before, tone if troubles & {metric.name, DOWN.name} else "plain")
 
 
 class Entry(NamedTuple):
@@ -63,72 +118,89 @@ class Entry(NamedTuple):
 
     agent: AgentDrift | MonitoredAgent
     item: Item
+    group: Group
     badges: Sequence[Badge]
     tone: Tone
     needs_attention: bool
-    fall: Change | None
+    headline: Headline
     scores: Sequence[float]
-    """Its recent delivery, oldest first."""
+    """For its sparkline, oldest first."""
     facts: dict[str, str]
-    history: Callable[[], History] | None
-    """It takes time and room, so it is made only for the agents that get it."""
-    remark: str = ""
+    history: Callable[[int], History] | None
+    """Takes the number of examples for a point. It is made only for the agents that get it."""
+    week: Sequence[Figure] = ()
+    remarks: Sequence[Note] = ()
 
     @property
     def sentences(self) -> list[Note]:
         """Return its alarms, and then whatever else there is to say."""
         alarms = (alarm for incident in self.item.incidents for alarm in incident.alarms)
-        return [*alarms, *(Note(text) for text in (self.item.text, self.remark) if text)]
+        accepted = changes.acceptances(self.agent)[-_MOST_ACCEPTANCES:]
+        return [
+            *alarms,
+            *([Note(self.item.text)] if self.item.text else ()),
+            *self.remarks,
+            *(Note(changes.acceptance_sentence(each), State.INFO) for each in accepted),
+        ]
 
-    @property
-    def before(self) -> float | None:
-        """Return its delivery before a fall that led to now. A sentence gives the days of both."""
-        fall = self.fall
-        return fall.before if fall and changes.ends_at_present(fall, self.agent) else None
 
-
-def entries_of(report: Report) -> list[Entry]:
-    """Return an entry for each agent of a report, worst first."""
-    if isinstance(result := report.result, MonitorResult):
-        entries = map(partial(_of_monitor, result), result.agents, report.items)
+def entries_of(report: Report, weeks: Weeks | None) -> list[Entry]:
+    """Return an entry for each agent of a report, by group and then worst first."""
+    if isinstance(result := report.result, MonitorResult) and weeks:
+        entries = map(partial(_of_monitor, result, weeks), result.agents, report.items)
     elif isinstance(result, DriftResult):
         entries = map(partial(_of_drift, result), result.agents, report.items)
     else:
         return []
-    return [_marked_if_low(entry, result.min_delivery) for entry in entries]
+    return sorted(
+        map(_marked_if_low, entries),
+        key=lambda entry: (_GROUPS.index(entry.group), not entry.needs_attention),
+    )
 
 
-def _marked_if_low(entry: Entry, min_delivery: float | None) -> Entry:
-    """Draw the eye to an agent that does badly without having fallen or failed a gate."""
-    delivery = entry.agent.delivery
-    is_low = delivery is not None and delivery < (min_delivery or _LOW_DELIVERY)
+def _marked_if_low(entry: Entry) -> Entry:
+    """Draw the eye to a low level that has neither fallen, nor failed a gate, nor been accepted."""
+    metric, level, _, minimum, _, tone = entry.headline
+    is_low = level is not None and level < _LOW and minimum is None
     is_retired = entry.item.status in (AgentStatus.RETIRED, Verdict.RETIRED)
-    if not is_low or entry.fall or is_retired or entry.tone == "bad":
+    if not is_low or tone != "plain" or is_retired or changes.acceptances(entry.agent, metric.name):
         return entry
-    advice = " That fails no gate; --min-delivery sets one." if min_delivery is None else ""
-    remark = f"Delivery is only {delivery:.2f}.{advice}"
-    badges = [*entry.badges, Badge("◆", "Low delivery", "caution")]
-    return entry._replace(badges=badges, tone="caution", needs_attention=True, remark=remark)
+    remark = (
+        f"{phrases.capitalized(metric.label)} is only {level:.2f}. That fails no gate; "
+        f"--min-{metric.name} sets one."
+    )
+    return entry._replace(
+        badges=[*entry.badges, Badge("◆", f"Low {metric.label}", "caution")],
+        tone="bad" if entry.tone == "bad" else "caution",
+        needs_attention=True,
+        headline=entry.headline._replace(tone="caution"),
+        remarks=[*entry.remarks, Note(remark)],
+    )
 
 
-def _of_monitor(result: MonitorResult, agent: MonitoredAgent, item: Item) -> Entry:
-    badges = [_FAILING if agent.fails else _STATUSES[agent.status]]
+def _of_monitor(result: MonitorResult, weeks: Weeks, agent: MonitoredAgent, item: Item) -> Entry:
+    group, badge = _STANDINGS[standing_of(agent)]
     is_in_outage = agent.status in (AgentStatus.OK, AgentStatus.LEARNING) and _is_in_outage(agent)
-    if is_in_outage:
-        badges = [_OUTAGE] if agent.status is AgentStatus.OK else [*badges, _OUTAGE]
+    badges = [badge, _OUTAGE] if is_in_outage else [badge]
+    tone: Tone = "plain" if badges[-1].tone == "good" else badges[-1].tone
+    headline = Headline.of(agent, agent.open_alarms, tone)
     facts = {"Days judged": f"{agent.days:,}"}
     if agent.unjudged:
         facts["Not judged"] = ", ".join(map(label_of, agent.unjudged))
+    if len(agent.stories) > len(item.incidents):
+        badges.append(Badge("↑", "Shared cause, above", tone))
     return Entry(
         agent,
         item,
+        group,
         badges,
-        tone="plain" if badges[-1].tone == "good" else badges[-1].tone,
+        tone,
         needs_attention=agent.status is AgentStatus.ALARM or is_in_outage,
-        fall=next((each for each in agent.open_alarms if each.metric == DELIVERY.name), None),
-        scores=agent.daily_headline[-_SPARKLINE_DAYS:],
+        headline=headline,
+        scores=[*headline_levels(headline.metric, agent.activity.days[-_SPARKLINE_DAYS:]).values()],
         facts=facts,
-        history=partial(monitor_history, agent, result.last_seen or 0) if agent.days else None,
+        history=partial(monitor_history, agent, result) if agent.days else None,
+        week=weeks.figures(agent.activity.days),
     )
 
 
@@ -145,17 +217,27 @@ def _of_drift(result: DriftResult, agent: AgentDrift, item: Item) -> Entry:
     if is_unserved := agent.verdict is not Verdict.RETIRED and error_rate > TOLERABLE_RATE:
         badges.append(Badge("◆", "Provider errors", "caution"))
     until = result.period[1] if result.period and "age" in agent.failed_gates else 0
+    tone: Tone = "bad" if agent.failed_gates else badges[-1].tone
+    headline = Headline.of(agent, [agent.change] if agent.change and agent.fall else [], tone)
     return Entry(
         agent,
         item,
+        _FAILING if agent.failed_gates else _UNJUDGED.get(agent.verdict, _PASSING),
         badges,
-        tone="bad" if agent.failed_gates else badges[-1].tone,
+        tone,
         needs_attention=bool(agent.failed_gates) or agent.verdict is Verdict.WATCH or is_unserved,
-        fall=agent.change if agent.fall else None,
-        scores=[summary.delivery_score for summary in agent.history],
+        headline=headline,
+        scores=_drift_scores(agent),
         facts=dict(_drift_facts(agent)),
         history=partial(drift_history, agent, until) if agent.history else None,
     )
+
+
+def _drift_scores(agent: AgentDrift) -> list[float]:
+    if agent.success is None:
+        return [line.delivery_score for line in agent.history]
+    failures = (read_summary(line).totals().run_failures for line in agent.history)
+    return [SUCCESS.level(each.value) for each in failures if each.size]
 
 
 def _drift_facts(agent: AgentDrift) -> Iterator[tuple[str, str]]:

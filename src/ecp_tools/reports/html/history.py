@@ -1,7 +1,7 @@
 """Assembles an agent's charts, the marks on them, and the table that holds every point."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -9,19 +9,22 @@ from ecp_tools.analysis.alarms import Alarm
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent
-from ecp_tools.analysis.stories import Outage
-from ecp_tools.model.days import FlaggedSession
+from ecp_tools.analysis.series import is_higher_better
+from ecp_tools.analysis.stories import PROVIDER_ERRORS, Outage
+from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.events import Event
-from ecp_tools.model.metrics import DELIVERY, SILENCE, label_of, metric_of
-from ecp_tools.model.text import counted
+from ecp_tools.model.examples import Example
+from ecp_tools.model.metrics import DELIVERY, DOWN, SILENCE, SUCCESS, label_of, metric_of
+from ecp_tools.model.text import counted, printable
 from ecp_tools.model.times import DAY_MS, MINUTE_MS, day_of_date, format_duration
-from ecp_tools.reports import changes, phrases
+from ecp_tools.reports import changes, examples, phrases
 from ecp_tools.reports.html import charts
-from ecp_tools.reports.html.charts import Chart, Point, Points, Series, Suspects
+from ecp_tools.reports.html.charts import Chart, Point, Points, Series
 from ecp_tools.reports.html.plots import Frame, Guide, Mark, Plot, Tick, TimeAxis, plot
+from ecp_tools.reports.report import unmarked
 
 _SHOWN_BEFORE_ALARM_MS = 28 * DAY_MS
-_LONGEST_SESSION_ID = 100
+_HEADLINES = (SUCCESS.name, DELIVERY.name)
 _GAPS_IN_A_PAUSE = 4
 _SHARE_OF_LONG_PAUSE = 0.1
 _HOUR_MS = 60 * MINUTE_MS
@@ -35,7 +38,6 @@ class Row(NamedTuple):
     records: int
     levels: Sequence[str]
     """One for each series of each chart."""
-    sessions: str
 
 
 class History(NamedTuple):
@@ -46,30 +48,32 @@ class History(NamedTuple):
     time_ticks: Sequence[Tick]
     marks: Sequence[Mark]
     rows: Sequence[Row]
+    examples: Mapping[str, Sequence[object]]
+    """For the script, as `_examples` describes."""
 
 
-def monitor_history(agent: MonitoredAgent, newest: int) -> History:
+def monitor_history(agent: MonitoredAgent, result: MonitorResult, most_examples: int) -> History:
     """Chart an agent's days, up to the fleet's newest record."""
     open_alarms = agent.open_alarms
     first = min([agent.last_seen, *(each.since - _SHOWN_BEFORE_ALARM_MS for each in open_alarms)])
     pooled = charts.points_by_day(agent.activity.days, first)
     is_retired = agent.status is AgentStatus.RETIRED
-    today = pooled.points[-1].time if is_retired else newest // DAY_MS * DAY_MS
+    today = pooled.points[-1].time if is_retired else (result.last_seen or 0) // DAY_MS * DAY_MS
     marks = [
-        *(_alarm_mark(alarm, today, is_open=alarm in open_alarms) for alarm in agent.alarms),
+        *(_alarm_mark(alarm, agent, today) for alarm in agent.alarms),
         *map(_outage_mark, agent.outages),
         *_event_marks(agent.events),
     ]
     guides: list[Guide] = []
     for alarm in open_alarms:
-        # The chart of all models or tools has no single line to hold two levels against.
-        if alarm.metric != SILENCE and not metric_of(alarm.metric).for_each:
+        if alarm.metric != SILENCE:
             guides += _levels(alarm, alarm.since, pooled)
     suspects = {*(alarm.metric for alarm in agent.alarms), *_causes_of(open_alarms)}
-    return _history(pooled, marks, guides, suspects, today)
+    shown = charts.charts_of(pooled, suspects, open_alarms, _rising_for_worse(agent, result))
+    return _history(pooled, shown, marks, guides, today, most_examples)
 
 
-def drift_history(agent: AgentDrift, until: int) -> History:
+def drift_history(agent: AgentDrift, until: int, most_examples: int) -> History:
     """Chart the sessions that were tested. The axis runs on to `until`, so that a silence shows."""
     pooled = charts.points_by_session(agent.history)
     marks, guides = list(_event_marks(agent.events)), []
@@ -79,15 +83,37 @@ def drift_history(agent: AgentDrift, until: int) -> History:
         line = [(p.time, mean + agent.slope * (p.middle_session - middle)) for p in pooled.points]
         guides.append(Guide(DELIVERY, line, "fit"))
     if change := agent.change:
-        text = f"Delivery changes in {changes.start_of(change)}, with session {change.session}."
+        session = f", with session {change.session}" if change.session else ""
+        label = phrases.capitalized(label_of(change.metric))
+        text = f"{label} changes in {changes.start_of(change)}{session}."
         time = max(change.time, pooled.points[0].time)  # an alarm may have left the window
         marks.append(Mark(time, time, text, "alarm" if agent.fall else "past"))
         guides += _levels(change, time, pooled)
-    return _history(pooled, marks, guides, _causes_of([change] if change else []), until)
+    shown = charts.charts_of(pooled, _causes_of([change] if change else []), (), ())
+    return _history(pooled, shown, marks, guides, until, most_examples)
+
+
+def _rising_for_worse(agent: MonitoredAgent, result: MonitorResult) -> Collection[str]:
+    """Name the scores whose highest are the worst: by an open alarm, or by their direction."""
+    totals = [day.totals for day in agent.activity.days]
+    has_risen = {alarm.metric: alarm.after > alarm.before for alarm in agent.open_alarms}
+    return [
+        name
+        for name in agent.metrics
+        if name.startswith("score:")
+        if has_risen.get(
+            name, is_higher_better(metric_of(name), totals, result.higher_is_better) is False
+        )
+    ]
 
 
 def _history(
-    pooled: Points, marks: Sequence[Mark], guides: Sequence[Guide], suspects: Suspects, until: int
+    pooled: Points,
+    shown: Sequence[Chart],
+    marks: Sequence[Mark],
+    guides: Sequence[Guide],
+    until: int,
+    most_examples: int,
 ) -> History:
     points, length_ms = pooled
     times = [point.time for point in points]
@@ -96,8 +122,13 @@ def _history(
     longest_gap = _GAPS_IN_A_PAUSE * median(gaps or [0])
     absent = "records" if length_ms else "new session"
     pauses = _pause_marks([*times, axis.last], longest_gap, absent)
-    frame = Frame(axis, times, longest_gap, _in_view([*marks, *pauses], axis), guides)
-    shown = charts.charts_of([point.day for point in points], suspects)
+    frame = Frame(
+        axis,
+        times,
+        longest_gap,
+        _in_view([*marks, *pauses, *_unserved_marks(points)], axis),
+        guides,
+    )
     unit = {0: "session", DAY_MS: "day"}.get(length_ms) or f"span of {format_duration(length_ms)}"
     has_times = length_ms < DAY_MS
     return History(
@@ -106,6 +137,7 @@ def _history(
         axis.ticks(has_times=has_times),
         frame.marks,
         [_row(point, axis, shown, has_times=has_times) for point in points],
+        _examples(points, shown, most_examples),
     )
 
 
@@ -121,26 +153,41 @@ def _levels(change: Change, start: int, pooled: Points) -> Iterator[Guide]:
     )
     for level, days, times in sides:
         if days and (own := [t for t in times if days.first_day <= t < days.last_day + DAY_MS]):
-            yield Guide(metric_of(change.metric), [(own[0], level), (own[-1], level)])
+            yield Guide(
+                metric_of(change.metric),
+                [(own[0], level), (own[-1], level)],
+                "level",
+                change.component,
+            )
 
 
-def _alarm_mark(alarm: Alarm, today: int, *, is_open: bool) -> Mark:
-    end = "still open" if is_open else "closed by retirement"
-    if alarm.cleared is not None:
-        end = f"cleared on {phrases.day(alarm.cleared)}"
+def _alarm_mark(alarm: Alarm, agent: MonitoredAgent, today: int) -> Mark:
+    is_open = alarm in agent.open_alarms
+    end = "is still open" if is_open else "was closed by retirement"
     text = (
-        f"Alarm on {label_of(alarm.metric)} since {phrases.day(alarm.since)}, raised on "
-        f"{phrases.day(alarm.raised)} and {end}."
+        f"The alarm on {changes.alarm_label(alarm)} since {phrases.day(alarm.since)}, raised on "
+        f"{phrases.day(alarm.raised)}, {changes.end_of(alarm, agent) if alarm.cleared else end}."
     )
-    chart = DELIVERY if alarm.metric == SILENCE else metric_of(alarm.metric)
-    return Mark(alarm.since, alarm.cleared or today, text, "alarm" if is_open else "past", [chart])
+    metrics = _HEADLINES if alarm.metric in (SILENCE, DOWN.name) else [alarm.metric]
+    return Mark(alarm.since, alarm.cleared or today, text, "alarm" if is_open else "past", metrics)
+
+
+def _unserved_marks(points: Sequence[Point]) -> Iterator[Mark]:
+    for is_unserved, stretch in groupby(points, lambda point: point.day.is_mostly_unserved):
+        if is_unserved:
+            times = [point.time for point in stretch]
+            text = (
+                f"Most calls failed at the provider {phrases.days(times[0], times[-1])}, and count "
+                "as not delivered."
+            )
+            yield Mark(times[0], times[-1], text, "past", (*_HEADLINES, PROVIDER_ERRORS))
 
 
 def _outage_mark(outage: Outage) -> Mark:
     days = outage.first_day, outage.last_day
     levels = changes.outage_levels(outage)
     text = f"Unusually bad {phrases.days(*days)}, too briefly for an alarm: {levels}."
-    return Mark(*days, text, "past", [metric_of(name) for name in outage.levels])
+    return Mark(*days, text, "past", outage.levels)
 
 
 def _event_marks(events: Iterable[Event]) -> Iterator[Mark]:
@@ -178,14 +225,11 @@ def _in_view(marks: Iterable[Mark], axis: TimeAxis) -> list[Mark]:
 
 def _row(point: Point, axis: TimeAxis, shown: Sequence[Chart], *, has_times: bool) -> Row:
     when, day = phrases.minute(point.time), point.day
-    named = ", ".join(map(_session_ids, day.worst_sessions))
-    more = day.sessions - len(day.worst_sessions)
     return Row(
         axis.place(point.time),
         when if has_times else when.partition(" ")[0],
         day.totals.records,
         [_level(chart, series, day.number) for chart in shown for series in chart.series],
-        f"{named} and {more:,} more" if more > 0 else named,
     )
 
 
@@ -196,9 +240,29 @@ def _level(chart: Chart, series: Series, position: int) -> str:
     return f"{level} of {series.calls[position]:,}" if series.calls else level
 
 
-def _session_ids(session: FlaggedSession) -> str:
-    """Give the id in the records, which finds the logs, and the summary's, which finds its line."""
-    name = session.session_id
-    if len(name) > _LONGEST_SESSION_ID:
-        name = name[:_LONGEST_SESSION_ID] + "…"
-    return f"{name} ({session.summary_id})" if name else session.summary_id
+def _examples(
+    points: Sequence[Point], shown: Sequence[Chart], most: int
+) -> dict[str, Sequence[object]]:
+    """List each heading and task once, and refer to them by position for each point and chart."""
+    if not any(point.day.examples for point in points):
+        return {}
+    headings: dict[str, int] = {}
+    tasks: dict[tuple[str, str, bool], int] = {}
+
+    def listed(found: Sequence[Example]) -> list[object]:
+        entries: list[object] = []
+        for example in found:
+            trace_id = example.trace_id or ""
+            name, *others = map(printable, examples.ids_of(example))
+            ids = f"{name} ({others[0]})" if others else name
+            task = ids, printable(examples.shortened(trace_id)), examples.can_link(trace_id)
+            entries.append(
+                [tasks.setdefault(task, len(tasks)), unmarked(examples.value_of(example))]
+            )
+        return entries and [
+            headings.setdefault(examples.heading_of(found), len(headings)),
+            *entries,
+        ]
+
+    lists = [[listed(chart.examples_on(point.day)[:most]) for chart in shown] for point in points]
+    return {"headings": list(headings), "tasks": list(tasks), "points": lists}

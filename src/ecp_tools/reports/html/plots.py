@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, Self
 
+from ecp_tools.model.days import Component
 from ecp_tools.model.metrics import DELIVERY, Metric
 from ecp_tools.model.times import DAY_MS, MINUTE_MS, to_datetime, to_milliseconds
 from ecp_tools.reports.changes import averaged
@@ -41,8 +42,8 @@ class Mark(NamedTuple):
     end: int
     text: str
     kind: Literal["alarm", "past", "event", "pause"]
-    metrics: Collection[Metric] = ()
-    """The charts that show it. With none named, all do."""
+    metrics: Collection[str] = ()
+    """Their charts show it. With none named, all do."""
 
 
 class Guide(NamedTuple):
@@ -51,6 +52,7 @@ class Guide(NamedTuple):
     metric: Metric
     corners: Sequence[tuple[int, float]]
     kind: Literal["level", "fit"] = "level"
+    component: Component | None = None
 
 
 class Tick(NamedTuple):
@@ -158,7 +160,11 @@ class Plot(NamedTuple):
 
 def plot(chart: Chart, frame: Frame) -> Plot:
     """Lay a chart out."""
-    guides = [guide for guide in frame.guides if guide.metric is chart.metric]
+    guides = [
+        guide
+        for guide in frame.guides
+        if [guide.metric.name] == chart.metric_names and guide.component == chart.component
+    ]
     levels = [level for series in chart.series for level in series.levels.values()]
     levels += [level for guide in guides if guide.kind == "level" for _, level in guide.corners]
     axis = LevelAxis.showing(chart.metric, levels)
@@ -169,7 +175,7 @@ def plot(chart: Chart, frame: Frame) -> Plot:
     marks = {
         number: Band(frame.axis.place(mark.start), frame.axis.place(mark.end), mark.kind)
         for number, mark in enumerate(frame.marks, start=1)
-        if not mark.metrics or chart.metric in mark.metrics
+        if not mark.metrics or any(name in mark.metrics for name in chart.metric_names)
     }
     ticks = [Tick(axis.place(level), _label(chart, level)) for level in axis.marked_levels()]
     lines = [_line(series, axis, frame) for series in chart.series]

@@ -1,4 +1,4 @@
-// Adds filtering, sorting and the reading of points. Everything it shows is in the page already.
+// Adds filtering, sorting, copying and the reading of points. Everything it shows is in the page already.
 "use strict";
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -18,16 +18,18 @@ function setUpControls(form) {
     node,
     home: node.parentNode,
     name: node.querySelector("h3").textContent,
-    standings: all(".badge span", node).map((badge) => badge.textContent),
+    group: node.closest(".agents").dataset.group,
     text: folded(all("h3, .explanation, bdi.key", node).map((part) => part.textContent).join("\n")),
   }));
 
   function filter() {
     const words = folded(form.elements.text.value).split(/\s+/);
+    const matches = (text) => words.every((word) => text.includes(word));
+    // An agent's name may be part of a tool's, so the rest is searched only if no name matches.
+    const isName = agents.some(({ name }) => matches(folded(name)));
     const standing = form.elements.standing.value;
-    for (const { node, text, standings } of agents) {
-      const hasWords = words.every((word) => text.includes(word));
-      node.hidden = !hasWords || (standing !== "" && !standings.includes(standing));
+    for (const { node, name, text, group } of agents) {
+      node.hidden = !matches(isName ? folded(name) : text) || ![group, ""].includes(standing);
     }
     for (const section of all(".agents")) {
       section.hidden = !section.querySelector(".agent:not([hidden])");
@@ -37,7 +39,7 @@ function setUpControls(form) {
     output.value = shown < agents.length ? `${shown} of ${agents.length} agents` : "";
   }
 
-  // Any order but the page's own makes one list of both sections.
+  // Any order but the page's own makes one list of all sections.
   function sort() {
     const key = form.elements.order.value;
     const compare = (a, b) =>
@@ -57,9 +59,30 @@ function setUpControls(form) {
   form.hidden = false;
 }
 
+// Copying settings
+
+function setUpCopying(settings) {
+  const lines = settings.querySelector("pre");
+  const button = element("button", "Copy");
+  lines.before(button);
+  // Unlike navigator.clipboard, this works where a CI system serves the page without HTTPS.
+  button.addEventListener("click", () => {
+    getSelection().selectAllChildren(lines);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  });
+  button.addEventListener("blur", () => (button.textContent = "Copy"));
+  // The file may lack a line break at its end, and a browser would drop ours.
+  document.addEventListener("copy", (event) => {
+    if (getSelection().toString().trim() !== lines.textContent.trim()) return;
+    event.clipboardData.setData("text/plain", `\n${lines.textContent.trim()}\n`);
+    event.preventDefault();
+  });
+}
+
 // Reading points. A chart is a slider over the rows of its agent's table.
 
-const readout = element("dl", "", "readout");
+const readout = element("div", "", "readout");
+const isPinned = () => readout.isConnected && readout.matches(".pinned");
 const tableOf = (plot) => plot.closest(".agent").querySelector(".points table");
 const rowsOf = (plot) => [...tableOf(plot).tBodies[0].rows];
 
@@ -68,28 +91,70 @@ function hidePoint() {
   all(".cursor").forEach((cursor) => cursor.remove());
 }
 
-function showPoint(plot, index) {
+function traceOf(id, canLink) {
+  const address = document.body.dataset.traceUrl;
+  if (!(address && canLink)) return id;
+  const href = address.replaceAll("{trace_id}", encodeURIComponent(id));
+  return Object.assign(element("a", id), { href, target: "_blank", rel: "noreferrer" });
+}
+
+function examplesOf(plot, position) {
+  const data = plot.closest(".agent").querySelector("script");
+  if (!data) return [];
+  const { headings, tasks, points } = (data.parsed ??= JSON.parse(data.textContent));
+  const [heading, ...examples] = points[position][plot.parentNode.dataset.chart];
+  const list = element("ol");
+  for (const [task, value] of examples) {
+    const [ids, traceId, canLink] = tasks[task];
+    const item = list.appendChild(element("li"));
+    item.append(element("b", value && `${value} `), ids);
+    if (traceId) item.append(", trace ", traceOf(traceId, canLink));
+  }
+  return examples.length ? [element("p", `${headings[heading]}:`), list] : [];
+}
+
+// Below the chart if the screen has room there, or else above it, and never off the screen.
+function placeReadout(plot) {
+  const figure = plot.parentNode.getBoundingClientRect();
+  const [height, screen] = [readout.offsetHeight, document.documentElement.clientHeight];
+  const top = figure.bottom + height <= screen ? figure.bottom : figure.top - height;
+  readout.style.top = `${Math.max(0, Math.min(top, screen - height)) - figure.top}px`;
+}
+
+function showPoint(plot, index, shouldPin) {
   const rows = rowsOf(plot);
   const position = Math.max(0, Math.min(rows.length - 1, index));
   const { cells, dataset } = rows[position];
   const titles = tableOf(plot).tHead.rows[0].cells;
   const { column, columns } = plot.parentNode.dataset;
   const own = Array.from({ length: +columns }, (_, offset) => +column + offset);
-  const pairs = [0, ...own, 1, cells.length - 1].map((at) => [
-    (titles[at].querySelector("bdi") ?? titles[at]).textContent.replace(/, most .*/, ""),
+  const pairs = [0, ...own, 1].map((at) => [
+    (titles[at].querySelector("bdi") ?? titles[at]).textContent,
     cells[at].textContent,
   ]);
+  const [values, close] = [element("dl"), element("button", "Close")];
+  values.append(...pairs.flatMap(([term, value]) => [element("dt", term), element("dd", value)]));
+  close.addEventListener("click", dismissPoint);
+  const examples = examplesOf(plot, position);
 
   hidePoint();
-  readout.replaceChildren(...pairs.flatMap(([term, value]) => [element("dt", term), element("dd", value)]));
+  readout.replaceChildren(values, ...examples, close, element("small", "Click to pin."));
   readout.classList.toggle("right", parseFloat(dataset.x) > 50);
+  readout.classList.toggle("pinned", shouldPin);
   plot.after(readout);
+  placeReadout(plot);
   for (const each of all(".plot", plot.closest(".charts"))) {
     each.appendChild(element("span", "", "cursor")).style.left = dataset.x;
   }
+  const spoken = [...pairs.map((pair) => pair.join(": ")), ...examples.map((each) => each.innerText)];
   plot.setAttribute("aria-valuemax", rows.length - 1);
   plot.setAttribute("aria-valuenow", position);
-  plot.setAttribute("aria-valuetext", pairs.map((pair) => pair.join(": ")).join("; "));
+  plot.setAttribute("aria-valuetext", spoken.join("; "));
+}
+
+function dismissPoint() {
+  if (readout.contains(document.activeElement)) readout.previousElementSibling.focus();
+  hidePoint();
 }
 
 function pointAt(plot, clientX) {
@@ -116,28 +181,34 @@ function setUpCharts() {
     plot.tabIndex = 0;
     plot.setAttribute("role", "slider");
   }
-  for (const type of ["pointerdown", "pointermove"]) {
-    onPlot(type, (plot, event) => showPoint(plot, pointAt(plot, event.clientX)));
+  onPlot("click", (plot, event) => showPoint(plot, pointAt(plot, event.clientX), true));
+  // A finger cannot hover, so what it drags to stays.
+  onPlot("pointermove", (plot, event) => {
+    const isFinger = event.pointerType === "touch";
+    if (isFinger || !isPinned()) showPoint(plot, pointAt(plot, event.clientX), isFinger);
+  });
+  onPlot("pointerout", () => isPinned() || hidePoint());
+  onPlot("pointercancel", hidePoint); // the finger meant to scroll
+
+  function showByKeyboard(plot, step) {
+    plot.parentNode.scrollIntoView({ block: "nearest" });
+    showPoint(plot, currentPoint(plot) + step, true);
   }
-  onPlot("focusin", (plot) => showPoint(plot, currentPoint(plot)));
+  onPlot("focusin", (plot) => plot.matches(":focus-visible") && showByKeyboard(plot, 0));
   onPlot("keydown", (plot, event) => {
     if (event.key in STEPS && !event.altKey && !event.metaKey) {
       event.preventDefault();
-      showPoint(plot, currentPoint(plot) + STEPS[event.key]);
+      showByKeyboard(plot, STEPS[event.key]);
     }
   });
 
-  // The values stay while the pointer or the focus is in their figure, so that ids can be copied.
-  for (const type of ["pointerover", "focusin"]) {
-    document.addEventListener(type, (event) => {
-      const isInUse = type === "pointerover" && event.pointerType === "mouse" &&
-        readout.previousElementSibling?.matches(":focus");
-      if (!isInUse && !readout.parentNode?.contains(event.target)) hidePoint();
-    });
+  for (const type of ["pointerdown", "focusin"]) {
+    document.addEventListener(type, ({ target }) => target.closest?.(".plot, .readout") || hidePoint());
   }
-  document.addEventListener("keydown", (event) => event.key === "Escape" && hidePoint());
+  document.addEventListener("keydown", (event) => event.key === "Escape" && dismissPoint());
 }
 
 all(".controls").forEach(setUpControls);
+all(".settings").forEach(setUpCopying);
 setUpCharts();
 document.getElementById(location.hash.slice(1))?.setAttribute("open", "");
