@@ -28,10 +28,10 @@ def hourly(failures):
 def test_agents_rank_by_their_fall_and_then_by_their_present_level(command, tmp_path):
     (ledger := tmp_path / "ledger").write_text(jsonl(FLEET))
     agents = ecp_json(command, *["--ledger"] * (command == "monitor"), ledger)["agents"]
+    fallen, low = ("fell-a-little", 0.9), ("low", 0.29)  # to the monitor, that one is down
     assert [(each["agent"], round(each["delivery"], 2)) for each in agents] == [
         ("collapsed", 0),
-        ("fell-a-little", 0.9),
-        ("low", 0.29),
+        *((fallen, low) if command == "drift" else (low, fallen)),
         ("middling", 0.91),
         ("fine", 0.96),
     ]

@@ -27,7 +27,10 @@ def test_an_accepted_level_is_the_new_normal_and_a_further_fall_alarms(job):
     assert job.agents(calls(range(25, 40), failing=0.4))["bot"]["status"] == "ok"
     assert one_look(job, "drift")["bot"]["verdict"] == "stable"
     assert one_look(job, "agents", "--window=99")["bot"]["sessions"] == 20
-    assert job.alarms(calls(range(40, 44), failing=0.9)) == [("delivery", 40, 42, None)]
+    assert job.alarms(calls(range(40, 44), failing=0.9)) == [
+        ("down", 40, 40, None),
+        ("delivery", 40, 42, None),
+    ]
 
 
 def test_a_later_acceptance_clears_the_alarm_on_its_date(job):
@@ -185,7 +188,9 @@ def test_the_retired_agent_of_the_faults_stops_failing_once_it_is_retired(job):
 def test_provider_errors_that_begin_just_after_an_acceptance_alarm(job):
     job.add_event(kind="accepted", agent="bot", date=date(20))
     refused = calls(range(21, 30), failing=1, failure=["provider_error"])
-    assert job.alarms(calls(range(21)) + refused) == [("provider_errors", 21, 23, None)]
+    assert job.alarms(calls(range(21)) + refused, but=["down"]) == [
+        ("provider_errors", 21, 23, None)
+    ]
     job.add_settings(advised_settings(job))
     assert job.report()["ok"]
 

@@ -158,7 +158,7 @@ def test_it_says_when_an_excluded_flag_hides_the_providers_errors(job):
 def test_it_says_what_it_could_not_judge(job):
     text = job.text(calls(range(12), cost_usd=1) + calls(range(12, 20), model="fresh"))
     assert "Too few days to judge: model:fresh of bot" in text
-    assert "not judged: cost, tokens, latency, overconfidence of bot" in text
+    assert "not judged: spend, cost, tokens, latency of bot" in text
 
 
 def test_a_ledger_of_the_first_format_is_judged_and_updated(job):
@@ -213,7 +213,7 @@ def test_a_bad_destination_is_refused_before_the_update(job, also, tmp_path, mon
 def test_learning_exits_0_but_is_not_shown_as_a_pass(job, format_name, sign):
     run = job.run(calls(range(9)), f"--format={format_name}")
     assert (run.exit_code, sign in run.stdout) == (0, True)
-    assert not any(word in run.stdout for word in ("OK:", "Passed", ": passed", "alarm_open{"))
+    assert not any(word in run.stdout for word in ("OK:", "Passed", ": passed", '"delivery"} 0'))
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,8 @@ def test_markdown_fits_in_a_comment_and_keeps_the_new_story(job):
         for n in range(150)
         for each in falling(f"{n}-{'x' * 80}", 7, 16, size=15, failure=["error", "retried"])
     ]
-    text = job.run(old + falling("new", 13, 16), "--format=markdown").stdout
+    job.run(old)
+    text = job.run(falling("new", 13, 16), "--format=markdown").stdout
     assert (len(text) < 65_536, "Not told" in text, "#### `new`" in text) == (True, True, True)
 
 

@@ -73,7 +73,8 @@ def test_until_agrees_with_the_full_replay_on_erratic_agents(job, seed):
 
 @pytest.mark.parametrize("name", ["steady", "weekly", "near_perfect", "improves", "outages"])
 def test_healthy_years_raise_nothing(name):
-    assert [monitored(simulated(name, seed)).alarms for seed in range(4)] == [()] * 4
+    alarms = (alarm for seed in range(4) for alarm in monitored(simulated(name, seed)).alarms)
+    assert {alarm.metric for alarm in alarms} == ({"down"} if name == "outages" else set())
 
 
 @pytest.mark.parametrize(

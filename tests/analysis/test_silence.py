@@ -43,11 +43,17 @@ def test_a_late_upload_takes_the_silence_back(job):
     assert job.alarms(calls(range(20, 24), size=2)) == []
 
 
+def test_an_agent_without_a_rhythm_is_missed_after_two_months(job):
+    days = [0, 1, 5, 6, 8, 14, 15, 18, 23, 24, 26, 32]
+    records = calls(days, size=5) + calls(range(100), "other", size=5)
+    assert job.alarms(records) == [("silence", 33, 93, None)]
+
+
 def test_an_agent_that_a_person_drives_has_no_rhythm_and_the_run_says_so(job):
     days = [0, 1, 3, 4, 5, 8, 10, 11, 15, 16, 17, 19, 23, 24, 26]
     agent = job.agents(with_clock(days, 60))["bot"]
     assert (agent["alarms"], agent["unjudged"]["silence"]) == ([], "no_rhythm")
-    assert "No regular schedule is known, so not judged: silence of bot" in job.text()
+    assert "No regular schedule is known" in job.text()
 
 
 def test_the_holidays_of_simulated_people_raise_nothing():

@@ -35,7 +35,7 @@ from ecp_tools.analysis.series import (
 from ecp_tools.analysis.thresholds import Point, Spell, find_spells
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.examples import Example
-from ecp_tools.model.metrics import DELIVERY, DOWN, RUNS_DOWN, SUCCESS, Metric
+from ecp_tools.model.metrics import DOWN, RUNS_DOWN, SUCCESS, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Mean
 
@@ -107,7 +107,7 @@ def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed |
         return None
     stated = {each.day for each in series}
     days, alarms, outage_days = [day for day in days if day.number in stated], list[Alarm](), []
-    starts = {*known.accepted(metric.name), *_first_day_with_runs(metric, days)}
+    starts = {*_accepted_days(metric, known), *_first_day_with_runs(metric, days)}
     found: Iterable[Alarm]
     for first, end in pairwise([None, *sorted(starts), None]):
         start, stop = -inf if first is None else first, inf if end is None else end
@@ -134,6 +134,11 @@ def day_to_accept(metric: Metric, days: Sequence[Day], known: Known, day: int) -
         is_sliding = alarm.shape == "slide" and not alarm.worsened
         later = days[-_WEEK:][0].number if is_sliding else (alarm.worsened or alarm.since) // DAY_MS
         day = max(day + 1, later)
+
+
+def _accepted_days(metric: Metric, known: Known) -> list[int]:
+    names = metric.name, *metric.accepted_with
+    return sorted({day for name in names for day in known.accepted(name)})
 
 
 def _first_day_with_runs(metric: Metric, days: Sequence[Day]) -> list[int]:
@@ -164,9 +169,7 @@ def _find_down(metrics: Iterable[Metric], days: Sequence[Day], known: Known) -> 
     """Look for mostly failed runs, and mostly failed calls. Accepting their level excuses them."""
     alarms: list[Alarm] = []
     for metric in dict.fromkeys(metrics):
-        related = SUCCESS if metric is RUNS_DOWN else DELIVERY
-        starts = sorted({*known.accepted(DOWN.name), *known.accepted(related.name)})
-        for first, end in pairwise([None, *starts, None]):
+        for first, end in pairwise([None, *_accepted_days(metric, known), None]):
             part = (day for day in days if (first or -inf) <= day.number < (end or inf))
             rule = thresholds.down if first is None else thresholds.down_after_acceptance
             for spell in find_spells(rule, _points(metric, part)):

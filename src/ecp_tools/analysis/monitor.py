@@ -8,7 +8,14 @@ from functools import partial
 from math import inf
 from typing import NamedTuple, Self, TypeAlias
 
-from ecp_tools.analysis.alarms import Alarm, Known, Replayed, day_to_accept, find_alarms
+from ecp_tools.analysis.alarms import (
+    DAYS_TO_LEARN,
+    Alarm,
+    Known,
+    Replayed,
+    day_to_accept,
+    find_alarms,
+)
 from ecp_tools.analysis.gates import Limits
 from ecp_tools.analysis.notices import Notice, find_notices
 from ecp_tools.analysis.series import (
@@ -282,7 +289,7 @@ def _replay_all(days: Sequence[Day], known: Known, limits: Limits) -> dict[str, 
     replays = {}
     for metric in metrics_of(days):
         if _only_repeats_delivery(metric, days, limits):
-            replays[metric.name] = Replayed([], [], False, days[-1].number)
+            replays[metric.name] = Replayed([], [], len(days) < DAYS_TO_LEARN, days[-1].number)
         elif replayed := find_alarms(metric, days, known):
             replays[metric.name] = replayed
     return replays
@@ -341,6 +348,7 @@ def _unjudged(
     """Give the reasons. Of what was never stated, only the amounts that any call has are missed."""
     recent = days[-PRESENT_DAYS[-1] :]
     is_unserved = bool(recent) and all(day.is_mostly_unserved for day in recent)
+    has_calls = any(day.totals.records for day in recent)
     reasons = {} if has_rhythm else {SILENCE: Unjudged.NO_RHYTHM}
     for metric in metrics_of(days):
         replayed, is_of_component = replays.get(metric.name), metric.for_each in ("model", "tool")
@@ -349,7 +357,9 @@ def _unjudged(
         elif replayed and replayed.last_day >= recent[0].number:
             if replayed.is_learning:
                 reasons[metric.name] = Unjudged.LEARNING
-        elif not is_of_component and (replayed or _is_expected(metric, is_unserved=is_unserved)):
+        elif not is_of_component and (
+            replayed or (has_calls and _is_expected(metric, is_unserved=is_unserved))
+        ):
             reasons[metric.name] = Unjudged.UNSERVED if is_unserved else Unjudged.NOT_STATED
     return reasons
 

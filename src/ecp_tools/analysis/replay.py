@@ -45,7 +45,9 @@ _SECOND_TRY_STRICTNESS = 100
 
 _CLEAR_DEVIATIONS = 3.9
 _SHARE_OF_CLAIMED_RISE, _LOG_ODDS_TO_REFUTE = 0.7, 3
-_LARGE_RISE_WINDOWS, _SWING_IN_A_MEAN = (3, 5), 0.15
+_LARGE_RISE_WINDOWS, _SWING_IN_A_MEAN, _DOUBT_OF_TWO_WEEKS = (3, 5), 0.15, 1.6
+# Days that differ by more come from a person's bursts of work, which last for several.
+_WILD_DEVIATION = 0.45
 _LARGE_AMOUNT_DEVIATIONS, _LARGE_RATE_DEVIATIONS = 4, 6  # failures come in bursts
 # The smallest nine tenths of normal values have this share of their deviation.
 _KEPT_STEPS, _DEVIATION_OF_KEPT_STEPS = 0.9, 0.79
@@ -198,11 +200,10 @@ class _History:
         """Return a large rise over the last weeks, whatever noise the days before those showed."""
         for count in _LARGE_RISE_WINDOWS:
             before, latest = self.days[-USUAL_DAYS - count : -count], self.days[-count:]
-            if len(before) >= MIN_BASELINE_DAYS and _is_large_rise(before, latest, self._scale):
+            if len(before) >= FULL_BASELINE_DAYS and _is_large_rise(before, latest, self._scale):
                 level = _median(before[-_RECENT_DAYS:])
                 usual = [day for day in before if day.value - level < self._scale.large_rise]
-                if len(usual) >= MIN_BASELINE_DAYS:
-                    return Rise(_baseline_of(usual, self._scale), latest, today)
+                return Rise(_baseline_of(usual, self._scale), latest, today)
         return None
 
     def rise_of_outages(self, outage_days: Sequence[Observation], today: int) -> Rise | None:
@@ -309,16 +310,20 @@ class _OutageFilter:
 def _is_large_rise(
     before: Sequence[Observation], latest: Sequence[Observation], scale: Scale
 ) -> bool:
-    level = _median(before[-_RECENT_DAYS:])
-    least = scale.large_rise * (1 if len(before) >= FULL_BASELINE_DAYS else 2)
-    if min(day.value for day in latest) - level < least:
+    recent = before[-_RECENT_DAYS:]
+    level = _median(recent)
+    if min(day.value for day in latest) - level < scale.large_rise:
         return False
-    error = min(_error_by_neighbours(days, latest) for days in (before, before[-_RECENT_DAYS:]))
+    # A bad spell may be over by the last two weeks, but so few days can be calm by luck.
+    error = min(
+        _error_by_neighbours(before, latest, doubt=1),
+        _error_by_neighbours(recent, latest, doubt=_DOUBT_OF_TWO_WEEKS),
+    )
     if scale.is_amount:
         return _median(latest) - level >= _LARGE_AMOUNT_DEVIATIONS * error
     variance = scale.record_variance((level + mean(latest)) / 2)
     error = max(error, math.sqrt(variance * (1 / records_in(before) + 1 / records_in(latest))))
-    return mean(latest) - level >= _LARGE_RATE_DEVIATIONS * error
+    return _median(latest) - level >= _LARGE_RATE_DEVIATIONS * error
 
 
 def _baseline_of(days: Sequence[Observation], scale: Scale) -> Baseline:
@@ -327,13 +332,16 @@ def _baseline_of(days: Sequence[Observation], scale: Scale) -> Baseline:
     return Baseline(days, mean(days), noise, scale)
 
 
-def _error_by_neighbours(before: Sequence[Observation], after: Sequence[Observation]) -> float:
+def _error_by_neighbours(
+    before: Sequence[Observation], after: Sequence[Observation], doubt: float
+) -> float:
     """Estimate a rise's error from the steps between days, which a bad spell hardly touches."""
     steps = sorted(abs(a.value - b.value) for days in (before, after) for a, b in pairwise(days))
     kept = steps[: round(_KEPT_STEPS * len(steps))]
     deviation = math.hypot(*kept) / math.sqrt(2 * len(kept)) / _DEVIATION_OF_KEPT_STEPS
-    doubt = 1 + 3 / len(kept)  # few days tell little of their scatter
-    return deviation * doubt * math.sqrt(1 / len(before) + 1 / len(after) + _SWING_IN_A_MEAN)
+    deviation *= doubt * (1 + 3 / len(kept))  # few days tell little of their scatter
+    deviation *= max(1, deviation / _WILD_DEVIATION)
+    return deviation * math.sqrt(1 / len(before) + 1 / len(after) + _SWING_IN_A_MEAN)
 
 
 def _median(days: Sequence[Observation]) -> float:

@@ -1,4 +1,4 @@
-"""Finds the pauses that break an agent's own rhythm. One that a person drives has none."""
+"""Finds the pauses that break an agent's own rhythm, or are far too long for one without any."""
 
 from collections.abc import Sequence
 from itertools import islice, pairwise
@@ -14,6 +14,7 @@ _MIN_SILENT_DAYS = 3
 _RHYTHM_GAPS, _MANY_GAPS = 60, 30
 _MIN_GAPS, _MIN_SPAN_DAYS = 3, 9
 _GAPS_PER_EXCEPTION, _GAP_TOLERANCE = 14, 0.15
+_GAPS_WITHOUT_RHYTHM, _DAYS_WITHOUT_RHYTHM, _TIMES_WITHOUT_RHYTHM = 10, 60, 4
 _WEEK, _MIN_WEEKS, _REPEATED_DAYS = 7, 3, 0.8
 
 
@@ -61,10 +62,15 @@ def find_silences(active: Sequence[int], last_day: int, excuses: Excuses) -> Rhy
 def _judge(
     pause: range, earlier: Sequence[_Pause], excuses: Excuses, last_day: int
 ) -> Alarm | None:
-    if len(pause) < _MIN_SILENT_DAYS or not _has_rhythm(earlier):
+    if len(pause) < _MIN_SILENT_DAYS:
         return None
-    longest = max(each.length for each in earlier if each.is_usual)
-    allowed = max(_MIN_SILENT_DAYS - 1, 2 * longest + 1)
+    longest = max((each.length for each in earlier if each.is_usual), default=0)
+    if _has_rhythm(earlier):
+        allowed = max(_MIN_SILENT_DAYS - 1, 2 * longest + 1)
+    elif len(earlier) >= _GAPS_WITHOUT_RHYTHM:
+        allowed = max(_DAYS_WITHOUT_RHYTHM, _TIMES_WITHOUT_RHYTHM * longest)
+    else:
+        return None
     unexcused = (day for day in pause if not any(day in outage for outage in excuses.outages))
     raised = next(islice(unexcused, allowed, None), None)
     if raised is None or any(pause.start <= day <= raised for day in excuses.accepted_by_name):

@@ -183,9 +183,12 @@ def lost_traffic(points: Points) -> Breach | None:
         # A holiday is like a weekend, so traffic that is no lower must stay down for longer.
         is_below_weekends = max(each.total for each in latest) < min(by_weekday) / 2
         needed = BAD_DAYS_FOR_ALARM if is_below_weekends else _DAYS_BEYOND_A_HOLIDAY
-        low_days = sum(share < _STEADY for share in _shares_of_usual(usual, by_weekday))
+        are_steady = [
+            _STEADY <= each <= 1 / _STEADY for each in _shares_of_usual(usual, by_weekday)
+        ]
+        is_steady = sum(are_steady) >= max(_WEEK + 1, len(are_steady) - _DAYS_OFF_A_MONTH)
         is_silent = not _pooled(latest[1:]).total  # which is an alarm of its own
-        if len(shares) >= needed and low_days <= _DAYS_OFF_A_MONTH and not is_silent:
+        if len(shares) >= needed and is_steady and not is_silent:
             return Breach(count, partial(_is_traffic_back, by_weekday))
     return None
 
@@ -203,7 +206,7 @@ def _is_traffic_back(by_weekday: Sequence[float], days: Points) -> bool:
 # Spend: several times what the past makes plausible.
 
 _SEVERAL_TIMES, _AT_ONCE, _BACK_TO = 3, 11, 2
-_RECENT_DAYS, _DAYS_OF_THE_PAST = 5, 90
+_RECENT_DAYS, _DAYS_OF_THE_PAST, _WILD_SPREAD = 5, 90, 1.5
 
 
 def overspending(points: Points) -> Breach | None:
@@ -212,8 +215,10 @@ def overspending(points: Points) -> Breach | None:
     if len(past) < _RECENT_DAYS:
         return None
     costs, today = sorted([each.total for each in past]), points[-1].total
-    typical, busy = costs[len(costs) // 2], costs[math.ceil(0.9 * (len(costs) - 1))]
-    plausible = busy * math.sqrt(busy / typical)  # the more its days differ, the further beyond
+    quiet, typical, busy = (costs[round(share * (len(costs) - 1))] for share in (0.1, 0.5, 0.9))
+    # The more its days differ, the further beyond a busy one the next may lie.
+    spread = max(math.log(busy / typical), math.log(busy / quiet) / 2)
+    plausible = busy * math.exp(spread * max(1 / 2, spread / _WILD_SPREAD))
     high = [at for at, each in enumerate(recent) if each.total >= _SEVERAL_TIMES * plausible]
     has_lasted = len(high) >= BAD_DAYS_FOR_ALARM and today >= _SEVERAL_TIMES * plausible
     if not (has_lasted or today >= _AT_ONCE * max(plausible, costs[-1])):

@@ -82,6 +82,8 @@ class Metric:
     is_higher_worse: bool
     """Of what is measured. A score has its own direction, and its own scale."""
     fails_by_default: bool
+    accepted_with: tuple[str, ...]
+    """The metrics whose change moves this one too, so that accepting them accepts it."""
     weight: float
     """Orders alarms: the loss of delivery that a rise by 1, or a doubled amount, is worth."""
     family: Literal["failures", "spending", "speed"] | None
@@ -199,6 +201,7 @@ SUCCESS = Metric(
     scale=_FAILURE_RATE._replace(min_rise=0.03, alpha=1e-5),
     is_higher_worse=True,
     fails_by_default=True,
+    accepted_with=(),
     weight=2,
     family="failures",
     suspect_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
@@ -227,13 +230,20 @@ DOWN = replace(
     unit=SHARE,
     measure=_failed_calls,
     per="day",
+    accepted_with=("delivery", "provider_errors"),
     weight=4,
     failure_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
     is_about_provider=True,
     charted="with an alarm",
     in_compare=None,
 )
-RUNS_DOWN = replace(DOWN, label="failed runs", measure=SUCCESS.measure, explained_by=None)
+RUNS_DOWN = replace(
+    DOWN,
+    label="failed runs",
+    measure=SUCCESS.measure,
+    accepted_with=("success",),
+    explained_by=None,
+)
 """`down` looks at the runs in the same way as at the calls."""
 _MODEL = replace(
     DELIVERY,
@@ -258,6 +268,7 @@ _COST = Metric(
     scale=_AMOUNT,
     is_higher_worse=True,
     fails_by_default=True,
+    accepted_with=(),
     weight=0.07,
     family="spending",
     suspect_flags=("retried",),
@@ -287,6 +298,7 @@ _RUN_COST = replace(
     measure=lambda day, _: _cost_over(day.totals.runs, day),
     per="run",
     scale=_AMOUNT_OF_A_RUN,
+    accepted_with=("cost",),
     explained_by=None,
     in_compare=None,
 )
@@ -363,6 +375,7 @@ _ENTRIES = (
         measure=lambda day, _: Mean(day.totals.runs or day.totals.records, 1),
         per="day",
         is_higher_worse=False,
+        accepted_with=(),
         family=None,
         suspect_flags=(),
         median=None,
@@ -394,6 +407,7 @@ _ENTRIES = (
         label="duration of a run",
         unit=MILLISECONDS,
         measure=lambda day, _: Mean(day.totals.run_duration_ms, day.totals.timed_runs),
+        accepted_with=("latency",),
         family="speed",
         median="duration",
     ),
@@ -404,6 +418,7 @@ _ENTRIES = (
         label="95th percentile of latency",
         measure=_slow_end,
         per="day",
+        accepted_with=("latency",),
         weight=0.03,
         explained_by=None,
         in_compare=None,
@@ -416,6 +431,7 @@ _ENTRIES = (
         measure=lambda day, _: Mean(day.totals.records, day.totals.runs or day.sessions),
         scale=_AMOUNT_OF_A_RUN._replace(min_rise=_AMOUNT.min_rise),
         fails_by_default=False,
+        accepted_with=(),
         family=None,
         explained_by=None,
         median="steps",
@@ -431,7 +447,7 @@ _ENTRIES = (
             day.totals.confidence_ppm / 1e6 - day.totals.confidence_delivered,
             day.totals.confidence_records,
         ),
-        scale=Scale("difference", 0.05, 0.25, alpha=1e-9, record_deviation=0.35),
+        scale=Scale("difference", 0.05, math.inf, alpha=1e-9, record_deviation=0.35),
         family="failures",
         explained_by="overconfidence",
     ),
