@@ -218,6 +218,7 @@ def overspending(points: Points) -> Breach | None:
     quiet, typical, busy = (costs[round(share * (len(costs) - 1))] for share in (0.1, 0.5, 0.9))
     # The more its days differ, the further beyond a busy one the next may lie.
     spread = max(math.log(busy / typical), math.log(busy / quiet) / 2)
+    spread *= 1 + _RECENT_DAYS / len(past)  # a short past may have been calm by luck
     plausible = busy * math.exp(spread * max(1 / 2, spread / _WILD_SPREAD))
     high = [at for at, each in enumerate(recent) if each.total >= _SEVERAL_TIMES * plausible]
     has_lasted = len(high) >= BAD_DAYS_FOR_ALARM and today >= _SEVERAL_TIMES * plausible
