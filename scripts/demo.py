@@ -1,7 +1,8 @@
-"""Show the whole path on a synthetic fleet: `python -m scripts.demo FOLDER`.
+"""Show an alarm on a synthetic fleet: `python -m scripts.demo FOLDER`.
 
-It writes six weeks of made-up OpenTelemetry traces that end yesterday, and runs the commands on
-them. Ten days ago, support-bot moved to a smaller model that fails more often.
+It writes five weeks of made-up OpenTelemetry traces and evaluations, and runs the commands on them.
+For the last ten days, support-bot uses a smaller model. Its calls fail no more often than before,
+but more of its runs reach their limit of turns, and fewer resolve their ticket.
 """
 
 import json
@@ -12,68 +13,124 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
-DAYS, DAYS_SINCE_THE_CHANGE, CALLS_A_DAY = 42, 10, 60
-FAILURE_RATES = {"support-bot": 0.04, "code-reviewer": 0.05, "researcher": 0.10}
-SMALL_MODEL_FAILURE_RATE = 0.25
+JsonObject = dict[str, Any]
+
+
+class Model(NamedTuple):
+    name: str
+    usd_per_token: float
+    failed_runs: float
+    resolved_tickets: float
+
+
+LARGE, SMALL = Model("large", 4e-6, 0.03, 0.9), Model("small", 1e-6, 0.25, 0.65)
+RUNS_A_DAY = {"support-bot": 60, "code-reviewer": 20, "researcher": 30}
+FIRST_MORNING = datetime(2026, 2, 24, 9, tzinfo=UTC)
+DAYS, DAYS_SINCE_THE_CHANGE = 35, 10
+FAILED_TOOL_CALLS = 0.04
 STEPS = [
-    ("Make a record of each call in the traces.", "import traces.jsonl -o records.jsonl", 0),
-    ("Check the records.", "validate records.jsonl", 0),
-    ("Keep a summary of each session.", "summarize records.jsonl --ledger ledger.jsonl", 0),
-    ("Take one look at delivery.", "drift ledger.jsonl", 1),
     (
-        "Run the nightly gate. It imports, summarizes and judges in one command.",
-        "monitor traces.jsonl --ledger ledger.jsonl --also html=report.html",
+        "The nightly gate reads the traces, keeps their history, and judges each agent.",
+        "monitor traces/ --ledger ledger.jsonl --init --also html=report.html",
         1,
+    ),
+    (
+        "Check its lead: runs and scores first, then calls. Delivery alone would not show this.",
+        "report ledger.jsonl --agent support-bot --group-by model",
+        0,
     ),
 ]
 """What each step is for, its command, and the exit code that this fleet gives."""
 
 
-def attributes(values: dict[str, str | int]) -> list[dict[str, Any]]:
-    kinds = {str: "stringValue", int: "intValue"}
-    return [{"key": key, "value": {kinds[type(v)]: str(v)}} for key, v in values.items()]
+def attributes(values: dict[str, str | float]) -> list[JsonObject]:
+    kinds = {str: "stringValue", int: "intValue", float: "doubleValue"}
+    return [{"key": key, "value": {kinds[type(value)]: value}} for key, value in values.items()]
 
 
-def spans(agent: str, day: int, morning: datetime) -> Iterator[dict[str, Any]]:
+def span(rng: Random, start_ms: int, duration_ms: int, values: JsonObject) -> JsonObject:
+    return {
+        "spanId": rng.randbytes(8).hex(),
+        "name": values["gen_ai.operation.name"],
+        "startTimeUnixNano": str(start_ms * 10**6),
+        "endTimeUnixNano": str((start_ms + duration_ms) * 10**6),
+        "attributes": attributes(values),
+    }
+
+
+def failure(exception: str) -> JsonObject:
+    event = {"name": "exception", "attributes": attributes({"exception.type": exception})}
+    return {"status": {"code": 2}, "events": [event]}
+
+
+def trace(rng: Random, agent: str, model: Model, start_ms: int) -> list[JsonObject]:
+    """Return the spans of one run: the agent's, a model call's and a tool call's."""
+    chat_ms, tool_ms = rng.randint(500, 2500), rng.randint(50, 400)
+    tokens_in, tokens_out = rng.randint(4000, 12000), rng.randint(50, 300)
+    invocation = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent}
+    request = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": model.name,
+        "gen_ai.response.finish_reasons": "tool_calls",
+        "gen_ai.usage.input_tokens": tokens_in,
+        "gen_ai.usage.output_tokens": tokens_out,
+        "gen_ai.usage.cost": (tokens_in + tokens_out) * model.usd_per_token,
+    }
+    execution = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "search"}
+    run = span(rng, start_ms, chat_ms + tool_ms, invocation)
+    chat = span(rng, start_ms, chat_ms, request) | {"parentSpanId": run["spanId"]}
+    tool = span(rng, start_ms + chat_ms, tool_ms, execution) | {"parentSpanId": run["spanId"]}
+    if rng.random() < FAILED_TOOL_CALLS:
+        tool |= failure("TimeoutError")
+    if rng.random() < model.failed_runs:
+        run |= failure("MaxTurnsExceeded")
+    trace_id = rng.randbytes(16).hex()
+    return [each | {"traceId": trace_id} for each in (run, chat, tool)]
+
+
+def evaluation(rng: Random, run: JsonObject, model: Model) -> JsonObject:
+    is_resolved = rng.random() < model.resolved_tickets and "status" not in run
+    values: JsonObject = {
+        "gen_ai.evaluation.name": "resolved",
+        "gen_ai.evaluation.score.value": float(is_resolved),
+        "gen_ai.evaluation.score.label": "pass" if is_resolved else "fail",
+    }
+    return {
+        "eventName": "gen_ai.evaluation.result",
+        "traceId": run["traceId"],
+        "spanId": run["spanId"],
+        "timeUnixNano": run["endTimeUnixNano"],
+        "attributes": attributes(values),
+    }
+
+
+def exports(agent: str, day: int) -> Iterator[JsonObject]:
+    """Yield what a Collector would write of one agent's day."""
     rng = Random(f"demo/{agent}/{day}")
-    is_small = agent == "support-bot" and day >= DAYS - DAYS_SINCE_THE_CHANGE
-    failure_rate = SMALL_MODEL_FAILURE_RATE if is_small else FAILURE_RATES[agent]
-    for call in range(CALLS_A_DAY):
-        start = int((morning + timedelta(minutes=call)).timestamp()) * 10**9
-        values: dict[str, str | int] = {
-            "gen_ai.operation.name": "chat",
-            "gen_ai.conversation.id": f"synthetic-{day}",
-            "gen_ai.request.model": "small" if is_small else "large",
-            "gen_ai.usage.input_tokens": rng.randint(400, 1200),
-            "gen_ai.usage.output_tokens": rng.randint(50, 300),
-            "gen_ai.response.finish_reasons": "length" if rng.random() < failure_rate else "stop",
-        }
-        yield {
-            "traceId": rng.randbytes(16).hex(),
-            "spanId": rng.randbytes(8).hex(),
-            "name": "chat",
-            "startTimeUnixNano": str(start),
-            "endTimeUnixNano": str(start + rng.randint(500, 2500) * 10**6),
-            "attributes": attributes(values),
-        }
+    model = SMALL if agent == "support-bot" and day >= DAYS - DAYS_SINCE_THE_CHANGE else LARGE
+    morning_ms = int((FIRST_MORNING + timedelta(days=day)).timestamp()) * 1000
+    runs = round(RUNS_A_DAY[agent] * rng.uniform(0.85, 1.15))
+    traces = [trace(rng, agent, model, morning_ms + run * 300_000) for run in range(runs)]
+    resource = {"attributes": attributes({"service.name": agent})}
+    spans = [each for one_trace in traces for each in one_trace]
+    yield {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]}
+    if agent == "support-bot":
+        scores = [evaluation(rng, run, model) for run, *_ in traces]
+        yield {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": scores}]}]}
 
 
-def traces() -> Iterator[str]:
-    today = datetime.now(UTC).replace(hour=9, minute=0, second=0, microsecond=0)
-    for day in range(DAYS):
-        for agent in FAILURE_RATES:
-            resource = {"attributes": attributes({"service.name": agent})}
-            scope = {"spans": list(spans(agent, day, today - timedelta(days=DAYS - day)))}
-            yield json.dumps({"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]})
+def write_traces(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    for agent in RUNS_A_DAY:
+        lines = [f"{json.dumps(each)}\n" for day in range(DAYS) for each in exports(agent, day)]
+        (folder / f"{agent}.jsonl").write_text("".join(lines), encoding="utf-8")
 
 
 def main(folder: Path) -> None:
-    folder.mkdir(parents=True)
-    (folder / "traces.jsonl").write_text("\n".join(traces()) + "\n", encoding="utf-8")
-    (folder / "pyproject.toml").write_text('[tool.ecp-tools]\nmax-age = "3d"\n', encoding="utf-8")
-    print(f"Wrote {DAYS} days of synthetic traces of {len(FAILURE_RATES)} agents to {folder}.")
+    write_traces(folder / "traces")
+    print(f"Wrote {DAYS} days of synthetic traces of {len(RUNS_A_DAY)} agents to {folder}.")
     for purpose, command, expected in STEPS:
         print(f"\n# {purpose}\n$ ecp {command}", flush=True)
         arguments = [sys.executable, "-m", "ecp_tools", *shlex.split(command)]

@@ -1,6 +1,7 @@
 """Write docs/reference/rules.md from the rule catalogue: `python -m scripts.make_rules_page`."""
 
 from pathlib import Path
+from textwrap import fill
 
 from ecp_tools.model.rules import RULES, Severity
 
@@ -11,7 +12,7 @@ INTRODUCTION = """\
 <!-- Generated from src/ecp_tools/model/rules.py by `python -m scripts.make_rules_page`. -->
 
 Each finding names a rule. Errors fail a check, warnings fail it with `--strict`, and notes never
-do. `--ignore RULE` stops reporting a rule, and `ecp explain RULE` prints its entry.
+do. `ecp explain RULE` gives a rule's cause and remedy, and `--ignore RULE` stops reporting it.
 
 Four errors are sometimes only warnings:
 
@@ -25,12 +26,9 @@ Four errors are sometimes only warnings:
 def page() -> str:
     parts = [INTRODUCTION]
     for severity in Severity:
-        parts.append(f"\n## {severity.title()}s\n\n| Rule | Cause | Remedy |\n|---|---|---|\n")
-        parts += [
-            f"| `{rule.id}` | {rule.cause} | {rule.remedy} |\n"
-            for rule in RULES.values()
-            if rule.severity is severity
-        ]
+        ids = [f"`{rule.id}`" for rule in RULES.values() if rule.severity is severity]
+        listed = fill(", ".join(ids), width=100, break_on_hyphens=False)
+        parts.append(f"\n## {severity.title()}s\n\n{listed}\n")
     return "".join(parts)
 
 

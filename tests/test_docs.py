@@ -14,7 +14,7 @@ import pytest
 
 import ecp_tools
 from ecp_tools.protocol.dialects import SDK_FLAGS
-from scripts import make_rules_page
+from scripts import demo, make_rules_page
 from scripts.doc_examples import PAGES, with_real_output
 from tests.support import FIXTURES, FLEET, ROOT, ecp_json, posix_only
 
@@ -47,7 +47,7 @@ def test_commands_print_what_the_docs_show(page):
 @posix_only
 def test_the_nightly_job_runs_as_the_docs_set_it_up(tmp_path):
     page = ROOT / "docs" / "nightly.md"
-    first_night, script = blocks(page, "sh")
+    first_night, script, _ = blocks(page, "sh")
     shutil.copytree(FIXTURES / "traces" / "openllmetry", tmp_path / "traces")
     (tmp_path / "pyproject.toml").write_text(blocks(page, "toml")[0])
     (tmp_path / "nightly.sh").write_text(script)
@@ -62,10 +62,13 @@ def test_the_nightly_job_runs_as_the_docs_set_it_up(tmp_path):
     assert "under the minimum of 0.8" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_the_readmes_record_is_valid():
-    (example,) = blocks(ROOT / "README.md", "json")
-    report = ecp_json("validate", "--strict", stdin=example)
-    assert (report["ok"], report["records"]) == (True, 1)
+def test_the_demo_finds_what_delivery_misses(tmp_path, capfd):
+    demo.main(tmp_path)
+    _, gate = blocks(ROOT / "README.md", "sh")
+    assert f"$ {gate}" in capfd.readouterr().out.replace("\r", "")
+    report = ecp_json("monitor", "--ledger", tmp_path / "ledger.jsonl", "--until=2026-03-30")
+    metrics = {alarm["metric"] for agent in report["agents"] for alarm in agent["alarms"]}
+    assert metrics == {"success", "score:resolved"}
 
 
 def test_the_architecture_page_names_files_that_exist():
@@ -86,6 +89,9 @@ def test_the_example_settings_apply(tmp_path):
     (path := tmp_path / "pyproject.toml").write_text(settings)
     agents = ecp_json("drift", FLEET, "--config", path)["agents"]
     assert all("age" in agent["failed_gates"] for agent in agents)
+    assert [each["agent"] for each in agents if "delivery" in each["failed_gates"]] == [
+        "researcher"
+    ]
 
 
 def test_the_example_events_apply(tmp_path):
@@ -101,10 +107,9 @@ def test_the_example_events_apply(tmp_path):
 def test_every_example_of_the_spec_is_valid(example):
     assert ecp_json("validate", "--strict", stdin=example)["rules"] == {}
     document = json.loads(example)
-    name = "action-record-0.1" if "step" in document else "action-record"
-    jsonschema.validate(
-        document, ecp_tools.schema("session-summary" if "type" in document else name)
-    )
+    kind = document.get("type", "action")
+    name = "session-summary" if kind == "session_summary" else f"{kind}-record"
+    jsonschema.validate(document, ecp_tools.schema(f"{name}-0.1" if "step" in document else name))
 
 
 def test_the_spec_lists_the_sdks_flags():
@@ -129,4 +134,4 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
-            assert anchor in [heading.replace("`", "").replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub("[`',]", "", each).replace(" ", "-") for each in headings]

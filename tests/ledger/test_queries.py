@@ -7,7 +7,7 @@ import pytest
 
 import ecp_tools
 from tests.ledger.steps import lose_memory, update
-from tests.support import DAY, ROOT, START, ecp, ecp_json, loads, record
+from tests.support import DAY, ROOT, START, ecp, ecp_json, loads, record, run_record, score_record
 
 TIMEOUT = {"latency_ms": 30_000, "flags": ["error", "provider_error"]}
 
@@ -81,6 +81,9 @@ def test_clickhouse_gets_our_totals_from_the_documented_query(ledger, monkeypatc
     ]
     update(ledger, calls[:400])
     update(ledger, calls[200:])
+    outcomes = ["completed", "failed", "cancelled"]
+    runs = [run_record(f"run-{n}", START + n, outcomes[n % 3], duration_ms=9000) for n in range(7)]
+    update(ledger, [*runs, score_record("score-1", START + DAY, 0, label="fail", run_id="run-1")])
     (query,) = re.findall(
         r"```sql\n(.*?)```", (ROOT / "docs/reference/rows.md").read_text("utf-8"), re.DOTALL
     )
