@@ -326,7 +326,7 @@ _ENTRIES = (
         unit=NUMBER._replace(can_be_zero=True),
         measure=lambda day, name: day.totals.scores.get(name, ScoreTotals()).mean,
         for_each="score",
-        scale=Scale("difference", 0.04, 0.2, alpha=1e-6, record_deviation=0.15),
+        scale=Scale("difference", 0.03, 0.2, alpha=1e-5, record_deviation=0.15),
         weight=0.5,
         suspect_flags=(),
         in_compare=InCompare(5, decides_by_default=True, should_state=attrgetter("runs")),
