@@ -39,7 +39,7 @@ FORMATS = {
     "validate": ["text", "json", "github", "sarif", "junit"],
     "summarize": ["jsonl", "json", "text"],
     "drift": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
-    "monitor": ["text", "json", "github", "junit", "markdown", "prometheus", "html", "slack"],
+    "monitor": ["text", "json", "github", "junit", "markdown", "prometheus", "html"],
     "report": ["text", "csv", "json", "markdown"],
     "compare": ["text", "json", "markdown"],
     "agents": ["text", "json", "names"],
@@ -209,7 +209,7 @@ def test_the_monitors_prometheus_series_are_distinct(arguments):
     found = samples(report(arguments, "monitor", "prometheus"))
     assert len({(each.name, *each.labels.values()) for each in found}) == len(found)
     alarms = [s.labels["metric"] for s in found if s.name == "ecp_monitor_alarm_open" and s.value]
-    assert alarms == ["delivery"] * 8
+    assert alarms == ["down", "delivery"] * 8
 
 
 def test_the_monitors_junit_has_a_failing_test_for_each_alarm(arguments):

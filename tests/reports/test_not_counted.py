@@ -24,6 +24,7 @@ SAMPLES = {
     "skipped_in_traces": ((("unknown-operation", 714),), "714 spans of an unknown"),
     "unpriced_calls": (715, "715 calls"),
     "lacking_agent_from": (716, "716 calls"),
+    "untied_scores": (717, "717 scores"),
     "summaries_in_input": (706, "706 summaries"),
     "conflicts": ((Conflict("sess_x", "bot", "it differs", True),), "contradict 1 summary"),
     "unchecked": (707, "707 records"),

@@ -220,7 +220,9 @@ def _update(
         run.require_agents([agent], set(map(timeline.name_of, ledger.agents())))
     if not ledger.is_new or ledger.count_sessions():  # an empty one would refuse the next --init
         ledger.save(settle_ms)
-    return validation_result(scan, run, len(trusted)), update_result(ledger, scan, run, None)
+    # The scan takes the records of all traces for one file.
+    validation = replace(validation_result(scan, run, len(trusted)), files=len(inputs.sources))
+    return validation, update_result(ledger, scan, run, None)
 
 
 def _judge(

@@ -35,8 +35,9 @@ def _or_stdin(paths: Sequence[str]) -> Sequence[str]:
 def import_(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     """Make records from traces, or Claude Code's or Codex's logs.
 
-    Reads OpenTelemetry traces. Writes a record for each model call and each tool run, with hashes
-    in place of content. It is safe to import a file again, since a ledger counts each call once.
+    Reads OpenTelemetry traces, and the exports of Langfuse, Tempo, Jaeger and Phoenix. Writes a
+    record for each run, score, model call and tool call, with hashes in place of content. It is
+    safe to import a file again, since a ledger counts each record once.
     Exits 1 if part of the input is damaged; the rest is still written.
     """
     from ecp_tools.reports import importing
@@ -98,8 +99,8 @@ def summarize(
 ) -> int:
     """Sum up each session, and keep the summaries in a ledger.
 
-    A session is the records of one task. Without --ledger, it prints one summary a line. It does
-    not check the links between records, so run `ecp validate` first. Exits 1 if the records
+    A session is one conversation. Without --ledger, it prints one summary a line. It does not
+    check the links between records, so run `ecp validate` first. Exits 1 if the records
     contradict the ledger.
     """
     from ecp_tools.reports.json import write_json_lines
@@ -136,7 +137,7 @@ def summarize(
     type=click.FloatRange(0, 0.5, min_open=True),
     default=0.01,
     metavar="P",
-    help="The accepted chance of a false alarm.",
+    help="The accepted chance of a false alarm of its test.",
 )
 @options.min_drop
 @click.option(
@@ -169,7 +170,7 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     return console.finish(drift_report(replace(result, settings_file=settings.file_name())))
 
 
-@command("ecp monitor logs/ --ledger ledger.jsonl --init")
+@command("ecp monitor traces/ --ledger ledger.jsonl --init")
 @options.optional_paths
 @options.file("--ledger", required=True, help="The file that keeps the history.")
 @options.switch("init", "Start a new ledger. Use it on the first run only.")
@@ -203,7 +204,7 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
 def monitor(
     console: Console, paths: Sequence[str], trace_url: str | None = None, **arguments: Any
 ) -> int:
-    """Every night: check the logs, keep them, and raise alarms.
+    """Every night: keep the traces or logs, and raise alarms.
 
     Adds the records of logs and traces to the ledger, and compares each agent with its own past.
     An alarm stays open until the agent recovers, or until you accept the change in the settings.
@@ -451,9 +452,9 @@ def completion(console: Console, shell: str) -> int:
 
 
 BY_PURPOSE = {
-    "Get records, check them and sum them up": (import_, validate, summarize),
-    "Find out whether an agent is getting worse": (drift, monitor, compare),
+    "Find out whether an agent is getting worse": (monitor, compare, drift),
     "See totals and rankings": (report, agents),
+    "Get records, check them and sum them up": (import_, validate, summarize),
     "Show an auditor": (seal, audit),
     "Look things up": (explain, schema, canonical, completion),
 }

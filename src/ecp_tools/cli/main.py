@@ -55,11 +55,12 @@ class _Commands(click.Group):
 )
 @options.version
 def cli() -> None:
-    """Check the records of what your AI agents did, and find out when one gets worse.
+    """Find out when one of your AI agents gets worse, from its traces or logs.
 
-    A record stands for one model call or tool run, in the Evidence Chain Protocol (ECP). A
-    session is the records of one task. Its delivery is 1 minus its failures per record. A ledger
-    is a file that keeps a summary of each session after the logs are gone.
+    A run is one task. Success is the share of runs that complete, and a score is what an
+    evaluator or a person gave. A session is one conversation. Delivery is 1 minus the failures
+    per call. Each is kept as a record of the Evidence Chain Protocol (ECP), without its content.
+    A ledger is the file that keeps this history after the traces are gone.
 
     Exit code 0 means that the check passed, 1 that it failed, and 2 that it could not be done.
     """

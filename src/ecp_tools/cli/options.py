@@ -150,7 +150,9 @@ max_age = click.option("--max-age", type=DURATION, help="Fail an agent not seen 
 min_success = fraction(
     "--min-success", help="Fail an agent if under X of its runs completed on its latest days."
 )
-min_drop = fraction("--min-drop", default=0.03, help="The smallest fall in delivery that counts.")
+min_drop = fraction(
+    "--min-drop", default=0.03, help="The smallest fall in success or delivery that counts."
+)
 
 
 def _remark_on_time_of_day(_context: object, option: click.Parameter, value: object) -> object:

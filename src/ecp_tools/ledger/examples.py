@@ -43,39 +43,41 @@ _FIGURES = {
     "highest": ("avg", "score_value"),
 }
 """How each figure adds up, and what a row adds. More is worse."""
+_OF_WHOLES = [figure for figure in _FIGURES if figure not in FIGURES_OF_SCORES]
 _OF_PARTS = (*FIGURES_OF_COMPONENTS, *FIGURES_OF_SCORES)
+_LATEST_TASKS = 1000
+"""Among so many of a day's tasks, those without a tool are sought."""
 
 
 def store_examples_of_rows(tables: Tables) -> None:
     """Store the examples among the table `day_rows`."""
     database = tables.database
-    wholes = _tasks("''", "''", [each for each in _FIGURES if each not in FIGURES_OF_SCORES])
-    database.create("wholes", wholes)
+    database.create("wholes", _tasks("''", "''", _OF_WHOLES))
     database.create("parts", _tasks("part_kind", "part_name", _OF_PARTS))
-    unused = """
-        SELECT agent, day, kind, name, tasks.ts, latest AS unused, latest_row AS unused_row
-        FROM (SELECT * EXCLUDE (kind, name) FROM wholes WHERE failed_runs IS NOT TRUE) AS tasks
+    unused = f"""
+        SELECT agent, day, kind, name, ts, latest AS unused, latest_row AS unused_row FROM (
+            SELECT * EXCLUDE (kind, name) FROM wholes WHERE failed_runs IS NOT TRUE
+            QUALIFY rank() OVER (PARTITION BY agent, day ORDER BY ts DESC) <= {_LATEST_TASKS}
+        )
         JOIN (SELECT DISTINCT agent, day, kind, name FROM parts WHERE kind = 'tool')
             USING (agent, day)
         ANTI JOIN parts USING (agent, day, example, kind, name)
     """
-    rankings = [
-        *(_worst("wholes", each) for each in _FIGURES if each not in FIGURES_OF_SCORES),
-        *(_worst("parts", each) for each in _OF_PARTS),
-        _worst(f"({unused})", "unused"),
-    ]
+    # One after the other, so that they do not compete for memory.
+    database.create("worst", _worst("wholes", _OF_WHOLES))
+    database.run(f"INSERT INTO worst {_worst('parts', _OF_PARTS)}")
+    database.run(f"INSERT INTO worst {_worst(f'({unused})', ['unused'])}")
     database.create(
         "new_examples",
-        f"""
-        SELECT r.day AS source_day, r.day AS on_day, r.agent, figure, kind, name,
-            if(figure = 'lowest', 0 - value, value) AS value, worst.ts, run_id,
-            nullif(session_id, '') AS session_id, NULL AS summary_id, trace_id, reason,
-            session_start
-        FROM ({" UNION ALL ".join(rankings)}) AS worst JOIN day_rows AS r ON r.rowid = row_number
+        """
+        SELECT day AS source_day, day AS on_day, agent, figure, kind, name, worst.ts,
+            if(figure = 'lowest', 0 - value, value) AS value, run_id, trace_id, reason,
+            nullif(session_id, '') AS session_id, NULL AS summary_id, session_start
+        FROM worst JOIN day_rows ON day_rows.rowid = worst_row
         """,
     )
     tables.store.insert(EXAMPLES, "FROM new_examples")
-    database.run("DROP TABLE wholes; DROP TABLE parts")
+    database.run("DROP TABLE wholes; DROP TABLE parts; DROP TABLE worst; DROP TABLE new_examples")
 
 
 def _tasks(kind: str, name: str, figures: Iterable[str]) -> str:
@@ -92,14 +94,16 @@ def _tasks(kind: str, name: str, figures: Iterable[str]) -> str:
     """
 
 
-def _worst(tasks: str, figure: str) -> str:
-    condition = "IS NOT NULL" if figure in FIGURES_OF_SCORES else "> 0"
+def _worst(tasks: str, figures: Iterable[str]) -> str:
+    """Return a query for the worst tasks. A window can spill, which `max(x, 3)` cannot."""
+    pairs = ", ".join(f"({figure}, {figure}_row) AS '{figure}'" for figure in figures)
     return f"""
-        SELECT '{figure}' AS figure, kind, name, unnest(
-            max({{value: {figure}, ts: ts, row_number: {figure}_row}}, {MOST_EXAMPLES}),
-            recursive := true
-        )
-        FROM {tasks} WHERE {figure} {condition} GROUP BY agent, day, kind, name
+        SELECT figure, kind, name, value, ts, worst_row
+        FROM {tasks} UNPIVOT ((value, worst_row) FOR figure IN ({pairs}))
+        WHERE value > 0 OR kind = 'score' AND figure IN {FIGURES_OF_SCORES}
+        QUALIFY row_number() OVER (
+            PARTITION BY agent, day, figure, kind, name ORDER BY value DESC, ts DESC, worst_row
+        ) <= {MOST_EXAMPLES}
     """
 
 

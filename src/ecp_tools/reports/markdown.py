@@ -51,8 +51,6 @@ def _items(items: Sequence[Item]) -> Iterator[str]:
 
 def _item(item: Item) -> Iterator[str]:
     yield f"#### {_text(item.name)}"
-    if item.text:
-        yield _text(item.text)
     for incident in item.incidents:
         yield "\n".join(
             f"- {'**NEW:** ' if alarm.is_new else ''}{_text(alarm.text)}"
@@ -61,6 +59,8 @@ def _item(item: Item) -> Iterator[str]:
         yield _text(incident.advice)
         # Every line starts with a key, a bracket or "#", so no name can close the fence.
         yield "\n".join(["```toml", *incident.settings, "```"])
+    if item.text:
+        yield _text(item.text)
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:

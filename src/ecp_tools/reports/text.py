@@ -98,13 +98,13 @@ def catalogue_lines(rules: Iterable[Rule]) -> Iterator[Line]:
 def _item(item: Item) -> Iterator[Line]:
     has_failed = item.state is State.FAILED
     yield [Styled(item.name, _BOLD_RED if has_failed else _BOLD)]
-    yield from _paragraph(item.text, _RED if has_failed else "", indent="  ")
     for incident in item.incidents:
         for alarm in incident.alarms:
             yield from _paragraph(alarm.labelled_text, _BOLD if alarm.is_new else "", indent="  ")
         yield ["  ", Styled(incident.advice, _DIM)]
         for line in incident.settings:
             yield ["    ", Styled(line, _CYAN)]
+    yield from _paragraph(item.text, _RED if has_failed and not item.incidents else "", indent="  ")
 
 
 def _explained_table(table: Table, items: Sequence[Item]) -> Iterator[Line]:

@@ -36,9 +36,8 @@ def totals_report(result: ReportResult) -> Report:
     summary = "No records"
     if result.period:
         runs = f"{counted(result.total.runs, 'run')} and " if result.total.runs else ""
-        summary = (
-            f"{runs}{counted(result.total.records, 'record')} {phrases.days(*result.period)}, UTC"
-        )
+        records = counted(result.total.records, "call" if runs else "record")
+        summary = f"{runs}{records} {phrases.days(*result.period)}, UTC"
     return Report(
         command="report",
         title="Totals",

@@ -77,8 +77,8 @@ def not_checked(result: ValidationResult) -> Iterator[Omission]:
             yield Omission(kind, number, f"not checked: {before}{counted(number, noun)}{after}")
 
 
-def validation_tally(result: ValidationResult) -> str:
-    """Say what was read, and how much of it was really verified."""
+def validation_tally(result: ValidationResult, *, is_brief: bool = False) -> str:
+    """Say what was read and verified. A brief one is silent on hashes if no record has any."""
     checked = Counter(result.checked)
     kinds = {
         "record": result.records,
@@ -93,10 +93,12 @@ def validation_tally(result: ValidationResult) -> str:
         f"{read} in {counted(result.files, 'file')}",
         f"{counted(result.errors, 'error')}, {counted(result.warnings, 'warning')}",
     ]
-    if result.records:
+    is_unchained = result.hashes.get("absent") == result.records and not result.keys
+    has_proofs = result.records and not (is_brief and is_unchained)
+    if has_proofs:
         hashes = (f"{n:,} {kind}" for kind, n in result.hashes.items() if n or kind == "verified")
         parts.append("hashes: " + ", ".join(hashes))
-    if result.records or checked[Checked.BATCHES]:
+    if has_proofs or checked[Checked.BATCHES]:
         keys = f"checked against {counted(result.keys, 'key')}" if result.keys else "not checked"
         parts.append(f"signatures {keys}")
     if listed := checked[Checked.LISTED_RECORDS]:

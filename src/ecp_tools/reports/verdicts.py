@@ -20,7 +20,7 @@ from ecp_tools.reports.not_counted import describe_conflicts, describe_not_count
 from ecp_tools.reports.report import Cell, Incident, Item, Note, Report, State, Table, marked
 from ecp_tools.reports.validate import not_checked, validation_tally
 
-_SPARKLINE_DAYS, _SPARKLINE_WIDTH = 21, 12
+_SPARKLINE_DAYS, _SPARKLINE_DAYS_BESIDE_SUCCESS, _SPARKLINE_WIDTH = 21, 14, 12
 _MOST_NAMES, _MOST_METRICS = 5, 8
 _FAILED_GATES = {
     "success": "under --min-success",
@@ -31,7 +31,7 @@ _REASONS = {
     Unjudged.LEARNING: "Too few days to judge",
     Unjudged.NOT_STATED: "Not in the records, so not judged",
     Unjudged.UNSERVED: "Most calls failed at the provider, so not judged",
-    Unjudged.NO_RHYTHM: "No regular schedule is known, so not judged",
+    Unjudged.NO_RHYTHM: "No regular schedule is known, so only a long pause raises an alarm on",
 }
 _STATUS_STATES = {
     AgentStatus.ALARM: State.WARNING,
@@ -221,6 +221,7 @@ def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
     """List the agents. Many that have nothing but a shared story get one row."""
     has_runs = any(agent.success is not None for agent in result.agents)
     figures = ("Trend", "Success", "Delivery") if has_runs else ("Delivery", "Now")
+    days = _SPARKLINE_DAYS_BESIDE_SUCCESS if has_runs else _SPARKLINE_DAYS
     pairs = list(zip(result.agents, items, strict=True))
     folded = [item for agent, item in pairs if agent.stories and not (item.incidents or item.text)]
     rows: list[list[str | Cell]] = []
@@ -231,7 +232,7 @@ def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
         pairs = [(agent, item) for agent, item in pairs if item not in folded]
     for agent, item in pairs:
         levels = (agent.success, agent.delivery) if has_runs else (agent.delivery,)
-        trend = changes.sparkline(agent.daily_headline[-_SPARKLINE_DAYS:], _SPARKLINE_DAYS)
+        trend = changes.sparkline(agent.daily_headline[-days:], days)
         figures_now = (phrases.number(each, ".2f") for each in levels)
         seen, status = phrases.minute(agent.last_seen)[:10], Cell(item.status, item.state)
         rows.append([item.name, status, f"{agent.days:,}", trend, *figures_now, seen])
@@ -303,7 +304,7 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
 def _monitor_details(result: MonitorResult) -> Iterator[str]:
     """Yield sentences on what was read, which gates held, and which metrics were not judged."""
     if result.validation and result.update:
-        yield f"Logs: {validation_tally(result.validation)}."
+        yield f"Logs: {validation_tally(result.validation, is_brief=True)}."
         yield from (each.sentence for each in not_checked(result.validation))
         yield f"Ledger: {ledger_update(result.update)}."
     else:
@@ -336,14 +337,15 @@ def _unjudged(result: MonitorResult) -> Iterator[str]:
 
 
 def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
+    scores = [each.delivery_score for each in agent.history if each.record_count]
     return [
         item.name,
         f"{agent.window:,}",
         phrases.number(agent.success, ".2f"),
-        changes.sparkline([each.delivery_score for each in agent.history], _SPARKLINE_WIDTH),
+        changes.sparkline(scores, _SPARKLINE_WIDTH) or "-",
         phrases.number(agent.delivery, ".2f"),
-        phrases.number(agent.avg_delivery_score, ".2f"),
-        phrases.slope(agent.slope, agent.window),
+        phrases.number(agent.avg_delivery_score if scores else None, ".2f"),
+        phrases.slope(agent.slope if scores else None, agent.window),
         Cell(item.status, item.state),
     ]
 
