@@ -6,9 +6,10 @@ from pathlib import Path
 from random import Random
 from statistics import fmean
 
-from benchmarks.drift import episodes, scenarios
+from benchmarks.drift import episodes, runs, scenarios
 from benchmarks.drift.detectors import DETECTORS, has_open_alarm
 from ecp_tools.analysis.verdicts import Criteria, Series, Verdict, judge_fleet
+from ecp_tools.model.metrics import Metric
 
 # The method's constants were chosen on seeds below this one. Try changes there too.
 FIRST_HELD_OUT_SEED = 100_000
@@ -36,15 +37,28 @@ def main() -> None:
     report_false_alarms("Synthetic", fleets)
     report_detection(fleets, degrading)
 
+    print(f"\nSuccess, {runs.DAYS} days of {runs.RUNS_A_DAY} runs; {options.agents} agents each")
+    for name, case in runs.CASES.items():
+        print_row(name, [runs.share_failed(case, seeds[: options.agents])])
+
     if agents:
+        report_real(agents, seeds, otava_runs, len(fleets))
+
+
+def report_real(
+    agents: Mapping[Metric, episodes.Agents], seeds: range, otava_runs: int, fleets: int
+) -> None:
+    for metric, own in agents.items():
         real = {
-            "healthy": episodes.healthy_chains(agents, seeds),
-            "worse in last 10": episodes.degrading_chains(agents, seeds, last=10),
-            "worse in last 30": episodes.degrading_chains(agents, seeds, last=30),
+            "healthy": episodes.healthy_chains(own, seeds),
+            "worse in last 10": episodes.degrading_chains(own, seeds, last=10),
+            "worse in last 30": episodes.degrading_chains(own, seeds, last=30),
         }
-        compare("Real episodes", real, otava_runs)
-        many_seeds = range(seeds.start, seeds.start + len(fleets) * FLEET_SIZE)
-        report_false_alarms("Real", deal_fleets(episodes.healthy_chains(agents, many_seeds)))
+        compare(f"Real episodes, {metric.name}", real, otava_runs)
+    # A seed picks the same episodes for both metrics, so each agent of a fleet has both series.
+    many_seeds = range(seeds.start, seeds.start + fleets * FLEET_SIZE)
+    dealt = (deal_fleets(episodes.healthy_chains(own, many_seeds)) for own in agents.values())
+    report_false_alarms("Real", [success + calls for success, calls in zip(*dealt, strict=True)])
 
 
 def parse_options() -> argparse.Namespace:
@@ -52,6 +66,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--episodes", type=Path, metavar="FILE", help="CSV of real episodes")
     parser.add_argument("--runs", type=int, default=3000, help="chains per scenario")
     parser.add_argument("--otava-runs", type=int, default=300, help="fewer, since it is slow")
+    parser.add_argument("--agents", type=int, default=100, help="per scenario of success")
     parser.add_argument("--first-seed", type=int, default=FIRST_HELD_OUT_SEED)
     options = parser.parse_args()
     if options.runs < 4 or options.otava_runs < 1:

@@ -9,7 +9,7 @@ from ecp_tools.analysis.replay import replay
 from ecp_tools.analysis.series import Observation
 from ecp_tools.analysis.stats import slope
 from ecp_tools.analysis.verdicts import STEEP_DECLINE, Criteria, Series, Verdict, judge_fleet
-from ecp_tools.model.metrics import DELIVERY
+from ecp_tools.model.metrics import DELIVERY, SUCCESS
 
 _ALPHA = Criteria().alpha
 
@@ -21,7 +21,8 @@ def drift_test(series: Series) -> bool:
 
 
 def has_open_alarm(series: Series) -> bool:
-    """The alarm of `ecp monitor` on delivery, with each session on a day of its own."""
+    """The alarm of `ecp monitor`, with each session on a day of its own."""
+    assert SUCCESS.scale == DELIVERY.scale, "a series may be of either"
     sessions = enumerate(zip(series.sizes, series.scores, strict=True))
     days = [Observation(day, size, 1 - score) for day, (size, score) in sessions]
     return any(rise.cleared is None for rise in replay(days, DELIVERY.scale).rises)

@@ -3,6 +3,8 @@
 The input is a CSV file with one episode a row, and the columns `agent`, `record_count`, `retried`,
 `incomplete` and `error`. An agent is named `suite/model`. Episodes have no order, so the sizes and
 the scatter of these chains are real, but their order and their change are constructed.
+
+An episode is one session with one run, which fails if the task was not solved (`incomplete`).
 """
 
 import csv
@@ -15,6 +17,7 @@ from typing import NamedTuple
 
 from benchmarks.drift.scenarios import WINDOW
 from ecp_tools.analysis.verdicts import Series
+from ecp_tools.model.metrics import DELIVERY, SUCCESS, Metric
 
 _MIN_GAP = 0.1
 
@@ -27,15 +30,19 @@ class Episode(NamedTuple):
 Agents = dict[str, list[Episode]]
 
 
-def read_agents(path: Path) -> Agents:
-    """Return the episodes of each agent that has enough to fill a window."""
-    agents: Agents = defaultdict(list)
+def read_agents(path: Path) -> dict[Metric, Agents]:
+    """Return the episodes of each agent that has enough to fill a window, for either metric."""
+    calls: Agents = defaultdict(list)
+    runs: Agents = defaultdict(list)
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
-            size = int(row["record_count"])
-            failures = int(row["retried"]) + int(row["incomplete"]) + int(row["error"])
-            agents[row["agent"]].append(Episode(size, max(0.0, 1 - failures / size)))
-    return {name: episodes for name, episodes in agents.items() if len(episodes) >= WINDOW}
+            size, flags = int(row["record_count"]), int(row["retried"]) + int(row["error"])
+            calls[row["agent"]].append(Episode(size, max(0.0, 1 - flags / size)))
+            runs[row["agent"]].append(Episode(1, 1 - int(row["incomplete"])))
+    return {
+        metric: {name: episodes for name, episodes in agents.items() if len(episodes) >= WINDOW}
+        for metric, agents in ((SUCCESS, runs), (DELIVERY, calls))
+    }
 
 
 def healthy_chains(agents: Agents, seeds: range) -> list[Series]:
