@@ -59,7 +59,7 @@ def test_a_tool_that_a_person_declined_or_that_still_runs_has_no_record():
     run = run_import(linked(prompt(), answer("1", uses="a"), declined, answer("2", uses="b")))
     assert column(loads(run.stdout), "action") == ["llm_call"] * 2
     assert "1 tool call that" in run.stderr
-    assert "1 call with no result yet" in run.stderr
+    assert "1 call with no result yet, 1 turn with no end yet" in run.stderr
 
 
 def test_a_gateway_that_repeats_a_tools_id_loses_no_run():
@@ -178,8 +178,9 @@ def of_subagent(lines, after_ms):
 @pytest.mark.parametrize("keeps_uuids", [True, False])
 def test_a_side_question_repeats_no_call(keeps_uuids):
     session = linked(prompt(), answer("m", requestId="first"))
-    aside = linked(prompt(), answer("m", requestId="other"), prompt(), answer("n"), agentId="a1")
-    lines = session + (aside if keeps_uuids else of_subagent(aside, 1000))
+    aside = linked(prompt(), answer("m", requestId="other"), prompt(), answer("n"))
+    copies = aside if keeps_uuids else of_subagent(aside, 1000)
+    lines = session + [line | {"agentId": "aside_question-1"} for line in copies]
     assert column(calls_of(lines), "response_id") == ["m", "n"]
     assert calls_of(lines)[0] == calls_of(session)[0]
     assert len(runs_of(lines)) == 1
@@ -290,7 +291,8 @@ def test_a_hash_can_be_checked_only_with_the_transcript():
     lines = linked(prompt("yes"), answer("m", uses="a"), result("a", "4821"))
     model, tool = calls_of(lines)
     for stated, salt, text in (
-        (model["in_hash"], "line 1", b"yes"),
+        (model["in_hash"], "line 0", b"yes"),
+        (tool["in_hash"], "line 1", b"{}"),
         (tool["out_hash"], "line 2", b"4821"),
     ):
         salted = f"{salt}:{sha256(text).hexdigest()}"

@@ -1,13 +1,12 @@
 """Rollouts of kinds that the captures do not have."""
 
 import json
-from hashlib import sha256
 
 import pytest
 
 from tests.importing.coding_agents import calls_of, endings, flat, runs_of
 from tests.importing.traces import CANARY, CAPTURES, column, moment, run_import
-from tests.support import ecp, ecp_json, loads, write
+from tests.support import ecp, ecp_json, hashed, loads, write
 
 
 def line(ms, kind, **payload):
@@ -264,14 +263,16 @@ def test_copies_that_were_written_slowly_still_count_once():
     assert (calls_of(lines), runs_of(lines)) == (calls_of(parent), runs_of(parent))
 
 
-def test_a_hash_can_be_checked_only_with_the_rollout():
-    def salted(salt, text):
-        return "sha256:" + sha256(f"{salt}:{sha256(text).hexdigest()}".encode()).hexdigest()
+def test_an_item_without_an_id_has_no_salt_and_so_no_hash():
+    (call,) = calls_of(tool_run("4821"))
+    assert call["no_content"] == ["input", "output"]
+    assert call["in_hash"] == call["out_hash"] == hashed("")
 
-    lines = [meta(0, "thread"), *turn(1, "a")]
-    assert column(calls_of(lines), "in_hash") == [salted(turn_id("a"), b"Hello")]
-    assert turn_id("a") not in run_import(lines).stdout
-    assert column(calls_of(tool_run("4821")), "out_hash") == [salted("a", b"4821")]
+
+def test_a_last_turn_without_an_end_is_counted_as_skipped():
+    run = run_import([meta(0, "thread"), *turn(1, "a"), *turn(3000, "b", 200, ending=None)])
+    assert endings(flat(run, "run")) == ["completed"]
+    assert "1 turn with no end yet" in run.stderr
 
 
 @pytest.mark.parametrize(("provider", "has_cost"), [("openai", True), ("lmstudio", False)])

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import ecp_tools
 from tests.importing.coding_agents import calls_of
 from tests.importing.test_claude_code import answer, linked, prompt
 from tests.importing.test_codex import line, token_count
@@ -46,3 +47,12 @@ def test_archived_conversations_are_read(tmp_path, home, archived):
     run = ecp("import", folder)
     assert run.stdout == ecp("import", CAPTURES / "codex").stdout
     assert "1 path left unopened" in run.stderr
+
+
+def test_the_files_that_claude_code_keeps_among_its_transcripts_are_not_worth_a_warning(tmp_path):
+    home = shutil.copytree(CAPTURES / "claude-code", tmp_path / ".claude")
+    (transcript,) = home.rglob("agent-*.jsonl")
+    (home / "expected.json").unlink()
+    transcript.with_suffix(".meta.json").write_text('{"agentType":"Explore"}')
+    for folder in (home, home / "projects"):
+        assert not ecp_tools.summarize(folder).not_counted.omissions.other_files

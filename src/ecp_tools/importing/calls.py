@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from operator import or_
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -41,6 +42,7 @@ class Skipped(StrEnum):
     DECLINED_TOOL = "declined-tool"
     PAUSED_TOOL = "paused-tool"
     UNFINISHED_CALL = "unfinished-call"
+    UNFINISHED_TURN = "unfinished-turn"
     ANSWER_WITHOUT_USAGE = "answer-without-usage"
     LOGS_OR_METRICS = "logs-or-metrics"
     ECP_RECORD = "ecp-record"
@@ -85,14 +87,7 @@ class Outcome(Value, frozen=True):
     """Whether it was given up before its answer had come."""
 
     def __or__(self, other: "Outcome") -> "Outcome":
-        return Outcome(
-            self.failed or other.failed,
-            self.provider_failed or other.provider_failed,
-            self.cut_off or other.cut_off,
-            self.retried or other.retried,
-            self.has_finish_reason or other.has_finish_reason,
-            self.stopped or other.stopped,
-        )
+        return Outcome(*map(or_, astuple(self), astuple(other)))
 
 
 class Caller(Value, frozen=True):
@@ -143,7 +138,7 @@ class Tracing(Value, frozen=True):
     instrumentations: tuple[str, ...]
     process: str
     parent: str | None
-    """The ids of the trace and of the parent span."""
+    """The key of the parent span."""
     call_id: str | None
     """The id of a model's response, or of a tool call."""
     first_end_ns: int
@@ -154,13 +149,15 @@ class Tracing(Value, frozen=True):
     """Whether the root of its trace is still unknown."""
     is_mcp: bool = False
     """Whether it is a request to a server of tools, whose client may call the tool otherwise."""
+    request: str | None = None
+    """A hash of its parent and its input, which the attempts at one request share."""
 
 
 class Item(Value, frozen=True, kw_only=True, tag=True):
     """Something that becomes a record. None means "not stated"."""
 
     key: str = ""
-    """The source's own ids for it. They stay the same while its log grows."""
+    """The source's own ids for it, or their `record_id`. It stays the same while its log grows."""
     revision: int = 0
     """Grows with what is known of it, so that a fuller version replaces a partial one."""
     start_ns: int = 0
@@ -197,8 +194,6 @@ class Call(Item, frozen=True, kw_only=True):
     out_digest: bytes | None = None
     hides_failures: bool = False
     """Whether its source logs only the calls that succeed."""
-    salt: str = ""
-    """A random id from the source that no record shows. It keeps content from being guessed."""
     tier: str | None = None
     """A class of service that does not have the model's usual price, such as "fast"."""
     attempts: tuple["Call", ...] = ()
@@ -225,7 +220,7 @@ class Run(Item, frozen=True, kw_only=True):
 
     outcome: RunOutcome = RunOutcome.COMPLETED
     reason: str | None = None
-    """The type or code of a failure. A text of any other form is not written."""
+    """The type or code of a failure, and never its message."""
     model: str | None = None
 
 
@@ -238,14 +233,11 @@ class Score(Item, frozen=True, kw_only=True):
     call_key: str | None = None
 
     @property
-    def id(self) -> int:
-        """Tell it from its corrections, since a score is also kept as an entry."""
+    def time_ns(self) -> int:
+        """Return when it was given, since a score is also kept as an entry."""
         return self.start_ns
 
-    @property
-    def time_ns(self) -> int:
-        """Return when it was given."""
-        return self.start_ns
+    id = time_ns  # which tells it from its corrections
 
 
 def main_model(calls: Iterable[Call]) -> str | None:
@@ -271,6 +263,7 @@ _NOUNS = {
     Skipped.DECLINED_TOOL: ("tool call", " that was declined or stopped"),
     Skipped.PAUSED_TOOL: ("pause", " of a tool for a person"),
     Skipped.UNFINISHED_CALL: ("call", " with no result yet"),
+    Skipped.UNFINISHED_TURN: ("turn", " with no end yet"),
     Skipped.ANSWER_WITHOUT_USAGE: ("answer", " that Codex logged without usage"),
     Skipped.LOGS_OR_METRICS: ("export", " of logs or metrics"),
     Skipped.ECP_RECORD: ("ECP record", " (no import needed)"),

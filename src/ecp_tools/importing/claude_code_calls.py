@@ -27,7 +27,7 @@ from ecp_tools.importing.calls import (
 )
 from ecp_tools.importing.coding_agents import CUT_OFF
 from ecp_tools.importing.readers import Assembler
-from ecp_tools.importing.values import digest_of_parts
+from ecp_tools.importing.values import digest_of_parts, record_id, salted
 from ecp_tools.protocol.actions import TOOL_CALL
 
 _MAX_LEAD_UP = 1000  # rows between a call and its input; only a loop has more
@@ -54,6 +54,8 @@ class Message(Row, frozen=True, kw_only=True):
 
     subagent: str | None = None
     """The id of the sub-agent whose conversation it is."""
+    key: str = ""
+    """That of its model call, if it is an answer or a failure."""
 
 
 class Prompt(Message, frozen=True):
@@ -93,12 +95,15 @@ class ToolResult(Value, frozen=True):
     digest: bytes | None
     failed: bool
     was_declined: bool
+    key: str = ""
+    """That of its call."""
 
 
 class Results(Message, frozen=True):
     """A line that hands results to the model."""
 
     digest: bytes | None
+    """That of all its results, once they are salted."""
     caller: Caller
     results: list[ToolResult]
 
@@ -164,6 +169,38 @@ class Request(Value, frozen=True, tag=True):
 
 _Step: TypeAlias = Answer | Results | Failure | Interruption | TurnEnd
 """The rows that tell how far a turn has come."""
+
+
+def _concealed(row: Row | Request, _session_id: str) -> Row | Request:
+    """Salt a line's digests with its uuid, and keep neither that nor its parent's."""
+    if isinstance(row, Request):
+        return row
+    uuid = row.uuid
+    row = replace(row, uuid=record_id(uuid), parent=row.parent and record_id(row.parent))
+    match row:
+        case Prompt():
+            return replace(row, digest=salted(row.digest, uuid))
+        case Failure():
+            return replace(row, key=record_id(f"claude-code failure {uuid}"))
+        case Results():
+            results = [_concealed_result(result, uuid) for result in row.results]
+            digest = digest_of_parts([each.digest for each in results if each.digest])
+            return replace(row, digest=digest, results=results)
+        case Answer():
+            return replace(
+                row,
+                key=record_id(f"claude-code message {row.message_key}"),
+                message_key="" if row.message_id == uuid else row.message_key,
+                digest=salted(row.digest, uuid),
+                tool_uses=[replace(use, digest=salted(use.digest, uuid)) for use in row.tool_uses],
+            )
+    return row
+
+
+def _concealed_result(result: ToolResult, uuid: str) -> ToolResult:
+    is_id_unique = result.tool_use_id.startswith(_ANTHROPIC_TOOL_ID)
+    key = record_id(f"claude-code tool {result.tool_use_id} {'' if is_id_unique else uuid}")
+    return replace(result, key=key, digest=salted(result.digest, uuid))
 
 
 class _Transcript:
@@ -263,15 +300,15 @@ def _assemble(entries: list[Row | Request]) -> Iterator[Item | Skipped]:
 
 def _run(
     turn: Prompt, steps: list[_Step], calls: list[Call], transcript: _Transcript
-) -> Run | None:
-    """Describe a turn, unless it goes on, or was a command that asked no model."""
+) -> Run | Skipped | None:
+    """Describe a turn, unless it was a command that asked no model."""
     ends = [step for step in steps if isinstance(step, TurnEnd)]
     messages = sorted((step for step in steps if not isinstance(step, TurnEnd)), key=_order)
     if not messages:
         return None
     ending = _ending(messages[-1], ends, is_followed=turn is not transcript.turns[-1])
     if ending is None:
-        return None
+        return Skipped.UNFINISHED_TURN
     made = _made_by(messages[0], transcript)
     return Run(
         key=_run_key(turn),
@@ -319,8 +356,9 @@ def _calls(transcript: _Transcript) -> Iterator[Call | Skipped]:
     messages = defaultdict(list)
     for row in rows:
         if isinstance(row, Answer):
-            messages[row.message_key].append(row)
-    of_session = {_gist(row) for row in rows if isinstance(row, Answer) and not row.subagent}
+            messages[row.key].append(row)
+    own = [row for row in rows if isinstance(row, Answer) and not row.subagent]
+    of_session = {(row.message_id, row.usage, time) for row in own for time in (row.time_ns, None)}
     for answers in messages.values():
         answers.sort(key=lambda answer: (answer.time_ns, answer.block_index, answer.uuid))
         if all(answer.subagent and _gist(answer) in of_session for answer in answers):
@@ -347,7 +385,6 @@ def _model_call(answers: list[Answer], transcript: _Transcript) -> Iterator[Call
     progress = _tokens_out(last) + outcome.has_finish_reason
     call = replace(
         call,
-        key=f"claude-code message {first.message_key}",
         revision=call.revision + len(answers) + _REVISIONS_PER_TOKEN * progress,
         end_ns=answers[-1].time_ns if call.end_ns else None,
         outcome=outcome,
@@ -356,7 +393,7 @@ def _model_call(answers: list[Answer], transcript: _Transcript) -> Iterator[Call
         usage=last.usage,
         cost_usd=last.cost_usd,
         out_digest=digest_of_parts([answer.digest for answer in answers if answer.digest]),
-        response_id=first.message_id if first.message_id != first.uuid else None,
+        response_id=first.message_id or None,
         tier=last.tier,
     )
     yield from _counted(call, first, transcript)
@@ -382,7 +419,6 @@ def _failed_call(failure: Failure, transcript: _Transcript) -> Iterator[Call | S
     model = transcript.requested_model(failure, call.start_ns)
     call = replace(
         call,
-        key=f"claude-code failure {failure.uuid}",
         revision=call.revision + bool(model),
         outcome=Outcome(failed=True, provider_failed=failure.provider_failed),
         requested_model=model,
@@ -400,6 +436,7 @@ def _begun(first: Answer | Failure, transcript: _Transcript) -> Call:
     call = _made_by(first, transcript)
     return replace(
         call,
+        key=first.key,
         revision=call.revision + retried + bool(times) + bool(in_digest),
         start_ns=max(times, default=first.time_ns),
         end_ns=first.time_ns if times else None,
@@ -421,7 +458,6 @@ def _made_by(row: Answer | Failure | Results | Interruption, transcript: _Transc
         provider="anthropic",
         is_copy=is_copy,
         run_key=_run_key(turn) if turn else None,
-        salt=row.uuid,
     )
 
 
@@ -450,11 +486,10 @@ def _tool_call(
     result: ToolResult, row: Results, asked: tuple[ToolUse, Answer] | None, transcript: _Transcript
 ) -> Call:
     use, answer = asked or (None, None)
-    is_id_unique = result.tool_use_id.startswith(_ANTHROPIC_TOOL_ID)
     call = _made_by(answer or row, transcript)
     return replace(
         call,
-        key=f"claude-code tool {result.tool_use_id} {'' if is_id_unique else row.uuid}",
+        key=result.key,
         revision=2 * bool(asked) + bool(call.run_key and transcript.prompt_of(row)),
         action=TOOL_CALL,
         start_ns=(answer or row).time_ns,
@@ -463,7 +498,6 @@ def _tool_call(
         tool=use.name if use else None,
         in_digest=use.digest if use else None,
         out_digest=result.digest,
-        salt=row.uuid,
     )
 
 
@@ -483,9 +517,10 @@ def _subagent(row: Row) -> str | None:
     return row.subagent if isinstance(row, Message) else None
 
 
-def _gist(answer: Answer) -> tuple[str, bytes | None, Usage | None]:
-    """Return what stays the same when a side question repeats the session under new request ids."""
-    return answer.message_id, answer.digest, answer.usage
+def _gist(answer: Answer) -> tuple[str, Usage | None, int | None]:
+    """Return what stays the same in a sub-agent's copy. A side question may date its own anew."""
+    is_aside = (answer.subagent or "").startswith("aside_question")
+    return answer.message_id, answer.usage, None if is_aside else answer.time_ns
 
 
 def _order(row: Row) -> tuple[int, bool, bool, str]:
@@ -503,4 +538,4 @@ def _fullness(row: Row) -> tuple[bool, bool, int, bool, bytes]:
 
 
 _Entries = list[Row | Prompt | Retry | Request | _Step]
-TRANSCRIPTS = Assembler("claude-code", msgspec.json.Decoder(_Entries).decode, _assemble)
+TRANSCRIPTS = Assembler("claude-code", msgspec.json.Decoder(_Entries).decode, _assemble, _concealed)

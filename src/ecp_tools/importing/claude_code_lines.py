@@ -6,9 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Caller, Skipped, Usage
+from ecp_tools.importing.calls import Caller, Skipped
 from ecp_tools.importing.claude_code_calls import (
     TRANSCRIPTS,
     Answer,
@@ -24,17 +23,16 @@ from ecp_tools.importing.claude_code_calls import (
     ToolUse,
     TurnEnd,
 )
-from ecp_tools.importing.coding_agents import project_name, reason_of
+from ecp_tools.importing.coding_agents import error_code, project_name
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
     amount_of,
-    anthropic_input,
+    anthropic_usage,
     as_list,
     as_object,
     count_of,
     digest_of,
-    digest_of_parts,
     is_plausible_time,
     is_provider_failure,
     member_of,
@@ -42,7 +40,6 @@ from ecp_tools.importing.values import (
     outcome_of,
     parts_of,
     time_of,
-    usage_of,
 )
 from ecp_tools.protocol.canonical import utf8
 
@@ -179,9 +176,7 @@ def _user_row(line: _MessageLine, message: _Message, link: Row, document: Docume
     place, subagent = (link.uuid, link.parent, link.time_ns), line.subagent
     blocks = map(as_object, as_list(message.content))
     if results := [_result(block, line) for block in blocks if block.get("type") == "tool_result"]:
-        # Hashing a long result twice would double the cost of most lines.
-        digest = digest_of_parts([each.digest for each in results if each.digest])
-        return Results(*place, digest, _caller(line, document), results, subagent=subagent)
+        return Results(*place, None, _caller(line, document), results, subagent=subagent)
     content = _plain(message.content)
     is_warmup = bool(line.is_sidechain) and content == "Warmup"
     prompt = (*place, digest_of(content), name_of(line.session_id), is_warmup)
@@ -204,7 +199,7 @@ def _assistant_row(line: _MessageLine, message: _Message, link: Row, document: D
             name_of(line.request_session_id),
             provider_failed=has_status or is_provider_failure(text),
             explains_cut_off=text.startswith(_AFTER_A_CUT_OFF),
-            reason=reason_of(line.error),
+            reason=error_code(line.error),
             subagent=line.subagent,
         )
     if message.model == _SYNTHETIC_MODEL:
@@ -219,7 +214,7 @@ def _assistant_row(line: _MessageLine, message: _Message, link: Row, document: D
         original_session_id=name_of(line.request_session_id),
         requested_model=name_of(line.requested_model),
         response_model=name_of(message.model),
-        usage=_usage(counts),
+        usage=anthropic_usage(counts),
         cost_usd=amount_of(line.cost_usd),
         outcome=outcome_of(message.stop_reason),
         tool_uses=[_tool_use(block) for block in blocks if block.get("type") == "tool_use"],
@@ -256,17 +251,10 @@ def _result(block: Members, line: _MessageLine) -> ToolResult:
 
 def _extra_usage(counts: Members) -> Iterator[ExtraUsage]:
     for iteration in map(as_object, as_list(counts.get("iterations"))):
-        if iteration.get("type") in _ITERATIONS_COUNTED_APART and (usage := _usage(iteration)):
+        if iteration.get("type") in _ITERATIONS_COUNTED_APART and (
+            usage := anthropic_usage(iteration)
+        ):
             yield ExtraUsage(name_of(iteration.get("model")), usage)
-
-
-def _usage(counts: Members) -> Usage | None:
-    uncached, read, written = anthropic_input(counts)
-    usage = usage_of(uncached + read + written, counts.get("output_tokens"), read, written)
-    for_an_hour = count_of(as_object(counts.get("cache_creation")).get("ephemeral_1h_input_tokens"))
-    return (
-        replace(usage, cache_write_1h=min(for_an_hour, written)) if usage and for_an_hour else usage
-    )
 
 
 def _caller(line: _MessageLine, document: Document) -> Caller:

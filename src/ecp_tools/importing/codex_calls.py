@@ -22,7 +22,7 @@ from ecp_tools.importing.calls import (
     main_model,
 )
 from ecp_tools.importing.readers import Assembler
-from ecp_tools.importing.values import NS_PER_MS, digest_of_parts
+from ecp_tools.importing.values import NS_PER_MS, digest_of_parts, record_id, salted
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
 _KNOWN_TO_RECORD_RESPONSES = (0, 177)
@@ -44,7 +44,6 @@ class Thread(Value, frozen=True, tag=True):
     version: str | None
     chosen_agent: str | None
     is_subagent: bool = False
-    digest: bytes = b""
     provider: str = "openai"
 
 
@@ -150,6 +149,8 @@ class Row(Value, frozen=True):
     line: int
     file_thread_id: str
     """The id in the name of its file, if that is still Codex's own."""
+    item_id: str = ""
+    """The salt of its content, until it is concealed. Older versions give most items none."""
 
     @property
     def id(self) -> tuple[int, int, type]:
@@ -215,7 +216,6 @@ class _Conversation:
         self._records_responses = _records_responses(thread)
         self._turn: _Turn | None = None
         self._context_ns = 0
-        self._salt_without_turn = thread.digest.hex()
         self._failed_within_script = False
         self._model: str | None = None
         self._asked: _Question | None = None
@@ -266,6 +266,8 @@ class _Conversation:
         self._close_response()
         self._drop_answer()
         self.found += [Skipped.UNFINISHED_CALL] * len(self._uses)
+        if self._turn and not (self._turn.has_ended or self._thread.is_subagent):
+            self.found.append(Skipped.UNFINISHED_TURN)
 
     def _take_mark(self, mark: TurnStart | TurnError | TurnEnd, time_ns: int) -> None:
         if isinstance(mark, TurnStart):
@@ -300,9 +302,8 @@ class _Conversation:
             self._add_run(turn, end, time_ns)
 
     def _add_run(self, turn: _Turn, end: TurnEnd, end_ns: int | None) -> None:
-        if turn.run_key and not (
-            self._thread.is_subagent or self._is_copied(end_ns or turn.start_ns)
-        ):
+        is_own = not (self._thread.is_subagent or self._is_copied(end_ns or turn.start_ns))
+        if turn.run_key and is_own:
             run = Run(
                 key=turn.run_key,
                 revision=self._originality + bool(end_ns),
@@ -324,7 +325,7 @@ class _Conversation:
 
     def _take_output(self, output: Output, time_ns: int) -> None:
         self._answer = answer = self._answer or _Answer(self._asked)
-        answer.digests += [output.digest] if output.digest else []
+        answer.digests += [] if output.digest is None else [output.digest]
         answer.end_ns = time_ns
         self._close_response()
         if isinstance(output, ToolUse):
@@ -380,7 +381,6 @@ class _Conversation:
         status = self._statuses.pop(output.call_id, output)
         self._close_response()
         self._asked = _Question(time_ns, output.digest)
-        self._salt_without_turn = output.call_id
         failed = output.failed or status.failed
         if use and use.name in _SCRIPT_TOOLS:
             failed, self._failed_within_script = failed or self._failed_within_script, False
@@ -411,7 +411,6 @@ class _Conversation:
             caller=self._caller,
             provider=self._thread.provider,
             run_key=turn.run_key if turn else None,
-            salt=turn.id if turn else self._salt_without_turn,
         )
 
     def _add(self, call: Call) -> None:
@@ -438,6 +437,14 @@ class _Conversation:
         if self._answer:
             self.found.append(Skipped.ANSWER_WITHOUT_USAGE)
             self._answer = None
+
+
+def _concealed(row: Row, _thread_id: str) -> Row:
+    """Salt a line's digest with the id of its item, and do not keep that."""
+    if not isinstance(row.fact, Input | Output | ToolOutput):
+        return replace(row, item_id="")
+    fact = replace(row.fact, digest=salted(row.fact.digest, row.item_id))
+    return replace(row, fact=fact, item_id=row.item_id and record_id(row.item_id))
 
 
 def _assemble(rows: list[Row]) -> Iterator[Item | Skipped]:
@@ -517,4 +524,4 @@ def _order(row: Row) -> tuple[int, int, int, tuple[int, ...], bytes]:
     return row.time_ns, row.ordinal, _RANKS[type(fact)], totals, msgspec.msgpack.encode(fact)
 
 
-ROLLOUTS = Assembler("codex", msgspec.json.Decoder(list[Row]).decode, _assemble)
+ROLLOUTS = Assembler("codex", msgspec.json.Decoder(list[Row]).decode, _assemble, _concealed)

@@ -26,7 +26,7 @@ from ecp_tools.importing.codex_calls import (
     TurnError,
     TurnStart,
 )
-from ecp_tools.importing.coding_agents import CUT_OFF, project_name, reason_of
+from ecp_tools.importing.coding_agents import CUT_OFF, error_code, project_name
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
@@ -84,7 +84,8 @@ _decode = msgspec.json.Decoder(_Line).decode
 def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
     """Yield a line's row, in the group of its file: most lines do not name their thread."""
     line = _decode(document.text)
-    fact = _fact_of(line.type, as_object(line.payload), document.agent_from)
+    payload = as_object(line.payload)
+    fact = _fact_of(line.type, payload, document.agent_from)
     if not isinstance(fact, _PARTS_OF_CALLS):
         yield Skipped.OTHER_LINE
     if fact is None:
@@ -92,8 +93,12 @@ def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
     if not is_plausible_time(time_ns := time_of(line.timestamp)):
         yield Damage("the line has no valid time")
         return
-    row = Row(time_ns, count_of(line.ordinal) or 0, fact, document.line, _thread_id(document.path))
-    yield ROLLOUTS.place(row, row.file_thread_id or document.file_id)
+    ordinal, thread_id = count_of(line.ordinal) or 0, _thread_id(document.path)
+    item_id = str(payload.get("id") or payload.get("encrypted_content") or "")
+    # A gateway may make it of the call's id, which is kept.
+    is_secret = item_id.removeprefix("fc_") not in str(payload.get("call_id"))
+    row = Row(time_ns, ordinal, fact, document.line, thread_id, item_id if is_secret else "")
+    yield ROLLOUTS.place(row, thread_id or document.file_id)
 
 
 @lru_cache(maxsize=16)
@@ -135,7 +140,6 @@ def _thread(payload: Members, agent_from: str | None) -> Thread:
         name_of(payload.get("cli_version")),
         name_of(chosen),
         is_subagent="subagent" in (*source, payload.get("thread_source")) or "internal" in source,
-        digest=digest_of(payload) or b"",
         # Any other name is the user's own, most often for a gateway.
         provider=provider if provider in _LOCAL_PROVIDERS else "openai",
     )
@@ -172,10 +176,9 @@ def _event(event: Members) -> Fact | None:
     match event.get("type"):
         case "token_count":
             return _token_count(as_object(event.get("info")))
-        case "item_completed" if (item := as_object(event.get("item"))).get(
-            "type"
-        ) not in _MESSAGES:
-            return _tool_status(item.get("id"), item)
+        case "item_completed":
+            item = as_object(event.get("item"))
+            return None if item.get("type") in _MESSAGES else _tool_status(item.get("id"), item)
         case "mcp_tool_call_end" | "exec_command_end" | "patch_apply_end":
             return _tool_status(event.get("call_id"), event)
         case "task_started" if turn_id := name_of(event.get("turn_id")):
@@ -195,9 +198,8 @@ def _tool_status(call_id: Any, end: Members) -> ToolStatus | None:
         or end.get("success") is False
         or bool(end.get("exit_code") or error or as_object(result.get("Ok", result)).get("isError"))
     )
-    return (
-        ToolStatus(name_of(call_id) or "", True, was_declined) if failed or was_declined else None
-    )
+    is_telling = failed or was_declined
+    return ToolStatus(name_of(call_id) or "", True, was_declined) if is_telling else None
 
 
 def _turn_end(event: Members) -> TurnEnd | TurnError:
@@ -232,9 +234,8 @@ def _turn_error(turn_id: str, error: Members) -> TurnError:
     # A code with details is an object with that one key.
     code = info if isinstance(info, str) else next(iter(as_object(info)), None)
     provider_failed = code in _PROVIDER_ERRORS or is_provider_failure(message)
-    return TurnError(
-        turn_id, Outcome(failed=True, provider_failed=provider_failed), reason_of(code)
-    )
+    outcome = Outcome(failed=True, provider_failed=provider_failed)
+    return TurnError(turn_id, outcome, error_code(code))
 
 
 def _text(part: Any) -> str:

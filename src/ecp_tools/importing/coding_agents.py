@@ -28,7 +28,7 @@ def project_name(folder: str) -> str | None:
     return name or ("~" if folder else None)
 
 
-def reason_of(code: Any) -> str:
+def error_code(code: Any) -> str:
     """Return why a turn failed. Anything but a code may be a message, and is not kept."""
     is_telling = isinstance(code, str) and _is_code(code) and code not in ("other", "unknown")
     return str(code) if is_telling else "api_error"

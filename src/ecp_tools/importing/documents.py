@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple, TypeAlias, cast
 
 import msgspec
@@ -51,10 +51,7 @@ _ASSEMBLERS = {each.name: each for each in (TRACES, SCORES, TRANSCRIPTS, ROLLOUT
 
 _PADDING = b"\0\xef\xbb\xbf \t\r\n"  # what a crash, a byte order mark or an editor leaves
 _is_bracket_of_an_array = re.compile(rb"[\[\]]\s*").fullmatch  # of one with an object a line
-_SKIPPED_BY_KEY = {
-    "resourceMetrics": Skipped.LOGS_OR_METRICS,
-    "ecp": Skipped.ECP_RECORD,
-}
+_SKIPPED_BY_KEY = {"resourceMetrics": Skipped.LOGS_OR_METRICS, "ecp": Skipped.ECP_RECORD}
 _ENVELOPES = ("data", "trace", "result", "spans")
 """The keys under which the pages of APIs hold their content."""
 _has_marker = re.compile(b'"(?:%b)"\\s*:' % b"|".join(each.marker for each in READERS)).search
@@ -156,7 +153,7 @@ def read_batch(
                     tally.skipped[each] = tally.skipped.get(each, 0) + 1
                 else:
                     damage = each._replace(breaks_off=each.breaks_off and batch.may_go_on(text))
-                    is_certain = bool(reader) or _looks_like_a_source(text)
+                    is_certain = bool(reader or _has_marker(text))
                     tally.damaged.append(DamagedLine(line - batch.first_line, damage, is_certain))
     return groups, tally
 
@@ -197,28 +194,18 @@ def _read_envelope(document: Document, keys: Set[str]) -> list[_Read]:
     return reads if any(read.reader for read in reads) else []
 
 
-def _looks_like_a_source(text: bytes) -> bool:
-    """Say whether a text that cannot be read was probably written by one of the sources."""
-    return bool(_has_marker(text))
-
-
 def _objects_in(text: bytes) -> Iterator[tuple[bytes, Set[str]]]:
     """Yield the text and the keys of each object."""
     try:
-        members = _members_of(text)
+        values: Iterable[tuple[bytes, _Members]] = [(text, _members_of(text))]
     except msgspec.DecodeError:
-        for rewritten in _rewritten(text):
-            yield from _objects_with(rewritten, _members_of(rewritten))
-    else:
-        yield from _objects_with(text, members)
-
-
-def _objects_with(text: bytes, members: _Members) -> Iterator[tuple[bytes, Set[str]]]:
-    if isinstance(members, dict):
-        yield text, members.keys()
-        return
-    for item in map(bytes, members):
-        yield from _objects_in(item) if item.startswith(b"{") else [(item, frozenset())]
+        values = ((each, _members_of(each)) for each in _rewritten(text))
+    for own, members in values:
+        if isinstance(members, dict):
+            yield own, members.keys()
+            continue
+        for item in map(bytes, members):
+            yield from _objects_in(item) if item.startswith(b"{") else [(item, frozenset())]
 
 
 def _rewritten(text: bytes) -> Iterator[bytes]:

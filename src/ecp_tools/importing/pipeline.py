@@ -4,6 +4,7 @@ The steps hand on their results through a temporary database, so that memory sta
 keeps a few megabytes in memory, and the rest in a file that has no name and goes with the process.
 """
 
+import re
 import sqlite3
 import weakref
 from collections import Counter
@@ -29,7 +30,7 @@ from ecp_tools.importing.spans.merging import end_of
 from ecp_tools.importing.spans.pairing import paired
 from ecp_tools.importing.spans.scores import SCORES
 from ecp_tools.importing.spans.traces import TRACES
-from ecp_tools.importing.values import NS_PER_MS
+from ecp_tools.importing.values import ID_PREFIX, NS_PER_MS
 from ecp_tools.model import sizes
 from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import EcpError, explaining_os_errors
@@ -44,18 +45,19 @@ T = TypeVar("T")
 Result = TypeVar("Result")
 _ItemRow: TypeAlias = tuple[str, str, int, bool, str | None, int, int, bytes]
 
-_READER = f"{__version__}/2"
+_READER = f"{__version__}/3"
 """Raise its last number when a span or a line gives other entries, so that ledgers read again."""
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
-_BYTES_OF_A_FIRST_LINE = 4096
+_first_time = re.compile(rb'"timestamp"\s*:\s*"[^"]*"').search
 _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
 _LONGEST_PAUSE_NS = 3600 * 10**9
 """A trace that has had no new span for this long is taken to have ended."""
 _WORTH_A_MENTION = (
     *(Skipped.UNKNOWN_OPERATION, Skipped.LOST_ATTRIBUTES, Skipped.UNREAD_SCORE),
-    *(Skipped.UNFINISHED_CALL, Skipped.ANSWER_WITHOUT_USAGE, Skipped.ECP_RECORD),
+    *(Skipped.UNFINISHED_CALL, Skipped.UNFINISHED_TURN, Skipped.ANSWER_WITHOUT_USAGE),
+    Skipped.ECP_RECORD,
 )
 
 _TABLES = """
@@ -67,6 +69,7 @@ _TABLES = """
         packed BLOB
     );
 """
+_ADD_ITEM = "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _NEW_GROUPS = """
     SELECT group_key, array FROM entries WHERE group_key NOT IN (SELECT key FROM groups)
     ORDER BY group_key
@@ -183,9 +186,7 @@ class Import:
         skipped: Counter[Skipped] = Counter()
         for result in _run(self._workers, _assemble_groups, tasks):
             self.tables.executemany("INSERT INTO groups VALUES (?, ?, ?, ?)", result.groups)
-            self.tables.executemany(
-                "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)", result.items
-            )
+            self.tables.executemany(_ADD_ITEM, result.items)
             skipped += result.skipped
         return skipped
 
@@ -235,6 +236,8 @@ class Import:
         return part
 
     def _remember(self, result: _ReadPart, cache: Cache) -> None:
+        if not any(f'"{ID_PREFIX}'.encode() in array for array in result.entries.values()):
+            return  # without a salt in its text, its digest would confirm a guess at that
         anywhere, in_place = result.part.cache_keys()
         has_only_spans = all(assembler_of(group) in (TRACES, SCORES) for group in result.entries)
         value = self._imported_with.encode() + b"\n" + _to_json(result.tally)
@@ -333,8 +336,9 @@ def _parts_of(sources: list[Source], progress: Progress | None) -> Iterator[_Par
 
 
 def _file_id(first: Batch) -> str:
-    start = first.parts[0][:_BYTES_OF_A_FIRST_LINE] if first.parts else b""
-    return sha256(utf8(first.path) + b"\n" + start.partition(b"\n")[0]).hexdigest()
+    """Tell files by their first time. A hash of their first line would confirm a guess at it."""
+    time = _first_time(first.parts[0]) if first.parts else None
+    return sha256(utf8(first.path) + (time[0] if time else b"")).hexdigest()
 
 
 def _gathered(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[tuple[list[T], int]]:

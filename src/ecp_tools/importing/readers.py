@@ -35,10 +35,12 @@ class Assembler(NamedTuple):
     """Reads a JSON array of its entries."""
     assemble: Callable[[list[Any]], Iterable[Item | Skipped]]
     """Takes entries in any order, and with repeats."""
+    conceal: Callable[[Any, str], Any] = lambda entry, _group: entry
+    """Salts an entry's digests, and puts a `record_id` in place of each id that is a salt."""
 
     def place(self, entry: Entry, group: str) -> "GroupedEntry":
-        """Put an entry in one of its groups."""
-        return GroupedEntry(f"{self.name} {group}", entry)
+        """Put an entry in one of its groups, with nothing left from which to guess content."""
+        return GroupedEntry(f"{self.name} {group}", self.conceal(entry, group))
 
 
 class GroupedEntry(NamedTuple):

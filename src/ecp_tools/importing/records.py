@@ -14,22 +14,21 @@ from ecp_tools.importing.calls import (
     Lack,
     Outcome,
     Run,
-    RunOutcome,
     Score,
     Usage,
     Value,
 )
-from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of, reason_of, session_of
+from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of, record_id, session_of
 from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, JsonObject
 from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.times import to_datetime
 from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR
-from ecp_tools.protocol.canonical import canonical_json, utf8
-from ecp_tools.protocol.hashing import content_hash, hash_text
+from ecp_tools.protocol.canonical import canonical_json
+from ecp_tools.protocol.hashing import hash_text
 
 _NO_MODEL = "(no model)"
 _UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's own default
-_HASH_OF_NOTHING = hash_text(sha256().digest())
+_DIGEST_OF_NOTHING = sha256().digest()
 _MAX_MERGED_IDS = 1000  # a request that is retried without end must still fit in a record
 _LAST_WORDS_OF_CONTENT = frozenset(
     {
@@ -92,8 +91,7 @@ class Recorder:
             for lack in _lacks(item, options):
                 self.lacking[lack] += 1
             cost = self._estimate(item) if options.estimate_cost else None
-            write = _usage_record if item.action == SPENDING else _call_record
-            record = write(item, options.agent_name, cost)
+            record = _call_record(item, options.agent_name, cost)
         elif isinstance(item, Run):
             record = _run_record(item, options.agent_name)
         else:
@@ -117,12 +115,6 @@ class Recorder:
         return round(total, _DECIMALS)
 
 
-@lru_cache(maxsize=256)  # each call of a run names the run
-def record_id(key: str) -> str:
-    """Return the id of the record of an item with this key."""
-    return "rec_" + sha256(utf8(key)).hexdigest()[:16]
-
-
 def _lacks(call: Call, options: ImportOptions) -> Iterator[Lack]:
     if options.agent_from and not call.caller.chosen_agent:
         yield Lack.AGENT_FROM
@@ -136,31 +128,36 @@ def _lacks(call: Call, options: ImportOptions) -> Iterator[Lack]:
 
 
 def _call_record(call: Call, agent_name: str | None, estimated_cost: float | None) -> JsonObject:
+    usage, is_estimated = _total_usage(call), estimated_cost is not None
+    spending = {
+        "model": call.model,
+        "tokens_in": usage.tokens_in,
+        "tokens_out": usage.tokens_out,
+        "tokens_cached": usage.cache_read or None,
+        "cost_usd": estimated_cost if is_estimated else call.cost_usd,
+        "cost_estimated": is_estimated or None,
+    }
+    identity = _identity(call, agent_name)
+    origin = _origin(call, agent_name, is_estimated=is_estimated)
+    if call.action == SPENDING:
+        return {"ecp": "1.0", "type": SPENDING, **identity, "meta": _stated(spending | origin)}
     digests = {"input": call.in_digest, "output": call.out_digest}
-    meta = {
-        **_spending(call, estimated_cost),
+    details = {
         "response_model": call.response_model,
         "response_id": call.response_id,
         "tool": call.tool,
         "latency_ms": _duration_ms(call),
         "flags": _flags(call.outcome),
-        "no_content": [side for side, digest in digests.items() if digest is None] or None,
-        **_origin(call, agent_name, is_estimated=estimated_cost is not None),
+        "no_content": [side for side, digest in digests.items() if not digest] or None,
     }
     return {
         "ecp": "1.0",
-        **_identity(call, agent_name),
+        **identity,
         "action": call.action,
-        "in_hash": _salted(call.in_digest, call.salt),
-        "out_hash": _salted(call.out_digest, call.salt),
-        "meta": _stated(meta),
+        "in_hash": hash_text(call.in_digest or _DIGEST_OF_NOTHING),
+        "out_hash": hash_text(call.out_digest or _DIGEST_OF_NOTHING),
+        "meta": _stated({**spending, **details, **origin}),
     }
-
-
-def _usage_record(call: Call, agent_name: str | None, estimated_cost: float | None) -> JsonObject:
-    origin = _origin(call, agent_name, is_estimated=estimated_cost is not None)
-    meta = _stated(_spending(call, estimated_cost) | origin)
-    return {"ecp": "1.0", "type": SPENDING, **_identity(call, agent_name), "meta": meta}
 
 
 def _run_record(run: Run, agent_name: str | None) -> JsonObject:
@@ -169,7 +166,7 @@ def _run_record(run: Run, agent_name: str | None) -> JsonObject:
         "type": "run",
         **_identity(run, agent_name),
         "outcome": run.outcome.value,
-        "reason": reason_of(run.reason) if run.outcome is RunOutcome.FAILED else None,
+        "reason": run.reason,
         "duration_ms": _duration_ms(run),
         "meta": _stated({"model": run.model, **_origin(run, agent_name)}),
     }
@@ -201,18 +198,6 @@ def _identity(item: Item, agent_name: str | None) -> JsonObject:
         "id": record_id(item.key),
         "ts": item.start_ns // NS_PER_MS,
         "agent": agent_name or next(filter(None, item.caller.names), _UNKNOWN_SERVICE),
-    }
-
-
-def _spending(call: Call, estimated_cost: float | None) -> JsonObject:
-    usage, is_estimated = _total_usage(call), estimated_cost is not None
-    return {
-        "model": call.model,
-        "tokens_in": usage.tokens_in,
-        "tokens_out": usage.tokens_out,
-        "tokens_cached": usage.cache_read or None,
-        "cost_usd": estimated_cost if is_estimated else call.cost_usd,
-        "cost_estimated": is_estimated or None,
     }
 
 
@@ -248,10 +233,6 @@ def _origin(item: Item, agent_name: str | None, *, is_estimated: bool = False) -
 
 def _stated(fields: JsonObject) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _salted(digest: bytes | None, salt: str) -> str:
-    return content_hash(f"{salt}:{digest.hex()}") if digest else _HASH_OF_NOTHING
 
 
 def _merged_ids(item: Item) -> list[str]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
+from hashlib import sha256
 from typing import Any, TypeAlias
 
 import msgspec
@@ -11,17 +13,19 @@ from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Outcome, Usage
 from ecp_tools.model.times import since_epoch
+from ecp_tools.protocol.canonical import utf8
 from ecp_tools.protocol.hashing import content_digest, content_hash, hash_text
 
 Members: TypeAlias = Mapping[str, Any]
 NS_PER_MS = 1_000_000
 MAX_NAME_LENGTH = 256
+ID_PREFIX = "rec_"
+_is_record_id = re.compile(ID_PREFIX + "[0-9a-f]{16}").fullmatch
 _MAX_NUMBER = 10**12
 _MICROSECOND = timedelta(microseconds=1)
 # From 1973 to 2255. An earlier time is unset, or in another unit.
 _PLAUSIBLE_NS = range(10**17, 9 * 10**18)
 _has_address = re.compile(r"(?:@|%40)[\w-]+\.[^\W\d]").search
-_is_reason = re.compile(r"[A-Za-z0-9_.:-]{1,80}").fullmatch
 _CUT_OFF_REASONS = frozenset(
     {
         *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete"),
@@ -97,11 +101,6 @@ def session_of(value: Any) -> str | None:
     return content_hash(f"conversation:{name}") if name and _has_address(name) else name
 
 
-def reason_of(text: str | None) -> str | None:
-    """Return the type or the code of a failure. Any other text may be a message."""
-    return text if text and _is_reason(text) else None
-
-
 def parts_of(path: str) -> list[str]:
     """Split a path from any system at its slashes."""
     return path.replace("\\", "/").rstrip("/").split("/")
@@ -131,14 +130,15 @@ def count_of(value: Any) -> int | None:
 
 
 def usage_of(
-    tokens_in: Any, tokens_out: Any, cache_read: Any = None, cache_write: Any = None
+    tokens_in: Any, tokens_out: Any, read: Any = None, written: Any = None, for_an_hour: Any = None
 ) -> Usage | None:
-    """Return a call's usage. No call has an empty input, so counts of 0 mean that none is known."""
+    """Return a call's usage, with that of its cache. Counts of 0 mean that none is known."""
     given, returned = count_of(tokens_in), count_of(tokens_out)
-    read, written = count_of(cache_read) or 0, count_of(cache_write) or 0
+    read, written = count_of(read) or 0, count_of(written) or 0
     if (given or 0) < read + written:  # so the producer has left them out
         given = (given or 0) + read + written
-    return Usage(given, returned, read, written) if given or returned else None
+    for_an_hour = min(count_of(for_an_hour) or 0, written)
+    return Usage(given, returned, read, written, for_an_hour) if given or returned else None
 
 
 def with_thinking(usage: Usage | None, thinking: Any, total: Any) -> Usage | None:
@@ -150,13 +150,12 @@ def with_thinking(usage: Usage | None, thinking: Any, total: Any) -> Usage | Non
     return replace(usage, thinking=count) if is_apart else usage
 
 
-def anthropic_input(usage: Members) -> tuple[int, int, int]:
-    """Return the input tokens that Anthropic counts apart: uncached, read and written."""
-    return (
-        count_of(usage.get("input_tokens")) or 0,
-        count_of(usage.get("cache_read_input_tokens")) or 0,
-        count_of(usage.get("cache_creation_input_tokens")) or 0,
-    )
+def anthropic_usage(counts: Members) -> Usage | None:
+    """Read Anthropic's counts, whose input leaves the cache out."""
+    keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    uncached, read, written = (count_of(counts.get(key)) or 0 for key in keys)
+    hour = as_object(counts.get("cache_creation")).get("ephemeral_1h_input_tokens")
+    return usage_of(uncached + read + written, counts.get("output_tokens"), read, written, hour)
 
 
 def time_of(value: Any) -> int:
@@ -178,11 +177,22 @@ def digest_of(content: Any) -> bytes | None:
     return None if content is None else content_digest(content)
 
 
+def salted(digest: bytes | None, salt: str) -> bytes | None:
+    """Hash a digest with a secret. Without one it is left empty, since it could be guessed."""
+    return digest and (sha256(utf8(f"{salt}:{digest.hex()}")).digest() if salt else b"")
+
+
 def digest_of_parts(digests: Sequence[bytes]) -> bytes | None:
-    """Hash content that came in several lines, as the array of their hashes."""
+    """Hash content that came in several parts, as the array of their hashes."""
     if len(digests) > 1:
-        return digest_of([hash_text(digest) for digest in digests])
+        return digest_of([hash_text(digest) for digest in digests]) if all(digests) else b""
     return digests[0] if digests else None
+
+
+@lru_cache(maxsize=256)  # each call of a run names the run, and each span its parent
+def record_id(key: str) -> str:
+    """Return the id of the record with this key. It does not show the key, and can stand for it."""
+    return key if _is_record_id(key) else ID_PREFIX + sha256(utf8(key)).hexdigest()[:16]
 
 
 def outcome_of(*finish_reasons: object) -> Outcome:

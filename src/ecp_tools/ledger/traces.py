@@ -15,9 +15,9 @@ import msgspec
 from ecp_tools.importing.calls import Item
 from ecp_tools.importing.documents import assembler_of
 from ecp_tools.importing.pipeline import Import, InFlight
-from ecp_tools.importing.records import ImportOptions, record_id
+from ecp_tools.importing.records import ImportOptions
 from ecp_tools.importing.spans.traces import TRACES
-from ecp_tools.importing.values import NS_PER_MS
+from ecp_tools.importing.values import NS_PER_MS, record_id
 from ecp_tools.ledger.store import Store, Table
 from ecp_tools.model.times import DAY_MS
 
@@ -47,6 +47,7 @@ VERSIONS = _table(
 TABLES = (GROUPS, ENTRIES, VERSIONS)
 
 _NEIGHBOURHOOD_NS = 60 * 10**9  # a new pair can break up another, beyond the calls that it overlaps
+_READERS_THAT_KEPT_SALTS = ("0.2.0", "0.2.0/2")
 _IS_WANTED = "key_hash IN (SELECT md5_number_lower(key) FROM wanted)"
 _IS_TRACE = f"source = '{TRACES.name}'"
 
@@ -181,8 +182,12 @@ class StoredTraces:
         """Yield the entries of `newly_taken`, by their group and what they were read with."""
         entries = self._of_newly_taken(ENTRIES)
         rows = self._database.rows(f"SELECT key, read_with, entry FROM {entries} ORDER BY 1, 2")
-        for part, own_rows in groupby(rows, itemgetter(0, 1)):
-            yield part, [entry.encode() for _, _, entry in own_rows]
+        for (key, read_with), own_rows in groupby(rows, itemgetter(0, 1)):
+            stored = [entry.encode() for _, _, entry in own_rows]
+            if read_with.partition(" ")[0] in _READERS_THAT_KEPT_SALTS:
+                yield (key, f"concealed {read_with}"), _concealed(stored, key)
+            else:
+                yield (key, read_with), stored
 
     def _note_history(self, in_flight: InFlight) -> None:
         end_ns = f"max(end_ns) FILTER (end_ns <= {in_flight.latest_ns})"
@@ -228,6 +233,12 @@ def _options_if_not_given(item: Item, run: Import) -> ImportOptions | None:
     query = "SELECT options FROM related WHERE key = ?"
     rows = [run.tables.execute(query, (key,)).fetchone() for key in item.groups]
     return msgspec.json.decode(rows[0][0], type=ImportOptions) if all(rows) else None
+
+
+def _concealed(stored: list[bytes], key: str) -> list[bytes]:
+    assembler, group = assembler_of(key), key.partition(" ")[2]
+    entries = assembler.decode(_as_array(stored))
+    return [msgspec.json.encode(assembler.conceal(entry, group)) for entry in entries]
 
 
 def _not_given_again(stored: list[bytes], key: str, read_with: str, run: Import) -> list[bytes]:

@@ -62,12 +62,7 @@ def each_of(paths: Paths) -> Iterable[Input]:
 
 def discover(paths: Paths) -> list[Source]:
     """Return the logs that some paths mean."""
-    return find_logs(paths).sources
-
-
-def find_logs(paths: Paths) -> Found:
-    """Find the logs of records and summaries."""
-    return find(paths, logs_in)
+    return find(paths, logs_in).sources
 
 
 def find_logs_and_batches(paths: Paths) -> Found:

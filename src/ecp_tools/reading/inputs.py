@@ -52,7 +52,7 @@ class _Content(Enum):
 
 
 def find_inputs(paths: Paths, *, with_batches: bool = False) -> Found:
-    """Find the logs as `find_logs` does, and the traces beside them, which have `is_trace`.
+    """Find the logs as `discover` does, and the traces beside them, which have `is_trace`.
 
     A file that shows no sign of either is taken for traces if it lies beside some.
     """
@@ -100,7 +100,9 @@ class _Folders:
         self._hidden: set[Path] = set()
 
     def choose(self, folder: Path) -> Entries:
-        if self._has_transcripts(folder) or self._logs_of_home(folder.resolve()):
+        if self._has_transcripts(folder):  # what lies beside them is the agent's own, and no log
+            return traces_in(folder, self._logs_of_home)._replace(passed_over=[])
+        if self._logs_of_home(folder.resolve()):
             return traces_in(folder, self._logs_of_home)
         entries = self._choose_logs(folder)
         is_hidden = folder in self._hidden

@@ -140,6 +140,10 @@ _OPENINFERENCE_KIND = "openinference.span.kind"
 _MARKS_OF_OTHER_CONVENTIONS = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
 
 
+def _is_of_phoenix(keys: Set[str]) -> bool:
+    return keys >= {"status_code", "start_time"} and bool(keys & {"context", "context.span_id"})
+
+
 def _read_phoenix_span(document: Document) -> Reading:
     stated = msgspec.json.decode(document.text)
     fields = dict(_flattened(stated))
@@ -198,10 +202,8 @@ _CAPITAL = re.compile(r"[A-Z]")
 _OBSERVATION = "langfuse.observation."
 _CONTENT_KEYS = {
     "ai.operationId": (
-        "ai.prompt.messages",
-        "ai.response.text",
-        "ai.toolCall.args",
-        "ai.toolCall.result",
+        *("ai.prompt.messages", "ai.response.text"),
+        *("ai.toolCall.args", "ai.toolCall.result"),
     ),
     _OPENINFERENCE_KIND: ("input.value", "output.value") * 2,
     "traceloop.span.kind": ("traceloop.entity.input", "traceloop.entity.output") * 2,
@@ -338,15 +340,7 @@ def _is_of_langfuse(keys: Set[str]) -> bool:
 
 BACKEND_READERS = (
     Reader(lambda keys: keys >= {"spans", "processes"}, _read_jaeger, marker=b"spanID"),
-    Reader(
-        lambda keys: (
-            "status_code" in keys
-            and ("context" in keys or "context.span_id" in keys)
-            and "start_time" in keys
-        ),
-        _read_phoenix_span,
-        marker=b"span_kind",
-    ),
+    Reader(_is_of_phoenix, _read_phoenix_span, marker=b"span_kind"),
     Reader(
         lambda keys: "annotator_kind" in keys,
         lambda document: [_phoenix_score(msgspec.json.decode(document.text))],

@@ -29,7 +29,7 @@ from ecp_tools.importing.spans.span import (
 )
 from ecp_tools.importing.values import (
     amount_of,
-    anthropic_input,
+    anthropic_usage,
     as_list,
     as_object,
     count_of,
@@ -44,6 +44,7 @@ _SESSION_WORDS = (
     *("session_id", "sessionId", "conversation_id", "conversationId"),
     *("thread_id", "threadId", "chat_id", "chatId"),
 )
+"""The keys under which applications put a conversation's id, where the key is free."""
 
 
 class Convention(NamedTuple):
@@ -58,15 +59,10 @@ class Convention(NamedTuple):
     """Is asked whoever gave the meaning, since one library can label another's spans."""
 
 
-def _session_keys(prefix: str) -> tuple[str, ...]:
-    """Return the keys under which applications put a conversation's id, where the key is free."""
-    return tuple(prefix + word for word in _SESSION_WORDS)
-
-
 # What OpenLLMetry (Traceloop) adds to the GenAI conventions
 
 _PROPERTIES = "traceloop.association.properties."
-_OPENLLMETRY_SESSION_KEYS = _session_keys(_PROPERTIES)
+_OPENLLMETRY_SESSION_KEYS = tuple(_PROPERTIES + word for word in _SESSION_WORDS)
 
 
 def _openllmetry_meaning(span: Span) -> Meaning | None:
@@ -101,7 +97,6 @@ def _openllmetry_caller(span: Span) -> Caller:
 # OpenInference
 
 _SPAN_KIND = "openinference.span.kind"
-_OPENINFERENCE_SESSION_KEYS = _session_keys("")
 _OPENAI_AGENTS_SCOPE = "openinference.instrumentation.openai_agents"
 
 
@@ -151,11 +146,8 @@ def _lacks_its_output(span: Span) -> bool:
 
 def _openinference_tool(span: Span) -> Meaning:
     result = span.first("output.value")
-    if (
-        isinstance(result, str)
-        and result.startswith("FunctionToolResult(")
-        and "ToolApprovalItem(" in result
-    ):
+    printed = result if isinstance(result, str) else ""
+    if printed.startswith("FunctionToolResult(") and "ToolApprovalItem(" in printed:
         return Meaning(Kind.PAUSED_TOOL)  # as older versions of the OpenAI Agents SDK print it
     name = span.name_in("tool.name") or name_of(span.name)
     meaning = tool_meaning(
@@ -208,9 +200,8 @@ def _openinference_finish_reasons(response: Attributes) -> Iterator[Any]:
 def _openinference_caller(span: Span) -> Caller:
     metadata = span.object_in("metadata")
     node = span.name_in("graph.node.id") if span.first(_SPAN_KIND) == "AGENT" else None
-    session_id = span.first("session.id") or next(
-        filter(None, map(metadata.get, _OPENINFERENCE_SESSION_KEYS)), ""
-    )
+    stated = filter(None, map(metadata.get, _SESSION_WORDS))
+    session_id = span.first("session.id") or next(stated, "")
     return Caller(
         agent=span.name_in("agent.name") or name_of(metadata.get("lc_agent_name")) or node,
         session_id=name_of(session_id),
@@ -220,10 +211,8 @@ def _openinference_caller(span: Span) -> Caller:
 # Langfuse's observations
 
 _OBSERVATION_TYPE = "langfuse.observation.type"
-_OBSERVATION_INPUT, _OBSERVATION_OUTPUT = (
-    "langfuse.observation.input",
-    "langfuse.observation.output",
-)
+_OBSERVATION_INPUT = "langfuse.observation.input"
+_OBSERVATION_OUTPUT = "langfuse.observation.output"
 
 
 def _langfuse_meaning(span: Span) -> Meaning | None:
@@ -306,7 +295,7 @@ def _langfuse_caller(span: Span) -> Caller:
 
 # The `ai.*` attributes of the Vercel AI SDK. From version 7, it uses the GenAI ones.
 
-_VERCEL_SESSION_KEYS = _session_keys("ai.telemetry.metadata.")
+_VERCEL_SESSION_KEYS = tuple(f"ai.telemetry.metadata.{word}" for word in _SESSION_WORDS)
 
 
 def _vercel_meaning(span: Span) -> Meaning | None:
@@ -359,15 +348,12 @@ def _vercel_usage(span: Span) -> Usage | None:
         "gen_ai.usage.output_tokens", "ai.usage.outputTokens", "ai.usage.completionTokens"
     )
     providers = span.object_in("ai.response.providerMetadata")
-    if reported := as_object(as_object(providers.get("anthropic")).get("usage")):
-        uncached, read, written = anthropic_input(reported)
+    reported = as_object(as_object(providers.get("anthropic")).get("usage"))
+    if own := anthropic_usage(reported):
         # Some versions pass on Anthropic's own count, which leaves the cache out.
-        if count_of(tokens_in) == uncached:
-            tokens_in = uncached + read + written
-        usage = usage_of(tokens_in, tokens_out, read, written)
-        lifetimes = as_object(reported.get("cache_creation"))
-        for_an_hour = count_of(lifetimes.get("ephemeral_1h_input_tokens")) or 0
-        return usage and replace(usage, cache_write_1h=min(for_an_hour, written))
+        if count_of(tokens_in) == (count_of(reported.get("input_tokens")) or 0):
+            tokens_in = own.tokens_in
+        return usage_of(tokens_in, tokens_out, own.cache_read, own.cache_write, own.cache_write_1h)
     usage = usage_of(
         tokens_in,
         tokens_out,
@@ -405,10 +391,10 @@ def _claude_code_meaning(span: Span) -> Meaning | None:
             name = span.name_in("gen_ai.tool.name", "tool_name")
             given, returned = ("gen_ai.tool.call.arguments",), ("gen_ai.tool.call.result",)
             return tool_meaning(span, name, given, returned, "gen_ai.tool.call.id", "tool_use_id")
-        case "tool.execution" if (has_failed or span.has_error_status) and not was_cancelled(span):
-            return Meaning(Kind.FAILED_EXECUTION)
         case "tool.execution" if was_cancelled(span):
             return Meaning(Kind.DENIAL)
+        case "tool.execution" if has_failed or span.has_error_status:
+            return Meaning(Kind.FAILED_EXECUTION)
         case "tool.blocked_on_user" if span.first("decision") == "reject":
             return Meaning(Kind.DENIAL)
     return Meaning(Kind.OTHER)

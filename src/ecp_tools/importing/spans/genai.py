@@ -15,17 +15,16 @@ from ecp_tools.importing.spans.span import (
     Meaning,
     Role,
     Span,
+    reason_of,
 )
 from ecp_tools.importing.values import (
     amount_of,
     as_list,
     as_object,
-    count_of,
     digest_of,
     name_of,
     outcome_of,
     parsed,
-    reason_of,
     usage_of,
     with_thinking,
 )
@@ -36,8 +35,6 @@ UNANSWERED = Outcome(cut_off=True, stopped=True)
 _is_printed_error = re.compile(r"\bis_?[eE]rror=True\b[^'\"]*(?:'\w*')?\)?\Z").search
 _PRINTED_TAIL = 100
 _PARTS_OF_A_RESPONSE = ("choices", "message", "output", "content", "parts")
-
-
 _GENAI_KINDS = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "completion"), Kind.MODEL),
     **dict.fromkeys(("invoke_agent", "invoke_workflow"), Kind.AGENT),
@@ -226,12 +223,8 @@ def _genai_agent(span: Span) -> Meaning:
     role = Role.JUDGE if is_judge else Role.RUN
     # A sum that arrives without its calls, as in a file that was cut, must not count them again.
     is_sum = span.scope.name in _SCOPES_WITH_A_SPAN_FOR_EVERY_CALL
-    meaning = (
-        Meaning(Kind.AGENT, role=role)
-        if is_sum
-        else spending(Kind.AGENT, genai_model_call(span), role)
-    )
-    return replace(meaning, ending=ending_by(*_genai_finish_reasons(span)))
+    meaning = Meaning(Kind.AGENT) if is_sum else spending(Kind.AGENT, genai_model_call(span))
+    return replace(meaning, role=role, ending=ending_by(*_genai_finish_reasons(span)))
 
 
 def ending_by(*finish_reasons: Any) -> Ending | None:
@@ -251,10 +244,8 @@ def _genai_usage(span: Span) -> Usage | None:
         span.first("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
         span.first(*_CACHE_READS),
         span.first(*_CACHE_WRITES),
+        span.first("anthropic.usage.cache_creation.ephemeral_1h_input_tokens"),
     )
-    for_an_hour = count_of(span.first("anthropic.usage.cache_creation.ephemeral_1h_input_tokens"))
-    if usage and for_an_hour:
-        usage = replace(usage, cache_write_1h=min(for_an_hour, usage.cache_write))
     thinking = span.first("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens")
     total = span.first("gen_ai.usage.total_tokens", "llm.usage.total_tokens")
     return with_thinking(usage, thinking, total)

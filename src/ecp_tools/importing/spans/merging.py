@@ -34,25 +34,18 @@ def can_be_within(inner: Call, outer: Call) -> bool:
     have_other_ids = bool(first.call_id and second.call_id)
     if inner.action != TOOL_CALL:
         # A gateway may give a response an id of its own.
-        return not have_other_ids or (inner.usage is not None and have_equal_tokens(inner, outer))
+        return not have_other_ids or bool(inner.usage and tokens_of(inner) == tokens_of(outer))
     if first.is_mcp and not have_other_ids:  # a client may put its server's name before the tool's
         own, known_as = inner.tool or "", outer.tool or ""
         return known_as == own or known_as.endswith(tuple(mark + own for mark in "_-./:"))
     # A tool that calls itself is traced by the same instrumentation.
-    return inner.tool == outer.tool and not have_other_ids and are_traced_apart(first, second)
+    are_traced_apart = set(first.instrumentations).isdisjoint(second.instrumentations)
+    return inner.tool == outer.tool and not have_other_ids and are_traced_apart
 
 
-def are_traced_apart(first: Tracing, second: Tracing) -> bool:
-    """Say whether no instrumentation has seen both. Each writes one span for a call."""
-    return not any(name in second.instrumentations for name in first.instrumentations)
-
-
-def have_equal_tokens(first: Call, second: Call) -> bool:
-    """Say whether two calls state the same input and output tokens, or both state none."""
-    one, other = first.usage, second.usage
-    if one is None or other is None:
-        return one is other
-    return (one.tokens_in, one.tokens_out) == (other.tokens_in, other.tokens_out)
+def tokens_of(call: Call) -> tuple[int | None, int | None] | None:
+    """Return the input and output tokens, on which two spans of one call agree."""
+    return (call.usage.tokens_in, call.usage.tokens_out) if call.usage else None
 
 
 def failed_before(earlier: Call, later: Call) -> bool:
@@ -64,7 +57,8 @@ def failed_before(earlier: Call, later: Call) -> bool:
 def is_retry(earlier: Call, later: Call) -> bool:
     """Say whether one attempt at a request repeats another that failed."""
     is_same_model = earlier.requested_model == later.requested_model
-    return failed_before(earlier, later) and is_same_model and earlier.in_digest == later.in_digest
+    is_same_input = tracing_of(earlier).request == tracing_of(later).request
+    return failed_before(earlier, later) and is_same_model and is_same_input
 
 
 def outlived_a_failure(outer: Call, inner: Call) -> bool:
@@ -88,6 +82,7 @@ def with_retry(earlier: Call, later: Call) -> Call:
     """Return a call that lasts over both attempts, and ends as the later one did."""
     first = tracing_of(earlier)
     costs = [call.cost_usd for call in (earlier, later) if call.cost_usd is not None]
+    paid_for = [replace(earlier, attempts=(), merged_keys=())] if earlier.usage else []
     return replace(
         later,
         key=earlier.key,
@@ -96,15 +91,11 @@ def with_retry(earlier: Call, later: Call) -> Call:
         start_ns=earlier.start_ns,
         outcome=later.outcome | Outcome(retried=True),
         cost_usd=sum(costs) if costs else None,
-        attempts=(*earlier.attempts, *_paid_for(earlier), *later.attempts),
+        attempts=(*earlier.attempts, *paid_for, *later.attempts),
         tracing=replace(
             tracing_of(later), first_end_ns=first.first_end_ns, shared_key=first.shared_key
         ),
     )
-
-
-def _paid_for(attempt: Call) -> list[Call]:
-    return [replace(attempt, attempts=(), merged_keys=())] if attempt.usage else []
 
 
 def merged(outer: Call, inner: Call) -> Call:

@@ -3,8 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from ecp_tools.importing.calls import Call, Caller, Value
+from ecp_tools.importing.spans.merging import tracing_of
 from ecp_tools.importing.spans.span import Backend, Ending, Kind, Role
+from ecp_tools.importing.values import record_id, salted
 
 NO_TRACE = "-"
 """Takes the place of the trace in the key of a span that a score names by its id alone."""
@@ -20,7 +24,7 @@ _OPAQUE_KINDS = (
 
 
 class Node(Value, frozen=True):
-    """One span, without its content."""
+    """One span, without its content. Once it is concealed, each id of a span is a `span_key`."""
 
     span_id: str
     parent_id: str
@@ -40,6 +44,8 @@ class Node(Value, frozen=True):
     """What an agent's span says was paid for."""
     may_be_paused: bool = False
     backend: Backend | None = None
+    key_without_trace: str = ""
+    """All that an annotation of Phoenix knows of it."""
 
     @property
     def id(self) -> str:
@@ -65,14 +71,51 @@ class Placed(Value, frozen=True):
         return self.within.span_id if self.within else None
 
 
-def call_key(trace_id: str, span_id: str) -> str:
-    """Return the key of the call that a span is, unless it shares one with other spans."""
-    return f"span {trace_id} {span_id}"
+def span_key(trace_id: str, span_id: str) -> str:
+    """Return what stands for a span's id. It is its call's key too, unless spans share one."""
+    return span_id and record_id(f"span {trace_id} {span_id}")
 
 
-def run_key(trace_id: str, span_id: str) -> str:
-    """Return the key of the run that a span is."""
-    return f"run {trace_id} {span_id}"
+def run_key(span: str) -> str:
+    """Return the key of the run that the span with this key is."""
+    return f"run {span}"
+
+
+def concealed(node: Node, trace_id: str) -> Node:
+    """Salt a span's digests with its id, and keep neither that nor its parent's."""
+    is_annotatable = node.backend is Backend.PHOENIX
+    return replace(
+        node,
+        span_id=span_key(trace_id, node.span_id),
+        parent_id=span_key(trace_id, node.parent_id),
+        call=node.call and _concealed_call(node.call, node, trace_id),
+        spending=node.spending and _concealed_call(node.spending, node, trace_id),
+        key_without_trace=span_key(NO_TRACE, node.span_id) if is_annotatable else "",
+    )
+
+
+def _concealed_call(call: Call, node: Node, trace_id: str) -> Call:
+    tracing, request = tracing_of(call), None
+    if call.in_digest and _is_secret(node.parent_id, trace_id):
+        request = record_id(f"request {trace_id} {node.parent_id} {call.in_digest.hex()}")
+    salt = node.span_id if _is_secret(node.span_id, trace_id) else ""
+    return replace(
+        call,
+        key=span_key(trace_id, node.span_id),
+        in_digest=salted(call.in_digest, salt),
+        out_digest=salted(call.out_digest, salt),
+        tracing=replace(
+            tracing,
+            parent=span_key(trace_id, node.parent_id) or None,
+            shared_key=request if node.is_attempt and request else tracing.shared_key,
+            request=request,
+        ),
+    )
+
+
+def _is_secret(span_id: str, trace_id: str) -> bool:
+    """Zipkin's tracers give a root the id of its trace, which records show."""
+    return bool(span_id.strip("0")) and not trace_id.endswith(span_id[-16:])
 
 
 def distinct(nodes: Iterable[Node]) -> tuple[dict[str, Node], list[Node]]:

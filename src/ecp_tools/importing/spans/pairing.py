@@ -7,11 +7,11 @@ from bisect import bisect_left, insort
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from ecp_tools.importing.calls import Call, Item
-from ecp_tools.importing.spans.merging import CLOCK_SLACK_NS, end_of, merged, tracing_of
+from ecp_tools.importing.spans.merging import CLOCK_SLACK_NS, end_of, merged, tokens_of, tracing_of
 from ecp_tools.protocol.actions import TOOL_CALL
 
 # Bounds how many calls are held. The wait between two spans of one call is a queue's at most.
@@ -94,10 +94,7 @@ class _Index:
             if fits and set(sort.instrumentations).isdisjoint(own.instrumentations):
                 first = bisect_left(calls, (earliest_end_ns, ""), key=_fit)
                 later = (calls[position] for position in range(first, len(calls)))
-                if found := next(
-                    (each for each in later if by_id or _are_nested(each.call, call)), None
-                ):
-                    yield found
+                yield from islice((c for c in later if by_id or _are_nested(c.call, call)), 1)
 
 
 def paired(items: Iterable[Item]) -> Iterator[Item]:
@@ -105,9 +102,7 @@ def paired(items: Iterable[Item]) -> Iterator[Item]:
     waiting: deque[_Open | Item] = deque()
     index = _Index()
     for item in items:
-        while waiting and not (
-            isinstance(waiting[0], _Open) and waiting[0].until_ns >= item.start_ns
-        ):
+        while waiting and not _may_pair(waiting[0], item):
             if isinstance(closed := waiting.popleft(), _Open):
                 index.remove(closed)
             yield _item_of(closed)
@@ -122,6 +117,10 @@ def paired(items: Iterable[Item]) -> Iterator[Item]:
             waiting.append(opened)
         index.add(opened)
     yield from map(_item_of, waiting)
+
+
+def _may_pair(waiting: _Open | Item, item: Item) -> bool:
+    return isinstance(waiting, _Open) and waiting.until_ns >= item.start_ns
 
 
 def _item_of(waiting: _Open | Item) -> Item:
@@ -159,11 +158,11 @@ def _traits(call: Call, *, of_its_partner: bool = False) -> Iterator[Hashable]:
     """Yield the marks of a call, of which its other span has at least one."""
     if call.action == TOOL_CALL:
         return
-    tracing, usage = tracing_of(call), call.usage
+    tracing = tracing_of(call)
     common = (call.action, tracing.process, call.outcome.failed)
-    yield common, usage and (usage.tokens_in, usage.tokens_out)
+    yield common, tokens_of(call)
     if tracing.parent:  # of two siblings, one may lack the tokens that the other has
-        yield common, tracing.parent, (usage is None) != of_its_partner
+        yield common, tracing.parent, (call.usage is None) != of_its_partner
 
 
 def _are_nested(earlier: Call, later: Call) -> bool:

@@ -22,7 +22,6 @@ class _RunSpans:
     """The spans of one run, each after its parent."""
 
     span_id: str
-    key: str
     own: list[Placed] = field(default_factory=list)
     delegated: list[Placed] = field(default_factory=list)
     """Those within its tools. What fails there is the tool's failure, which a run can survive."""
@@ -56,7 +55,7 @@ class Runs:
     def key_around(self, node: Node) -> str | None:
         """Return the key of the run that a span belongs to."""
         run = self._around.get(node.span_id)
-        return run.key if run else None
+        return run_key(run.span_id) if run else None
 
     def with_calls(self, calls: Iterable[Call]) -> Iterator[Run]:
         """Yield the runs, given the calls of the trace."""
@@ -64,7 +63,7 @@ class Runs:
         for call in calls:
             calls_by_run[call.run_key].append(call)
         for spans in self._runs.values():
-            yield self._run_of(spans, calls_by_run[spans.key])
+            yield self._run_of(spans, calls_by_run[run_key(spans.span_id)])
 
     def _begun_by(self, placed: Placed) -> _RunSpans | None:
         node = placed.node
@@ -76,7 +75,7 @@ class Runs:
             return None
         if not node.start_ns:
             return None
-        return self._runs.setdefault(span_id, _RunSpans(span_id, run_key(self._trace_id, span_id)))
+        return self._runs.setdefault(span_id, _RunSpans(span_id))
 
     def _run_of(self, spans: _RunSpans, calls: list[Call]) -> Run:
         top, every = spans.own[0], [*spans.own, *spans.delegated]
@@ -87,14 +86,14 @@ class Runs:
         inner = {each.node.span_id for each in every if each.node.role is Role.AGENT}
         inner.update(each.node.span_id for each in every if each.node.span_id in self._starts)
         return Run(
-            key=spans.key,
+            key=run_key(spans.span_id),
             revision=top.ancestors + len(every),
             start_ns=outermost[0].start_ns,
             end_ns=max(node.time_ns for node in outermost),
             source=next(filter(None, (each.node.source for each in own)), ""),
             caller=_caller(own),
             tracing=Tracing((), "", None, None, 0, None, top.lacks_ancestors),
-            merged_keys=tuple(run_key(self._trace_id, span_id) for span_id in sorted(inner)),
+            merged_keys=tuple(map(run_key, sorted(inner))),
             trace_id=self._trace_id,
             outcome=ending.outcome,
             reason=ending.reason,
@@ -106,12 +105,11 @@ def _starts_of_runs(placed: list[Placed]) -> set[str]:
     """Return the ids of the spans that are runs, unless they lie within one."""
     starts = {each.node.span_id for each in placed if each.node.role is Role.RUN}
     parents = {each.node.parent_id for each in placed if each.node.role in _MEMBERS}
-    for each in placed:
+    for parent in (each.parent for each in placed if each.node.span_id in parents):
         # A nameless span around agents' runs only groups them.
-        if each.node.span_id in parents and each.parent and each.parent.caller.agent is None:
-            is_group = each.parent.kind is Kind.AGENT and each.parent.caller.workflow is None
-            if is_group:
-                starts.discard(each.parent.span_id)
+        is_named = parent and (parent.caller.agent or parent.caller.workflow)
+        if parent and parent.kind is Kind.AGENT and not is_named:
+            starts.discard(parent.span_id)
     return starts | parents
 
 

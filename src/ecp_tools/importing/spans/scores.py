@@ -13,7 +13,7 @@ import msgspec
 
 from ecp_tools.importing.calls import Caller, Score, Skipped
 from ecp_tools.importing.readers import Assembler, GroupedEntry
-from ecp_tools.importing.spans.nodes import NO_TRACE, Node, call_key, run_key
+from ecp_tools.importing.spans.nodes import NO_TRACE, Node, run_key, span_key
 from ecp_tools.importing.spans.span import Attributes, Kind, Scope, Span
 from ecp_tools.importing.values import (
     as_object,
@@ -27,7 +27,7 @@ from ecp_tools.protocol.hashing import content_digest
 
 EVALUATION = "gen_ai.evaluation.result"
 _LABELS = {"pass": "pass", "passed": "pass", "fail": "fail", "failed": "fail"}
-_VALUES_OF_LABELS = {"pass": 1.0, "fail": 0.0}
+_VALUES_OF_LABELS: dict[str | None, float] = {"pass": 1.0, "fail": 0.0}
 _parts_of_name = re.compile(
     r"((trace\.|session\.|)(evaluation|annotation)s\.\d+\.\3\.)\w+"
 ).fullmatch
@@ -73,15 +73,14 @@ class Verdict(NamedTuple):
 def score_entry(verdict: Verdict, target: Target) -> GroupedEntry | Skipped:
     """Return a score, in a group that holds nothing but its corrections."""
     name, label = name_of(verdict.name), _LABELS.get(str(verdict.label).lower())
-    value = (
-        _VALUES_OF_LABELS.get(label or "") if verdict.value is None else number_of(verdict.value)
-    )
+    value = number_of(_VALUES_OF_LABELS.get(label) if verdict.value is None else verdict.value)
     if name is None or value is None or not is_plausible_time(verdict.time_ns):
         return Skipped.UNREAD_SCORE
     trace_id, span_id, response_id, session_id = target
     ids = [each or None for each in (trace_id, span_id, response_id)]
     narrowest = ids if any(ids) else session_id
     identity = content_digest([narrowest or verdict.time_ns, name, *verdict.judge]).hex()[:32]
+    span = span_key(trace_id or NO_TRACE, span_id) if span_id else None
     score = Score(
         key=f"score {identity}",
         revision=verdict.time_ns,
@@ -89,8 +88,8 @@ def score_entry(verdict: Verdict, target: Target) -> GroupedEntry | Skipped:
         source=verdict.source,
         caller=Caller(session_id=session_of(session_id)),
         trace_id=trace_id or None,
-        run_key=run_key(trace_id or NO_TRACE, span_id) if span_id else None,
-        call_key=call_key(trace_id or NO_TRACE, span_id) if span_id else None,
+        run_key=span and run_key(span),
+        call_key=span,
         response_id=response_id,
         name=name,
         value=value,
@@ -101,9 +100,8 @@ def score_entry(verdict: Verdict, target: Target) -> GroupedEntry | Skipped:
 
 def scores_in_logs(records: Iterable[LogRecord]) -> list[GroupedEntry | Skipped]:
     """Return the scores in one export of logs."""
-    return [_evaluation(each) for each in records if each.is_evaluation] or [
-        Skipped.LOGS_OR_METRICS
-    ]
+    scores = [_evaluation(record) for record in records if record.is_evaluation]
+    return scores or [Skipped.LOGS_OR_METRICS]
 
 
 def _evaluation(record: LogRecord) -> GroupedEntry | Skipped:
@@ -121,9 +119,8 @@ def _evaluation(record: LogRecord) -> GroupedEntry | Skipped:
     )
     session_id = attributes.get("gen_ai.conversation.id") or attributes.get("session.id")
     response_id = name_of(attributes.get("gen_ai.response.id"))
-    trace_id, span_id = (
-        each if each.strip("0") else None for each in (record.trace_id, record.span_id)
-    )
+    trace_id = record.trace_id if record.trace_id.strip("0") else None
+    span_id = record.span_id if record.span_id.strip("0") else None
     return score_entry(verdict, Target(trace_id, span_id, response_id, name_of(session_id)))
 
 

@@ -17,7 +17,6 @@ from ecp_tools.importing.values import (
     is_provider_failure,
     name_of,
     parsed,
-    reason_of,
 )
 from ecp_tools.protocol.actions import PROVIDER_ERROR, TOOL_CALL
 
@@ -36,6 +35,7 @@ _CANCELLATIONS = frozenset(
         "20",  # JavaScript logs a DOMException by its code, and this is AbortError's
     }
 )
+_is_reason = re.compile(r"[A-Za-z0-9_.:-]{1,80}").fullmatch
 _STOPS = _NO_FAILURES | _CANCELLATIONS
 _names_its_exception = re.compile(r"([A-Z]\w*(?:Error|Exception|Exceeded|Interrupt))[:(]").match
 _EXCEPTIONS_BY_MESSAGE = {  # the OpenAI Agents SDK logs only these words
@@ -213,6 +213,11 @@ def ending_of(span: Span) -> Ending | None:
     return Ending(RunOutcome.FAILED, reason_of(exception) or fallback)
 
 
+def reason_of(text: str) -> str | None:
+    """Return the type or the code of a failure. Any other text may be a message."""
+    return text if _is_reason(text) else None
+
+
 def was_cancelled(span: Span) -> bool:
     """Say whether the application gave up on a span. Its timeouts have other names."""
     return _last_exception(span) in _CANCELLATIONS
@@ -220,9 +225,8 @@ def was_cancelled(span: Span) -> bool:
 
 def has_failed(span: Span) -> bool:
     """Say whether a span ended in an error. Only such a span has `error.type`."""
-    return (span.has_error_status or bool(span.attributes.get("error.type"))) and not _was_stopped(
-        span
-    )
+    has_error = span.has_error_status or bool(span.attributes.get("error.type"))
+    return has_error and not _was_stopped(span)
 
 
 def is_paused(span: Span) -> bool:

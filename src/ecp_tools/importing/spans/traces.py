@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -22,10 +23,9 @@ from ecp_tools.importing.spans.merging import (
     with_retry,
 )
 from ecp_tools.importing.spans.nodes import (
-    NO_TRACE,
     Node,
     Placed,
-    call_key,
+    concealed,
     distinct,
     from_the_roots,
     run_key,
@@ -33,7 +33,6 @@ from ecp_tools.importing.spans.nodes import (
 from ecp_tools.importing.spans.runs import Runs
 from ecp_tools.importing.spans.scores import scores_in
 from ecp_tools.importing.spans.span import (
-    Backend,
     Kind,
     Meaning,
     Role,
@@ -130,7 +129,7 @@ def _caller_of(span: Span, conventions: list[Convention], agent_from: str | None
     caller = Caller(
         chosen_agent=_attribute(span, agent_from) if agent_from else None,
         service=name_of(resource.get("service.name")),
-        release=span.name_in("langfuse.release") or name_of(resource.get("langfuse.release")),
+        release=_attribute(span, "langfuse.release"),
         service_version=name_of(resource.get("service.version")),
     )
     for convention in conventions:
@@ -147,18 +146,18 @@ def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Cal
     """Add what is the same in all conventions."""
     scope, end_ns = span.scope, span.end_ns if is_plausible_time(span.end_ns) else None
     service, instance = span.resource.get("service.name"), span.resource.get("service.instance.id")
+    action = TOOL_CALL if call.action == TOOL_CALL else MODEL_CALL
     tracing = Tracing(
         instrumentations=(name_of(scope.name) or _likely_instrumentation(span, convention),),
         process=f"{name_of(service) or ''} {name_of(instance) or ''}",
-        parent=f"{span.trace_id} {span.parent_id}" if span.parent_id else None,
+        parent=span.parent_id,
         call_id=meaning.call_id,
         first_end_ns=end_ns or span.start_ns,
-        shared_key=_shared_key(call, span, meaning),
+        shared_key=meaning.call_id and f"{action} {span.trace_id} {meaning.call_id}",
         is_mcp="mcp.method.name" in span.attributes,
     )
     return replace(
         call,
-        key=call_key(span.trace_id, span.span_id),
         trace_id=span.trace_id,
         start_ns=span.start_ns,
         end_ns=end_ns,
@@ -181,14 +180,6 @@ def _likely_instrumentation(span: Span, convention: str) -> str:
     return f"{convention} from the HTTP client" if "url.full" in span.attributes else convention
 
 
-def _shared_key(call: Call, span: Span, meaning: Meaning) -> str | None:
-    """Attempts share their parent and their input. Two views of one call share its id."""
-    if meaning.is_attempt and span.parent_id and call.in_digest:
-        return f"request {span.trace_id} {span.parent_id} {call.in_digest.hex()}"
-    action = TOOL_CALL if call.action == TOOL_CALL else MODEL_CALL
-    return meaning.call_id and f"{action} {span.trace_id} {meaning.call_id}"
-
-
 def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
     """Yield the calls, the spending and the runs of one trace, and a reason for each other span."""
     by_id, repeats = distinct(nodes)
@@ -199,8 +190,8 @@ def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
     shared_keys = {n.call.key: tracing_of(n.call).shared_key for n in by_id.values() if n.call}
     calls = _with_shared_keys(_with_attempts_folded(requests), shared_keys)
     items: list[Item] = [*calls, *runs.with_calls(calls)]
-    annotatable = {node.span_id for node in nodes if node.backend is Backend.PHOENIX}
-    yield from _known_by_span_ids(items, annotatable, placed, runs) if annotatable else items
+    aliases = {node.span_id: node.key_without_trace for node in nodes if node.key_without_trace}
+    yield from _known_by_span_ids(items, aliases, placed, runs) if aliases else items
     yield from _spending_of_agents(placed, runs)
     yield from [Skipped.DUPLICATE] * (sum(bool(each.node.call) for each in placed) - len(calls))
     for node in (each.node for each in placed):
@@ -209,17 +200,19 @@ def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
 
 
 def _known_by_span_ids(
-    items: list[Item], span_ids: set[str], placed: list[Placed], runs: Runs
+    items: list[Item], aliases: dict[str, str], placed: list[Placed], runs: Runs
 ) -> Iterator[Item]:
     """Let an annotation, which names a span but not its trace, find a run or a call.
 
     A span stands for the run or the call that it is part of, or else for the last one within it.
     """
-    by_key = {item.key: item for item in items}
-    owners: dict[str, Item] = {item.salt: item for item in items if isinstance(item, Call)}
-    owners |= {
-        each.node.span_id: by_key[key] for each in placed if (key := runs.key_around(each.node))
-    }
+    by_key = {key: item for item in items for key in (*item.merged_keys, item.key)}
+    owners: dict[str, Item] = {}
+    for node in (each.node for each in placed):
+        shared_key = tracing_of(node.call).shared_key if node.call else None
+        for key in (shared_key, node.span_id, runs.key_around(node)):  # the best comes last
+            if key in by_key:
+                owners[node.span_id] = by_key[key]
     fixed = set(owners)
     for node in (each.node for each in reversed(placed)):
         if node.span_id in owners and node.parent_id not in fixed:
@@ -228,11 +221,9 @@ def _known_by_span_ids(
     keys = defaultdict(list)
     for each in placed:
         span_id, parent = each.node.span_id, each.parent
-        if span_id in span_ids and (
-            owner := owners.get(span_id) or (parent and owners.get(parent.span_id))
-        ):
-            key_of = run_key if isinstance(owner, Run) else call_key
-            keys[owner.key].append(key_of(NO_TRACE, span_id))
+        owner = owners.get(span_id) or (parent and owners.get(parent.span_id))
+        if owner and (alias := aliases.get(span_id)):
+            keys[owner.key].append(run_key(alias) if isinstance(owner, Run) else alias)
     for item in items:
         yield replace(item, merged_keys=(*item.merged_keys, *sorted(keys[item.key])))
 
@@ -306,7 +297,6 @@ def _placed_call(call: Call, placed: Placed, runs: Runs, failures: int) -> Call:
         outcome=outcome,
         revision=known_spans + _REVISION_FOR_AN_AGENT * bool(placed.caller.agent),
         tracing=replace(tracing_of(call), lacks_ancestors=placed.lacks_ancestors),
-        salt=placed.node.span_id,
         run_key=runs.key_around(placed.node),
         response_id=tracing_of(call).call_id if call.action == MODEL_CALL else None,
     )
@@ -340,25 +330,15 @@ def _is_attempt(placed: Placed) -> bool:
     return node.kind is Kind.MODEL and (parent.kind is Kind.STEP or is_agent_loop)
 
 
-def _with_attempts_folded(requests: list[_Request]) -> Iterator[Call]:
-    attempts = defaultdict(list)
-    for request in requests:
-        if request.attempted_under:
-            attempts[request.attempted_under].append(request.call)
+def _with_attempts_folded(requests: list[_Request]) -> list[Call]:
+    calls: dict[str | None, list[Call]] = defaultdict(list)
+    for request in sorted(requests, key=lambda each: (each.call.start_ns, each.call.key)):
+        earlier = calls[request.attempted_under]
+        if request.attempted_under and earlier and is_retry(earlier[-1], request.call):
+            earlier[-1] = with_retry(earlier[-1], request.call)
         else:
-            yield request.call
-    for calls in attempts.values():
-        yield from _folded(calls)
-
-
-def _folded(attempts: list[Call]) -> list[Call]:
-    calls: list[Call] = []
-    for attempt in sorted(attempts, key=lambda call: (call.start_ns, call.key)):
-        if calls and is_retry(calls[-1], attempt):
-            calls[-1] = with_retry(calls[-1], attempt)
-        else:
-            calls.append(attempt)
-    return calls
+            earlier.append(request.call)
+    return list(chain.from_iterable(calls.values()))
 
 
 def _with_shared_keys(calls: Iterable[Call], shared_keys: dict[str, str | None]) -> list[Call]:
@@ -384,4 +364,4 @@ def _order_in_the_log(call: Call) -> tuple[int, str]:
     return tracing_of(call).first_end_ns, call.key
 
 
-TRACES = Assembler("trace", msgspec.json.Decoder(list[Node]).decode, _assemble)
+TRACES = Assembler("trace", msgspec.json.Decoder(list[Node]).decode, _assemble, concealed)
