@@ -392,7 +392,8 @@ def test_a_healthy_week_is_given_beside_the_one_before_for_the_fleet_and_each_ag
         "Spending ▼ ≥ $1.40 was ≥ $14.00",
     ]
     assert week(bot)[2:] == ["Calls ▼ 140 was 1,400", "Spending ▼ $1.40 was $14.00"]
-    assert week(sdk) == ["Runs 0 was 0", "Success -", "Calls 280 was 280", "Spending -"]
+    assert week(sdk) == ["Runs -", "Success -", "Calls 280 was 280", "Spending -"]
+    assert "open" not in bot.attrib  # which would push the other off the first screen
     assert list(charts(bot))[:6] == [
         *("Success", "Mean of score q", "Delivery", "Traffic per day", "Spending per day"),
         "95th percentile of latency",

@@ -337,15 +337,16 @@ def _unjudged(result: MonitorResult) -> Iterator[str]:
 
 
 def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
-    scores = [each.delivery_score for each in agent.history if each.record_count]
+    has_calls = agent.avg_delivery_score is not None
+    scores = [each.delivery_score for each in agent.history] if has_calls else []
     return [
         item.name,
         f"{agent.window:,}",
         phrases.number(agent.success, ".2f"),
         changes.sparkline(scores, _SPARKLINE_WIDTH) or "-",
         phrases.number(agent.delivery, ".2f"),
-        phrases.number(agent.avg_delivery_score if scores else None, ".2f"),
-        phrases.slope(agent.slope if scores else None, agent.window),
+        phrases.number(agent.avg_delivery_score, ".2f"),
+        phrases.slope(agent.slope, agent.window),
         Cell(item.status, item.state),
     ]
 

@@ -40,7 +40,8 @@ def write_page(report: Report) -> str:
     result = report.result if isinstance(report.result, MonitorResult) else None
     weeks = Weeks.of(result) if result and result.agents else None
     entries = entries_of(report, weeks)
-    opened = 0 if len(entries) <= _SHORT_LIST else None
+    is_urgent = 0 < len(entries) <= _SHORT_LIST and entries[0].tone == "bad"
+    opened = 0 if is_urgent or len(entries) == 1 else None
     rendered = [_render_entry(entry, rank, opened, None) for rank, entry in enumerate(entries)]
     size, uncharted = sum(len(each.encode()) for each in rendered), 0
     for rank, entry in sorted(enumerate(entries), key=lambda pair: not pair[1].needs_attention):

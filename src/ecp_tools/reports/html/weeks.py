@@ -63,8 +63,9 @@ class Weeks(NamedTuple):
             earlier = text(before) if self.first_day < self.last.start else "-"
             return Figure(label, text(now), earlier, _sign(*amounts) if can_compare else "")
 
+        has_runs = any(day.totals.runs for day in days)
         of_runs = [
-            figure("Runs", lambda totals: f"{totals.runs:,}", (now.runs, before.runs)),
+            figure("Runs", lambda t: f"{t.runs:,}" if has_runs else "-", (now.runs, before.runs)),
             figure("Success", _success, (0, 0)),
         ]
         return [
