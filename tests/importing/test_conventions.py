@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.importing.traces import CANARY, chat, hex_id, imported, run_import, span
+import ecp_tools
+from tests.importing.traces import CANARY, CAPTURES, chat, hex_id, imported, run_import, span
 from tests.support import canonical, hashed
 
 ANTHROPIC_USAGE = {"input_tokens": 100, "cache_read_input_tokens": 20}
@@ -149,3 +150,13 @@ def test_a_name_stays_text():
     assert run.stdout.isascii()
     assert "##[" not in run.stdout
     assert json.loads(run.stdout)["agent"] == "\x1b[2J\u202e##[error]"
+
+
+def test_langfuse_s_failures_and_successes_have_one_name_for_their_model():
+    calls = [each["meta"] for each in ecp_tools.import_records(CAPTURES / "langfuse")]
+    names = {(each["model"], each["response_model"]) for each in calls if "response_model" in each}
+    assert names == {
+        ("gpt-4o", "gpt-4o-2024-08-06"),
+        ("gpt-4o-mini", "gpt-4o-mini-2024-07-18"),
+        ("gpt-4o-mini", "gpt-4o-mini"),
+    }

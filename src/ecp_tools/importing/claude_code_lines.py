@@ -35,7 +35,6 @@ from ecp_tools.importing.values import (
     digest_of,
     is_plausible_time,
     is_provider_failure,
-    member_of,
     name_of,
     outcome_of,
     parts_of,
@@ -258,10 +257,10 @@ def _extra_usage(counts: Members) -> Iterator[ExtraUsage]:
 
 
 def _caller(line: _MessageLine, document: Document) -> Caller:
-    if document.agent_from == "cwd":
+    if (key := document.agent_from) == "cwd":
         chosen = _project_name(line.cwd or "", document.path)
     else:
-        chosen = member_of(document.text, document.agent_from)
+        chosen = msgspec.json.decode(document.text).get(key) if key else None
     return Caller(
         chosen_agent=name_of(chosen),
         service="claude-code",

@@ -45,7 +45,7 @@ T = TypeVar("T")
 Result = TypeVar("Result")
 _ItemRow: TypeAlias = tuple[str, str, int, bool, str | None, int, int, bytes]
 
-_READER = f"{__version__}/3"
+_READER = f"{__version__}/4"
 """Raise its last number when a span or a line gives other entries, so that ledgers read again."""
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20

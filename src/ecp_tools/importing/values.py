@@ -7,7 +7,6 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-import msgspec
 import orjson
 from msgspec.structs import replace
 
@@ -79,11 +78,6 @@ def as_list(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
     return [] if value is None else [value]
-
-
-def member_of(text: bytes, key: str | None) -> Any:
-    """Return one member of a JSON object, if a key is given."""
-    return as_object(msgspec.json.decode(text)).get(key) if key else None
 
 
 def name_of(value: Any) -> str | None:

@@ -1,5 +1,6 @@
 """Reads what a span means, in each vocabulary of attributes that producers use."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -213,6 +214,7 @@ def _openinference_caller(span: Span) -> Caller:
 _OBSERVATION_TYPE = "langfuse.observation.type"
 _OBSERVATION_INPUT = "langfuse.observation.input"
 _OBSERVATION_OUTPUT = "langfuse.observation.output"
+_DATE_OF_A_MODEL = re.compile(r"(?<=.)[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{4})\Z")
 
 
 def _langfuse_meaning(span: Span) -> Meaning | None:
@@ -247,8 +249,11 @@ def _langfuse_graph_role(span: Span) -> Role | None:
 
 
 def _langfuse_model_call(span: Span) -> Meaning:
+    """An answer's dated name replaces the one that was requested, which a failure keeps."""
+    model = span.name_in("langfuse.observation.model.name")
     call = Call(
-        response_model=span.name_in("langfuse.observation.model.name"),
+        requested_model=model and _DATE_OF_A_MODEL.sub("", model),
+        response_model=model,
         usage=_langfuse_usage(span.object_in("langfuse.observation.usage_details")),
         cost_usd=_langfuse_cost(span.object_in("langfuse.observation.cost_details")),
         outcome=outcome_of(
