@@ -306,3 +306,11 @@ def test_a_ledger_keeps_no_content_of_scores_failures_or_exports(nights):
     kept = str([duckdb.read_parquet(str(path)).fetchall() for path in files])
     assert "ValueError" in kept
     assert CANARY not in kept + nights.ledger.read_text()
+
+
+def test_other_options_for_one_of_two_results_of_one_millisecond_keep_the_other(nights):
+    files = lines_by_file(CAPTURES / "codex-old")
+    nights.direct(files)
+    before = nights.records()
+    nights.direct({path: lines[::2] for path, lines in files.items()}, agent_from="absent")
+    assert nights.records() == before

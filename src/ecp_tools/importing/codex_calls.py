@@ -153,9 +153,9 @@ class Row(Value, frozen=True):
     """The salt of its content, until it is concealed. Older versions give most items none."""
 
     @property
-    def id(self) -> tuple[int, int, type]:
+    def id(self) -> tuple[int, int, type, str]:
         """Tell it from the other rows, as far as a rollout allows."""
-        return self.time_ns, self.ordinal, type(self.fact)
+        return self.time_ns, self.ordinal, type(self.fact), getattr(self.fact, "call_id", "")
 
 
 _RANKS = {kind: rank for rank, kind in enumerate(_ORDER_WITHIN_A_REQUEST)}
