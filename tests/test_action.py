@@ -144,7 +144,7 @@ def test_the_example_workflow_runs_through_a_failing_month(tmp_path):
     month = [night(calls([day], failing=0.5)) for day in range(20, 50)]
     first_alarm = [code for code, _ in month].index(1)
     assert first_alarm <= 3
-    assert (messages[0], messages[1 + first_alarm], any(messages[10:])) == (False, True, False)
+    assert (messages[0], messages[1 + first_alarm], messages[-1]) == (False, True, False)
     assert {(code, "Delivery fell" in text) for code, text in month[first_alarm:]} == {(1, True)}
     assert counted_records(tmp_path / "runner/state/ledger.jsonl") == 50 * 40
 

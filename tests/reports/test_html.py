@@ -381,19 +381,19 @@ def test_a_healthy_week_is_given_beside_the_one_before_for_the_fleet_and_each_ag
         "scores": lambda _: {"q": 1},
         "failing": 0,
     }
-    records = tasks(range(13), size=100, **options) + tasks(range(13, 20), size=10, **options)
+    records = tasks(range(13), size=100, **options) + tasks(range(13, 20), size=40, **options)
     page = monitored(Job(tmp_path), records + calls(range(20), "sdk"))
-    (fleet,), (bot, sdk) = styled(page, "fleet"), styled(page, "agent")
+    (fleet,), (sdk, bot) = styled(page, "fleet"), styled(page, "agent")
     assert text(fleet.find("h2")) == "14 to 20 March 2026 beside 7 to 13 March 2026, UTC"
     assert week(fleet) == [
-        "Runs ▼ 70 was 700",
+        "Runs ▼ 280 was 700",
         "Success 1.00 was 1.00",
-        "Calls ▼ 420 was 1,680",
-        "Spending ▼ ≥ $1.40 was ≥ $14.00",
+        "Calls ▼ 840 was 1,680",
+        "Spending ▼ ≥ $5.60 was ≥ $14.00",
     ]
-    assert week(bot)[2:] == ["Calls ▼ 140 was 1,400", "Spending ▼ $1.40 was $14.00"]
+    assert week(bot)[2:] == ["Calls ▼ 560 was 1,400", "Spending ▼ $5.60 was $14.00"]
     assert week(sdk) == ["Runs -", "Success -", "Calls 280 was 280", "Spending -"]
-    assert "open" not in bot.attrib  # which would push the other off the first screen
+    assert "open" not in sdk.attrib  # which would push the other off the first screen
     assert list(charts(bot))[:6] == [
         *("Success", "Mean of score q", "Delivery", "Traffic per day", "Spending per day"),
         "95th percentile of latency",
