@@ -32,10 +32,10 @@ from ecp_tools.analysis.series import (
     on_own_scale,
     series_of,
 )
-from ecp_tools.analysis.thresholds import Point, Spell, find_spells
+from ecp_tools.analysis.thresholds import Spell
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.examples import Example
-from ecp_tools.model.metrics import DOWN, RUNS_DOWN, SUCCESS, Metric
+from ecp_tools.model.metrics import DOWN, RUNS_DOWN, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Mean
 
@@ -43,14 +43,7 @@ DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
 _WEEK = 7
 """A level must have held this long for a further step to be news of its own."""
 _DAYS_FOR_SHAPE = 90
-_MOST_CALLS = 0.5
-_MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE = 4, 3
-_RULES: dict[str, thresholds.Rule] = {
-    "usage": thresholds.dropped_tool,
-    "traffic": thresholds.lost_traffic,
-    "spend": thresholds.overspending,
-    "latency_p95": thresholds.slow_tail,
-}
+_TIMES_LONGEST_PAUSE = 3
 _BY_RUNS = ("usage", "traffic", "steps")
 
 
@@ -112,8 +105,9 @@ def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed |
     for first, end in pairwise([None, *sorted(starts), None]):
         start, stop = -inf if first is None else first, inf if end is None else end
         part = [day for day in days if start <= day.number < stop]
-        if metric.kind in _RULES:
-            found = _by_rule(metric, part, [n for n in known.calendar if start <= n < stop])
+        if find := thresholds.RULES.get(metric.kind):
+            spells = find(metric, part, [n for n in known.calendar if start <= n < stop])
+            found = (_describe_spell(metric, spell) for spell in spells)
         else:
             own = [each for each in series if start <= each.day < stop]
             so_far = known._replace(active=[number for number in known.active if number < stop])
@@ -171,57 +165,19 @@ def _find_down(metrics: Iterable[Metric], days: Sequence[Day], known: Known) -> 
     for metric in dict.fromkeys(metrics):
         for first, end in pairwise([None, *_accepted_days(metric, known), None]):
             part = (day for day in days if (first or -inf) <= day.number < (end or inf))
-            rule = thresholds.down if first is None else thresholds.down_after_acceptance
-            for spell in find_spells(rule, _points(metric, part)):
-                alarm = _closed_by(end, _describe_spell(metric, spell))
-                alarms.append(replace(alarm, counts="runs" if metric is RUNS_DOWN else "calls"))
+            spells = thresholds.spells_down(metric, part, is_accepted=first is not None)
+            alarms += (_closed_by(end, _describe_spell(metric, spell)) for spell in spells)
     return Replayed(_one_at_a_time(alarms), [], False, days[-1].number) if days else None
 
 
-def _by_rule(metric: Metric, days: Sequence[Day], calendar: Sequence[int]) -> Iterator[Alarm]:
-    rule = _RULES[metric.kind]
-    if rule is thresholds.slow_tail:
-        for component in models_and_tools(days):
-            own = _points(metric, (day.only(component) for day in days))
-            yield from _describe_spells(metric, find_spells(rule, own), days, component)
-        return
-    if rule is thresholds.lost_traffic and days:
-        by_number = {day.number: day for day in days}
-        days = [by_number.get(n) or Day.of(n, {}) for n in calendar if n >= days[0].number]
-    elif rule is thresholds.dropped_tool:  # a task that fails early uses no tool
-        days = [day for day in days if not _has_mostly_failed(day)]
-    for spell in find_spells(rule, _points(metric, days)):
-        alarm = _describe_spell(metric, spell)
-        counts: Literal["calls", "runs"] = "runs" if spell.before[-1].day.totals.runs else "calls"
-        yield replace(alarm, counts=counts) if rule is thresholds.lost_traffic else alarm
-
-
-def _has_mostly_failed(day: Day) -> bool:
-    return any(total > size * thresholds.MOST for total, size in (DOWN.on(day), SUCCESS.on(day)))
-
-
-def _points(metric: Metric, days: Iterable[Day]) -> list[Point]:
-    return [point for day in days if (point := Point(day, *metric.on(day))).size]
-
-
-def _describe_spells(
-    metric: Metric, spells: Iterable[Spell], days: Sequence[Day], component: Component
-) -> Iterator[Alarm]:
-    """Describe one model's or tool's spells. One that is open ends once that goes unused."""
-    for spell in spells:
-        unused = [day.number for day in days if day.number > spell.during[-1].day.number]
-        end = unused[_MIN_UNUSED_DAYS - 1] if len(unused) >= _MIN_UNUSED_DAYS else None
-        yield _closed_by(end, _describe_spell(metric, spell, component))
-
-
-def _describe_spell(metric: Metric, spell: Spell, component: Component | None = None) -> Alarm:
+def _describe_spell(metric: Metric, spell: Spell) -> Alarm:
     before, during = ([point.day for point in each] for each in (spell.before, spell.during))
     first, is_over = [day for day in during if day.number <= spell.raised], bool(spell.cleared)
     change = changes.describe(
-        metric, before, during, first=first, is_over=is_over, component=component
+        metric, before, during, first=first, is_over=is_over, component=spell.component
     )
     cleared = spell.cleared and spell.cleared * DAY_MS
-    return Alarm(**vars(change), raised=spell.raised * DAY_MS, cleared=cleared)
+    return Alarm(**vars(change), raised=spell.raised * DAY_MS, cleared=cleared, counts=spell.counts)
 
 
 # Alarms by the test
@@ -238,7 +194,9 @@ def _by_test(
     """Return the alarms of some days, and the days that were set aside as outages."""
     if metric.for_each == "score":
         return list(_of_score(metric, days, known)), []
-    if metric.is_about_provider and not (is_accepted and series and series[0].value > _MOST_CALLS):
+    if metric.is_about_provider and not (
+        is_accepted and series and series[0].value > thresholds.MOST
+    ):
         series = _with_assumed_baseline(series)
     by_number = {day.number: day for day in days}
     is_mixed = metric.per == "call" and not metric.for_each and len(models_and_tools(days)) > 1
@@ -367,7 +325,7 @@ def _latest_worsening(baseline: Baseline, risen: Sequence[Observation]) -> int |
 def _with_assumed_baseline(days: list[Observation]) -> list[Observation]:
     """Assume good days before a start at which most calls fail, lest that become the normal."""
     for first in range(min(MIN_BASELINE_DAYS, len(days) - BAD_DAYS_FOR_ALARM + 1)):
-        if all(day.value > _MOST_CALLS for day in days[first : first + BAD_DAYS_FOR_ALARM]):
+        if all(day.value > thresholds.MOST for day in days[first : first + BAD_DAYS_FOR_ALARM]):
             start, records, _ = days[first]
             ages = range(FULL_BASELINE_DAYS, 0, -1)
             return [Observation(start - age, records, 0.0) for age in ages] + days[first:]
@@ -395,7 +353,7 @@ def _stretches_of_use(
     # So many of the agent's days without a use show that it has stopped.
     uses = [bisect_left(active, day.day) for day in series if day.day <= rise.raised]
     longest_pause = max(later - earlier - 1 for earlier, later in pairwise(uses[-USUAL_DAYS:]))
-    unused_days = max(_MIN_UNUSED_DAYS, _TIMES_LONGEST_PAUSE * longest_pause)
+    unused_days = max(thresholds.UNUSED_DAYS, _TIMES_LONGEST_PAUSE * longest_pause)
     last_day = active[-1] if rise.cleared is None else rise.cleared
     days = [day for day in series if rise.risen[0].day <= day.day <= last_day]
     next_uses = [*(day.day for day in days[1:]), last_day + 1]

@@ -7,14 +7,19 @@ ahead. docs/methods/alarms.md describes them.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import filterfalse, islice
 from statistics import median
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
+from ecp_tools.analysis.mix import models_and_tools
 from ecp_tools.analysis.replay import BAD_DAYS_FOR_ALARM, FULL_BASELINE_DAYS
 from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS
-from ecp_tools.model.days import BINS_PER_DOUBLING, Day, Details
+from ecp_tools.model.days import BINS_PER_DOUBLING, Component, Day, Details
+from ecp_tools.model.metrics import DOWN, RUNS_DOWN, Metric
 from ecp_tools.model.totals import Mean
 
+UNUSED_DAYS = 4
+"""After so many of an agent's days without a model or a tool, its alarm clears."""
 _WEEK = 7
 
 
@@ -49,15 +54,16 @@ class Spell(NamedTuple):
     during: Points
     raised: int
     cleared: int | None
+    component: Component | None = None
+    counts: Literal["calls", "runs"] | None = None
 
 
-Rule: TypeAlias = Callable[[Points], Breach | None]
-
-
-def find_spells(rule: Rule, points: Iterable[Point]) -> Iterator[Spell]:
+def _spells(
+    rule: Callable[[Points], Breach | None], metric: Metric, days: Iterable[Day]
+) -> Iterator[Spell]:
     """Apply a rule after each day. The days of a spell never become part of what is usual."""
     known: list[Point] = []
-    upcoming = iter(points)
+    upcoming = (point for day in days if (point := Point(day, *metric.on(day))).size)
     for point in upcoming:
         known.append(point)
         if breach := rule(known):
@@ -92,7 +98,13 @@ _DEVIATIONS_ABOVE_HALF = 1.25  # seven of ten are, and fourteen of twenty-four a
 _DEVIATIONS_ABOVE_USUAL, _NEARLY_ALL = 3.5, 0.9
 
 
-def down(points: Points, limit: float = MOST) -> Breach | None:
+def spells_down(metric: Metric, days: Iterable[Day], *, is_accepted: bool) -> Iterator[Spell]:
+    """Find when most runs, or most calls, failed. `is_accepted` says that the first days were."""
+    for spell in _spells(_down_after_acceptance if is_accepted else _down, metric, days):
+        yield spell._replace(counts="runs" if metric is RUNS_DOWN else "calls")
+
+
+def _down(points: Points, limit: float = MOST) -> Breach | None:
     """Find that more than a share of the latest calls or runs failed. This needs no past."""
     if points[-1].value <= limit:
         return None
@@ -114,13 +126,13 @@ def down(points: Points, limit: float = MOST) -> Breach | None:
     )
 
 
-def down_after_acceptance(points: Points) -> Breach | None:
+def _down_after_acceptance(points: Points) -> Breach | None:
     """Allow for the share of failures that was accepted, until the agent has done far better."""
-    if not down(points):
+    if not _down(points):
         return None
     first = _pooled(_enough_of(points[:_WEEK][::-1], _RECENT_RECORDS)).value
     has_recovered = any(each.value < first / 2 for each in points if each.size >= _RECENT_RECORDS)
-    return down(points, MOST if has_recovered or first < MOST / 2 else (1 + first) / 2)
+    return _down(points, MOST if has_recovered or first < MOST / 2 else (1 + first) / 2)
 
 
 # Usage: a tool in steady use is dropped.
@@ -129,7 +141,15 @@ _DROPPED, _USED_AGAIN = 0.1, 0.5
 _LEAST_MISSED_USES, _TIMES_LONGEST_DISUSE = 20, 4
 
 
-def dropped_tool(points: Points) -> Breach | None:
+def _spells_unused(metric: Metric, days: Sequence[Day], _: Sequence[int]) -> Iterator[Spell]:
+    def has_mostly_failed(day: Day) -> bool:
+        return any(total > MOST * size for total, size in (DOWN.on(day), RUNS_DOWN.on(day)))
+
+    # A task that fails early uses no tool.
+    return _spells(_dropped_tool, metric, filterfalse(has_mostly_failed, days))
+
+
+def _dropped_tool(points: Points) -> Breach | None:
     """Find that far more tasks went without a tool than ever did in a row before."""
     if points[-1].value > _DROPPED:
         return None
@@ -164,7 +184,16 @@ _DAYS_BEYOND_A_HOLIDAY = 6
 _DAYS_OFF_A_MONTH = 2
 
 
-def lost_traffic(points: Points) -> Breach | None:
+def _spells_idle(metric: Metric, days: Sequence[Day], calendar: Sequence[int]) -> Iterator[Spell]:
+    by_number = {day.number: day for day in days}
+    first = min(by_number, default=math.inf)
+    every_day = (by_number.get(n) or Day.of(n, {}) for n in calendar if n >= first)
+    for spell in _spells(_lost_traffic, metric, every_day):
+        has_runs = any(each.day.totals.runs for each in spell.before)
+        yield spell._replace(counts="runs" if has_runs else "calls")
+
+
+def _lost_traffic(points: Points) -> Breach | None:
     """Find that a steady agent has a trickle of its usual work. There is a point for every day."""
     recent = points[-USUAL_DAYS:]
     if points[-1].total >= _NEARLY_GONE * max(each.total for each in recent):
@@ -209,7 +238,7 @@ _SEVERAL_TIMES, _AT_ONCE, _BACK_TO = 3, 11, 2
 _RECENT_DAYS, _DAYS_OF_THE_PAST, _WILD_SPREAD = 5, 90, 1.5
 
 
-def overspending(points: Points) -> Breach | None:
+def _overspending(points: Points) -> Breach | None:
     """Find one day that cost many times a busy one, or three of five that cost several times."""
     recent, past = points[-_RECENT_DAYS:], points[-_DAYS_OF_THE_PAST:-_RECENT_DAYS]
     if len(past) < _RECENT_DAYS:
@@ -238,7 +267,15 @@ _NEARLY_THE_TAIL = 0.04
 _LEAST_RISE_MS = 500
 
 
-def slow_tail(points: Points) -> Breach | None:
+def _spells_slow(metric: Metric, days: Sequence[Day], _: Sequence[int]) -> Iterator[Spell]:
+    for component in models_and_tools(days):
+        for spell in _spells(_slow_tail, metric, (day.only(component) for day in days)):
+            later = (day.number for day in days if day.number > spell.during[-1].day.number)
+            unused_from = next(islice(later, UNUSED_DAYS - 1, None), None)
+            yield spell._replace(component=component, cleared=spell.cleared or unused_from)
+
+
+def _slow_tail(points: Points) -> Breach | None:
     """Find that a twentieth of the calls take twice as long as the usual 95th percentile."""
     if len(usual := points[:-_WEEK][-USUAL_DAYS:]) < FULL_BASELINE_DAYS:
         return None
@@ -263,3 +300,12 @@ def slow_tail(points: Points) -> Breach | None:
         if has_begun and shares[-BAD_DAYS_FOR_ALARM] > least and shares[-1] > _TAIL:
             return Breach(count, lambda days: slow(days[-BAD_DAYS_FOR_ALARM:]).value < _TAIL / 3)
     return None
+
+
+RULES: dict[str, Callable[[Metric, Sequence[Day], Sequence[int]], Iterator[Spell]]] = {
+    "usage": _spells_unused,
+    "traffic": _spells_idle,
+    "spend": lambda metric, days, _: _spells(_overspending, metric, days),
+    "latency_p95": _spells_slow,
+}
+"""By metric. Each takes the days with records, and the numbers of all days that are over."""
