@@ -63,7 +63,8 @@ def _spells(
 ) -> Iterator[Spell]:
     """Apply a rule after each day. The days of a spell never become part of what is usual."""
     known: list[Point] = []
-    upcoming = (point for day in days if (point := Point(day, *metric.on(day))).size)
+    points = (Point(day, *metric.on(day)) for day in days)
+    upcoming = (point for point in points if point.size)
     for point in upcoming:
         known.append(point)
         if breach := rule(known):
