@@ -71,17 +71,14 @@ class Database:
     def load(self, table: str, columns: Columns, rows: Iterable[Sequence[Any]]) -> int:
         """Make a table of some rows, in place of any with that name, and count them."""
         # DuckDB takes rows from Python one by one, but reads JSON a hundred times as fast.
-        remaining, lengths = iter(rows), []
-
-        def lines() -> Iterator[bytes]:
-            while batch := list(islice(remaining, _ROWS_PER_BATCH)):
-                lengths.append(len(line := _as_json(columns, batch)))
-                yield line
-
-        path = self.spool(f"{table}.json", lines())
-        query = _from_json(path, columns, max(lengths)) if lengths else no_rows(columns)
-        count = self.create(table, query)
-        path.unlink()
+        # It parses many megabytes of a file at once, so each batch has a file of its own.
+        remaining = iter(rows)
+        paths: list[Path] = []
+        while batch := list(islice(remaining, _ROWS_PER_BATCH)):
+            paths.append(self.spool(f"{table}-{len(paths)}.json", [_as_json(columns, batch)]))
+        count = self.create(table, _from_json(paths, columns) if paths else no_rows(columns))
+        for path in paths:
+            path.unlink()
         return count
 
     def spool(self, name: str, blocks: Iterable[bytes]) -> Path:
@@ -167,7 +164,8 @@ def _all_escaped(value: Any) -> Any:
     return escaped(value) if isinstance(value, str) else value
 
 
-def _from_json(path: Path, columns: Columns, longest_line: int) -> str:
+def _from_json(paths: Sequence[Path], columns: Columns) -> str:
+    longest_line = max(path.stat().st_size for path in paths)
     arrays, values = [], []
     for name, kind in columns.items():
         json_kind, conversion = _FROM_JSON.get(kind, (kind, "{}"))
@@ -176,7 +174,7 @@ def _from_json(path: Path, columns: Columns, longest_line: int) -> str:
     return f"""
         SELECT {", ".join(values)} FROM (
             SELECT unnest(COLUMNS(*)) FROM read_json(
-                {file_list([path])}, columns = {{{", ".join(arrays)}}},
+                {file_list(paths)}, columns = {{{", ".join(arrays)}}},
                 format = 'newline_delimited', maximum_object_size = {longest_line + 1000},
                 hive_partitioning = false
             )
