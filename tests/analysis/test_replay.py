@@ -12,7 +12,9 @@ from benchmarks.monitor import scenarios
 from benchmarks.monitor.detectors import monitored
 from benchmarks.monitor.summaries import ledger_lines
 from ecp_tools.analysis.noise import Noise, NoiseModel
+from ecp_tools.analysis.replay import replay
 from ecp_tools.analysis.series import Observation
+from ecp_tools.model.metrics import SUCCESS
 from ecp_tools.model.times import to_datetime
 from tests.analysis.fleet import calls, date
 from tests.prototype import load_prototype
@@ -87,6 +89,12 @@ def test_a_change_is_found_and_dated_and_stays_open(name):
         (alarm,) = (each for each in alarms if each.metric == change.metric)
         onset = scenarios.FIRST_DAY + change.onset * DAY
         assert (abs(alarm.since - onset) <= 6 * DAY, alarm.cleared) == (True, None)
+
+
+def test_one_run_a_day_that_has_always_failed_now_and_then_raises_nothing():
+    for rng in map(Random, range(30)):
+        days = [Observation(day, 1, float(rng.random() < 0.3)) for day in range(60)]
+        assert replay(days, SUCCESS.scale).rises == []
 
 
 def test_the_filter_gives_the_residuals_of_generalised_least_squares():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping
 from itertools import permutations
 from typing import NamedTuple, TypeAlias
 
-from ecp_tools.analysis.stats import normal_tail, t_quantile
+from ecp_tools.analysis.stats import normal_tail, rate_deviations, t_quantile
 from ecp_tools.model.totals import Mean
 
 _ALPHA = 0.1
@@ -194,16 +194,12 @@ def critical_value(estimates: Estimates, freedom: float, tests: int) -> float:
 def _likely_rates(rate: float, records: float, factor: float) -> Interval:
     """Return the binomial likelihood-ratio interval, which stays sound near 0 and 1."""
 
-    def is_likely(other: float) -> bool:
-        pairs = (rate, other), (1 - rate, 1 - other)
-        divergence = sum(p * math.log(p / q) if q else math.inf for p, q in pairs if p)
-        return 2 * records * divergence <= factor**2
-
     def last_likely(unlikely: float) -> float:
         likely = rate
         for _ in range(_BISECTIONS):
             middle = (likely + unlikely) / 2
-            likely, unlikely = (middle, unlikely) if is_likely(middle) else (likely, middle)
+            is_likely = rate_deviations(rate, middle, records) <= factor
+            likely, unlikely = (middle, unlikely) if is_likely else (likely, middle)
         return likely
 
     return Interval(last_likely(0), last_likely(1))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ecp_tools.analysis.changes import Shape, likeliest_shape, likeliest_step
 from ecp_tools.analysis.noise import Noise, significance, swing_inflation
 from ecp_tools.analysis.series import USUAL_DAYS, Observation, mean, records_in, typical_records
-from ecp_tools.analysis.stats import t_quantile
+from ecp_tools.analysis.stats import rate_deviations, t_quantile
 from ecp_tools.model.metrics import Scale
 
 BAD_DAYS_FOR_ALARM = 3
@@ -356,10 +356,14 @@ def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) ->
     distances = sorted([abs(each.value - median) for each in usual])
     deviation = distances[int((len(usual) - 1) * _MOST_VALUES)] / _THEIR_DEVIATIONS
     deviation *= math.sqrt(max(1, typical_records(usual) / day.records))
+    level = max(median, scale.min_rise)
     if not scale.is_amount:
-        level = max(median, scale.min_rise)
         deviation = max(deviation, math.sqrt(scale.record_variance(level) / day.records))
-    return (day.value - median) / max(deviation, scale.min_rise / 2)
+    deviations = (day.value - median) / max(deviation, scale.min_rise / 2)
+    if scale.kind != "rate":
+        return deviations
+    # A normal curve would take one failure, on a day with one run, for an outage.
+    return min(deviations, rate_deviations(day.value, level, day.records))
 
 
 def _test(days: Sequence[Observation], window: int, scale: Scale) -> Noise | None:

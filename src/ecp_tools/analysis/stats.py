@@ -35,6 +35,16 @@ def overdispersion(sizes: Sequence[int], rates: Sequence[float]) -> float:
     return min(1.0, excess / most_excess) if excess > 0 and most_excess > 0 else 0.0
 
 
+def rate_deviations(rate: float, expected: float, records: float) -> float:
+    """Say how unlikely a rate is, in standard deviations. This holds for few records too.
+
+    It is the root of the binomial likelihood ratio's statistic.
+    """
+    pairs = (rate, expected), (1 - rate, 1 - expected)
+    divergence = sum(p * math.log(p / q) if q > 0 else math.inf for p, q in pairs if p > 0)
+    return math.sqrt(2 * records * max(0.0, divergence))
+
+
 def holm(p_values: Sequence[float], alpha: float) -> list[bool]:
     """Say which p-values are significant, with at most `alpha` chance that any is so by luck."""
     significant = [False] * len(p_values)
