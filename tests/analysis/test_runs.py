@@ -39,6 +39,7 @@ def test_a_team_that_writes_only_runs_is_judged(job):
     healthy = tasks(BEFORE, steps=no_calls)
     assert job.agents(healthy)["bot"]["status"] == "ok"
     assert ecp_json("drift", job.ledger)["agents"][0]["verdict"] == "stable"
+    assert ecp_json("agents", job.ledger)["agents"][0]["avg_delivery_score"] is None
     assert list(job.open_alarms(tasks(AFTER, failing=0.4, steps=no_calls))) == ["success"]
     assert ecp("drift", job.ledger).exit_code == 1
     for format_name in ("text", "markdown", "junit", "github", "prometheus", "html"):

@@ -23,7 +23,7 @@ def released(name, tmp_path):
 def test_the_first_night_on_the_same_logs_changes_no_line_and_gives_all_rows(name, tmp_path):
     ledger, records = released(name, tmp_path)
     before = ledger.read_bytes()
-    assert ecp_tools.report(ledger).total.records == len(records)
+    assert ecp_tools.report(ledger).total.records == sum("action" in each for each in records)
     night = ecp_tools.monitor(records, ledger=ledger, max_age=timedelta(days=9999))
     assert (night.ok, night.tally, ledger.read_bytes()) == (True, ecp_tools.RecordTally(), before)
     assert ecp_tools.report(ledger, group_by=["day", "model"]).rows == (
@@ -34,11 +34,13 @@ def test_the_first_night_on_the_same_logs_changes_no_line_and_gives_all_rows(nam
 
 def test_a_memory_in_parquet_has_its_rows_and_knows_its_traces(tmp_path):
     ledger, records = released("memory-1", tmp_path)
-    before = ledger.read_bytes()
-    assert ecp_tools.report(ledger).total == ecp_tools.report(records).total
-    assert ecp_tools.report(ledger).total.p95_latency_ms is not None
+    before = ecp_tools.report(ledger).total
+    assert before == ecp_tools.report(records).total
+    assert before.p95_latency_ms is not None
     night = ecp_tools.summarize(FIXTURES / "traces/vercel-ai/js-exporter.jsonl", ledger=ledger)
-    assert (night.ok, night.added, ledger.read_bytes()) == (True, 0, before)
+    after = ecp_tools.report(ledger).total
+    assert (night.ok, after.records, after.tokens_in) == (True, before.records, before.tokens_in)
+    assert after.runs > before.runs == 0
 
 
 def test_a_seal_of_a_released_ledger_verifies_after_the_next_night(tmp_path):

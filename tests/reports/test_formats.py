@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 from urllib.parse import unquote
 
 import jsonschema
@@ -22,6 +23,8 @@ from tests.support import (
     jsonl,
     posix_only,
     record,
+    run_record,
+    score_record,
     write,
 )
 
@@ -49,8 +52,22 @@ FORMATS = {
 
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory):
+    return hostile_input(tmp_path_factory.mktemp("calls"))
+
+
+@pytest.fixture(scope="module")
+def with_runs(tmp_path_factory):
+    tasks = []
+    for (n, name), day, step in product(enumerate(NAMES), range(12), range(10)):
+        run_id, ts, is_bad = f"run-{n}-{day}-{step}", START + day * DAY, day >= 7
+        ending = {"outcome": "failed", "reason": "MaxTurns"} if is_bad and step else {}
+        tasks.append(run_record(run_id, ts, agent=name, meta={"trace_id": name}, **ending))
+        tasks.append(score_record(f"of-{run_id}", ts, int(is_bad), name, run_id=run_id))
+    return hostile_input(tmp_path_factory.mktemp("runs"), tasks)
+
+
+def hostile_input(folder, tasks=()):
     """For each command, an input on which it fails, full of those names."""
-    folder = tmp_path_factory.mktemp("hostile")
     records = [
         record(
             1000 * n + 10 * day + step,
@@ -64,7 +81,7 @@ def arguments(tmp_path_factory):
         for step in range(10)
         for bad in [day >= 6]
     ]
-    log, ledger = write(folder / "log", records), folder / "ledger"
+    log, ledger = write(folder / "log", [*records, *tasks]), folder / "ledger"
     ecp("summarize", log, "--ledger", ledger)
     faulty = [record(n, action=name) | {name: 1} for n, name in enumerate(NAMES)]
     return {
@@ -83,8 +100,8 @@ def report(arguments, command, format_name):
 @pytest.mark.parametrize(
     ("command", "format_name"), [(c, name) for c, names in FORMATS.items() for name in names]
 )
-def test_no_format_lets_control_through_or_changes_the_exit_code(command, format_name, arguments):
-    run = ecp(command, *arguments[command], f"--format={format_name}")
+def test_no_format_lets_control_through_or_changes_the_exit_code(command, format_name, with_runs):
+    run = ecp(command, *with_runs[command], f"--format={format_name}")
     assert run.exit_code == (0 if command in ("summarize", "report", "agents") else 1)
     output = (run.stdout_bytes + run.stderr_bytes).decode()
     if format_name == "csv":
@@ -101,10 +118,11 @@ def test_markup_stays_text_in_colour(arguments):
 
 
 @pytest.mark.parametrize("command", [each for each in FORMATS if each != "summarize"])
-def test_json_fits_its_published_schema_and_no_key_is_undescribed(command, arguments):
+def test_json_fits_its_published_schema_and_no_key_is_undescribed(command, arguments, with_runs):
     text = json.dumps(ecp_tools.schema(f"{command}-report"))
     closed = text.replace('"required"', '"additionalProperties": false, "required"')
-    jsonschema.validate(json.loads(report(arguments, command, "json")), json.loads(closed))
+    for each in (arguments, with_runs):
+        jsonschema.validate(json.loads(report(each, command, "json")), json.loads(closed))
 
 
 def test_json_keeps_names_exactly(arguments):

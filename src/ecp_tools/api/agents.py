@@ -21,7 +21,8 @@ class RankedAgent:
 
     agent: str
     sessions: int
-    avg_delivery_score: float
+    avg_delivery_score: float | None
+    """None if it has runs, and no calls."""
     delivery_trend: float | None
     calibration_trend: float | None
     is_degrading: bool
@@ -92,11 +93,12 @@ def agents(
         is_reliable = seen[name] >= seen_since and delivers(at_worst[name], min_delivery)
         if reliable and not is_reliable:
             continue
+        has_calls = any(summary.record_count for summary in loaded.histories[name])
         agent = RankedAgent(
             agent=name,
             sessions=len(profile.snapshots),
-            avg_delivery_score=profile.avg_delivery_score or 0.0,
-            delivery_trend=profile.delivery_trend,
+            avg_delivery_score=(profile.avg_delivery_score or 0.0) if has_calls else None,
+            delivery_trend=profile.delivery_trend if has_calls else None,
             calibration_trend=profile.calibration_trend,
             is_degrading=profile.is_degrading,
             last_seen=seen[name],

@@ -383,7 +383,7 @@ def _ranking_row(agent: RankedAgent) -> list[str | Cell]:
         marked(agent.agent),
         f"{agent.sessions:,}",
         phrases.number(agent.success_rate, ".3f"),
-        f"{agent.avg_delivery_score:.3f}",
+        phrases.number(agent.avg_delivery_score, ".3f"),
         Cell(trend, State.FAILED) if agent.is_degrading else trend,
         phrases.number(agent.adaptation_score, ".2f"),
         phrases.minute(agent.last_seen)[:10],
