@@ -43,6 +43,16 @@ def test_down_needs_more_than_a_few_unlucky_calls(job, failed, size, is_down):
     assert ("down" in job.open_alarms(records)) == is_down
 
 
+def test_down_does_not_flap_while_about_half_fail(job):
+    def day(number, failed):
+        return calls([number], size=failed, failing=1) + calls(
+            [number], size=100 - failed, failing=0
+        )
+
+    records = [c for each in enumerate([60, 48, 61, 47, 45, 46]) for c in day(*each)]
+    assert job.alarms(records) == [("down", 0, 0, 5)]
+
+
 def test_cut_offs_are_not_down_while_runs_complete(job):
     assert job.alarms(tasks([0], failing=0, steps=lambda _: [{"flags": ["incomplete"]}])) == []
 

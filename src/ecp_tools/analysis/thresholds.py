@@ -97,6 +97,7 @@ _RECENT_RECORDS = 10
 _LEAST_FAILURES = 4
 _DEVIATIONS_ABOVE_HALF = 1.25  # seven of ten are, and fourteen of twenty-four are not
 _DEVIATIONS_ABOVE_USUAL, _NEARLY_ALL = 3.5, 0.9
+_CLEARLY_FEWER = 0.7
 
 
 def spells_down(metric: Metric, days: Iterable[Day], *, is_accepted: bool) -> Iterator[Spell]:
@@ -122,9 +123,14 @@ def _down(points: Points, limit: float = MOST) -> Breach | None:
     if failures < _LEAST_FAILURES or failures / size < max(limit, unlucky, clearly_most):
         return None
     first = next(at for at, point in enumerate(window) if point.value > limit)
-    return Breach(
-        len(window) - first, lambda days: _pooled(_enough_of(days, _RECENT_RECORDS)).value <= limit
-    )
+    return Breach(len(window) - first, partial(_is_up_again, limit))
+
+
+def _is_up_again(limit: float, days: Points) -> bool:
+    """Ask for clearly fewer failures, or for several days of fewer, so that no alarm flaps."""
+    share = _pooled(_enough_of(days, _RECENT_RECORDS)).value
+    has_lasted = all(each.value <= limit for each in days[-BAD_DAYS_FOR_ALARM:])
+    return share <= (limit if has_lasted else _CLEARLY_FEWER * limit)
 
 
 def _down_after_acceptance(points: Points) -> Breach | None:
