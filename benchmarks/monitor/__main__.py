@@ -82,14 +82,16 @@ def false_alarms(title: str, group: Iterable[Scenario], trial: Trial, *, mean: b
             any(s.metric == "delivery" and s.cleared is None for s in spells)
             for spells in by_detector.get("monitor", ())
         ]
-        # The sessions of `growing` truly get longer, and in an outage an agent truly is down.
-        true_metric = {"growing": "steps", "outages": "down"}.get(scenario.name)
+        # The sessions of `growing` truly get longer, and `down` only says that most calls failed.
+        true_metrics = {"down", "steps"} if scenario.name == "growing" else {"down"}
         false = {
-            detector: [{s.metric for s in spells} - {true_metric} for spells in runs]
+            detector: [{s.metric for s in spells} - true_metrics for spells in runs]
             for detector, runs in by_detector.items()
         }
         rows.append([100 * fmean(map(bool, runs)) for runs in false.values()])
-        metrics = [metric for run in false.get("monitor", ()) for metric in run]
+        metrics = [
+            metric for run in by_detector.get("monitor", ()) for metric in {s.metric for s in run}
+        ]
         counts = ", ".join(f"{name} {metrics.count(name)}" for name in sorted(set(metrics)))
         print_row(scenario.name, (f"{share:.1f}" for share in rows[-1]), counts)
     if mean and rows:

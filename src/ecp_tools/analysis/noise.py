@@ -29,6 +29,8 @@ _SWING_PRIORS = {
 _SHARED_LUCK_PRIORS = {0.1: 0.6, 0.8: 0.4}
 # Failures that come in bursts have a far longer tail than independent ones.
 _TAIL_OF_BURSTS = 4
+# Most scores crowd at one end of their range, so the mean of a few has a long tail too.
+_TAIL_OF_SCORES = 1
 # How much the expected variance weighs against the scatter that the days show.
 _DAYS_A_GUESS_IS_WORTH, _DAYS_A_COUNT_IS_WORTH = 2, 6
 
@@ -92,6 +94,8 @@ def significance(days: Sequence[Observation], shape: Sequence[float], scale: Sca
     trust = _DAYS_A_GUESS_IS_WORTH if scale.is_amount else _DAYS_A_COUNT_IS_WORTH
     freedom = len(days) - 2 + trust
     skew, least_variance = (1.0, 0.0) if scale.is_amount else _known_of_counts(days, shape, scale)
+    changed_records = sum(day.records * share for day, share in zip(days, shape, strict=True))
+    long_tail = 1 + _TAIL_OF_SCORES / math.sqrt(changed_records) * (scale.kind == "difference")
     results, log_weights = [], []
     # More traffic averages luck out, but does not calm a swing.
     swing_unit = max(1.0, scale.min_rise**2 / expected_variance)
@@ -102,7 +106,7 @@ def significance(days: Sequence[Observation], shape: Sequence[float], scale: Sca
         variance = (fit.squared_residuals + trust * expected_variance) / freedom
         burstiness = max(0.0, 1 - expected_variance / variance)
         rise_variance = max(variance * fit.rise_variance, least_variance)
-        rise_variance *= skew ** (1 + _TAIL_OF_BURSTS * burstiness)
+        rise_variance *= skew ** (1 + _TAIL_OF_BURSTS * burstiness) * long_tail
         p_value = quick_t_tail(max(0.0, fit.rise) / math.sqrt(rise_variance), freedom)
         results.append(Significance(p_value, fit.rise, Noise(model, typical, variance)))
         misfit = fit.log_determinant + freedom * math.log(variance)

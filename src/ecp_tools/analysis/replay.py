@@ -323,7 +323,8 @@ def _is_large_rise(
         return _median(latest) - level >= _LARGE_AMOUNT_DEVIATIONS * error
     variance = scale.record_variance((level + mean(latest)) / 2)
     error = max(error, math.sqrt(variance * (1 / records_in(before) + 1 / records_in(latest))))
-    return _median(latest) - level >= _LARGE_RATE_DEVIATIONS * error
+    # The median day may be one with a single record.
+    return min(_median(latest), mean(latest)) - level >= _LARGE_RATE_DEVIATIONS * error
 
 
 def _baseline_of(days: Sequence[Observation], scale: Scale) -> Baseline:

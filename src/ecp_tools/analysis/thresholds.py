@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import filterfalse, islice
-from statistics import median
+from statistics import median, median_high
 from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.analysis.mix import models_and_tools
@@ -210,7 +210,7 @@ def _lost_traffic(points: Points) -> Breach | None:
         if len(usual) < 2 * _WEEK:
             return None
         by_weekday = [
-            median([each.total for each in usual if each.day.number % _WEEK == weekday] or [0])
+            median_high([e.total for e in usual if e.day.number % _WEEK == weekday] or [0])
             for weekday in range(_WEEK)
         ]
         shares = _shares_of_usual(latest, by_weekday)
@@ -222,7 +222,8 @@ def _lost_traffic(points: Points) -> Breach | None:
         are_steady = [
             _STEADY <= each <= 1 / _STEADY for each in _shares_of_usual(usual, by_weekday)
         ]
-        is_steady = sum(are_steady) >= max(_WEEK + 1, len(are_steady) - _DAYS_OFF_A_MONTH)
+        days_off = _DAYS_OFF_A_MONTH * len(usual) // USUAL_DAYS
+        is_steady = sum(are_steady) >= max(_WEEK + 1, len(are_steady) - days_off)
         is_silent = not _pooled(latest[1:]).total  # which is an alarm of its own
         if len(shares) >= needed and is_steady and not is_silent:
             return Breach(count, partial(_is_traffic_back, by_weekday))

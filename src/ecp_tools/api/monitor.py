@@ -70,7 +70,7 @@ class MonitorResult(Result):
     """What has one cause in several agents. Each agent's own stories hold the same alarms."""
     last_seen: int | None
     """The time of the newest record that was judged."""
-    now: int
+    now: int = field(compare=False)
     """The time as of which it was judged."""
     has_stopped: bool
     """Whether the run fails because the ledger has no record in the last 7 days."""
