@@ -113,7 +113,10 @@ class Caller(Value, frozen=True):
     @property
     def name_rank(self) -> int:
         """Count the better names that it lacks."""
-        return next((rank for rank, name in enumerate(self.names) if name), len(self.names))
+        for rank, name in enumerate(self.names):
+            if name:
+                return rank
+        return len(self.names)
 
     def filled_from(self, other: "Caller") -> "Caller":
         """Take what is not stated here from `other`, but not the version of another agent."""
@@ -284,7 +287,6 @@ def what_was_skipped(skipped: Mapping[Any, int], paths: Mapping[str, Sequence[st
     return ", ".join(parts)
 
 
-def _as_arrays(value: object) -> object:
-    if isinstance(value, Value):
-        return list(map(_as_arrays, astuple(value)))
-    return list(map(_as_arrays, value)) if isinstance(value, list) else value
+def _as_arrays(value: Value | list[Any]) -> list[Any]:
+    members = value if isinstance(value, list) else astuple(value)
+    return [_as_arrays(each) if isinstance(each, (Value, list)) else each for each in members]

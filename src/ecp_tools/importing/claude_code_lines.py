@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Caller, Skipped
 from ecp_tools.importing.claude_code_calls import (
@@ -127,7 +128,7 @@ def _read_line(document: Document) -> Iterator[GroupedEntry | Skipped | Damage]:
         if is_plausible_time(link.time_ns) and (row := _other_row(line, link, document.text)):
             yield TRANSCRIPTS.place(row, group)
         relayed = line.type == "progress" and _relayed_line(document.text)
-        yield from _read_line(document._replace(text=relayed)) if relayed else [Skipped.OTHER_LINE]
+        yield from _read_line(replace(document, text=relayed)) if relayed else [Skipped.OTHER_LINE]
         return
     full = _decode_message_line(document.text)
     if not (full.message and link.uuid and is_plausible_time(link.time_ns)):

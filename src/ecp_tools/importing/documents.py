@@ -3,10 +3,12 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Set
-from typing import NamedTuple, TypeAlias, cast
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import TypeAlias, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Skipped, Value
 from ecp_tools.importing.claude_code_calls import TRANSCRIPTS
@@ -56,6 +58,7 @@ _ENVELOPES = ("data", "trace", "result", "spans")
 """The keys under which the pages of APIs hold their content."""
 _has_marker = re.compile(b'"(?:%b)"\\s*:' % b"|".join(each.marker for each in READERS)).search
 _Members: TypeAlias = dict[str, msgspec.Raw] | list[msgspec.Raw]
+_Keys: TypeAlias = tuple[str, ...]
 _members_of: Callable[[bytes], _Members] = msgspec.json.Decoder(_Members).decode
 _decode_leniently = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
 _NEXT_VALUE = re.compile(r"[^\s,]")
@@ -120,7 +123,7 @@ class FileTally:
         return Problem(rules.DAMAGED_TRACE, None, message, self._path, Severity.WARNING)
 
 
-class _Read(NamedTuple):
+class _Read(Value, frozen=True):
     """What one document holds, and who read it, if anyone could."""
 
     reader: Reader | None
@@ -142,11 +145,11 @@ def read_batch(
         tally.damaged.append(DamagedLine(0, Damage(batch.fault, batch.is_last), is_certain=True))
     for line, text in batch.documents():
         document = Document(text, batch.path, file_id, line, agent_from)
-        for reader, found in _read(document, batch.form):
-            if reader:
+        for read in _read(document, batch.form):
+            if reader := read.reader:
                 tally.is_recognised = True
                 tally.is_exclusive |= not reader.shares_its_file
-            for each in found:
+            for each in read.found:
                 if isinstance(each, GroupedEntry):
                     groups[each.group].append(each.entry)
                 elif isinstance(each, Skipped):
@@ -158,54 +161,56 @@ def read_batch(
     return groups, tally
 
 
-def _read(document: Document, form: Form) -> Iterator[_Read]:
+def _read(document: Document, form: Form) -> list[_Read]:
     if form is Form.PROTOBUF:
         from ecp_tools.importing.spans import otlp_protobuf  # slow to import
 
-        yield _Read(otlp_protobuf.READER, otlp_protobuf.READER.read(document))
-    elif (text := document.text.lstrip(_PADDING)) and not _is_bracket_of_an_array(text):
-        yield from _read_json(text, document)
+        return [_Read(otlp_protobuf.READER, otlp_protobuf.READER.read(document))]
+    text = document.text.lstrip(_PADDING)
+    return _read_json(text, document) if text and not _is_bracket_of_an_array(text) else []
 
 
-def _read_json(text: bytes, document: Document) -> Iterator[_Read]:
+def _read_json(text: bytes, document: Document) -> list[_Read]:
     """Read a document's text, which should be a JSON object or an array of them."""
     if not text.startswith((b"{", b"[")):
-        yield _Read(None, [Damage(describe_stray_text(text))])
-        return
+        return [_Read(None, [Damage(describe_stray_text(text))])]
     try:
-        objects = list(_objects_in(text))
+        objects = _objects_in(text)
     except (ValueError, RecursionError) as error:
-        yield _Read(None, [Damage.of(error)])
-        return
+        return [_Read(None, [Damage.of(error)])]
+    reads = []
     for own, keys in objects:
-        whole = document if own is document.text else document._replace(text=own)
+        whole = replace(document, text=own)
         read = _read_object(whole, keys)
-        yield from (read.reader is None and _read_envelope(whole, keys)) or [read]
+        reads += (read.reader is None and _read_envelope(whole, keys)) or [read]
+    return reads
 
 
-def _read_envelope(document: Document, keys: Set[str]) -> list[_Read]:
+def _read_envelope(document: Document, keys: _Keys) -> list[_Read]:
     """Read what an object of no known source holds, if some of that is of one."""
     key = next((key for key in _ENVELOPES if key in keys), None)
     if key is None or "ecp" in keys:
         return []
     content = bytes(cast("dict[str, msgspec.Raw]", _members_of(document.text))[key])
     objects = _objects_in(content) if content.startswith((b"{", b"[")) else ()
-    reads = [_read_object(document._replace(text=own), own_keys) for own, own_keys in objects]
+    reads = [_read_object(replace(document, text=own), own_keys) for own, own_keys in objects]
     return reads if any(read.reader for read in reads) else []
 
 
-def _objects_in(text: bytes) -> Iterator[tuple[bytes, Set[str]]]:
-    """Yield the text and the keys of each object."""
+def _objects_in(text: bytes) -> list[tuple[bytes, _Keys]]:
+    """Return the text and the keys of each object."""
     try:
-        values: Iterable[tuple[bytes, _Members]] = [(text, _members_of(text))]
+        values = [(text, _members_of(text))]
     except msgspec.DecodeError:
-        values = ((each, _members_of(each)) for each in _rewritten(text))
+        values = [(each, _members_of(each)) for each in _rewritten(text)]
+    objects = []
     for own, members in values:
         if isinstance(members, dict):
-            yield own, members.keys()
+            objects.append((own, tuple(members)))
             continue
         for item in map(bytes, members):
-            yield from _objects_in(item) if item.startswith(b"{") else [(item, frozenset())]
+            objects += _objects_in(item) if item.startswith(b"{") else [(item, ())]
+    return objects
 
 
 def _rewritten(text: bytes) -> Iterator[bytes]:
@@ -220,12 +225,16 @@ def _rewritten(text: bytes) -> Iterator[bytes]:
         position = following.start() if following else len(characters)
 
 
-def _read_object(document: Document, keys: Set[str]) -> _Read:
-    for reader in READERS:
-        if reader.recognises(keys):
-            try:
-                return _Read(reader, list(reader.read(document)))
-            except UNREADABLE as error:
-                return _Read(reader, [Damage.of(error)])
+def _read_object(document: Document, keys: _Keys) -> _Read:
+    if reader := _reader_of(keys):
+        try:
+            return _Read(reader, list(reader.read(document)))
+        except UNREADABLE as error:
+            return _Read(reader, [Damage.of(error)])
     reasons = (reason for key, reason in _SKIPPED_BY_KEY.items() if key in keys)
     return _Read(None, [next(reasons, Skipped.UNKNOWN_LINE)])
+
+
+@lru_cache(maxsize=256)  # a source's lines have few sets of keys
+def _reader_of(keys: _Keys) -> Reader | None:
+    return next((reader for reader in READERS if reader.recognises(set(keys))), None)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msgspec import DecodeError, ValidationError
 
-from ecp_tools.importing.calls import Item, Skipped
+from ecp_tools.importing.calls import Item, Skipped, Value
 
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 """What decoding the fields of well-formed JSON can raise."""
@@ -43,14 +43,14 @@ class Assembler(NamedTuple):
         return GroupedEntry(f"{self.name} {group}", self.conceal(entry, group))
 
 
-class GroupedEntry(NamedTuple):
+class GroupedEntry(Value, frozen=True):
     """An entry, and the key of the group in which it makes sense."""
 
     group: str
     entry: Entry
 
 
-class Document(NamedTuple):
+class Document(Value, frozen=True):
     """One JSON object or protobuf message of the input."""
 
     text: bytes

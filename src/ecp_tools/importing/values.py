@@ -183,7 +183,7 @@ def digest_of_parts(digests: Sequence[bytes]) -> bytes | None:
     return digests[0] if digests else None
 
 
-@lru_cache(maxsize=256)  # each call of a run names the run, and each span its parent
+@lru_cache(maxsize=256)  # each call of a run names the run, and each line the one before
 def record_id(key: str) -> str:
     """Return the id of the record with this key. It does not show the key, and can stand for it."""
     return key if _is_record_id(key) else ID_PREFIX + sha256(utf8(key)).hexdigest()[:16]
@@ -191,7 +191,12 @@ def record_id(key: str) -> str:
 
 def outcome_of(*finish_reasons: object) -> Outcome:
     """Read a response's finish reasons. A cut-off is a stop by a limit, a filter or a refusal."""
-    words = {_word(reason) for reason in finish_reasons if isinstance(reason, str)}
+    return _outcome_of_words(*[reason for reason in finish_reasons if isinstance(reason, str)])
+
+
+@lru_cache(maxsize=256)
+def _outcome_of_words(*finish_reasons: str) -> Outcome:
+    words = set(map(_word, finish_reasons))
     return Outcome(
         failed=not words.isdisjoint(_FAILURE_REASONS),
         cut_off=not words.isdisjoint(_CUT_OFF_REASONS),
@@ -201,11 +206,13 @@ def outcome_of(*finish_reasons: object) -> Outcome:
 
 def is_provider_failure(*descriptions: object) -> bool:
     """Say whether an error's type or message names an HTTP status or a failed connection."""
-    return any(
-        _PROVIDER_FAILURE.search(text[:_SEARCHED_LENGTH].partition(_STACK_TRACE)[0])
-        for text in descriptions
-        if isinstance(text, str)
-    )
+    texts = (each[:_SEARCHED_LENGTH] for each in descriptions if isinstance(each, str))
+    return any(map(_names_provider_failure, texts))
+
+
+@lru_cache(maxsize=256)  # an exception is stated on each span that it passes
+def _names_provider_failure(text: str) -> bool:
+    return bool(_PROVIDER_FAILURE.search(text.partition(_STACK_TRACE)[0]))
 
 
 def _word(finish_reason: str) -> str:

@@ -37,11 +37,13 @@ class _AnyValue(_Message):
     def plain(self) -> Any:
         if self.string_value is not None:
             return self.string_value
+        if self.int_value is not None:
+            return self.int_value
         if self.array_value is not None:
             return [value.plain() for value in self.array_value.values or ()]
         if self.kvlist_value is not None:
             return _attributes(self.kvlist_value.values)
-        others = (self.int_value, self.double_value, self.bool_value, self.bytes_value)
+        others = (self.double_value, self.bool_value, self.bytes_value)
         return next((value for value in others if value is not None), None)
 
 

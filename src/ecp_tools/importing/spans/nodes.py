@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -71,6 +72,7 @@ class Placed(Value, frozen=True):
         return self.within.span_id if self.within else None
 
 
+@lru_cache(maxsize=256)  # each span names its parent
 def span_key(trace_id: str, span_id: str) -> str:
     """Return what stands for a span's id. It is its call's key too, unless spans share one."""
     return span_id and record_id(f"span {trace_id} {span_id}")
