@@ -9,11 +9,9 @@ from pathlib import Path
 import pytest
 
 import ecp_tools
-from tests.importing.traces import CAPTURES, agent, chat, evaluation, span
+from tests.importing.traces import CAPTURES, chat, evaluation, span
 from tests.support import (
     FLEET,
-    HOUR,
-    MINUTE,
     ecp,
     ecp_process,
     jsonl,
@@ -144,35 +142,3 @@ def test_logs_alone_load_none_of_the_importer():
     program = "import sys, ecp_tools; ecp_tools.summarize(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program, FLEET], text=True)
     assert "ecp_tools.importing" not in modules
-
-
-def finished_run(name, at):
-    call = chat(f"{name} call", parent="bot", trace=name, ms=(at, at + 100))
-    return [call, agent("bot", trace=name, ms=(at, at + 200))]
-
-
-def summarized(tmp_path, spans, **options):
-    result = ecp_tools.summarize(write(tmp_path / "spans.jsonl", spans), **options)
-    return records_by_agent(result), result.not_counted.in_flight
-
-
-def test_a_trace_in_flight_shows_no_agent_that_is_named_after_the_service(tmp_path):
-    spans = [*finished_run("first", 0), finished_run("second", MINUTE)[0]]
-    assert summarized(tmp_path, spans) == ({"bot": 1}, 1)
-    assert summarized(tmp_path, spans, agent_name="named") == ({"named": 2}, 0)
-
-
-def test_a_call_waits_for_as_long_as_its_trace_goes_on(tmp_path):
-    late = span("GET /", parent="bot", trace="second", ms=(3 * HOUR, 3 * HOUR))
-    spans = [*finished_run("first", 0), finished_run("second", MINUTE)[0], late]
-    assert summarized(tmp_path, spans) == ({"bot": 1}, 1)
-
-
-def test_a_call_whose_agent_never_ends_is_counted_an_hour_later(tmp_path):
-    spans = [finished_run("crashed", 0)[0], *finished_run("later", HOUR)]
-    assert summarized(tmp_path, spans) == ({"bot": 1, "shop": 1}, 0)
-
-
-def test_a_service_that_exports_no_root_spans_is_counted_at_once(tmp_path):
-    own = chat("call", parent="elsewhere", resource={"service.name": "backend"})
-    assert summarized(tmp_path, [own, *finished_run("run", 0)]) == ({"backend": 1, "bot": 1}, 0)

@@ -6,7 +6,7 @@ from hashlib import sha256
 import pytest
 
 from tests.importing.coding_agents import calls_of, endings, flat, runs_of, spending_of
-from tests.importing.traces import CANARY, CAPTURES, column, moment, run_import
+from tests.importing.traces import CANARY, CAPTURES, column, moment, run_import, set_clock
 from tests.support import ecp, loads, write
 
 
@@ -54,12 +54,13 @@ def test_a_message_counts_the_tokens_of_its_last_line():
     assert early["import_revision"] < late["import_revision"]
 
 
-def test_a_tool_that_a_person_declined_or_that_still_runs_has_no_record():
+def test_a_tool_that_a_person_declined_or_that_still_runs_has_no_record(monkeypatch):
+    set_clock(monkeypatch, 0)
     declined = result("a", "The user doesn't want to proceed with this tool use.", failed=True)
     run = run_import(linked(prompt(), answer("1", uses="a"), declined, answer("2", uses="b")))
     assert column(loads(run.stdout), "action") == ["llm_call"] * 2
     assert "1 tool call that" in run.stderr
-    assert "1 call with no result yet, 1 turn with no end yet" in run.stderr
+    assert "1 call with no result yet, 1 run with no end yet" in run.stderr
 
 
 def test_a_gateway_that_repeats_a_tools_id_loses_no_run():
@@ -219,6 +220,10 @@ def test_a_subagent_counts_once_from_lines_of_progress_and_from_its_own_file():
     assert (len(both), sum(each.get("tokens_out", 0) for each in relayed)) == (4, 30)
 
 
+def attachment(kind):
+    return {"type": "attachment", "attachment": {"type": kind}}
+
+
 WORK = [prompt(), answer("work", stop="tool_use", uses="a"), result("a")]
 INTERRUPTION = prompt([{"type": "text", "text": "[Request interrupted by user]"}])
 TURN_DURATION = {"type": "system", "subtype": "turn_duration"}
@@ -227,21 +232,23 @@ TURN_DURATION = {"type": "system", "subtype": "turn_duration"}
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
-        (WORK, []),
+        (WORK, ["no_end"]),
+        (WORK[:2], ["no_end"]),
+        ([*WORK[:2], result("a") | {"toolEndsTurn": True}, *WORK], ["completed", "no_end"]),
+        ([*WORK[:2], result("a", "Structured output provided successfully")], ["completed"]),
+        ([*WORK, attachment("hook_stopped_continuation")], ["completed"]),
+        ([*WORK[:2], attachment("hook_deferred_tool")], ["completed"]),
         ([*WORK, answer("m")], ["completed"]),
-        ([*WORK, answer("m", stop="tool_use")], []),
-        ([*WORK, answer("m", stop=None)], []),
+        ([*WORK, answer("m", stop="tool_use")], ["no_end"]),
+        ([*WORK, answer("m", stop=None)], ["completed"]),
         ([*WORK, answer("m", stop=None), prompt()], ["completed"]),
         ([*WORK, answer("m", stop=None), TURN_DURATION], ["completed"]),
-        ([*WORK, answer("m", stop="max_tokens")], []),
+        ([*WORK, answer("m", stop="max_tokens")], ["incomplete"]),
         ([*WORK, answer("m", stop="max_tokens"), prompt()], ["incomplete"]),
         ([*WORK, INTERRUPTION, synthetic("No response requested.")], ["cancelled"]),
         ([prompt(), INTERRUPTION], ["cancelled"]),
         ([*WORK, prompt(), answer("m")], ["cancelled", "completed"]),
-        (
-            [*WORK, {"type": "attachment", "attachment": {"type": "max_turns_reached"}}],
-            ["max_turns"],
-        ),
+        ([*WORK, attachment("max_turns_reached")], ["max_turns"]),
         ([prompt(), synthetic("No.", isApiErrorMessage=True, error="rate_limit")], ["rate_limit"]),
         ([prompt(), synthetic(CANARY, isApiErrorMessage=True, error=CANARY)], ["api_error"]),
         ([prompt("<command-name>/model</command-name>"), prompt(), answer("m")], ["completed"]),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.importing.coding_agents import calls_of, endings, flat, runs_of
-from tests.importing.traces import CANARY, CAPTURES, column, moment, run_import
+from tests.importing.traces import CANARY, CAPTURES, column, moment, run_import, set_clock
 from tests.support import ecp, ecp_json, hashed, loads, write
 
 
@@ -202,8 +202,8 @@ def copied(ms, lines):
     ("lines", "expected"),
     [
         (turn(1, "a"), ["completed"]),
-        (turn(1, "a", ending=None), []),
-        (turn(1, "a", ending=None) + turn(9000, "b", 200), ["cancelled", "completed"]),
+        (turn(1, "a", ending=None), ["no_end"]),
+        (turn(1, "a", ending=None) + turn(9000, "b", 200), ["no_end", "completed"]),
         (turn(1, "a") + turn(2001, "b", 200), ["completed", "completed"]),
         (turn(1, "a", ending="turn_aborted", reason="interrupted"), ["cancelled"]),
         (turn(1, "a", ending="turn_aborted", reason="budget_limited"), ["budget_limited"]),
@@ -269,10 +269,11 @@ def test_an_item_without_an_id_has_no_salt_and_so_no_hash():
     assert call["in_hash"] == call["out_hash"] == hashed("")
 
 
-def test_a_last_turn_without_an_end_is_counted_as_skipped():
+def test_a_last_turn_that_may_go_on_is_counted_as_skipped(monkeypatch):
+    set_clock(monkeypatch, 0)
     run = run_import([meta(0, "thread"), *turn(1, "a"), *turn(3000, "b", 200, ending=None)])
     assert endings(flat(run, "run")) == ["completed"]
-    assert "1 turn with no end yet" in run.stderr
+    assert "1 run with no end yet" in run.stderr
 
 
 @pytest.mark.parametrize(("provider", "has_cost"), [("openai", True), ("lmstudio", False)])

@@ -8,16 +8,18 @@ import ecp_tools
 from tests.importing.traces import (
     ALL_CAPTURES,
     CANARY,
+    CAPTURES,
     RUNS,
     agent,
     chat,
     column,
     imported,
     lines_by_file,
+    set_clock,
     span,
     tool,
 )
-from tests.support import ecp, ecp_json, loads
+from tests.support import DAY, ecp, ecp_json, loads
 
 ENDINGS = {
     "oai-agent-as-tool": ["completed"],  # its sub-agent fails
@@ -40,6 +42,11 @@ ENDINGS = {
 }
 LINES = {path.name.removesuffix(".jsonl"): lines for path, lines in lines_by_file(RUNS).items()}
 ANSWER = {"gen_ai.response.finish_reasons": ["stop"]}
+
+
+@pytest.fixture(autouse=True)
+def _long_after_the_captures(monkeypatch):
+    set_clock(monkeypatch, 1000 * DAY)
 
 
 def endings(runs):
@@ -171,14 +178,70 @@ def test_a_reason_is_a_type_or_a_code(details, ending):
 
 
 @pytest.mark.parametrize(
-    ("steps", "has_run_the_tool", "ending"),
-    [(3, True, "StepLimit"), (3, False, "completed"), (1, True, "completed")],
+    ("steps", "last_tool", "ending"),
+    [
+        (3, "search", "StepLimit"),
+        (3, "final_answer", "completed"),
+        (3, None, "completed"),
+        (1, "search", "completed"),
+    ],
 )
-def test_a_loop_that_stops_with_work_left_has_met_its_limit(steps, has_run_the_tool, ending):
+def test_a_loop_that_stops_with_work_left_has_met_its_limit(steps, last_tool, ending):
     asks = {"gen_ai.response.finish_reasons": ["tool-calls"]}
     calls = [chat(f"{n}", asks, parent="bot", ms=(20 * n, 20 * n + 9)) for n in range(steps)]
-    tools = [tool("last", parent="bot", ms=(90, 95))] * has_run_the_tool
+    tools = [tool("first", parent="bot", ms=(10, 15))]
+    if last_tool:
+        tools.append(tool("last", {"gen_ai.tool.name": last_tool}, parent="bot", ms=(90, 95)))
     assert endings(runs_of([agent("bot", asks), *calls, *tools])) == [ending]
+
+
+@pytest.mark.parametrize(
+    ("reasons", "ending"),
+    [
+        (["stop", "length"], "incomplete"),
+        (["content_filter"], "incomplete"),
+        (["length", "stop"], "completed"),
+    ],
+)
+def test_a_run_fails_if_its_last_answer_was_cut_off(reasons, ending):
+    calls = [
+        chat(reason, {"gen_ai.response.finish_reasons": [reason]}, parent="bot", ms=(n, n + 1))
+        for n, reason in enumerate(reasons)
+    ]
+    assert endings(runs_of([agent("bot"), *calls])) == [ending]
+
+
+@pytest.mark.parametrize("name", ["openllmetry", "vercel-ai", "vercel-ai-5"])
+def test_the_runs_of_a_capture_that_were_cut_off_have_failed_as_a_coding_agent_s_do(name):
+    runs = runs_in(loads(ecp("import", CAPTURES / name).stdout))
+    assert endings(runs).count("incomplete") == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["oai-agent-as-tool", "oai-maxturns", "pyd-agent-as-tool", "pyd-toolerr"]
+)
+def test_a_trace_that_breaks_off_anywhere_is_one_run(name):
+    found = []
+    for cut in range(1, len(LINES[name])):
+        run = ecp("import", "-", stdin=b"".join(LINES[name][:cut]))
+        found.append(endings(runs_in(loads(run.stdout))))
+    # The OpenAI Agents SDK has two more spans around that of the agent.
+    ended = 2 if name.startswith("oai") else 0
+    assert found == [["no_end"]] * (len(found) - ended) + [ENDINGS[name]] * ended
+
+
+def test_a_crash_costs_no_earlier_or_parallel_task_its_run():
+    bot = {"gen_ai.agent.name": "bot", "gen_ai.agent.call.id": "id"}
+    spans = [
+        agent("earlier", parent="batch", ms=(0, 5)),
+        chat("call", bot, parent="crashed", ms=(10, 20)),
+        agent("parallel", bot, parent="batch", ms=(15, 30)),
+    ]
+    assert endings(runs_of(spans)) == ["completed", "no_end", "completed"]
+
+
+def test_a_call_under_the_span_of_another_service_shows_no_run():
+    assert not runs_of([chat("call", {"gen_ai.agent.name": "bot"}, parent="elsewhere")])
 
 
 def test_a_graph_is_one_run_although_a_node_is_called_agent():
@@ -190,7 +253,8 @@ def test_a_graph_is_one_run_although_a_node_is_called_agent():
     steps[1]["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["spanId"] = "ab" * 8
     graph = span("graph", {"openinference.span.kind": "CHAIN"}, error="GraphRecursionError(x)")
     assert endings(runs_of([*steps, graph])) == ["GraphRecursionError"]
-    assert not runs_of(steps)
+    assert endings(runs_of(steps)) == ["no_end"]
+    assert column(runs_of(steps), "id") == column(runs_of([*steps, graph]), "id")
 
 
 def test_a_turn_of_claude_code_fails_with_its_last_request():

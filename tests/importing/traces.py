@@ -98,6 +98,11 @@ def evaluation(value, values=None, *, of="bot", trace="trace", ms=500):
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
 
 
+def set_clock(monkeypatch, ms):
+    """Let an import run at this time after `START`."""
+    monkeypatch.setattr("ecp_tools.importing.pipeline.time_ns", lambda: (START + ms) * 10**6)
+
+
 def moment(ms):
     return datetime.fromtimestamp((START + ms) / 1000, UTC).isoformat(timespec="milliseconds")
 

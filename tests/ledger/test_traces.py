@@ -19,6 +19,7 @@ from tests.importing.traces import (
     chat,
     evaluation,
     lines_by_file,
+    set_clock,
     span,
 )
 from tests.support import DAY, HOUR, MINUTE, ecp, ecp_json, jsonl, loads, write
@@ -117,7 +118,8 @@ def test_captures_may_grow_by_any_number_of_bytes(nights, root):
 
 @pytest.mark.parametrize("root", ROOTS)
 @pytest.mark.parametrize("seed", range(2))
-def test_a_pipe_counts_no_call_twice_when_the_nights_overlap(nights, root, seed):
+def test_a_pipe_counts_no_call_twice_when_the_nights_overlap(nights, monkeypatch, root, seed):
+    set_clock(monkeypatch, 1000 * DAY)
     # Only spans are rotated from the front. A coding agent deletes a transcript whole.
     files = {path: lines for path, lines in lines_by_file(root).items() if len(path.parts) == 2}
     random = Random(seed)
@@ -178,7 +180,8 @@ def test_two_tracers_of_one_call_may_deliver_on_different_nights(nights):
     assert nights.records() == {"shop": 2}
 
 
-def test_a_call_in_flight_waits_in_the_ledger_until_its_agent_ends(nights):
+def test_a_call_in_flight_waits_in_the_ledger_until_its_agent_ends(nights, monkeypatch):
+    set_clock(monkeypatch, DAY)
     nights.direct(run_of("first", 0))
     *calls, root = run_of("second", DAY)
     assert nights.direct(calls).not_counted.in_flight == 1
@@ -188,7 +191,8 @@ def test_a_call_in_flight_waits_in_the_ledger_until_its_agent_ends(nights):
     assert nights.records() == {"bot": 2}
 
 
-def test_a_call_whose_agent_never_ends_is_counted_although_its_file_is_gone(nights):
+def test_a_call_whose_agent_never_ends_is_counted_although_its_file_is_gone(nights, monkeypatch):
+    set_clock(monkeypatch, 2 * HOUR)
     nights.direct([*run_of("first", 0), *run_of("crashed", MINUTE)[:-1]])
     assert nights.direct(run_of("later", 2 * HOUR)).not_counted.in_flight == 0
     assert nights.records() == {"bot": 2, "shop": 1}
@@ -289,7 +293,11 @@ def test_runs_and_scores_may_be_cut_anywhere_and_come_in_any_order(nights, seed)
 
 
 @pytest.mark.parametrize("name", ["oai-handoff-failed", "pyd-agent-as-tool"])
-def test_a_run_counts_once_through_a_pipe_that_first_sees_part_of_it(nights, name):
+@pytest.mark.parametrize("days", [0, 1000], ids=["in flight", "long ago"])
+def test_a_run_counts_once_through_a_pipe_that_first_sees_part_of_it(
+    nights, monkeypatch, name, days
+):
+    set_clock(monkeypatch, days * DAY)
     path = Path(f"{name}.jsonl")
     lines = lines_by_file(RUNS)[path]
     for part in (lines[:3], lines[:-2], lines, lines[-2:]):

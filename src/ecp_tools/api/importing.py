@@ -10,7 +10,7 @@ import orjson
 
 from ecp_tools.api.run import Options, Run
 from ecp_tools.importing.calls import SPENDING, Lack, Skipped, what_was_skipped
-from ecp_tools.importing.pipeline import Import, Spool, importing
+from ecp_tools.importing.pipeline import Import, InFlight, Spool, importing
 from ecp_tools.importing.records import ImportOptions
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.findings import Finding
@@ -70,7 +70,8 @@ def import_records(
 ) -> ImportResult:
     """Make a record of each call, run and score in OpenTelemetry spans or agents' logs.
 
-    The same input gives the same records, in any order of files or lines.
+    The same input gives the same records, in any order of files or lines. Only those of a trace
+    or a turn that may still go on are left for a later import.
     """
     run, paths = Run(options), each_path(paths)
     chosen = ImportOptions(agent_name, agent_from, estimate_cost)
@@ -82,7 +83,7 @@ def import_records(
         _logger.info("left %s unopened", path)
     with importing(chosen, run.log, run.jobs) as traces:
         traces.read(found.sources, options.get("progress"))
-        lines = Spool(traces.lines())
+        lines = Spool(traces.lines(InFlight(traces.tables, run.latest_ts)))
     result = _result(traces, lines, found, run)
     if not len(result) and run.errors:
         raise run.refusal(_what_was_found(paths, result))

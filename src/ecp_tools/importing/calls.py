@@ -14,6 +14,10 @@ from ecp_tools.protocol.actions import MODEL_CALL
 
 SPENDING = "usage"
 """The `action` of tokens that are paid for but are no call, such as an embedding's."""
+CUT_OFF = "incomplete"
+"""The `reason` of a run whose last answer was cut off."""
+NO_END = "no_end"
+"""The `reason` of a run whose log just stops, as when its process is killed."""
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -42,7 +46,8 @@ class Skipped(StrEnum):
     DECLINED_TOOL = "declined-tool"
     PAUSED_TOOL = "paused-tool"
     UNFINISHED_CALL = "unfinished-call"
-    UNFINISHED_TURN = "unfinished-turn"
+    UNFINISHED_RUN = "unfinished-run"
+    IN_FLIGHT = "in-flight"
     ANSWER_WITHOUT_USAGE = "answer-without-usage"
     LOGS_OR_METRICS = "logs-or-metrics"
     ECP_RECORD = "ecp-record"
@@ -225,6 +230,10 @@ class Run(Item, frozen=True, kw_only=True):
     reason: str | None = None
     """The type or code of a failure, and never its message."""
     model: str | None = None
+    lacks_end: bool = False
+    """Whether its outcome holds only if nothing more is written of it."""
+    place_rank: int = 0
+    """1 if the root of its trace is missing, and 2 if even the parent of its span is."""
 
 
 class Score(Item, frozen=True, kw_only=True):
@@ -266,7 +275,8 @@ _NOUNS = {
     Skipped.DECLINED_TOOL: ("tool call", " that was declined or stopped"),
     Skipped.PAUSED_TOOL: ("pause", " of a tool for a person"),
     Skipped.UNFINISHED_CALL: ("call", " with no result yet"),
-    Skipped.UNFINISHED_TURN: ("turn", " with no end yet"),
+    Skipped.UNFINISHED_RUN: ("run", " with no end yet"),
+    Skipped.IN_FLIGHT: ("call", " whose agent's span has not come yet"),
     Skipped.ANSWER_WITHOUT_USAGE: ("answer", " that Codex logged without usage"),
     Skipped.LOGS_OR_METRICS: ("export", " of logs or metrics"),
     Skipped.ECP_RECORD: ("ECP record", " (no import needed)"),

@@ -13,6 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import (
+    CUT_OFF,
+    NO_END,
     SPENDING,
     Call,
     Caller,
@@ -25,7 +27,6 @@ from ecp_tools.importing.calls import (
     Value,
     main_model,
 )
-from ecp_tools.importing.coding_agents import CUT_OFF
 from ecp_tools.importing.readers import Assembler
 from ecp_tools.importing.values import digest_of_parts, record_id, salted
 from ecp_tools.protocol.actions import TOOL_CALL
@@ -106,6 +107,8 @@ class Results(Message, frozen=True):
     """That of all its results, once they are salted."""
     caller: Caller
     results: list[ToolResult]
+    ends_turn: bool = False
+    """Whether a tool has taken the turn's answer, as for structured output."""
 
 
 class ExtraUsage(Value, frozen=True):
@@ -282,7 +285,7 @@ class _Transcript:
 
 
 def _assemble(entries: list[Row | Request]) -> Iterator[Item | Skipped]:
-    """Yield a session's calls, and a run for each turn that is over."""
+    """Yield a session's calls, and a run for each turn."""
     transcript = _Transcript(entries)
     calls: dict[str | None, list[Call]] = defaultdict(list)
     for found in _calls(transcript):
@@ -300,49 +303,56 @@ def _assemble(entries: list[Row | Request]) -> Iterator[Item | Skipped]:
 
 def _run(
     turn: Prompt, steps: list[_Step], calls: list[Call], transcript: _Transcript
-) -> Run | Skipped | None:
+) -> Run | None:
     """Describe a turn, unless it was a command that asked no model."""
     ends = [step for step in steps if isinstance(step, TurnEnd)]
     messages = sorted((step for step in steps if not isinstance(step, TurnEnd)), key=_order)
     if not messages:
         return None
-    ending = _ending(messages[-1], ends, is_followed=turn is not transcript.turns[-1])
-    if ending is None:
-        return Skipped.UNFINISHED_TURN
+    last, is_followed = messages[-1], turn is not transcript.turns[-1]
+    lacks_end = not (ends or is_followed or _ends_turn(last))
+    outcome, reason = _ending(last, ends, is_followed=is_followed)
     made = _made_by(messages[0], transcript)
     return Run(
         key=_run_key(turn),
-        revision=len(steps) + sum(call.revision + 1 for call in calls),
+        revision=0 if lacks_end else len(steps) + sum(call.revision + 1 for call in calls),
         start_ns=turn.time_ns,
-        end_ns=messages[-1].time_ns,
+        end_ns=None if lacks_end else last.time_ns,
         source=made.source,
         caller=made.caller,
         is_copy=made.is_copy,
-        outcome=ending[0],
-        reason=ending[1],
+        outcome=outcome,
+        reason=reason,
         model=main_model(calls),
+        lacks_end=lacks_end,
     )
+
+
+def _ends_turn(last: Message) -> bool:
+    if isinstance(last, Answer):
+        return last.ends_turn and not last.tool_uses
+    return last.ends_turn if isinstance(last, Results) else True
 
 
 def _ending(
     last: Message, ends: list[TurnEnd], *, is_followed: bool
-) -> tuple[RunOutcome, str | None] | None:
+) -> tuple[RunOutcome, str | None]:
     """Say how a turn ended, and why if it failed. Some versions write no stop reason."""
     if limits := [end.limit for end in ends if end.limit]:
         return RunOutcome.FAILED, min(limits)
-    is_over = is_followed or bool(ends)
     match last:
         case Interruption():
             return RunOutcome.CANCELLED, None
         case Failure():
             return RunOutcome.FAILED, CUT_OFF if last.explains_cut_off else last.reason
-        case Answer(outcome=Outcome(cut_off=True)) if is_over:
+        case Answer(outcome=Outcome(cut_off=True)):
             return RunOutcome.FAILED, CUT_OFF
-        case Answer(tool_uses=[]) if last.ends_turn or is_over:
+        case Answer(tool_uses=[]) if is_followed or not last.outcome.has_finish_reason:
             return RunOutcome.COMPLETED, None
-    if ends:
+    if ends or _ends_turn(last):
         return RunOutcome.COMPLETED, None
-    return (RunOutcome.CANCELLED, None) if is_followed else None  # its process was stopped
+    # A prompt that is typed during a turn looks like one after a crash.
+    return (RunOutcome.CANCELLED, None) if is_followed else (RunOutcome.FAILED, NO_END)
 
 
 def _run_key(turn: Prompt) -> str:

@@ -63,6 +63,8 @@ _is_declined = re.compile(
     """,
     re.VERBOSE,
 ).match
+_STRUCTURED_OUTPUT = b'"Structured output provided successfully"'
+_is_stop_by_a_hook = re.compile(rb'"hook_(?:stopped_continuation|deferred_tool)"').search
 _ITERATIONS_COUNTED_APART = ("advisor_message", "compaction")
 
 
@@ -100,6 +102,7 @@ class _MessageLine(_Line):
     turn_origin: Any = None
     tool_denial_kind: Any = None
     tool_call_ended: Any = None
+    tool_ends_turn: Any = None
     cwd: str | None = None
     version: str | None = None
     request_id: str | None = None
@@ -157,7 +160,8 @@ def _other_row(line: _Line, link: Row, text: bytes) -> Row | Request | None:
         return link
     if line.type == "attachment" and b'"max_turns_reached"' in text:
         return TurnEnd(*place, limit="max_turns")
-    return TurnEnd(*place) if line.subtype == "turn_duration" else link
+    is_stopped = line.type == "attachment" and _is_stop_by_a_hook(text)
+    return TurnEnd(*place) if is_stopped or line.subtype == "turn_duration" else link
 
 
 def _relayed_line(text: bytes) -> bytes | None:
@@ -176,7 +180,9 @@ def _user_row(line: _MessageLine, message: _Message, link: Row, document: Docume
     place, subagent = (link.uuid, link.parent, link.time_ns), line.subagent
     blocks = map(as_object, as_list(message.content))
     if results := [_result(block, line) for block in blocks if block.get("type") == "tool_result"]:
-        return Results(*place, None, _caller(line, document), results, subagent=subagent)
+        ends_turn = line.tool_ends_turn is True or _STRUCTURED_OUTPUT in document.text
+        caller = _caller(line, document)
+        return Results(*place, None, caller, results, ends_turn, subagent=subagent)
     content = _plain(message.content)
     is_warmup = bool(line.is_sidechain) and content == "Warmup"
     prompt = (*place, digest_of(content), name_of(line.session_id), is_warmup)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import (
+    NO_END,
     Call,
     Caller,
     Item,
@@ -266,8 +267,7 @@ class _Conversation:
         self._close_response()
         self._drop_answer()
         self.found += [Skipped.UNFINISHED_CALL] * len(self._uses)
-        if self._turn and not (self._turn.has_ended or self._thread.is_subagent):
-            self.found.append(Skipped.UNFINISHED_TURN)
+        self._drop_turn(may_go_on=True)
 
     def _take_mark(self, mark: TurnStart | TurnError | TurnEnd, time_ns: int) -> None:
         if isinstance(mark, TurnStart):
@@ -280,8 +280,7 @@ class _Conversation:
 
     def _start_turn(self, start: TurnStart, time_ns: int) -> None:
         self._close_response()
-        if (turn := self._turn) and not turn.has_ended:  # its process was stopped
-            self._add_run(turn, TurnEnd(turn.id, RunOutcome.CANCELLED), None)
+        self._drop_turn(may_go_on=False)
         run_id = start.root_turn_id if self._thread.is_subagent else start.turn_id
         # A sub-agent may not know the root of its lineage, and a UUID needs none.
         scope = "" if len(start.turn_id) >= _UUID_LENGTH else self._lineage.root_id
@@ -301,12 +300,20 @@ class _Conversation:
         if turn.calls or self._context_ns >= turn.start_ns or not end.lacks_message:
             self._add_run(turn, end, time_ns)
 
-    def _add_run(self, turn: _Turn, end: TurnEnd, end_ns: int | None) -> None:
+    def _drop_turn(self, *, may_go_on: bool) -> None:
+        """Codex logs an interruption, so a turn without an end has lost its process."""
+        if (turn := self._turn) and not turn.has_ended:
+            end = TurnEnd(turn.id, RunOutcome.FAILED, NO_END)
+            self._add_run(turn, end, None, lacks_end=may_go_on)
+
+    def _add_run(
+        self, turn: _Turn, end: TurnEnd, end_ns: int | None, *, lacks_end: bool = False
+    ) -> None:
         is_own = not (self._thread.is_subagent or self._is_copied(end_ns or turn.start_ns))
         if turn.run_key and is_own:
             run = Run(
                 key=turn.run_key,
-                revision=self._originality + bool(end_ns),
+                revision=0 if lacks_end else self._originality + bool(end_ns),
                 start_ns=turn.start_ns,
                 end_ns=end_ns,
                 source=self._source,
@@ -314,6 +321,7 @@ class _Conversation:
                 outcome=end.outcome,
                 reason=end.reason,
                 model=main_model(turn.calls) or self._model,
+                lacks_end=lacks_end,
             )
             self.found.append(run)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ecp_tools.importing.calls import Outcome, RunOutcome, Skipped, Usage
+from ecp_tools.importing.calls import CUT_OFF, Outcome, RunOutcome, Skipped, Usage
 from ecp_tools.importing.codex_calls import (
     ROLLOUTS,
     Context,
@@ -26,7 +26,7 @@ from ecp_tools.importing.codex_calls import (
     TurnError,
     TurnStart,
 )
-from ecp_tools.importing.coding_agents import CUT_OFF, error_code, project_name
+from ecp_tools.importing.coding_agents import error_code, project_name
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,

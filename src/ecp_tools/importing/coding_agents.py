@@ -5,9 +5,6 @@ from typing import Any
 
 from ecp_tools.importing.values import parts_of
 
-CUT_OFF = "incomplete"
-"""The reason of a turn whose last answer was cut off."""
-
 _NO_PART_OF_A_PROJECT = re.compile(
     r"""
     ^.*/\.codex/worktrees/[^/]+

@@ -15,6 +15,7 @@ from hashlib import sha256
 from itertools import chain, groupby
 from operator import itemgetter
 from tempfile import SpooledTemporaryFile
+from time import time_ns
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
@@ -45,7 +46,7 @@ T = TypeVar("T")
 Result = TypeVar("Result")
 _ItemRow: TypeAlias = tuple[str, str, int, bool, str | None, int, int, bytes]
 
-_READER = f"{__version__}/4"
+_READER = f"{__version__}/5"
 """Raise its last number when a span or a line gives other entries, so that ledgers read again."""
 _MAX_JOBS = 4  # more would only wait for the process that reads the files
 _LARGEST_TASK_FOR_A_WORKER = 4 << 20
@@ -53,10 +54,12 @@ _first_time = re.compile(rb'"timestamp"\s*:\s*"[^"]*"').search
 _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
 _LONGEST_PAUSE_NS = 3600 * 10**9
-"""A trace that has had no new span for this long is taken to have ended."""
+"""A trace that has had no new span for this long, while others have, is taken to have ended."""
+_LONGEST_DELIVERY_NS = 24 * 3600 * 10**9
+"""So is one that is this old. A night may be given only the files of the day before."""
 _WORTH_A_MENTION = (
     *(Skipped.UNKNOWN_OPERATION, Skipped.LOST_ATTRIBUTES, Skipped.UNREAD_SCORE),
-    *(Skipped.UNFINISHED_CALL, Skipped.UNFINISHED_TURN, Skipped.ANSWER_WITHOUT_USAGE),
+    *(Skipped.UNFINISHED_CALL, Skipped.UNFINISHED_RUN, Skipped.ANSWER_WITHOUT_USAGE),
     Skipped.ECP_RECORD,
 )
 
@@ -141,7 +144,6 @@ class Import:
         """All that an entry depends on, beside its span or line."""
         self.skipped: Counter[Skipped] = Counter()
         self.other_files: list[str] = []
-        self.in_flight = 0
         self.has_known_batches = False
         """Whether the cache spared it the reading of some."""
         self._imported_with = repr((_READER, options, options.prices()))
@@ -200,14 +202,19 @@ class Import:
             yield item
         self.skipped[Skipped.DUPLICATE] += duplicates
 
-    def lines(self, in_flight: "InFlight | None" = None) -> Iterator[bytes]:
-        """Yield the records of what was read, or with `in_flight` those that need not wait."""
+    def lines(self, in_flight: "InFlight") -> Iterator[bytes]:
+        """Yield the records of what was read, but for those that must wait."""
         self.skipped += self.assemble()
         for item in self.items():
-            if in_flight and in_flight.holds_back(item, self.options):
-                self.in_flight += 1
+            if reason := in_flight.why_it_waits(item, self.options):
+                self.skipped[reason] += 1
             else:
                 yield self.recorder.line_of(item, self.options)
+
+    @property
+    def in_flight(self) -> int:
+        """Count the calls that wait."""
+        return self.skipped[Skipped.IN_FLIGHT]
 
     def not_counted(self) -> NotCounted:
         """Return what a command that counts the records must say of the import."""
@@ -271,36 +278,41 @@ class Spool:
 
 
 class InFlight:
-    """Tells the calls whose agent will be named by a span that has not ended yet.
+    """Tells the calls and runs that the rest of their trace or transcript is likely to change.
 
-    Such a call lacks an ancestor, and has a poorer name for its agent than other calls of its
-    service have. It waits until the newest span of all is an hour later than its trace's last.
-    The wall clock has no say, so the same spans always give the same result.
+    That is a run without an end, a call that lacks an ancestor and has a poorer name for its agent
+    than others of its service, and a run that lacks more ancestors than those, like a sub-agent's.
     """
 
     def __init__(self, tables: sqlite3.Connection, latest_ts: int) -> None:
         self._tables, self.latest_ns = tables, latest_ts * NS_PER_MS
-        self._newest_ns = 0
-        self._best_names: dict[str, int] = {}
+        self._quiet_until_ns = time_ns() - _LONGEST_DELIVERY_NS
+        """A group whose last entry is no later than this has ended."""
+        self._best_ranks: dict[str, int] = {}
         self._has_read_groups = False
 
-    def note(self, newest_ns: int, best_names: str) -> None:
-        """Take in the end of some groups, and as JSON the best `name_rank` of each service."""
+    def note(self, newest_ns: int, best_ranks: str) -> None:
+        """Take in the end of some groups, and as JSON the best ranks of their items."""
         if newest_ns <= self.latest_ns:
-            self._newest_ns = max(self._newest_ns, newest_ns)
-        for service, rank in msgspec.json.decode(best_names).items():
-            self._best_names[service] = min(rank, self._best_names.get(service, rank))
+            self._quiet_until_ns = max(self._quiet_until_ns, newest_ns - _LONGEST_PAUSE_NS)
+        for peers, rank in msgspec.json.decode(best_ranks).items():
+            self._best_ranks[peers] = min(rank, self._best_ranks.get(peers, rank))
 
-    def holds_back(self, item: Item, options: ImportOptions) -> bool:
-        """Say whether an item must wait."""
-        if options.agent_name or not (item.tracing and item.tracing.lacks_ancestors):
-            return False
+    def why_it_waits(self, item: Item, options: ImportOptions) -> Skipped | None:
+        """Return the reason for which an item has no record yet, if it must wait."""
+        if isinstance(item, Run):
+            if (item.lacks_end or item.place_rank) and self._must_wait(item, item.lacks_end):
+                return Skipped.UNFINISHED_RUN
+        elif item.tracing and item.tracing.lacks_ancestors and not options.agent_name:
+            return Skipped.IN_FLIGHT if self._must_wait(item, lacks_end=False) else None
+        return None
+
+    def _must_wait(self, item: Item, lacks_end: bool) -> bool:
         if not self._has_read_groups:
             self._read_groups()
-        rank = item.caller.name_rank
-        if rank <= self._best_names.get(item.caller.service or "", rank):
-            return False
-        return any(self._may_go_on(group) for group in item.groups)
+        peers, rank = _rank_of(item)
+        is_doubtful = lacks_end or rank > self._best_ranks.get(peers, rank)
+        return is_doubtful and any(self._may_go_on(group) for group in item.groups)
 
     def _read_groups(self) -> None:
         for end_ns, names in self._tables.execute("SELECT end_ns, names FROM groups"):
@@ -310,7 +322,7 @@ class InFlight:
     def _may_go_on(self, group: str) -> bool:
         found = self._tables.execute("SELECT end_ns FROM groups WHERE key = ?", (group,))
         end_ns: int = found.fetchone()[0]
-        return self._newest_ns - _LONGEST_PAUSE_NS < end_ns <= self.latest_ns
+        return self._quiet_until_ns < end_ns <= self.latest_ns
 
 
 @contextmanager
@@ -386,7 +398,7 @@ def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
         assembler = assembler_of(key)
         entries = [entry for array in arrays for entry in assembler.decode(array)]
         times = [entry.time_ns for entry in entries if entry.time_ns]
-        best_names: dict[str, int] = {}
+        best_ranks: dict[str, int] = {}
         for found in assembler.assemble(entries):
             if isinstance(found, Skipped):
                 result.skipped[found] += 1
@@ -394,12 +406,20 @@ def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
             item = replace(found, groups=(key,))
             result.items.append(_row_of(item))
             times.append(item.start_ns)
-            if isinstance(item, Call):
-                service, rank = item.caller.service or "", item.caller.name_rank
-                best_names[service] = min(rank, best_names.get(service, rank))
+            if not isinstance(item, Score):
+                peers, rank = _rank_of(item)
+                best_ranks[peers] = min(rank, best_ranks.get(peers, rank))
         period = (min(times, default=0), max(times, default=0))
-        result.groups.append((key, *period, _to_json(best_names).decode()))
+        result.groups.append((key, *period, _to_json(best_ranks).decode()))
     return result
+
+
+def _rank_of(item: Item) -> tuple[str, int]:
+    """Name the items that a call or a run is compared with, and say how much it lacks."""
+    service = item.caller.service or ""
+    if isinstance(item, Run):
+        return f"runs of {service}", item.place_rank
+    return service, item.caller.name_rank
 
 
 def _row_of(item: Item) -> _ItemRow:
@@ -410,5 +430,5 @@ def _row_of(item: Item) -> _ItemRow:
 def _rivals_of(item: Item) -> str | None:
     """Say how another group can hold the same item: as a second tracer's span, or as a copy."""
     if item.tracing:
-        return "overlapping" if isinstance(item, Call) else None
-    return None if isinstance(item, Score) else "copied"
+        return "overlapping"
+    return None if item.trace_id or isinstance(item, Score) else "copied"

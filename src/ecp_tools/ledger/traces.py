@@ -34,7 +34,7 @@ GROUPS = _table(
     source="VARCHAR",
     end_ns="BIGINT",
     options="VARCHAR",  # those of the last import that was given the group, as JSON
-    names="VARCHAR",  # the best `name_rank` of each service's calls, as JSON
+    names="VARCHAR",  # the best rank of each service's calls and runs, as JSON
     is_waiting="BOOLEAN",
 )
 ENTRIES = _table("entries", read_with="VARCHAR", entry="VARCHAR")
@@ -109,7 +109,7 @@ class StoredTraces:
         self.store.delete(ENTRIES, "FROM newly_taken", "key")
 
     def _add_related_groups(self, run: Import) -> None:
-        """Assemble the groups that the given ones can affect, or that have calls waiting."""
+        """Assemble the groups that the given ones can affect, or that have records waiting."""
         self._add_related(run, self._overlapping_in_time(run))
         self._add_related(run, "is_waiting")
         partners, looked_up = "SELECT partner AS key FROM taken_versions", 0
@@ -200,15 +200,15 @@ class StoredTraces:
         for item in run.items():
             earlier_options = _options_if_not_given(item, run)
             options = earlier_options or run.options
-            is_held = in_flight.holds_back(item, options)
+            reason = in_flight.why_it_waits(item, options)
             # A ledger leaves out a record from the future, so that is given again until its time.
-            is_waiting = is_held or item.start_ns > in_flight.latest_ns
+            is_waiting = reason or item.start_ns > in_flight.latest_ns
             own_id, digest = record_id(item.key), None if is_waiting else _digest(item, options)
             rows = [(key, own_id, digest, other) for key in item.groups for other in item.groups]
             run.tables.executemany("INSERT INTO versions VALUES (?, ?, ?, ?)", rows)
             was_made = "SELECT 1 FROM related_digests WHERE digest = ?"
-            if is_held:
-                run.in_flight += 1
+            if reason:
+                run.skipped[reason] += 1
             elif not (earlier_options and run.tables.execute(was_made, (digest,)).fetchone()):
                 if earlier_options:
                     earlier_options.require_valid()  # its prices may have been uninstalled

@@ -15,6 +15,7 @@ from ecp_tools.importing.spans.genai import (
     genai_caller,
     genai_meaning,
     genai_model_call,
+    is_of_a_pydantic_run,
     refusal_in,
     spending,
     tool_meaning,
@@ -421,6 +422,16 @@ def _claude_code_model_call(span: Span) -> Meaning:
         tier="fast" if span.first("speed") == "fast" else None,
     )
     return replace(meaning, call=call)
+
+
+_SCOPES_OF_AGENTS = frozenset(
+    {"ai", "gen_ai", "strands.telemetry.tracer", "gcp.vertex.agent", _OPENAI_AGENTS_SCOPE}
+)
+
+
+def implies_run(span: Span) -> bool:
+    """Say whether a span's producer calls a model only within the span of a run."""
+    return span.scope.name in _SCOPES_OF_AGENTS or is_of_a_pydantic_run(span)
 
 
 # The first that knows a span decides. Several add the GenAI attributes, so those come last.

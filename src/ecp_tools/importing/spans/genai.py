@@ -218,8 +218,13 @@ def _genai_tool(span: Span) -> Meaning:
     return failing(meaning, span.first("gen_ai.tool.status") == "error" or _is_error(response))
 
 
+def is_of_a_pydantic_run(span: Span) -> bool:
+    """Say whether a span belongs to an agent of pydantic-ai that is no judge."""
+    return _PYDANTIC_RUN in span.attributes and span.first("gen_ai.agent.name") not in _JUDGES
+
+
 def _genai_agent(span: Span) -> Meaning:
-    is_judge = span.first("gen_ai.agent.name") in _JUDGES and _PYDANTIC_RUN in span.attributes
+    is_judge = _PYDANTIC_RUN in span.attributes and not is_of_a_pydantic_run(span)
     role = Role.JUDGE if is_judge else Role.RUN
     # A sum that arrives without its calls, as in a file that was cut, must not count them again.
     is_sum = span.scope.name in _SCOPES_WITH_A_SPAN_FOR_EVERY_CALL

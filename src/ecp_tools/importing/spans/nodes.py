@@ -47,6 +47,8 @@ class Node(Value, frozen=True):
     backend: Backend | None = None
     key_without_trace: str = ""
     """All that an annotation of Phoenix knows of it."""
+    implies_run: bool = False
+    """Whether its producer writes it only within the span of a run."""
 
     @property
     def id(self) -> str:
@@ -64,7 +66,8 @@ class Placed(Value, frozen=True):
     parent: Node | None
     within: Node | None
     """The nearest ancestor that is a call, an agent or a step."""
-    lacks_ancestors: bool
+    missing_ancestor: str
+    """The id of the nearest ancestor that is not in the input, if any."""
 
     @property
     def within_id(self) -> str | None:
@@ -141,7 +144,7 @@ def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
     for top in sorted(by_id.values(), key=lambda node: (node.parent_id in by_id, node.span_id)):
         if not unseen:
             return
-        pending = [Placed(top, top.caller, 0, None, None, bool(top.parent_id))]
+        pending = [Placed(top, top.caller, 0, None, None, top.parent_id)]
         while pending:
             placed = pending.pop()
             if placed.node.span_id in unseen:
@@ -153,7 +156,7 @@ def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
 def _under(parent: Placed, child: Node) -> Placed:
     within = parent.node if parent.node.kind in _OPAQUE_KINDS else parent.within
     caller = child.caller.filled_from(parent.caller)
-    return Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.lacks_ancestors)
+    return Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.missing_ancestor)
 
 
 def _preference(node: Node) -> tuple[bool, bool, bytes]:

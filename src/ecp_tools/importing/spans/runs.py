@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ecp_tools.importing.calls import Call, Caller, Run, RunOutcome, Tracing, main_model
+from ecp_tools.importing.calls import CUT_OFF, NO_END, Call, Caller, Run, RunOutcome, main_model
+from ecp_tools.importing.spans.merging import end_of
 from ecp_tools.importing.spans.nodes import Node, Placed, run_key
 from ecp_tools.importing.spans.span import CANCELLED, STEP_LIMIT, Ending, Kind, Role
-from ecp_tools.protocol.actions import PROVIDER_ERROR
+from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR
 
 _TOOLS = (Kind.TOOL, Kind.PAUSED_TOOL, Kind.STOPPED_TOOL)
 _MEMBERS = (Role.AGENT, Role.STEP)
@@ -36,6 +37,7 @@ class Runs:
         self._around: dict[str, _RunSpans] = {}
         self._starts = _starts_of_runs(placed)
         closed: set[str] = set()  # spans within which no run begins
+        strays = []
         for each in placed:
             node = each.node
             is_closed = node.parent_id in closed or node.role is Role.JUDGE
@@ -45,8 +47,12 @@ class Runs:
             if run is not None:
                 self._around[node.span_id] = run
                 (run.delegated if is_closed else run.own).append(each)
+            elif not is_closed and _awaits_its_run(each):
+                strays.append(each)
             if is_closed or (node.kind in _TOOLS and (run or _awaits_its_caller(each))):
                 closed.add(node.span_id)
+        # The spans of one unfinished run can lack several ancestors, so a trace has one at most.
+        self._stray = min(strays, key=lambda each: (each.node.time_ns, each.node.id), default=None)
 
     def is_run(self, node: Node) -> bool:
         """Say whether a span has a run's record."""
@@ -62,8 +68,12 @@ class Runs:
         calls_by_run = defaultdict(list)
         for call in calls:
             calls_by_run[call.run_key].append(call)
+        if unfinished := self._stray and _unfinished_run(self._stray, calls_by_run[None]):
+            yield unfinished
         for spans in self._runs.values():
-            yield self._run_of(spans, calls_by_run[run_key(spans.span_id)])
+            run = self._run_of(spans, calls_by_run[run_key(spans.span_id)])
+            if not (unfinished and _is_within(run, spans, unfinished)):
+                yield run
 
     def _begun_by(self, placed: Placed) -> _RunSpans | None:
         node = placed.node
@@ -81,10 +91,8 @@ class Runs:
         top, every = spans.own[0], [*spans.own, *spans.delegated]
         own = sorted(spans.own, key=lambda each: (each.node.start_ns, each.ancestors))
         outermost = [each.node for each in own if each.ancestors == top.ancestors]
-        ending = _ending(spans.span_id, [each.node for each in own]) or Ending(RunOutcome.COMPLETED)
-        # Alone, as in a file that was cut, each of these would pass for a run.
-        inner = {each.node.span_id for each in every if each.node.role is Role.AGENT}
-        inner.update(each.node.span_id for each in every if each.node.span_id in self._starts)
+        ending = _ending(spans.span_id, [each.node for each in own]) or _last_answer(calls)
+        inner = {each.node.span_id for each in every if self._may_pass_for_a_run(each.node)}
         return Run(
             key=run_key(spans.span_id),
             revision=top.ancestors + len(every),
@@ -92,13 +100,18 @@ class Runs:
             end_ns=max(node.time_ns for node in outermost),
             source=next(filter(None, (each.node.source for each in own)), ""),
             caller=_caller(own),
-            tracing=Tracing((), "", None, None, 0, None, top.lacks_ancestors),
             merged_keys=tuple(map(run_key, sorted(inner))),
             trace_id=self._trace_id,
             outcome=ending.outcome,
             reason=ending.reason,
             model=main_model(calls),
+            place_rank=(1 if top.parent else 2) if top.missing_ancestor else 0,
         )
+
+    def _may_pass_for_a_run(self, node: Node) -> bool:
+        """Say whether a file that was cut can give a run with the key of this span."""
+        is_step = node.implies_run and node.call is None
+        return is_step or node.role is Role.AGENT or node.span_id in self._starts
 
 
 def _starts_of_runs(placed: list[Placed]) -> set[str]:
@@ -116,7 +129,38 @@ def _starts_of_runs(placed: list[Placed]) -> set[str]:
 def _awaits_its_caller(tool: Placed) -> bool:
     """Say whether the run that called a tool is still to come. An MCP server may never see it."""
     call = tool.node.call
-    return tool.lacks_ancestors and not (call and call.tracing and call.tracing.is_mcp)
+    return bool(tool.missing_ancestor) and not (call and call.tracing and call.tracing.is_mcp)
+
+
+def _awaits_its_run(placed: Placed) -> bool:
+    """Say whether a span that is in no run shows that one has begun."""
+    node = placed.node
+    shows_a_run = node.role is Role.STEP or (node.implies_run and node.kind is Kind.MODEL)
+    return shows_a_run and bool(placed.missing_ancestor and node.start_ns)
+
+
+def _unfinished_run(first: Placed, calls: list[Call]) -> Run:
+    """Describe the run around a span, as it stands if the run's own span never comes."""
+    origin = first.node.call or first.node
+    return Run(
+        key=run_key(first.missing_ancestor),
+        start_ns=first.node.start_ns,
+        source=origin.source,
+        caller=first.caller,
+        trace_id=origin.trace_id,
+        outcome=RunOutcome.FAILED,
+        reason=NO_END,
+        model=main_model(calls),
+        lacks_end=True,
+    )
+
+
+def _is_within(run: Run, spans: _RunSpans, unfinished: Run) -> bool:
+    """Tell a sub-agent, or an agent that has handed off, from an earlier or a parallel task."""
+    has_handed_off = spans.own[0].node.span_id != spans.span_id
+    is_other_agent = run.caller.agent != unfinished.caller.agent
+    was_called = is_other_agent and run.start_ns > unfinished.start_ns
+    return spans.own[0].parent is None and run.place_rank > 0 and (has_handed_off or was_called)
 
 
 def _caller(own: list[Placed]) -> Caller:
@@ -148,6 +192,15 @@ def _ending(span_id: str, own: list[Node]) -> Ending | None:
     return next((each for each in failures if each.reason), failures[0])
 
 
+def _last_answer(calls: list[Call]) -> Ending:
+    """Say how a run ended in which nothing failed. An answer that was cut off does not do."""
+    answers = (call for call in calls if call.action == MODEL_CALL)
+    last = max(answers, key=lambda call: (end_of(call), call.key), default=None)
+    if last and last.outcome.cut_off and not last.outcome.stopped:
+        return Ending(RunOutcome.FAILED, CUT_OFF)
+    return Ending(RunOutcome.COMPLETED)
+
+
 def _is_part(node: Node, run_id: str) -> bool:
     return node.role is not None and node.span_id != run_id and node.ending != STEP_LIMIT
 
@@ -161,7 +214,13 @@ def _ending_of(model: Node) -> Ending | None:
 
 
 def _was_still_at_work(own: list[Node], models: list[Node]) -> bool:
-    """Tell a limit from a single step, and from a tool that the application is left to run."""
+    """Tell a limit from a single step, and from a tool that the application is left to run.
+
+    A loop may also be set to stop at a certain tool, which it has then not used before.
+    """
     if len(models) <= 1:
         return not models
-    return any(node.kind is Kind.TOOL and node.start_ns >= models[-1].start_ns for node in own)
+    tools = [node.call for node in own if node.kind is Kind.TOOL and node.call]
+    last = {call.tool for call in tools if call.start_ns >= models[-1].start_ns}
+    earlier = {call.tool for call in tools if call.start_ns < models[-1].start_ns}
+    return bool(last) and last <= earlier

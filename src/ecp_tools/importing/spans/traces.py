@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Run, Skipped, Tracing, Value
 from ecp_tools.importing.readers import Assembler, Damage, Reading
-from ecp_tools.importing.spans.conventions import Convention, conventions_for
+from ecp_tools.importing.spans.conventions import Convention, conventions_for, implies_run
 from ecp_tools.importing.spans.merging import (
     can_be_within,
     end_of,
@@ -108,6 +108,7 @@ def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> N
         spending=call if is_agent else None,
         may_be_paused=meaning.may_be_paused and ending is None,
         backend=span.backend,
+        implies_run=implies_run(span),
     )
 
 
@@ -296,7 +297,7 @@ def _placed_call(call: Call, placed: Placed, runs: Runs, failures: int) -> Call:
         caller=placed.caller,
         outcome=outcome,
         revision=known_spans + _REVISION_FOR_AN_AGENT * bool(placed.caller.agent),
-        tracing=replace(tracing_of(call), lacks_ancestors=placed.lacks_ancestors),
+        tracing=replace(tracing_of(call), lacks_ancestors=bool(placed.missing_ancestor)),
         run_key=runs.key_around(placed.node),
         response_id=tracing_of(call).call_id if call.action == MODEL_CALL else None,
     )
