@@ -1,6 +1,6 @@
 """Defines calls, runs and scores as every source describes them, and what has no record."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from operator import or_
@@ -254,14 +254,12 @@ class Score(Item, frozen=True, kw_only=True):
 
 def main_model(calls: Iterable[Call]) -> str | None:
     """Return the model with the most tokens, or else with the most calls."""
-    tokens: Counter[str] = Counter()
-    uses: Counter[str] = Counter()
+    tokens: dict[str, list[int]] = defaultdict(list)
     for call in calls:
-        if call.model and call.action == MODEL_CALL:
+        if call.action == MODEL_CALL and (model := call.model):
             usage = call.usage or Usage()
-            tokens[call.model] += (usage.tokens_in or 0) + (usage.tokens_out or 0)
-            uses[call.model] += 1
-    return max(uses, key=lambda model: (tokens[model], uses[model], model), default=None)
+            tokens[model].append((usage.tokens_in or 0) + (usage.tokens_out or 0))
+    return max(tokens, key=lambda name: (sum(tokens[name]), len(tokens[name]), name), default=None)
 
 
 _NOUNS = {

@@ -27,7 +27,7 @@ from ecp_tools.importing.calls import (
     Value,
     main_model,
 )
-from ecp_tools.importing.readers import Assembler
+from ecp_tools.importing.readers import Assembler, distinct
 from ecp_tools.importing.values import digest_of_parts, record_id, salted
 from ecp_tools.protocol.actions import TOOL_CALL
 
@@ -210,13 +210,8 @@ class _Transcript:
     """The rows of one session and its sub-agents, each once."""
 
     def __init__(self, entries: list[Row | Request]) -> None:
-        self.rows: dict[str, Row] = {}
-        self.copies: Counter[str] = Counter()
-        for row in (each for each in entries if isinstance(each, Row)):
-            if (known := self.rows.setdefault(row.uuid, row)) is not row:
-                self.copies[row.uuid] += 1
-                if row != known:
-                    self.rows[row.uuid] = max(known, row, key=_fullness)
+        self.rows, repeats = distinct((row for row in entries if isinstance(row, Row)), _fullness)
+        self.copies = Counter(row.uuid for row in repeats)
         self._requests = sorted(
             (e.subagent or "", e.time_ns, e.model) for e in entries if isinstance(e, Request)
         )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from hashlib import sha256
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from tempfile import SpooledTemporaryFile
 from time import time_ns
@@ -53,6 +53,7 @@ _LARGEST_TASK_FOR_A_WORKER = 4 << 20
 _first_time = re.compile(rb'"timestamp"\s*:\s*"[^"]*"').search
 _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
+_LINES_PER_WRITE = 256
 _LONGEST_PAUSE_NS = 3600 * 10**9
 """A trace that has had no new span for this long, while others have, is taken to have ended."""
 _LONGEST_DELIVERY_NS = 24 * 3600 * 10**9
@@ -254,12 +255,13 @@ class Import:
 class Spool:
     """Lines that are written once, and can be read any number of times."""
 
-    def __init__(self, lines: Iterable[bytes]) -> None:
+    def __init__(self, lines: Iterator[bytes]) -> None:
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         with explaining_os_errors("write to a temporary file (TMPDIR names the place)"):
-            for line in lines:  # `writelines` would keep them all in memory until its end
-                self._file.write(line)
+            # `writelines` would keep them all in memory until its end.
+            while text := b"".join(islice(lines, _LINES_PER_WRITE)):
+                self._file.write(text)
             self._file.flush()
 
     def as_source(self, name: str) -> Source:

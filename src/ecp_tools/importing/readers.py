@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Set
 from json import JSONDecodeError
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from msgspec import DecodeError, ValidationError
 
@@ -24,6 +24,23 @@ class Entry(Protocol):
     @property
     def time_ns(self) -> int:
         """Return when it was written, or 0 if that is unknown."""
+
+
+_Entry = TypeVar("_Entry", bound=Entry)
+
+
+def distinct(
+    entries: Iterable[_Entry], merit: Callable[[_Entry], Any]
+) -> tuple[dict[Any, _Entry], list[_Entry]]:
+    """Return the best form of each entry by its id, and the repeats."""
+    by_id: dict[Any, _Entry] = {}
+    repeats = []
+    for entry in entries:
+        if (known := by_id.setdefault(entry.id, entry)) is not entry:
+            repeats.append(entry)
+            if entry != known:
+                by_id[entry.id] = max(known, entry, key=merit)
+    return by_id, repeats
 
 
 class Assembler(NamedTuple):

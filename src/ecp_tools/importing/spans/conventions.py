@@ -11,6 +11,7 @@ from ecp_tools.importing.calls import Call, Caller, Outcome, RunOutcome, Usage
 from ecp_tools.importing.spans.genai import (
     UNANSWERED,
     ending_by,
+    expecting_an_answer,
     failing,
     genai_caller,
     genai_meaning,
@@ -338,9 +339,7 @@ def _vercel_model_call(span: Span) -> Meaning:
         ),
     )
     response_id = span.name_in("ai.response.id", "gen_ai.response.id")
-    if not any((response_id, call.usage, call.out_digest, call.outcome.has_finish_reason)):
-        call = replace(call, outcome=UNANSWERED)
-    return Meaning(Kind.MODEL, call, response_id, is_attempt=True)
+    return Meaning(Kind.MODEL, expecting_an_answer(call, response_id), response_id, is_attempt=True)
 
 
 def _vercel_usage(span: Span) -> Usage | None:

@@ -167,12 +167,16 @@ def genai_model_call(span: Span) -> Meaning:
         )
         or _digest_of_events(span, _OUTPUT_EVENTS),
     )
-    response_id = span.name_in("gen_ai.response.id")
-    signs = (response_id, call.usage, call.out_digest, call.outcome.has_finish_reason)
-    states_every_answer = span.scope.name == _VERCEL_SCOPE or _PYDANTIC_RUN in span.attributes
-    if states_every_answer and not any(signs):
-        call = replace(call, outcome=UNANSWERED)
-    return Meaning(Kind.MODEL, call, response_id, is_attempt=span.scope.name == _VERCEL_SCOPE)
+    response_id, is_of_vercel = span.name_in("gen_ai.response.id"), span.scope.name == _VERCEL_SCOPE
+    if is_of_vercel or _PYDANTIC_RUN in span.attributes:
+        call = expecting_an_answer(call, response_id)
+    return Meaning(Kind.MODEL, call, response_id, is_attempt=is_of_vercel)
+
+
+def expecting_an_answer(call: Call, response_id: str | None) -> Call:
+    """Mark a call without any sign of an answer, where its producer states every one."""
+    has_answer = response_id or call.usage or call.out_digest or call.outcome.has_finish_reason
+    return call if has_answer else replace(call, outcome=UNANSWERED)
 
 
 def genai_meaning(span: Span) -> Meaning | None:

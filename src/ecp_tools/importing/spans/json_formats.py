@@ -161,8 +161,8 @@ def _read_otlp_logs(document: Document) -> Reading:
         LogRecord(
             record.event_name or "",
             _attributes(record.attributes),
-            _otlp_id(record.trace_id),
-            _otlp_id(record.span_id),
+            _id(record.trace_id),
+            _id(record.span_id),
             record.time_unix_nano or record.observed_time_unix_nano or 0,
             scope_data.plain_scope(),
         )
@@ -175,9 +175,9 @@ def _read_otlp_logs(document: Document) -> Reading:
 def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
     status = span.status or _Status()
     return Span(
-        trace_id=_otlp_id(span.trace_id),
-        span_id=_otlp_id(span.span_id),
-        parent_id=_otlp_id(span.parent_span_id),
+        trace_id=_id(span.trace_id),
+        span_id=_id(span.span_id),
+        parent_id=_id(span.parent_span_id),
         name=span.name or "",
         start_ns=span.start_time_unix_nano or 0,
         end_ns=span.end_time_unix_nano or 0,
@@ -190,7 +190,7 @@ def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
         ],
         scope=scope,
         resource=resource,
-        links=[(_otlp_id(link.trace_id), _otlp_id(link.span_id)) for link in span.links or ()],
+        links=[(_id(link.trace_id), _id(link.span_id)) for link in span.links or ()],
         has_lost_attributes=bool(span.dropped_attributes_count),
     )
 
@@ -205,12 +205,12 @@ def _attributes(pairs: _Pairs) -> Attributes:
 
 
 @lru_cache(maxsize=256)  # most ids come again, as a trace's or a parent's
-def _otlp_id(text: str | None) -> str:
-    """OTLP asks for hex, but protobuf's own JSON writers give base64."""
+def _id(text: str | None) -> str:
+    """OTLP asks for hex, but protobuf's own JSON writers give base64, and the console adds 0x."""
     if not text:
         return ""
-    if _is_hex_id(text):
-        return text.lower().zfill(32 if len(text) > 16 else 16)  # Tempo drops leading zeros
+    if _is_hex_id(digits := text.removeprefix("0x")):
+        return digits.lower().zfill(32 if len(digits) > 16 else 16)  # Tempo drops leading zeros
     return b64decode(text).hex() if _is_base64_id(text) else ""
 
 
@@ -225,8 +225,6 @@ OTLP_LOGS_READER = Reader(
 
 
 # What Python's `ConsoleSpanExporter` and `ConsoleLogRecordExporter` print
-
-_PRINTED_ID = re.compile(r"(?:0x)?([0-9a-f]{32}|[0-9a-f]{16})")
 
 
 class _PrintedContext(msgspec.Struct):
@@ -269,9 +267,9 @@ def _read_printed(document: Document) -> Reading:
     printed = _decode_printed(document.text)
     resource = printed.resource or {}
     span = Span(
-        trace_id=_printed_id(printed.context.trace_id),
-        span_id=_printed_id(printed.context.span_id),
-        parent_id=_printed_id(printed.parent_id or ""),
+        trace_id=_id(printed.context.trace_id),
+        span_id=_id(printed.context.span_id),
+        parent_id=_id(printed.parent_id),
         name=printed.name,
         start_ns=time_of(printed.start_time),
         end_ns=time_of(printed.end_time),
@@ -285,8 +283,7 @@ def _read_printed(document: Document) -> Reading:
         scope=Scope(),
         resource=as_object(resource.get("attributes", resource)),
         links=[
-            (_printed_id(link.context.trace_id), _printed_id(link.context.span_id))
-            for link in printed.links or ()
+            (_id(link.context.trace_id), _id(link.context.span_id)) for link in printed.links or ()
         ],
     )
     yield from entries_of(span, document.agent_from)
@@ -297,16 +294,12 @@ def _read_printed_log(document: Document) -> Reading:
     record = LogRecord(
         printed.get("event_name"),
         as_object(printed.get("attributes")),
-        _printed_id(str(printed.get("trace_id"))),
-        _printed_id(str(printed.get("span_id"))),
+        _id(str(printed.get("trace_id"))),
+        _id(str(printed.get("span_id"))),
         time_of(printed.get("timestamp")) or time_of(printed.get("observed_timestamp")),
         Scope(),
     )
     return scores_in_logs([record])
-
-
-def _printed_id(text: str) -> str:
-    return match[1] if (match := _PRINTED_ID.fullmatch(text.lower())) else ""
 
 
 CONSOLE_READER = Reader(

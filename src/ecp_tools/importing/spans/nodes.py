@@ -1,7 +1,7 @@
 """Defines what is kept of a span, and puts the spans of a trace in their places."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -123,18 +123,6 @@ def _is_secret(span_id: str, trace_id: str) -> bool:
     return bool(span_id.strip("0")) and not trace_id.endswith(span_id[-16:])
 
 
-def distinct(nodes: Iterable[Node]) -> tuple[dict[str, Node], list[Node]]:
-    """Return each span once, by id, and the repeats. The form that has lost the least is kept."""
-    by_id: dict[str, Node] = {}
-    repeats = []
-    for node in nodes:
-        if (known := by_id.setdefault(node.span_id, node)) is not node:
-            repeats.append(node)
-            if node != known:
-                by_id[node.span_id] = max(known, node, key=_preference)
-    return by_id, repeats
-
-
 def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
     """Yield every span after its parent. A loop of parents is broken at some point of it."""
     children = defaultdict(list)
@@ -159,5 +147,6 @@ def _under(parent: Placed, child: Node) -> Placed:
     return Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.missing_ancestor)
 
 
-def _preference(node: Node) -> tuple[bool, bool, bytes]:
+def fidelity(node: Node) -> tuple[bool, bool, bytes]:
+    """Rank two forms of one span by how little they have lost on their way."""
     return node.backend is None, node.has_scope, node.tie_breaker()

@@ -100,7 +100,7 @@ class Runs:
             end_ns=max(node.time_ns for node in outermost),
             source=next(filter(None, (each.node.source for each in own)), ""),
             caller=_caller(own),
-            merged_keys=tuple(map(run_key, sorted(inner))),
+            merged_keys=tuple(map(run_key, sorted(inner - {spans.span_id}))),
             trace_id=self._trace_id,
             outcome=ending.outcome,
             reason=ending.reason,

@@ -107,7 +107,9 @@ class Span(Value, frozen=True):
 
     def object_in(self, key: str) -> Attributes:
         """Return the object in an attribute, which may be written as JSON."""
-        return as_object(parsed(self.attributes.get(key)))
+        value = self.attributes.get(key)
+        is_plain_text = isinstance(value, str) and "{" not in value
+        return {} if value is None or is_plain_text else as_object(parsed(value))
 
     def digest_of(self, *keys: str, prefix: str | None = None) -> bytes | None:
         """Hash the content in these attributes, or else in those with the prefix.
@@ -258,8 +260,10 @@ def _last_exception(span: Span) -> str:
         return "CancelledError"
     if not (span.events or span.status_message or "error.type" in span.attributes):
         return ""
-    names = [*_in_events(span, "exception.type"), span.first("error.type")]
-    if last := next(filter(None, map(name_of, reversed(names))), ""):
+    last = span.name_in("error.type")
+    for event in reversed(span.events):
+        last = last or name_of(event.attributes.get("exception.type"))
+    if last:
         return "" if " " in last else last.rpartition(".")[2]
     if match := _names_its_exception(span.status_message):
         return match[1]

@@ -1,6 +1,6 @@
 """Reduces each span to a node without content, and makes calls and runs of a trace's nodes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ecp_tools.importing.calls import Call, Caller, Item, Outcome, Run, Skipped, Tracing, Value
-from ecp_tools.importing.readers import Assembler, Damage, Reading
+from ecp_tools.importing.readers import Assembler, Damage, Reading, distinct
 from ecp_tools.importing.spans.conventions import Convention, conventions_for, implies_run
 from ecp_tools.importing.spans.merging import (
     can_be_within,
@@ -26,7 +26,7 @@ from ecp_tools.importing.spans.nodes import (
     Node,
     Placed,
     concealed,
-    distinct,
+    fidelity,
     from_the_roots,
     run_key,
 )
@@ -90,6 +90,7 @@ def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> N
     call = _completed(meaning.call, span, convention, meaning) if meaning.call else None
     is_agent = meaning.kind is Kind.AGENT
     ending = ending_of(span) or meaning.ending
+    start_ns = span.start_ns if is_plausible_time(span.start_ns) else 0
     role = None if meaning.role is Role.PART and not ending else meaning.role
     return Node(
         span_id=span.span_id,
@@ -99,8 +100,8 @@ def _node_of(span: Span, convention: str, meaning: Meaning, caller: Caller) -> N
         is_attempt=meaning.is_attempt,
         has_scope=bool(span.scope.name),
         call=None if is_agent else call,
-        time_ns=next(filter(is_plausible_time, (span.end_ns, span.start_ns)), 0),
-        start_ns=span.start_ns if is_plausible_time(span.start_ns) else 0,
+        time_ns=span.end_ns if is_plausible_time(span.end_ns) else start_ns,
+        start_ns=start_ns,
         role=role,
         ending=ending,
         trace_id=span.trace_id if role else "",
@@ -162,7 +163,7 @@ def _completed(call: Call, span: Span, convention: str, meaning: Meaning) -> Cal
         trace_id=span.trace_id,
         start_ns=span.start_ns,
         end_ns=end_ns,
-        source=_source(span.scope, convention),
+        source=_source(scope, convention),
         outcome=outcome_of_span(span, call),
         tracing=tracing,
     )
@@ -183,7 +184,7 @@ def _likely_instrumentation(span: Span, convention: str) -> str:
 
 def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
     """Yield the calls, the spending and the runs of one trace, and a reason for each other span."""
-    by_id, repeats = distinct(nodes)
+    by_id, repeats = distinct(nodes, fidelity)
     yield from (Skipped.DUPLICATE if node.call else Skipped.OTHER_SPAN for node in repeats)
     placed = _without_tools_that_did_not_run(list(from_the_roots(by_id)))
     runs = Runs(placed)
@@ -268,7 +269,7 @@ def _outermost_requests(placed: list[Placed], runs: Runs) -> list[_Request]:
     """Go up from the leaves, and merge each call's span with those of its kind within it."""
     outermost: list[_Request] = []
     inner: dict[str, list[Call]] = defaultdict(list)
-    failures: Counter[str] = Counter()
+    failures: dict[str, int] = defaultdict(int)
     for each in reversed(placed):
         node, within = each.node, each.within
         if within and _FAILED_PARTS.get(node.kind) is within.kind:
