@@ -92,6 +92,19 @@ def test_runs_that_always_lie_under_another_service_s_span_do_not_wait():
     assert column(loads(run_import(spans).stdout), "outcome") == ["completed"] * 3
 
 
+@pytest.mark.parametrize(
+    ("agents", "crashed"), [([], ["shop"]), (["bot"], ["bot"]), (["bot", "other"], [])]
+)
+def test_a_crash_before_any_name_is_that_of_its_service_s_only_agent(monkeypatch, agents, crashed):
+    set_clock(monkeypatch, 2 * DAY)
+    spans = [chat("crashed", parent="step", scope="gen_ai")]
+    for name in agents:
+        spans += [chat("call", parent=name, trace=name, response=name), agent(name, trace=name)]
+    run = run_import(spans)
+    assert [each["agent"] for each in loads(run.stdout) if each.get("reason")] == crashed
+    assert ("1 run that broke off before naming its agent" in run.stderr) == (not crashed)
+
+
 PYDANTIC = {"gen_ai.agent.name": "bot", "gen_ai.agent.call.id": "id"}
 CRASHES = {
     "pydantic-ai": lambda n: [chat("call", PYDANTIC, parent="bot", trace=n, response=f"r{n}")],

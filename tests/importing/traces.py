@@ -100,7 +100,7 @@ def evaluation(value, values=None, *, of="bot", trace="trace", ms=500):
 
 def set_clock(monkeypatch, ms):
     """Let an import run at this time after `START`."""
-    monkeypatch.setattr("ecp_tools.importing.pipeline.time_ns", lambda: (START + ms) * 10**6)
+    monkeypatch.setattr("ecp_tools.importing.in_flight.time_ns", lambda: (START + ms) * 10**6)
 
 
 def moment(ms):

@@ -10,7 +10,8 @@ import orjson
 
 from ecp_tools.api.run import Options, Run
 from ecp_tools.importing.calls import SPENDING, Lack, Skipped, what_was_skipped
-from ecp_tools.importing.pipeline import Import, InFlight, Spool, importing
+from ecp_tools.importing.in_flight import InFlight
+from ecp_tools.importing.pipeline import Import, Spool, importing
 from ecp_tools.importing.records import ImportOptions
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.findings import Finding

@@ -47,6 +47,7 @@ class Skipped(StrEnum):
     PAUSED_TOOL = "paused-tool"
     UNFINISHED_CALL = "unfinished-call"
     UNFINISHED_RUN = "unfinished-run"
+    UNNAMED_RUN = "unnamed-run"
     IN_FLIGHT = "in-flight"
     ANSWER_WITHOUT_USAGE = "answer-without-usage"
     LOGS_OR_METRICS = "logs-or-metrics"
@@ -114,6 +115,11 @@ class Caller(Value, frozen=True):
     def names(self) -> tuple[str | None, ...]:
         """Return the names that its agent can be given, the best first."""
         return self.chosen_agent, self.agent, self.workflow, self.service
+
+    @property
+    def name(self) -> str:
+        """Return the best of them, or else OpenTelemetry's own default."""
+        return next(filter(None, self.names), "unknown_service")
 
     @property
     def name_rank(self) -> int:
@@ -274,6 +280,7 @@ _NOUNS = {
     Skipped.PAUSED_TOOL: ("pause", " of a tool for a person"),
     Skipped.UNFINISHED_CALL: ("call", " with no result yet"),
     Skipped.UNFINISHED_RUN: ("run", " with no end yet"),
+    Skipped.UNNAMED_RUN: ("run", " that broke off before naming its agent"),
     Skipped.IN_FLIGHT: ("call", " whose agent's span has not come yet"),
     Skipped.ANSWER_WITHOUT_USAGE: ("answer", " that Codex logged without usage"),
     Skipped.LOGS_OR_METRICS: ("export", " of logs or metrics"),

@@ -15,7 +15,6 @@ from hashlib import sha256
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from tempfile import SpooledTemporaryFile
-from time import time_ns
 from typing import BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
@@ -26,12 +25,14 @@ from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
 from ecp_tools.importing.calls import Call, Item, Lack, Run, Score, Skipped
 from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
+from ecp_tools.importing.in_flight import InFlight as InFlight
+from ecp_tools.importing.in_flight import best_ranks
 from ecp_tools.importing.records import ImportOptions, Recorder
 from ecp_tools.importing.spans.merging import end_of
 from ecp_tools.importing.spans.pairing import paired
 from ecp_tools.importing.spans.scores import SCORES
 from ecp_tools.importing.spans.traces import TRACES
-from ecp_tools.importing.values import ID_PREFIX, NS_PER_MS
+from ecp_tools.importing.values import ID_PREFIX
 from ecp_tools.model import sizes
 from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import EcpError, explaining_os_errors
@@ -54,14 +55,10 @@ _first_time = re.compile(rb'"timestamp"\s*:\s*"[^"]*"').search
 _BYTES_IN_MEMORY = 8 << 20
 _BYTES_PER_READ = 1 << 18
 _LINES_PER_WRITE = 256
-_LONGEST_PAUSE_NS = 3600 * 10**9
-"""A trace that has had no new span for this long, while others have, is taken to have ended."""
-_LONGEST_DELIVERY_NS = 24 * 3600 * 10**9
-"""So is one that is this old. A night may be given only the files of the day before."""
 _WORTH_A_MENTION = (
     *(Skipped.UNKNOWN_OPERATION, Skipped.LOST_ATTRIBUTES, Skipped.UNREAD_SCORE),
     *(Skipped.UNFINISHED_CALL, Skipped.UNFINISHED_RUN, Skipped.ANSWER_WITHOUT_USAGE),
-    Skipped.ECP_RECORD,
+    *(Skipped.UNNAMED_RUN, Skipped.ECP_RECORD),
 )
 
 _TABLES = """
@@ -203,14 +200,14 @@ class Import:
             yield item
         self.skipped[Skipped.DUPLICATE] += duplicates
 
-    def lines(self, in_flight: "InFlight") -> Iterator[bytes]:
+    def lines(self, in_flight: InFlight) -> Iterator[bytes]:
         """Yield the records of what was read, but for those that must wait."""
         self.skipped += self.assemble()
         for item in self.items():
-            if reason := in_flight.why_it_waits(item, self.options):
-                self.skipped[reason] += 1
+            if isinstance(settled := in_flight.settled(item, self.options), Skipped):
+                self.skipped[settled] += 1
             else:
-                yield self.recorder.line_of(item, self.options)
+                yield self.recorder.line_of(settled, self.options)
 
     @property
     def in_flight(self) -> int:
@@ -277,54 +274,6 @@ class Spool:
                 return
             position = self._file.tell()
             yield from lines
-
-
-class InFlight:
-    """Tells the calls and runs that the rest of their trace or transcript is likely to change.
-
-    That is a run without an end, a call that lacks an ancestor and has a poorer name for its agent
-    than others of its service, and a run that lacks more ancestors than those, like a sub-agent's.
-    """
-
-    def __init__(self, tables: sqlite3.Connection, latest_ts: int) -> None:
-        self._tables, self.latest_ns = tables, latest_ts * NS_PER_MS
-        self._quiet_until_ns = time_ns() - _LONGEST_DELIVERY_NS
-        """A group whose last entry is no later than this has ended."""
-        self._best_ranks: dict[str, int] = {}
-        self._has_read_groups = False
-
-    def note(self, newest_ns: int, best_ranks: str) -> None:
-        """Take in the end of some groups, and as JSON the best ranks of their items."""
-        if newest_ns <= self.latest_ns:
-            self._quiet_until_ns = max(self._quiet_until_ns, newest_ns - _LONGEST_PAUSE_NS)
-        for peers, rank in msgspec.json.decode(best_ranks).items():
-            self._best_ranks[peers] = min(rank, self._best_ranks.get(peers, rank))
-
-    def why_it_waits(self, item: Item, options: ImportOptions) -> Skipped | None:
-        """Return the reason for which an item has no record yet, if it must wait."""
-        if isinstance(item, Run):
-            if (item.lacks_end or item.place_rank) and self._must_wait(item, item.lacks_end):
-                return Skipped.UNFINISHED_RUN
-        elif item.tracing and item.tracing.lacks_ancestors and not options.agent_name:
-            return Skipped.IN_FLIGHT if self._must_wait(item, lacks_end=False) else None
-        return None
-
-    def _must_wait(self, item: Item, lacks_end: bool) -> bool:
-        if not self._has_read_groups:
-            self._read_groups()
-        peers, rank = _rank_of(item)
-        is_doubtful = lacks_end or rank > self._best_ranks.get(peers, rank)
-        return is_doubtful and any(self._may_go_on(group) for group in item.groups)
-
-    def _read_groups(self) -> None:
-        for end_ns, names in self._tables.execute("SELECT end_ns, names FROM groups"):
-            self.note(end_ns, names)
-        self._has_read_groups = True
-
-    def _may_go_on(self, group: str) -> bool:
-        found = self._tables.execute("SELECT end_ns FROM groups WHERE key = ?", (group,))
-        end_ns: int = found.fetchone()[0]
-        return self._quiet_until_ns < end_ns <= self.latest_ns
 
 
 @contextmanager
@@ -400,28 +349,17 @@ def _assemble_groups(groups: list[tuple[str, list[bytes]]]) -> _Assembled:
         assembler = assembler_of(key)
         entries = [entry for array in arrays for entry in assembler.decode(array)]
         times = [entry.time_ns for entry in entries if entry.time_ns]
-        best_ranks: dict[str, int] = {}
+        items = []
         for found in assembler.assemble(entries):
             if isinstance(found, Skipped):
                 result.skipped[found] += 1
-                continue
-            item = replace(found, groups=(key,))
-            result.items.append(_row_of(item))
-            times.append(item.start_ns)
-            if not isinstance(item, Score):
-                peers, rank = _rank_of(item)
-                best_ranks[peers] = min(rank, best_ranks.get(peers, rank))
+            else:
+                items.append(replace(found, groups=(key,)))
+                times.append(found.start_ns)
+        result.items.extend(map(_row_of, items))
         period = (min(times, default=0), max(times, default=0))
-        result.groups.append((key, *period, _to_json(best_ranks).decode()))
+        result.groups.append((key, *period, best_ranks(items)))
     return result
-
-
-def _rank_of(item: Item) -> tuple[str, int]:
-    """Name the items that a call or a run is compared with, and say how much it lacks."""
-    service = item.caller.service or ""
-    if isinstance(item, Run):
-        return f"runs of {service}", item.place_rank
-    return service, item.caller.name_rank
 
 
 def _row_of(item: Item) -> _ItemRow:

@@ -27,7 +27,6 @@ from ecp_tools.protocol.canonical import canonical_json
 from ecp_tools.protocol.hashing import hash_text
 
 _NO_MODEL = "(no model)"
-_UNKNOWN_SERVICE = "unknown_service"  # OpenTelemetry's own default
 _DIGEST_OF_NOTHING = sha256().digest()
 _MAX_MERGED_IDS = 1000  # a request that is retried without end must still fit in a record
 _LAST_WORDS_OF_CONTENT = frozenset(
@@ -197,7 +196,7 @@ def _identity(item: Item, agent_name: str | None) -> JsonObject:
     return {
         "id": record_id(item.key),
         "ts": item.start_ns // NS_PER_MS,
-        "agent": agent_name or next(filter(None, item.caller.names), _UNKNOWN_SERVICE),
+        "agent": agent_name or item.caller.name,
     }
 
 

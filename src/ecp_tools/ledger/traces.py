@@ -12,9 +12,10 @@ from operator import itemgetter
 
 import msgspec
 
-from ecp_tools.importing.calls import Item
+from ecp_tools.importing.calls import Item, Skipped
 from ecp_tools.importing.documents import assembler_of
-from ecp_tools.importing.pipeline import Import, InFlight
+from ecp_tools.importing.in_flight import WAITING, InFlight
+from ecp_tools.importing.pipeline import Import
 from ecp_tools.importing.records import ImportOptions
 from ecp_tools.importing.spans.traces import TRACES
 from ecp_tools.importing.values import NS_PER_MS, record_id
@@ -200,19 +201,19 @@ class StoredTraces:
         for item in run.items():
             earlier_options = _options_if_not_given(item, run)
             options = earlier_options or run.options
-            reason = in_flight.why_it_waits(item, options)
+            settled = in_flight.settled(item, options)
             # A ledger leaves out a record from the future, so that is given again until its time.
-            is_waiting = reason or item.start_ns > in_flight.latest_ns
+            is_waiting = settled in WAITING or item.start_ns > in_flight.latest_ns
             own_id, digest = record_id(item.key), None if is_waiting else _digest(item, options)
             rows = [(key, own_id, digest, other) for key in item.groups for other in item.groups]
             run.tables.executemany("INSERT INTO versions VALUES (?, ?, ?, ?)", rows)
             was_made = "SELECT 1 FROM related_digests WHERE digest = ?"
-            if reason:
-                run.skipped[reason] += 1
+            if isinstance(settled, Skipped):
+                run.skipped[settled] += 1
             elif not (earlier_options and run.tables.execute(was_made, (digest,)).fetchone()):
                 if earlier_options:
                     earlier_options.require_valid()  # its prices may have been uninstalled
-                yield run.recorder.line_of(item, options)
+                yield run.recorder.line_of(settled, options)
 
     def _save(self, run: Import) -> None:
         database, options = self._database, msgspec.json.encode(run.options).decode()
