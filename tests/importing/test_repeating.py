@@ -50,11 +50,12 @@ def test_lines_may_be_scattered_over_other_files(name, random):
 
 @pytest.mark.parametrize("name", LOGS)
 def test_no_cut_gives_a_record_that_the_whole_log_does_not_replace(name):
-    final = {each["id"]: each for each in loads(records_of(LOGS[name]))}
+    final = {own: each for each in loads(records_of(LOGS[name])) for own in ids_of(each)}
     for path, lines in LOGS[name].items():
         for end in range(1, len(lines)):
             for early in loads(records_of({path: lines[:end]})):
                 later = final[early["id"]]
+                assert early["id"] == later["id"] or early["reason"] == "no_end"
                 revisions = [each["meta"]["import_revision"] for each in (early, later)]
                 assert early == later or revisions[0] < revisions[1], (path, end)
 
