@@ -44,7 +44,7 @@ def test_a_trace_in_flight_shows_no_agent_that_is_named_after_the_service(summar
     spans = [*finished_run("first", 0), finished_run("second", MINUTE)[0]]
     assert summarized(spans) == ({"bot": 1}, 1)
     assert summarized(spans, agent_name="named") == ({"named": 2}, 0)
-    assert "1 call whose agent's span has not come yet" in run_import(spans).stderr
+    assert "1 call whose agent's span has not come yet" in run_import(spans, "-q").stderr
 
 
 def test_a_call_waits_for_as_long_as_its_trace_goes_on(summarized):

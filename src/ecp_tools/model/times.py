@@ -54,7 +54,7 @@ def to_milliseconds(moment: datetime | timedelta) -> int:
 
 def since_epoch(moment: datetime) -> timedelta:
     """Return how long after the start of 1970 a moment is. It is in UTC unless it has a zone."""
-    return moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
 
 
 def to_datetime(milliseconds: int) -> datetime:

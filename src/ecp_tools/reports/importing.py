@@ -19,6 +19,7 @@ _MAY_BE_CALLS = (
     Skipped.UNKNOWN_OPERATION,
     Skipped.LOST_ATTRIBUTES,
     Skipped.UNREAD_SCORE,
+    Skipped.IN_FLIGHT,
 )
 
 
