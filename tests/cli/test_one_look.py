@@ -1,5 +1,6 @@
 """`drift` and `agents` on busy agents, long sessions, and scores that hide failures."""
 
+import re
 import statistics
 import time
 from datetime import timedelta
@@ -8,7 +9,7 @@ from random import Random
 import pytest
 
 import ecp_tools
-from tests.analysis.fleet import calls, date, falling
+from tests.analysis.fleet import calls, date, falling, tasks
 from tests.support import (
     DAY,
     FIXTURES,
@@ -171,3 +172,22 @@ def test_a_reliable_agent_must_have_been_seen_within_max_age():
     reliable = ecp_tools.get_reliable_agents(profiles, max_age=timedelta(days=7))
     assert [each.agent_id for each in reliable] == ["here"]
     assert len(ecp_tools.get_reliable_agents(profiles)) == 3
+
+
+def table(command, records):
+    """The first row of a command's text, by the titles of its columns."""
+    titles, row = ecp(command, "-", "--format=text", stdin=jsonl(records)).stdout.splitlines()[:2]
+    return dict(zip(*(re.split(" {2,}", line.strip()) for line in (titles, row)), strict=True))
+
+
+def test_no_table_shows_only_good_news_of_an_agent_whose_runs_all_fail():
+    records = tasks([0], failing=1)
+    assert table("drift", records)["VERDICT"] == "down"
+    assert table("summarize", records)["SUCCESS"] == "0.00"
+
+
+def test_runs_without_calls_get_no_figures_of_calls():
+    records = tasks([0], failing=0, steps=lambda _: [])
+    assert list(table("drift", records)) == ["AGENT", "SESSIONS", "SUCCESS", "VERDICT"]
+    assert list(table("report", records)) == ["AGENT", "RUNS", "FAILED RUNS", "SUCCESS", "PER RUN"]
+    assert table("summarize", records)["DELIVERY"] == "-"

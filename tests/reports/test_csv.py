@@ -17,7 +17,7 @@ def parsed(content):
 def test_it_has_the_columns_and_the_figures_of_the_json():
     arguments = "report", FLEET, "--group-by=month,agent,model,tool"
     expected = [
-        {key: "" if value is None else str(value) for key, value in row.items()}
+        {key: "" if value is None else str(value) for key, value in row.items() if key != "scores"}
         for row in ecp_json(*arguments)["rows"]
     ]
     rows = parsed(ecp(*arguments, "--format=csv").stdout_bytes)

@@ -108,8 +108,11 @@ def test_success_and_down_name_failed_runs_and_the_report_fits_its_schema(job):
     assert {each["metric"] for each in alarms} == {"success", "down"}
     for alarm in alarms:
         assert len({each["run_id"] for each in alarm["examples"]} & failed) == 3
-    run_id = alarms[0]["examples"][0]["run_id"]
-    assert f"Failed runs: {run_id} (MaxTurns, trace trace-{run_id});" in job.text()
+    run_ids = [each["run_id"] for each in alarms[0]["examples"]]
+    listed = "".join(f"\n    {each} (MaxTurns, trace trace-{each})" for each in run_ids)
+    assert job.run(None, ANY_AGE).stdout.count(f"runs:{listed}\n") == 1
+    for format_name in ("markdown", "slack", "github", "junit", "html"):
+        assert f"trace-{run_ids[-1]}" in job.run(None, ANY_AGE, f"--format={format_name}").stdout
     schema = json.dumps(ecp_tools.schema("monitor-report"))
     closed = schema.replace('"required"', '"additionalProperties": false, "required"')
     jsonschema.validate(report, json.loads(closed))
@@ -122,6 +125,15 @@ def test_a_score_names_the_runs_that_went_furthest_the_way_of_its_alarm(job, sig
     alarm = job.open_alarms(records)["score:q"]
     top, _ = highest(records, alarm, lambda each: sign * each["value"] if "value" in each else None)
     assert [sign * each["value"] for each in alarm["examples"]] == top
+
+
+def test_the_lines_offered_for_two_scores_are_one_table_that_closes_both_alarms(job):
+    records = tasks(BEFORE, scores=lambda _: {"a b": 0.2, "c": 0.8})
+    records += tasks(AFTER, scores=lambda _: {"a b": 0.7, "c": 0.3})
+    (story,) = job.agents(records)["bot"]["stories"]
+    _, offered = story["settings"].split("or start it:\n")
+    job.add_settings(offered.replace("# ", ""))
+    assert job.alarms() == []
 
 
 @pytest.mark.parametrize("share", [0, 0.05])

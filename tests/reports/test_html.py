@@ -276,7 +276,7 @@ def test_every_metric_is_charted_and_every_point_is_in_the_table():
         "Failures by model: small": "100% of 1",
         "Failures by model: large": "0% of 1",
         "Failures by tool: search": "50% of 2",
-        "Records with each flag: error": "50%",
+        "Calls with each flag: error": "50%",
     }
     assert texts(styled(charts(card)["Cost per call"], "y")) == ["$0", "$0.003", "$0.006"]
 
@@ -313,14 +313,14 @@ def test_causes_and_failures_come_before_commoner_flags(tmp_path):
     flags = [["http_5xx"], ["error"], ["error"], *(common[:n] for n in range(1, 5) for _ in "abc")]
     log = write(tmp_path / "log", [record(n, flags=each) for n, each in enumerate(flags)])
     card = card_of(ecp_tools.summarize(log).summaries, change=fall_caused_by(flag="http_5xx"))
-    shown = texts(charts(card)["Records with each flag"].iter("bdi"))
+    shown = texts(charts(card)["Calls with each flag"].iter("bdi"))
     assert shown == ["http_5xx", "error", "hedged", "high_latency", "human_review"]
 
 
 def test_another_writers_totals_cannot_leave_the_chart():
     odd = sessions([0.0], flag_totals={"error": 10**400}, meta={"other_flags": 7})
     card = card_of(sessions([0.0]), history=tuple(odd))
-    assert drawn(charts(card)["Records with each flag"], "dots") == [[(500, 0)]]
+    assert drawn(charts(card)["Calls with each flag"], "dots") == [[(500, 0)]]
 
 
 def test_an_agent_without_sessions_in_the_period_has_no_chart():
@@ -436,7 +436,7 @@ def test_a_point_names_the_highest_scores_if_lower_is_better(tmp_path):
     (card,) = styled(monitored(job, records), "agent")
     for name, heading, value in (("lies", "Highest", "3"), ("q", "Lowest", "0")):
         said, named = examples(card, f"Mean of score {name}", 0)
-        assert (said, named[0][1]) == (f"{heading}-scored runs", value)
+        assert (said, named[0][1]) == (f"{heading}-scored runs", f"score {value}")
 
 
 def test_the_row_says_what_was_accepted_when_and_why_however_long_ago(tmp_path):
@@ -474,6 +474,23 @@ def test_an_alarm_on_cost_leaves_a_healthy_delivery_plain(tmp_path):
     records = calls(range(20), cost_usd=0.01) + calls(range(20, 30), cost_usd=0.02)
     page = monitored(Job(tmp_path), records + falling("fallen"))
     assert [each.get("class") for each in styled(page, "now")] == ["now bad", "now plain"]
+
+
+def test_the_chart_of_an_alarm_comes_first_and_a_notice_beside_it_stays_plain(tmp_path):
+    records = calls(range(30), cost_usd=0.01) + calls(range(30, 40), cost_usd=0.02)
+    (card,) = styled(monitored(Job(tmp_path), records), "agent")
+    assert list(charts(card))[:2] == ["Cost per call", "Delivery"]
+    alarm, notice = styled(card, "explanation")
+    assert (alarm.get("class"), notice.get("class")) == ("explanation", "explanation plain")
+    assert text(notice).startswith("Spending per day rose")
+
+
+def test_an_alarm_on_a_score_far_from_zero_is_not_drawn_as_a_flat_line(tmp_path):
+    records = tasks(range(20), scores=lambda rng: {"elo": rng.gauss(1500, 5)})
+    records += tasks(range(20, 26), scores=lambda rng: {"elo": rng.gauss(1400, 5)})
+    (card,) = styled(monitored(Job(tmp_path), records), "agent")
+    (line,) = drawn(charts(card)["Mean of score elo"], "series")
+    assert line[-1][1] - line[0][1] > 400
 
 
 def test_a_shared_cause_is_told_once_with_one_event(tmp_path):

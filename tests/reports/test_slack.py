@@ -106,7 +106,9 @@ def test_a_name_cannot_mention_anyone_or_add_markup(job):
         (message,) = night(
             job, [each | {"agent": name} for each in calls([0], failing=1)], f"--agent={name}"
         )[1:2]
-        assert not re.search(r"[<>\0-\x1f\u2028\u202e]|&(?!amp;|lt;|gt;)", message)
+        assert not re.search(
+            r"[<>\0-\x1f\u2028\u202e]|&(?!amp;|lt;|gt;)", message.replace("\n•", "")
+        )
         assert not re.search(r"[`@#*_~\[|]", re.sub("`[^`]+`", "", message))
 
 

@@ -6,17 +6,9 @@ from itertools import groupby, islice
 
 from ecp_tools.analysis.causes import NOTABLE_CHANGE_OF_SHARE, Cause
 from ecp_tools.analysis.changes import Change
-from ecp_tools.model.metrics import (
-    DOLLARS,
-    METRICS,
-    MILLISECONDS,
-    NUMBER,
-    metric_of,
-)
+from ecp_tools.model.metrics import DOLLARS, METRICS, MILLISECONDS, NUMBER, metric_of
 from ecp_tools.model.times import to_datetime
-from ecp_tools.reports.phrases import (
-    date_range,
-)
+from ecp_tools.reports.phrases import date_range
 from ecp_tools.reports.report import marked
 
 _MOST_NAMED = 3

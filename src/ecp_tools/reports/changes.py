@@ -19,7 +19,6 @@ from ecp_tools.model.metrics import (
     DOWN,
     SILENCE,
     SUCCESS,
-    component_of,
     is_among,
     label_of,
     metric_of,
@@ -29,7 +28,7 @@ from ecp_tools.model.times import DAY_MS, day_of_date, to_datetime
 from ecp_tools.protocol.summaries import OwnSummary
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports.causes import cause_sentences
-from ecp_tools.reports.examples import examples_sentence
+from ecp_tools.reports.examples import with_examples
 from ecp_tools.reports.phrases import (
     capitalized,
     date_range,
@@ -42,9 +41,11 @@ from ecp_tools.reports.phrases import (
     settings_lines,
     slope,
 )
-from ecp_tools.reports.report import marked
+from ecp_tools.reports.report import Note, State, marked
 
 NOTABLE_PROVIDER_ERRORS = 0.01
+LIMITS = {"success": "--min-success", "delivery": "--min-delivery", "age": "--max-age"}
+"""The option that sets each gate of the monitor."""
 LEARNING = (
     f"Not judged yet, but for being down: it needs {DAYS_TO_LEARN} days with records, from its "
     "start or from an accepted change."
@@ -61,45 +62,41 @@ _CASES = {
     "retired": "it is meant to have stopped",
     "outage": "these days should be left out for every agent",
 }
+_OR_DIRECTIONS = (
+    "# Or, if the change is for the better, add to this table, or start it:",
+    "# [tool.ecp-tools.scores]",
+)
 _VERBS = {Verdict.WATCH: "may have fallen", Verdict.RECOVERED: "dipped", Verdict.IMPROVING: "rose"}
 
 
-def story_sentences(
-    story: Story, agent: MonitoredAgent, trace_url: str | None
-) -> Iterator[tuple[Alarm, str]]:
-    """Yield each alarm with its words. Neither a cause nor a list of examples is given twice."""
+def story_notes(story: Story, agent: MonitoredAgent, trace_url: str | None) -> Iterator[Note]:
+    """Yield a note for each alarm. Neither a cause nor a list of examples is given twice."""
     named: set[tuple[str, str]] = set()
-    listed: set[str] = set()
+    listed: list[Sequence[str]] = []
     has_records = False
     for alarm in story.alarms:
         causes = [each for each in alarm.causes if _topic(each) not in named]
         named.update(map(_topic, causes))
         sentences = list(_alarm(alarm, causes, agent))
-        if alarm.metric.startswith("tool:") and _runs_still_complete(agent):
-            sentences.append(f"Its runs still complete: success is {agent.success:.2f}.")
-        if (
-            alarm.examples
-            and (examples := examples_sentence(alarm.examples, trace_url)) not in listed
-        ):
-            listed.add(examples)
-            sentences.append(examples)
         has_trace = any(each.trace_id for each in alarm.examples)
         if alarm.failed_records and not (has_records or has_trace):
             has_records = True
             sentences.append(f"Failed records: {', '.join(map(marked, alarm.failed_records))}.")
-        if not alarm.fails:
-            sentences.append("This does not fail the run.")
-        yield alarm, " ".join(sentences)
+        state = State.FAILED if alarm.fails else State.WARNING
+        note = Note(" ".join(sentences), state, alarm.metric, alarm.is_new)
+        illustrated = with_examples(note, alarm.examples, trace_url) if alarm.examples else note
+        yield note if illustrated.examples in listed else illustrated
+        listed.append(illustrated.examples)
 
 
 def closing_lines(story: Story) -> list[str]:
     """Spell the settings that would close a story."""
-    lines = settings_lines(story.event)
-    for alarm in (each for each in story.alarms if not each.is_direction_known):
-        better = "higher" if alarm.after > alarm.before else "lower"
-        setting = direction_line(component_of(alarm.metric) or "", better)
-        lines += [f"# Or, if {better} is better:", "# [tool.ecp-tools.scores]", f"# {setting}"]
-    return lines
+    directions = [
+        f"# {direction_line(alarm.metric, has_risen=alarm.after > alarm.before)}"
+        for alarm in story.alarms
+        if not alarm.is_direction_known
+    ]
+    return [*settings_lines(story.event), *(_OR_DIRECTIONS if directions else ()), *directions]
 
 
 def how_to_close(event: Event, result: MonitorResult) -> str:
@@ -108,8 +105,8 @@ def how_to_close(event: Event, result: MonitorResult) -> str:
     return f"If {case}, add this to the end of {marked(result.settings_file or 'pyproject.toml')}:"
 
 
-def shared_sentences(story: SharedStory, result: MonitorResult) -> str:
-    """Tell once what several agents have in common."""
+def shared_note(story: SharedStory, result: MonitorResult) -> Note:
+    """Tell once what several agents have in common, with the examples of one of them."""
     level = metric_of(story.metric).unit.format(story.level)
     text = (
         f"{capitalized(label_of(story.metric, marked))} were at {level} "
@@ -117,15 +114,17 @@ def shared_sentences(story: SharedStory, result: MonitorResult) -> str:
         f"{some_names(story.agents, marked, _MOST_NAMED)}."
     )
     if not story.alarms:
-        return f"{text} It has no open alarm."
+        return Note(f"{text} It has no open alarm.", State.INFO)
     metrics = list(dict.fromkeys(alarm.metric for alarm in story.alarms))
     alarms = counted(len(story.alarms), "open alarm")
     text += f" That is {alarms}, on {some_names(metrics, marked, 2 * _MOST_NAMED)}."
+    state = State.FAILED if any(alarm.fails for alarm in story.alarms) else State.WARNING
+    note = Note(text, state, story.metric, any(alarm.is_new for alarm in story.alarms))
     for agent in (each for each in result.agents if each.agent in story.agents):
         for alarm in (each for each in agent.open_alarms if each.examples and each in story.alarms):
-            examples = examples_sentence(alarm.examples, result.trace_url)
-            return f"{text} In {marked(agent.agent)}, for example: {examples}"
-    return text
+            note = note._replace(text=f"{text} The examples are from {marked(agent.agent)}.")
+            return with_examples(note, alarm.examples, result.trace_url)
+    return note
 
 
 def gate_sentences(agent: MonitoredAgent) -> Iterator[str]:
@@ -361,6 +360,10 @@ def _alarm(alarm: Alarm, causes: Sequence[Cause], agent: MonitoredAgent) -> Iter
         yield from _change(alarm, causes, agent)
     if not alarm.is_direction_known:
         yield "It is not known which way this score is better, so a change either way counts."
+    if alarm.metric.startswith("tool:") and _runs_still_complete(agent):
+        yield f"Its runs still complete: success is {agent.success:.2f}."
+    if not alarm.fails:
+        yield "This does not fail the run."
 
 
 def _runs_still_complete(agent: MonitoredAgent) -> bool:

@@ -105,7 +105,9 @@ def _annotate_items(items: Sequence[Item]) -> Iterator[_Annotation]:
     """Begin each message with the item's name, since a job's log shows no titles."""
     incidents = [(item, incident) for item in items for incident in item.incidents]
     for item, incident in sorted(incidents, key=lambda pair: not pair[1].is_new):
-        first, *others = (alarm.labelled_text for alarm in incident.alarms)
+        first, *others = (
+            line for alarm in incident.alarms for line in (alarm.labelled_text, *alarm.examples)
+        )
         title = f"{item.name}: {', '.join(alarm.topic for alarm in incident.alarms)}"
         yield _Annotation(
             "error" if any(alarm.fails for alarm in incident.alarms) else "warning",
@@ -163,9 +165,9 @@ def _tests_of_item(item: Item) -> Iterator[_Test]:
     message = " ".join(filter(None, [status, item.why_skipped, item.text]))
     yield _Test(item.name, item.state, message)
     for incident in item.incidents:
-        remedy = (incident.advice, *incident.settings)
         for alarm in incident.alarms:
-            yield _Test(f"{item.name}: {alarm.topic}", alarm.state, alarm.labelled_text, remedy)
+            further = (*alarm.examples, incident.advice, *incident.settings)
+            yield _Test(f"{item.name}: {alarm.topic}", alarm.state, alarm.labelled_text, further)
 
 
 def _test_of_finding(finding: Finding, report: Report) -> _Test:

@@ -48,9 +48,9 @@ def compare_report(result: ComparisonResult) -> Report:
 
 def _arm(described: ComparedArm) -> str:
     """Say what an arm is, and how much of it was compared."""
-    runs = f"{counted(described.runs, 'run')} and " if described.runs else ""
+    work = phrases.runs_and_calls(described.runs, described.records)
     return (
-        f"{described.key} {marked(described.value)}, {runs}{counted(described.records, 'record')} "
+        f"{described.key} {marked(described.value)}, {work} "
         f"in {counted(described.sessions, 'session')} on {counted(described.days, 'day')}"
     )
 
@@ -162,11 +162,10 @@ def _metric_notes(compared: ComparedMetric) -> Iterator[str]:
             f"{_level(compared, compared.unmatched_level)}, so a loss is not ruled out."
         )
     if compared.verdict is ComparisonVerdict.WORSE and not compared.is_direction_known:
-        better = "higher" if (compared.difference or 0) > 0 else "lower"
-        line = phrases.direction_line(component_of(compared.metric) or "", better)
+        line = phrases.direction_line(compared.metric, has_risen=(compared.difference or 0) > 0)
         yield (
-            f"It is not known which way {name} is better, so any change is a loss. If {better} "
-            f"is, add {marked(line)} under [tool.ecp-tools.scores] in the settings."
+            f"It is not known which way {name} is better, so any change is a loss. If this one is "
+            f"for the better, add {marked(line)} under [tool.ecp-tools.scores] in the settings."
         )
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from ecp_tools.model.examples import Example
-from ecp_tools.model.metrics import DOLLARS, MILLISECONDS, SIGNED
+from ecp_tools.model.metrics import DOLLARS, MILLISECONDS, NUMBER, SIGNED
 from ecp_tools.model.text import counted, printable
-from ecp_tools.reports.report import TRACE_ID, marked
+from ecp_tools.reports.report import TRACE_ID, Note, marked
 
 _LONGEST_ID = 100
 
@@ -20,6 +20,10 @@ class _Wording(NamedTuple):
 
 def _count_of(noun: str) -> Callable[[float], str]:
     return lambda value: counted(round(value), noun)
+
+
+def _score(value: float) -> str:
+    return f"score {value:z,.0f}" if value == round(value) else f"score {NUMBER.format(value)}"
 
 
 _WORDINGS = {
@@ -35,22 +39,25 @@ _WORDINGS = {
     "latency": _Wording("The {} with the slowest calls", MILLISECONDS.format),
     "duration": _Wording("Slowest {}", MILLISECONDS.format),
     "steps": _Wording("Longest {}", _count_of("step")),
-    "lowest": _Wording("Lowest-scored {}", "{:zg}".format),
-    "highest": _Wording("Highest-scored {}", "{:zg}".format),
+    "lowest": _Wording("Lowest-scored {}", _score),
+    "highest": _Wording("Highest-scored {}", _score),
     "unused": _Wording("Latest {} without it"),
 }
 
 
-def examples_sentence(examples: Sequence[Example], trace_url: str | None) -> str:
-    """List some examples, as in "Dearest runs: r1 ($3.74, trace t1); r2 ($0.12, trace t2)."."""
-    listed = []
-    for example in examples:
-        trace = example.trace_id and marked(
-            shortened(example.trace_id), link_to(example.trace_id, trace_url)
-        )
-        details = ", ".join(filter(None, [value_of(example), trace and f"trace {trace}"]))
-        listed.append(marked(ids_of(example)[0]) + (f" ({details})" if details else ""))
-    return f"{heading_of(examples)}: {'; '.join(listed)}."
+def with_examples(note: Note, examples: Sequence[Example], trace_url: str | None) -> Note:
+    """End a note with a heading such as "Dearest runs:", and list the examples under it."""
+    lines = [_example_line(each, trace_url) for each in examples]
+    return note._replace(text=f"{note.text} {heading_of(examples)}:", examples=lines)
+
+
+def _example_line(example: Example, trace_url: str | None) -> str:
+    """Describe an example, as in "r1 ($3.74, trace t1)"."""
+    details = [value_of(example)]
+    if trace_id := example.trace_id:
+        details.append(f"trace {marked(shortened(trace_id), link_to(trace_id, trace_url))}")
+    listed = ", ".join(filter(None, details))
+    return marked(ids_of(example)[0]) + (f" ({listed})" if listed else "")
 
 
 def heading_of(examples: Sequence[Example]) -> str:

@@ -63,18 +63,19 @@ def update_notes(result: SummaryResult, ledger: str | None) -> Iterator[Note]:
 
 
 def _sessions_table(result: SummaryResult) -> Table:
-    figures = ("Records", "Delivery", "Hedged")
+    figures = ("Success", "Records", "Delivery", "Hedged")
     rows = [
         [
             marked(summary.agent or "-"),
             phrases.minute(summary.session_start),
+            phrases.success(summary.run_failures),
             f"{summary.record_count:,}",
-            f"{summary.delivery_score:.2f}",
-            f"{summary.calibration_flag_rate:.2f}",
+            f"{summary.delivery_score:.2f}" if summary.record_count else "-",
+            f"{summary.calibration_flag_rate:.2f}" if summary.record_count else "-",
         ]
         for summary in result.summaries
     ]
-    return Table(("Agent", "Start (UTC)", *figures), rows, numeric=figures)
+    return Table(("Agent", "Start (UTC)", *figures), rows, figures).without_blank("Success")
 
 
 def seal_report(result: SealResult) -> Report:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import counted, printable
 from ecp_tools.reports.phrases import capitalized, in_one_line
-from ecp_tools.reports.report import Cell, Item, Piece, Report, State, Table, pieces_of
+from ecp_tools.reports.report import Cell, Item, Note, Piece, Report, State, Table, pieces_of
 
 _MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes
 _MAX_ITEM_CHARACTERS, _MAX_TABLE_CHARACTERS, _MAX_FINDINGS = 36_000, 20_000, 10
@@ -52,15 +52,17 @@ def _items(items: Sequence[Item]) -> Iterator[str]:
 def _item(item: Item) -> Iterator[str]:
     yield f"#### {_text(item.name)}"
     for incident in item.incidents:
-        yield "\n".join(
-            f"- {'**NEW:** ' if alarm.is_new else ''}{_text(alarm.text)}"
-            for alarm in incident.alarms
-        )
+        yield "\n".join(line for alarm in incident.alarms for line in _alarm(alarm))
         yield _text(incident.advice)
         # Every line starts with a key, a bracket or "#", so no name can close the fence.
         yield "\n".join(["```toml", *incident.settings, "```"])
     if item.text:
         yield _text(item.text)
+
+
+def _alarm(alarm: Note) -> Iterator[str]:
+    yield f"- {'**NEW:** ' if alarm.is_new else ''}{_text(alarm.text)}"
+    yield from (f"  - {_text(example)}" for example in alarm.examples)
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:

@@ -10,8 +10,6 @@ from ecp_tools.model.text import counted, some_names
 from ecp_tools.reports import changes
 from ecp_tools.reports.report import Item, Note, State, marked
 
-_LIMITS = {"success": "--min-success", "delivery": "--min-delivery", "age": "--max-age"}
-
 
 def news_of(result: MonitorResult, items: Iterable[Item]) -> Iterator[Note]:
     """Yield the new alarms of some items, and then what else has changed, once for all agents."""
@@ -49,7 +47,7 @@ def _ended(agent: MonitoredAgent) -> Iterator[Note]:
         yield Note(f"{heading}: the {alarms} on {', '.join(own)}. {why}".strip(), State.PASSED)
     for gate in agent.failed_gates_before:
         if gate not in agent.failed_gates:
-            yield Note(f"CLEARED: it no longer fails {_LIMITS[gate]}.", State.PASSED)
+            yield Note(f"CLEARED: it no longer fails {changes.LIMITS[gate]}.", State.PASSED)
 
 
 def _how_it_ended(metric: str, agent: MonitoredAgent) -> tuple[str, str]:

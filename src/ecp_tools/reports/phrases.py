@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from ecp_tools.model.events import Event
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.rules import SDK_DIALECT, Severity
-from ecp_tools.model.text import is_harmless, printable
+from ecp_tools.model.text import counted, is_harmless, printable
 from ecp_tools.model.times import MILLISECOND, format_duration, to_datetime
+from ecp_tools.model.totals import Mean
 from ecp_tools.reports.report import marked
 
 if TYPE_CHECKING:
@@ -64,9 +65,21 @@ def number(value: float | None, spec: str) -> str:
     return "-" if value is None else format(value, spec)
 
 
+def success(run_failures: Mean) -> str:
+    """Give the share of runs that completed, or a dash if none has ended."""
+    return f"{1 - run_failures.value:.2f}" if run_failures.size else "-"
+
+
 def slope(value: float | None, sessions: int) -> str:
     """Format a slope, with more decimals for more sessions, over which a smaller one matters."""
     return number(value, f"+z.{max(4, len(str(sessions)) + 2)}f")
+
+
+def runs_and_calls(runs: int, calls: int) -> str:
+    """Count the work. Without runs, every record is a call."""
+    if not runs:
+        return counted(calls, "record")
+    return counted(runs, "run") + (f" and {counted(calls, 'call')}" if calls else "")
 
 
 def not_seen(last_seen: int, max_age: timedelta | None) -> str:
@@ -137,8 +150,9 @@ def settings_lines(event: Event) -> list[str]:
     return [*lines, 'reason = ""']
 
 
-def direction_line(score: str, better: str) -> str:
-    """Spell the setting that says which way a score is better."""
+def direction_line(metric: str, *, has_risen: bool) -> str:
+    """Spell the setting by which the change of a score is for the better."""
+    score, better = metric.removeprefix("score:"), "higher" if has_risen else "lower"
     key = score if re.fullmatch("[A-Za-z0-9_-]+", score) else _toml_string(score)
     return f'{key} = "{better}"'
 

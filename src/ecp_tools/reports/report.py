@@ -6,6 +6,7 @@ In all of its texts, whatever came from users is `marked`, so that each writer c
 import re
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
+from itertools import compress
 from typing import NamedTuple
 
 from ecp_tools.api.run import Result
@@ -68,6 +69,8 @@ class Note(NamedTuple):
     topic: str = ""
     """A name that stays the same from run to run, under which a CI system follows the note."""
     is_new: bool = False
+    examples: Sequence[str] = ()
+    """Each gets a line of its own. The text ends with their heading."""
 
     @property
     def fails(self) -> bool:
@@ -123,6 +126,15 @@ class Table(NamedTuple):
     total: Sequence[str] = ()
     explains_rows: bool = False
     """Whether each row has an item, whose text belongs right under it."""
+
+    def without_blank(self, *titles: str) -> "Table":
+        """Leave out those of some columns that no row has a figure for."""
+        kept = [
+            title not in titles or any(row[at] != "-" for row in self.rows)
+            for at, title in enumerate(self.titles)
+        ]
+        rows = [list(compress(row, kept)) for row in self.rows]
+        return self._replace(titles=list(compress(self.titles, kept)), rows=rows)
 
 
 class Omission(NamedTuple):

@@ -30,9 +30,9 @@ def write_slack(report: Report) -> list[str]:
         *_in_blocks(marked(in_one_line(each)) for each in report.findings[:_MAX_FINDINGS]),
     ]
     last = _in_blocks(note.text for note in report.warnings if not note.fails)
-    texts = [*first, *(_text(note.labelled_text) for note in report.news), *last]
+    texts = [*first, *map(_news, report.news), *last]
     if (shown := _fitting(texts)) != texts:
-        texts = [*first, *(_text(note.labelled_text) for note in _by_turns(report.news)), *last]
+        texts = [*first, *map(_news, _by_turns(report.news)), *last]
         shown = _fitting(texts)
         more = counted(len(texts) - len(shown), "more paragraph")
         shown.append(f"Not told: {more}. The job's report has all.")
@@ -52,6 +52,11 @@ def _by_turns(news: Sequence[Note]) -> list[Note]:
     """Put each agent's worst alarm first, so that its further ones crowd nothing out."""
     worst = {note.topic: note for note in reversed(news)}
     return sorted(news, key=lambda note: bool(note.topic) and note is not worst[note.topic])
+
+
+def _news(note: Note) -> str:
+    """List as many of a note's examples as fit into its block."""
+    return _in_blocks([note.labelled_text, *(f"• {each}" for each in note.examples)])[0]
 
 
 def _in_blocks(lines: Iterable[str]) -> list[str]:

@@ -101,6 +101,8 @@ def _item(item: Item) -> Iterator[Line]:
     for incident in item.incidents:
         for alarm in incident.alarms:
             yield from _paragraph(alarm.labelled_text, _BOLD if alarm.is_new else "", indent="  ")
+            for example in alarm.examples:
+                yield ["    ", example]
         yield ["  ", Styled(incident.advice, _DIM)]
         for line in incident.settings:
             yield ["    ", Styled(line, _CYAN)]

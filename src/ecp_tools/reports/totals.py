@@ -19,10 +19,7 @@ def totals_report(result: ReportResult) -> Report:
     """Describe each group, the total, and what they do not show."""
     cost = result.total.cost_usd or 0
     decimals = 2 if cost >= 10 else 4 if cost >= 0.01 else 6  # cents, or more for a small total
-
-    columns = [each for each in COLUMNS if each.unit not in _OF_RUNS]
-    if result.total.runs:  # and then they come first
-        columns[:0] = [each for each in COLUMNS if each.unit in _OF_RUNS]
+    columns = _columns(result.total)
 
     def figures(row: ReportRow) -> list[str]:
         scores = (row.scores.get(name) for name in result.total.scores)
@@ -35,9 +32,8 @@ def totals_report(result: ReportResult) -> Report:
     total = ["Total", *("" for _ in keys[1:]), *figures(result.total)]
     summary = "No records"
     if result.period:
-        runs = f"{counted(result.total.runs, 'run')} and " if result.total.runs else ""
-        records = counted(result.total.records, "call" if runs else "record")
-        summary = f"{runs}{records} {phrases.days(*result.period)}, UTC"
+        work = phrases.runs_and_calls(result.total.runs, result.total.records)
+        summary = f"{work} {phrases.days(*result.period)}, UTC"
     return Report(
         command="report",
         title="Totals",
@@ -47,6 +43,14 @@ def totals_report(result: ReportResult) -> Report:
         not_counted=describe_not_counted(result),
         summary=summary,
     )
+
+
+def _columns(total: ReportRow) -> list[Column]:
+    """Put the figures of runs first, and leave out those of runs or of calls if there are none."""
+    of_runs = [each for each in COLUMNS if each.unit in _OF_RUNS] if total.runs else []
+    if of_runs and not (total.records or total.tokens_in or total.cost_usd):
+        return of_runs
+    return [*of_runs, *(each for each in COLUMNS if each.unit not in _OF_RUNS)]
 
 
 def _name(name: str | None) -> str | Cell:

@@ -11,6 +11,7 @@ from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.agents import AgentsResult, RankedAgent
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor import STOPPED_AFTER, MonitorResult
+from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, SHOWN_WITHOUT_FAILING
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import MILLISECOND, format_duration
 from ecp_tools.reports import changes, phrases
@@ -22,11 +23,6 @@ from ecp_tools.reports.validate import not_checked, validation_tally
 
 _SPARKLINE_DAYS, _SPARKLINE_DAYS_BESIDE_SUCCESS, _SPARKLINE_WIDTH = 21, 14, 12
 _MOST_NAMES, _MOST_METRICS = 5, 8
-_FAILED_GATES = {
-    "success": "under --min-success",
-    "delivery": "under --min-delivery",
-    "age": "not seen within --max-age",
-}
 _REASONS = {
     Unjudged.LEARNING: "Too few days to judge",
     Unjudged.NOT_STATED: "Not in the records, so not judged",
@@ -94,14 +90,16 @@ def drift_report(result: DriftResult) -> Report:
     items = [
         Item(
             name=marked(agent.agent),
-            status=agent.verdict,
+            status="down" if "down" in agent.failed_gates else agent.verdict,
             state=State.FAILED if agent.failed_gates else _VERDICT_STATES[agent.verdict],
             text=" ".join(changes.drift_sentences(agent)),
         )
         for agent in result.agents
     ]
-    titles = ("Agent", "Sessions", "Success", "Delivery", "Now", "Mean", "Slope", "Verdict")
+    figures = ("Success", "Delivery", "Now", "Mean", "Slope")
     rows = [_drift_row(agent, item) for agent, item in zip(result.agents, items, strict=True)]
+    numeric = {"Sessions", *figures} - {"Delivery"}  # which is drawn
+    table = Table(("Agent", "Sessions", *figures, "Verdict"), rows, numeric, explains_rows=True)
     judged = "success or delivery" if any(a.success_window for a in result.agents) else "delivery"
     decline = f"a fall in {judged} of {result.min_drop:g} or more"
     if result.max_decline is not None:
@@ -118,12 +116,7 @@ def drift_report(result: DriftResult) -> Report:
         title="Agent drift",
         result=result,
         items=items,
-        table=_unless_blank(
-            "Success",
-            Table(
-                titles, rows, ("Sessions", "Success", "Now", "Mean", "Slope"), explains_rows=True
-            ),
-        ),
+        table=table.without_blank(*figures),
         details=[_gates(gates, result)],
         notes=notes,
         not_counted=describe_not_counted(result, do_conflicts_fail=result.strict),
@@ -143,21 +136,12 @@ def agents_report(result: AgentsResult) -> Report:
         title="Agents",
         result=result,
         items=[Item(marked(agent.agent), "ranked", State.INFO) for agent in result.agents],
-        table=_unless_blank(
-            "Success", Table(titles, list(map(_ranking_row, result.agents)), figures)
+        table=Table(titles, list(map(_ranking_row, result.agents)), figures).without_blank(
+            "Success"
         ),
         notes=list(describe_conflicts(result.conflicts)),
         not_counted=describe_not_counted(result),
     )
-
-
-def _unless_blank(title: str, table: Table) -> Table:
-    """Leave out a column that no row has a figure for."""
-    at = table.titles.index(title)
-    if any(row[at] != "-" for row in table.rows):
-        return table
-    rows = [[*row[:at], *row[at + 1 :]] for row in table.rows]
-    return table._replace(titles=[each for each in table.titles if each != title], rows=rows)
 
 
 def _gates(own: list[str], result: DriftResult | MonitorResult) -> str:
@@ -189,12 +173,8 @@ def _monitored_agent(agent: MonitoredAgent, result: MonitorResult) -> Item:
 
 
 def _incident(story: Story, agent: MonitoredAgent, result: MonitorResult) -> Incident:
-    alarms = [
-        Note(text, State.FAILED if alarm.fails else State.WARNING, alarm.metric, alarm.is_new)
-        for alarm, text in changes.story_sentences(story, agent, result.trace_url)
-    ]
-    advice = changes.how_to_close(story.event, result)
-    return Incident(alarms, advice, changes.closing_lines(story))
+    alarms = list(changes.story_notes(story, agent, result.trace_url))
+    return Incident(alarms, changes.how_to_close(story.event, result), changes.closing_lines(story))
 
 
 def _own_stories(agent: MonitoredAgent, result: MonitorResult) -> list[Story]:
@@ -204,17 +184,12 @@ def _own_stories(agent: MonitoredAgent, result: MonitorResult) -> list[Story]:
 
 
 def _shared_item(story: SharedStory, result: MonitorResult) -> Item:
-    name, text = (
-        counted(len(story.agents), "agent"),
-        changes.shared_sentences(story, result),
-    )
+    name, note = counted(len(story.agents), "agent"), changes.shared_note(story, result)
     if not story.alarms:
-        return Item(name, "outage", State.INFO, text)
-    state = State.FAILED if any(alarm.fails for alarm in story.alarms) else State.WARNING
-    note = Note(text, state, story.metric, any(alarm.is_new for alarm in story.alarms))
+        return Item(name, "outage", note.state, note.text)
     advice = changes.how_to_close(story.event, result)
     incident = Incident([note], advice, phrases.settings_lines(story.event))
-    return Item(name, AgentStatus.ALARM, state, incidents=[incident])
+    return Item(name, AgentStatus.ALARM, note.state, incidents=[incident])
 
 
 def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
@@ -259,9 +234,9 @@ def _monitor_tally(result: MonitorResult) -> str:
     if alarms := [alarm for agent in result.agents for alarm in agent.open_alarms]:
         new = sum(alarm.is_new for alarm in alarms)
         parts.append(f"{counted(len(alarms), 'open alarm')}, {new:,} new")
-    for gate, words in _FAILED_GATES.items():
+    for gate, option in changes.LIMITS.items():
         if agents := sum(gate in agent.failed_gates for agent in result.agents):
-            parts.append(f"{agents:,} {words}")
+            parts.append(f"{agents:,} {'not seen within' if gate == 'age' else 'under'} {option}")
     if result.validation and result.validation.errors:
         parts.append(f"{counted(result.validation.errors, 'error')} in the logs")
     if result.update and result.update.conflicts:
@@ -310,6 +285,8 @@ def _monitor_details(result: MonitorResult) -> Iterator[str]:
     else:
         yield "No logs were given, so the ledger was judged as it is."
     metrics = ", ".join(map(marked, result.fail_on))
+    if result.fail_on == FAIL_ON_BY_DEFAULT:
+        metrics = f"all but {', '.join(map(marked, SHOWN_WITHOUT_FAILING))}"
     yield _gates([f"alarms on {metrics}"] if metrics else [], result)
     yield from _unjudged(result)
 
@@ -370,8 +347,7 @@ def _drift_period(result: DriftResult) -> str:
     if result.period is None:
         return "No sessions"
     sessions = counted(sum(agent.window for agent in result.agents), "session")
-    first, last = map(phrases.day, result.period)
-    return f"{sessions} from {first} to {last}, UTC"
+    return f"{sessions} {phrases.days(*result.period)}, UTC"
 
 
 def _ranking_row(agent: RankedAgent) -> list[str | Cell]:

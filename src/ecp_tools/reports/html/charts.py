@@ -120,7 +120,7 @@ def points_by_session(history: Sequence[SessionSummary]) -> Points:
 def charts_of(
     pooled: Points, suspects: Suspects, changes: Sequence[Change], lower_is_better: Collection[str]
 ) -> list[Chart]:
-    """Return success and delivery, and whatever else the points state."""
+    """Return what has an open alarm, then success and delivery, and all else that is stated."""
     days = [point.day for point in pooled.points]
     charts = [
         chart._replace(is_higher_worse=not set(chart.metric_names).isdisjoint(lower_is_better))
@@ -134,6 +134,9 @@ def charts_of(
     for kind in ("model", "tool", "version"):
         charts += _components(days, kind, suspects)
     charts.append(_flags([day for day in days if day.totals.records], suspects))
+    # The first chart is the largest, and on a phone the only one in sight.
+    alarmed = {(change.metric, change.component) for change in changes}
+    charts.sort(key=lambda c: alarmed.isdisjoint((name, c.component) for name in c.metric_names))
     return [chart for chart in charts if any(series.levels for series in chart.series)]
 
 
@@ -226,4 +229,4 @@ def _flags(days: Sequence[Day], suspects: Suspects) -> Chart:
         Series(flag, {d.number: d.totals.flags.get(flag, 0) / d.totals.records for d in days})
         for flag in flags[:_MOST_SERIES]
     ]
-    return Chart("Records with each flag", None, series, len(flags) - len(series))
+    return Chart("Calls with each flag", None, series, len(flags) - len(series))

@@ -136,9 +136,11 @@ class Entry(NamedTuple):
         """Return its alarms, and then whatever else there is to say."""
         alarms = (alarm for incident in self.item.incidents for alarm in incident.alarms)
         accepted = changes.acceptances(self.agent)[-_MOST_ACCEPTANCES:]
+        is_aside = self.item.incidents and not self.agent.failed_gates
+        text = Note(self.item.text, State.INFO if is_aside else State.WARNING)
         return [
             *alarms,
-            *([Note(self.item.text)] if self.item.text else ()),
+            *([text] if text.text else ()),
             *self.remarks,
             *(Note(changes.acceptance_sentence(each), State.INFO) for each in accepted),
         ]

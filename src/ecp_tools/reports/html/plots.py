@@ -28,6 +28,7 @@ _MARGIN = 0.015
 _SCORE_FLOORS = (0.6, 0.4, 0.2, 0.0)
 _ROUND_CEILINGS = (1, 2, 3, 4, 6, 8, 10)
 _LOWEST_RATE_CEILING = 0.2
+_FLAT_SHARE = 0.1
 _GRID = 1000
 """Paths lie on a square of this size, which is stretched to the chart's."""
 _SPARKLINE_GRID, _SPARKLINE_POINTS = 99, 24
@@ -111,6 +112,13 @@ class LevelAxis(NamedTuple):
         top = next((n * unit for n in _ROUND_CEILINGS if n * unit >= highest), highest)
         return cls(-top if min(levels) < 0 else 0, top)
 
+    def close_to(self, levels: Sequence[float]) -> "LevelAxis":
+        """Narrow the scale if the levels would lie on it as one flat line."""
+        low, high = min(levels), max(levels)
+        if not 0 < (span := high - low) < _FLAT_SHARE * (self.top - self.bottom):
+            return self
+        return LevelAxis(low - span / 2, high + span / 2)
+
     def place(self, level: float) -> float:
         """Return how far up a level lies."""
         return (level - self.bottom) / (self.top - self.bottom)
@@ -168,6 +176,8 @@ def plot(chart: Chart, frame: Frame) -> Plot:
     levels = [level for series in chart.series for level in series.levels.values()]
     levels += [level for guide in guides if guide.kind == "level" for _, level in guide.corners]
     axis = LevelAxis.showing(chart.metric, levels)
+    if guides and chart.metric and chart.metric.for_each == "score":
+        axis = axis.close_to(levels)
     paths: dict[str, str] = {}
     for guide in guides:
         corners = ((frame.axis.place(time), axis.place(level)) for time, level in guide.corners)

@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import DOLLARS, SUCCESS
+from ecp_tools.model.metrics import DOLLARS
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import NANO, Totals
+from ecp_tools.reports.phrases import success
 
 _WEEK = 7
 _NOTABLE_FACTOR, _FEWEST_RECORDS = 2, 20
@@ -66,7 +67,7 @@ class Weeks(NamedTuple):
         has_runs = any(day.totals.runs for day in days)
         of_runs = [
             figure("Runs", lambda t: f"{t.runs:,}" if has_runs else "-", (now.runs, before.runs)),
-            figure("Success", _success, (0, 0)),
+            figure("Success", lambda totals: success(totals.run_failures), (0, 0)),
         ]
         return [
             *(of_runs if self.has_runs else ()),
@@ -77,11 +78,6 @@ class Weeks(NamedTuple):
     @property
     def _both(self) -> tuple[range, range]:
         return self.last, range(self.last.start - _WEEK, self.last.start)
-
-
-def _success(totals: Totals) -> str:
-    failures = totals.run_failures
-    return SUCCESS.unit.format(SUCCESS.level(failures.value)) if failures.size else "-"
 
 
 def _spending(totals: Totals) -> str:
