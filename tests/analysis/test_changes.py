@@ -97,4 +97,4 @@ def test_later_days_date_a_slide_earlier_than_its_alarm_could(tmp_path):
 def test_a_providers_failure_of_the_last_days_is_not_lost_in_the_window():
     records = calls(range(57), failing=0) + calls(range(57, 60), failing=1, failure=["http_5xx"])
     assert "On its latest days (27 to 29 April 2026), 100% of calls failed" in told(records)
-    assert "Needs attention" in told(records, "--format=html")
+    assert "<span>Provider errors</span>" in told(records, "--format=html")

@@ -1,9 +1,7 @@
 """`drift`, `monitor` and their pages tell the same story of the same records."""
 
 import json
-import re
 from datetime import date as calendar_date
-from html import unescape
 from random import Random
 
 import pytest
@@ -11,6 +9,7 @@ import pytest
 import ecp_tools
 from ecp_tools.model.times import to_datetime
 from tests.analysis.fleet import Job, calls, date, day_of, falling
+from tests.reports.test_html import parsed, styled, texts
 from tests.support import DAY, FLEET, HOUR, START, ecp, ecp_json, history, jsonl, summary, write
 
 CHANGE_KEYS = ("since", "time", "before", "before_days", "after", "after_days")
@@ -23,8 +22,7 @@ def one_line(text):
 
 def on_page(page, style):
     """The text of each element with this class."""
-    found = re.findall(rf'<span class="{style}">(.*?)</span>', page, re.DOTALL)
-    return [unescape(re.sub("<[^>]*>", "", each)) for each in found]
+    return texts(styled(parsed(page), style))
 
 
 def days(date_range):
@@ -60,7 +58,7 @@ def test_the_fleets_story_is_the_same_in_every_report(tmp_path):
         assert story in one_line(ecp(*command).stdout)
         page = ecp(*command, "--format=html").stdout
         assert on_page(page, "explanation")[0].startswith(story)
-        assert on_page(page, "now")[0] == "0.97 → 0.84"
+        assert on_page(page, "now")[0] == "0.97 → 0.84 delivery now"
     for agents in zip(ecp_json(*drift)["agents"], ecp_json(*monitor)["agents"], strict=True):
         assert_one_story(*agents)
 
@@ -129,7 +127,8 @@ def test_a_few_lucky_days_do_not_stand_for_an_open_alarm():
     told = one_line(ecp("drift", stdin=lucky).stdout)
     assert "from 0.95 (3 to 30 March) to 0.88 (31 March to 2 May), in a step on 31 March" in told
     assert "Its latest days together (30 April to 2 May) have 0.93." in told
-    assert on_page(ecp("drift", "--format=html", stdin=lucky).stdout, "now") == ["0.93"]
+    page = ecp("drift", "--format=html", stdin=lucky).stdout
+    assert on_page(page, "now") == ["0.93 delivery now"]
 
 
 def test_a_dip_has_the_dates_of_the_alarm_that_it_raised(job):

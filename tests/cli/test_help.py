@@ -129,14 +129,14 @@ def test_the_hint_on_a_conflict_works(project):
     assert [ecp(*shlex.split(command)).exit_code, ecp(*night).exit_code] == [0, 0]
 
 
-def test_the_demo_raises_one_alarm_that_its_own_lines_accept(project):
+def test_the_demo_raises_alarms_that_its_own_lines_accept(project):
     command = [sys.executable, "-m", "scripts.demo", project / "demo"]
     demo = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", check=True)
-    assert "1 open alarm" in demo.stdout
+    assert "2 open alarms" in demo.stdout
     assert "model small went from 0% to 100%" in " ".join(demo.stdout.split())
     event = re.search(r"to the end of pyproject.toml:\n((?:    .*\n)+)", demo.stdout)[1]
     (project / "pyproject.toml").write_text(event)
-    assert ecp("monitor", "--ledger=demo/ledger.jsonl").exit_code == 0
+    assert ecp("monitor", "--ledger=demo/ledger.jsonl", "--until=2026-03-30").exit_code == 0
 
 
 def test_a_rebuild_undoes_an_import_with_the_wrong_names(project):

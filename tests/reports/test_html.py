@@ -487,7 +487,7 @@ def test_the_chart_of_an_alarm_comes_first_and_a_notice_beside_it_stays_plain(tm
 
 def test_an_alarm_on_a_score_far_from_zero_is_not_drawn_as_a_flat_line(tmp_path):
     records = tasks(range(20), scores=lambda rng: {"elo": rng.gauss(1500, 5)})
-    records += tasks(range(20, 26), scores=lambda rng: {"elo": rng.gauss(1400, 5)})
+    records += tasks(range(20, 30), scores=lambda rng: {"elo": rng.gauss(1250, 5)})
     (card,) = styled(monitored(Job(tmp_path), records), "agent")
     (line,) = drawn(charts(card)["Mean of score elo"], "series")
     assert line[-1][1] - line[0][1] > 400

@@ -28,7 +28,7 @@ from ecp_tools.model.times import DAY_MS, day_of_date, to_datetime
 from ecp_tools.protocol.summaries import OwnSummary
 from ecp_tools.protocol.summary_days import TOLERABLE_RATE
 from ecp_tools.reports.causes import cause_sentences
-from ecp_tools.reports.examples import with_examples
+from ecp_tools.reports.examples import note_with_examples
 from ecp_tools.reports.phrases import (
     capitalized,
     date_range,
@@ -54,9 +54,6 @@ _LONG_GONE_MS = 28 * DAY_MS
 _STILL_COMPLETE = 0.9
 _MOST_NAMED = 3
 _FEW_RECORDS = 8
-_BARS = "▁▂▃▄▅▆▇█"
-# A sparkline spans at least this much of the score, so that noise does not look like a cliff.
-_LEAST_SPAN = 0.3
 _CASES = {
     "accepted": "this is the new normal",
     "retired": "it is meant to have stopped",
@@ -84,7 +81,7 @@ def story_notes(story: Story, agent: MonitoredAgent, trace_url: str | None) -> I
             sentences.append(f"Failed records: {', '.join(map(marked, alarm.failed_records))}.")
         state = State.FAILED if alarm.fails else State.WARNING
         note = Note(" ".join(sentences), state, alarm.metric, alarm.is_new)
-        illustrated = with_examples(note, alarm.examples, trace_url) if alarm.examples else note
+        illustrated = note_with_examples(note, alarm.examples, trace_url)
         yield note if illustrated.examples in listed else illustrated
         listed.append(illustrated.examples)
 
@@ -123,7 +120,7 @@ def shared_note(story: SharedStory, result: MonitorResult) -> Note:
     for agent in (each for each in result.agents if each.agent in story.agents):
         for alarm in (each for each in agent.open_alarms if each.examples and each in story.alarms):
             note = note._replace(text=f"{text} The examples are from {marked(agent.agent)}.")
-            return with_examples(note, alarm.examples, result.trace_url)
+            return note_with_examples(note, alarm.examples, result.trace_url)
     return note
 
 
@@ -321,21 +318,6 @@ def start_of(change: Change) -> str:
     if change.shape == "slide":
         return f"a slide since about {when}"
     return f"a step around {when}" if change.has_time_of_day else f"a step on {when}"
-
-
-def sparkline(scores: Sequence[float], width: int) -> str:
-    """Draw scores as bars."""
-    means = averaged(scores, width)
-    top = max([*means, _LEAST_SPAN])
-    bottom = min([*means, top - _LEAST_SPAN])
-    return "".join(_BARS[round((m - bottom) / (top - bottom) * (len(_BARS) - 1))] for m in means)
-
-
-def averaged(scores: Sequence[float], most: int) -> list[float]:
-    """Average neighbouring scores, so that they fit a sparkline."""
-    count, total = min(most, len(scores)), len(scores)
-    groups = (scores[at * total // count : (at + 1) * total // count] for at in range(count))
-    return [sum(group) / len(group) for group in groups]
 
 
 def _topic(cause: Cause) -> tuple[str, str]:

@@ -45,8 +45,10 @@ _WORDINGS = {
 }
 
 
-def with_examples(note: Note, examples: Sequence[Example], trace_url: str | None) -> Note:
+def note_with_examples(note: Note, examples: Sequence[Example], trace_url: str | None) -> Note:
     """End a note with a heading such as "Dearest runs:", and list the examples under it."""
+    if not examples:
+        return note
     lines = [_example_line(each, trace_url) for each in examples]
     return note._replace(text=f"{note.text} {heading_of(examples)}:", examples=lines)
 

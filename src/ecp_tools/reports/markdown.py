@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import counted, printable
-from ecp_tools.reports.phrases import capitalized, in_one_line
+from ecp_tools.reports.phrases import as_many_as_fit, capitalized, in_one_line
 from ecp_tools.reports.report import Cell, Item, Note, Piece, Report, State, Table, pieces_of
 
 _MAX_COMMENT_CHARACTERS = 65_536  # as many as GitHub takes
@@ -35,7 +35,7 @@ def write_markdown(report: Report) -> str:
         *map(_text, report.details),
     ]
     blocks = list(filter(None, blocks))
-    fitting = _as_many_as_fit(blocks, _MAX_COMMENT_CHARACTERS - len(_CUT) - 1)
+    fitting = as_many_as_fit(blocks, _MAX_COMMENT_CHARACTERS - len(_CUT) - 1)
     return "\n\n".join(blocks if fitting == blocks else [*fitting, _CUT]) + "\n"
 
 
@@ -44,7 +44,7 @@ def _items(items: Sequence[Item]) -> Iterator[str]:
     told = [(item, "\n\n".join(_item(item))) for item in items if item.text or item.incidents]
     if sum(len(text) for _, text in told) > _MAX_ITEM_CHARACTERS:
         told.sort(key=lambda pair: not any(each.is_new for each in pair[0].incidents))
-    yield from (shown := _as_many_as_fit([text for _, text in told], _MAX_ITEM_CHARACTERS))
+    yield from (shown := as_many_as_fit([text for _, text in told], _MAX_ITEM_CHARACTERS))
     if more := len(told) - len(shown):
         yield f"Not told: {more:,} more. `--format json` has all."
 
@@ -75,7 +75,7 @@ def _table(table: Table | None, characters: float) -> Iterator[str]:
     if table is None:
         return
     rule = ["--:" if title in table.numeric else "---" for title in table.titles]
-    rows = _as_many_as_fit((_row(map(_cell, row)) for row in table.rows), characters)
+    rows = as_many_as_fit((_row(map(_cell, row)) for row in table.rows), characters)
     total = [_row(cell and f"**{cell}**" for cell in table.total)] if table.total else []
     yield "\n".join([_row(map(_text, table.titles)), _row(rule), *rows, *total])
     if more := len(table.rows) - len(rows):
@@ -91,16 +91,6 @@ def _row(cells: Iterable[str]) -> str:
     # Parsers disagree on a backslash before an escaped pipe, so that one is spelt out.
     escaped = (cell.replace("\\|", "\\x5c|").replace("|", "\\|") for cell in cells)
     return f"| {' | '.join(escaped)} |"
-
-
-def _as_many_as_fit(texts: Iterable[str], characters: float) -> list[str]:
-    fitting = []
-    for text in texts:
-        characters -= len(text) + len("\n\n")
-        if characters < 0:
-            break
-        fitting.append(text)
-    return fitting
 
 
 def _text(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 # "#" is escaped so that no name can spell a command to a CI runner, which would then be mangled.
 # A no-break space is, since a browser copies it as a plain one, which would name another agent.
 _ESCAPED_IN_TOML = '"\\#\xa0'
+_BARS = "▁▂▃▄▅▆▇█"
+# A sparkline spans at least this much of the score, so that noise does not look like a cliff.
+_LEAST_SPAN = 0.3
 
 
 def day(milliseconds: int, *, year: bool = True) -> str:
@@ -73,6 +76,21 @@ def success(run_failures: Mean) -> str:
 def slope(value: float | None, sessions: int) -> str:
     """Format a slope, with more decimals for more sessions, over which a smaller one matters."""
     return number(value, f"+z.{max(4, len(str(sessions)) + 2)}f")
+
+
+def sparkline(scores: Sequence[float], width: int) -> str:
+    """Draw scores as bars."""
+    means = averaged(scores, width)
+    top = max([*means, _LEAST_SPAN])
+    bottom = min([*means, top - _LEAST_SPAN])
+    return "".join(_BARS[round((m - bottom) / (top - bottom) * (len(_BARS) - 1))] for m in means)
+
+
+def averaged(scores: Sequence[float], most: int) -> list[float]:
+    """Average neighbouring scores, so that they fit a sparkline."""
+    count, total = min(most, len(scores)), len(scores)
+    groups = (scores[at * total // count : (at + 1) * total // count] for at in range(count))
+    return [sum(group) / len(group) for group in groups]
 
 
 def runs_and_calls(runs: int, calls: int) -> str:
@@ -130,6 +148,17 @@ def unique_names(names: Iterable[str]) -> Iterator[str]:
             unique = f"{name} ({numbers[name]})"
         numbers[unique] = 1
         yield unique
+
+
+def as_many_as_fit(texts: Iterable[str], characters: float) -> list[str]:
+    """Take the first texts that fit into some room, with a blank line after each."""
+    fitting = []
+    for text in texts:
+        characters -= len(text) + len("\n\n")
+        if characters < 0:
+            break
+        fitting.append(text)
+    return fitting
 
 
 def settings_origin(path: str | None) -> str:

@@ -5,11 +5,10 @@ Users' text goes in code spans, which stop markup. `verbatim` stops mentions and
 
 import html
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 
 from ecp_tools.model.text import counted
 from ecp_tools.reports.json import dumps
-from ecp_tools.reports.phrases import capitalized, in_one_line
+from ecp_tools.reports.phrases import as_many_as_fit, capitalized, in_one_line
 from ecp_tools.reports.report import Note, Piece, Report, marked, pieces_of
 
 _MAX_BLOCKS, _MAX_BLOCK_CHARACTERS = 50, 3000  # as many as Slack documents
@@ -44,8 +43,7 @@ def write_slack(report: Report) -> list[str]:
 
 
 def _fitting(texts: Sequence[str]) -> list[str]:
-    sizes = zip(texts[: _MAX_BLOCKS - 1], accumulate(map(len, texts)), strict=False)
-    return [text for text, size in sizes if size <= _MAX_CHARACTERS - _ROOM_FOR_LAST_LINE]
+    return as_many_as_fit(texts[: _MAX_BLOCKS - 1], _MAX_CHARACTERS - _ROOM_FOR_LAST_LINE)
 
 
 def _by_turns(news: Sequence[Note]) -> list[Note]:

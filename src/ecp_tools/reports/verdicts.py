@@ -207,7 +207,7 @@ def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
         pairs = [(agent, item) for agent, item in pairs if item not in folded]
     for agent, item in pairs:
         levels = (agent.success, agent.delivery) if has_runs else (agent.delivery,)
-        trend = changes.sparkline(agent.daily_headline[-days:], days)
+        trend = phrases.sparkline(agent.daily_headline[-days:], days)
         figures_now = (phrases.number(each, ".2f") for each in levels)
         seen, status = phrases.minute(agent.last_seen)[:10], Cell(item.status, item.state)
         rows.append([item.name, status, f"{agent.days:,}", trend, *figures_now, seen])
@@ -320,7 +320,7 @@ def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
         item.name,
         f"{agent.window:,}",
         phrases.number(agent.success, ".2f"),
-        changes.sparkline(scores, _SPARKLINE_WIDTH) or "-",
+        phrases.sparkline(scores, _SPARKLINE_WIDTH) or "-",
         phrases.number(agent.delivery, ".2f"),
         phrases.number(agent.avg_delivery_score, ".2f"),
         phrases.slope(agent.slope, agent.window),

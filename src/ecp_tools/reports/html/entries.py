@@ -214,7 +214,8 @@ def _is_in_outage(agent: MonitoredAgent) -> bool:
 
 
 def _of_drift(result: DriftResult, agent: AgentDrift, item: Item) -> Entry:
-    badges = [_VERDICTS[agent.verdict], *(_GATES[g] for g in agent.failed_gates if g in _GATES)]
+    badges = [] if "down" in agent.failed_gates else [_VERDICTS[agent.verdict]]
+    badges += (_GATES[gate] for gate in agent.failed_gates if gate in _GATES)
     error_rate = max(agent.provider_error_rate, agent.latest_provider_error_rate)
     if is_unserved := agent.verdict is not Verdict.RETIRED and error_rate > TOLERABLE_RATE:
         badges.append(Badge("◆", "Provider errors", "caution"))

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, Self
 from ecp_tools.model.days import Component
 from ecp_tools.model.metrics import DELIVERY, Metric
 from ecp_tools.model.times import DAY_MS, MINUTE_MS, to_datetime, to_milliseconds
-from ecp_tools.reports.changes import averaged
 from ecp_tools.reports.html.charts import Chart, Series
+from ecp_tools.reports.phrases import averaged
 
 _MOST_INTERVALS = 4
 """More labels would not fit a phone."""
@@ -28,7 +28,7 @@ _MARGIN = 0.015
 _SCORE_FLOORS = (0.6, 0.4, 0.2, 0.0)
 _ROUND_CEILINGS = (1, 2, 3, 4, 6, 8, 10)
 _LOWEST_RATE_CEILING = 0.2
-_FLAT_SHARE = 0.1
+_FLAT_SHARE = 0.15
 _GRID = 1000
 """Paths lie on a square of this size, which is stretched to the chart's."""
 _SPARKLINE_GRID, _SPARKLINE_POINTS = 99, 24

@@ -64,14 +64,17 @@ class Weeks(NamedTuple):
             earlier = text(before) if self.first_day < self.last.start else "-"
             return Figure(label, text(now), earlier, _sign(*amounts) if can_compare else "")
 
-        has_runs = any(day.totals.runs for day in days)
+        def count(label: str, of: Callable[[Totals], int]) -> Figure:
+            has_any = any(of(day.totals) for day in days)
+            return figure(label, lambda t: f"{of(t):,}" if has_any else "-", (of(now), of(before)))
+
         of_runs = [
-            figure("Runs", lambda t: f"{t.runs:,}" if has_runs else "-", (now.runs, before.runs)),
+            count("Runs", lambda totals: totals.runs),
             figure("Success", lambda totals: success(totals.run_failures), (0, 0)),
         ]
         return [
             *(of_runs if self.has_runs else ()),
-            figure("Calls", lambda totals: f"{totals.records:,}", (now.records, before.records)),
+            count("Calls", lambda totals: totals.records),
             figure("Spending", _spending, (now.cost_nano_usd, before.cost_nano_usd)),
         ]
 
