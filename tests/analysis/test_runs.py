@@ -51,6 +51,37 @@ def test_cancelled_runs_neither_fail_nor_succeed(job):
     assert job.agents(records)["bot"]["success"] == 1
 
 
+def test_runs_that_are_all_cancelled_raise_an_alarm_and_reach_no_minimum(job):
+    records = tasks(BEFORE) + tasks(range(20, 28), failing=0, outcome="cancelled")
+    assert job.alarms(records) == [("cancelled", 20, 22, None)]
+    assert "Cancelled runs: " in job.text()
+    assert job.agents(None, "--min-success=0.9")["bot"]["failed_gates"] == ["success"]
+    assert "Success is no longer known" in job.text(None, "--min-success=0.9")
+
+
+def test_runs_that_stop_while_calls_go_on_are_missed(job):
+    assert job.alarms(tasks(range(28)) + calls(range(28, 36))) == [("traffic", 28, 30, None)]
+    assert "Success is no longer judged" in job.text()
+
+
+@pytest.mark.parametrize(("days_without", "notices"), [(4, []), (8, ["score:q"])])
+def test_scores_may_be_late_but_an_evaluator_that_stops_is_told(job, days_without, notices):
+    records = tasks(BEFORE, scores=lambda _: {"q": 1}) + tasks(range(20, 20 + days_without))
+    assert [each["metric"] for each in job.agents(records)["bot"]["notices"]] == notices
+
+
+def test_one_day_of_failed_scores_is_told(job):
+    good, bad = ((1, "pass"), (0, "fail"))
+    records = tasks(BEFORE, scores=lambda _: {"q": good}) + tasks([20], scores=lambda _: {"q": bad})
+    assert "Outage on 21 March 2026: mean of score q 0" in job.text(records)
+
+
+def test_drift_fails_calls_that_have_always_failed_but_not_an_outage():
+    dead = calls(range(10), failing=1) + calls(range(9), "out") + calls([9], "out", failing=1)
+    agents = ecp_json("drift", "-", stdin=jsonl(dead))["agents"]
+    assert {each["agent"]: each["failed_gates"] for each in agents} == {"bot": ["down"], "out": []}
+
+
 def test_min_success_is_a_fixed_limit(job):
     records = tasks(range(12), failing=0.2) + calls(range(12), "other")
     assert job.report(records)["ok"]
@@ -105,8 +136,9 @@ def test_the_first_runs_of_an_old_agent_change_no_level(job):
         (lambda rng: rng.gauss(-500, 50), lambda rng: rng.gauss(-700, 50)),
         (lambda rng: rng.gauss(0, 1e-4), lambda rng: rng.gauss(-2e-4, 1e-4)),
         (lambda _: 0.99, lambda _: 0.7),
+        (lambda rng: rng.gauss(1500, 5), lambda rng: rng.gauss(1400, 5)),
     ],
-    ids=["pass or fail", "always 1", "stars", "negative", "tiny", "constant"],
+    ids=["pass or fail", "always 1", "stars", "negative", "tiny", "constant", "far from 0"],
 )
 def test_a_score_of_any_range_alarms_when_it_changes_and_not_before(job, before, after):
     alarms = job.alarms(scored(before, after))
@@ -115,6 +147,10 @@ def test_a_score_of_any_range_alarms_when_it_changes_and_not_before(job, before,
 
 def test_a_nearly_constant_score_may_move_a_little(job):
     assert job.alarms(scored(lambda _: 0.99, lambda rng: rng.gauss(0.985, 0.001))) == []
+
+
+def test_a_score_around_zero_may_move_a_little(job):
+    assert job.alarms(scored(lambda r: r.gauss(0, 0.4), lambda r: r.gauss(0.05, 0.4), 100)) == []
 
 
 def test_a_few_scores_a_day_need_no_luck(job):

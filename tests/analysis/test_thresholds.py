@@ -53,6 +53,23 @@ def test_down_does_not_flap_while_about_half_fail(job):
     assert job.alarms(records) == [("down", 0, 0, 5)]
 
 
+def test_a_daily_job_that_never_failed_is_down_on_its_fourth_failure(job):
+    records = tasks(range(30), size=1, failing=0) + tasks(range(30, 35), size=1, failing=1)
+    assert job.alarms(records, but=["success"]) == [("down", 30, 33, None)]
+
+
+def test_tools_that_work_do_not_hide_a_model_that_is_down(job):
+    records = calls([0], failing=1, model="m") + calls([0], size=90, action="tool_call", tool="t")
+    assert "100% of its model calls failed" in job.text(records)
+
+
+def test_no_acceptance_excuses_an_agent_that_always_fails(job):
+    (agent,) = job.report(tasks(range(4), failing=1))["agents"]
+    assert 'kind = "outage"' in agent["stories"][0]["settings"]
+    job.add_event(kind="accepted", agent="bot", date=date(0))
+    assert list(job.open_alarms()) == ["down"]
+
+
 def test_cut_offs_are_not_down_while_runs_complete(job):
     assert job.alarms(tasks([0], failing=0, steps=lambda _: [{"flags": ["incomplete"]}])) == []
 

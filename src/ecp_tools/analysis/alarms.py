@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from math import inf
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ecp_tools.analysis import changes, thresholds
 from ecp_tools.analysis.causes import find_causes
@@ -35,7 +35,7 @@ from ecp_tools.analysis.series import (
 from ecp_tools.analysis.thresholds import Spell
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.examples import Example
-from ecp_tools.model.metrics import DOWN, RUNS_DOWN, Metric
+from ecp_tools.model.metrics import DOWN, WAYS_TO_BE_DOWN, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Mean
 
@@ -53,8 +53,8 @@ class Alarm(Change):
 
     raised: int
     cleared: int | None
-    counts: Literal["calls", "runs"] | None = None
-    """Which of the two `down` or `traffic` counts."""
+    counts: str | None = None
+    """What `down` or `traffic` counts: "runs", "calls" or "model calls"."""
     is_direction_known: bool = True
     """False for a score of which neither the settings nor its labels tell which way is better."""
     examples: tuple[Example, ...] = ()
@@ -95,19 +95,24 @@ class Replayed(NamedTuple):
 def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed | None:
     """Replay a metric if the days state it, starting anew wherever its level was accepted."""
     if metric.name == DOWN.name:
-        return _find_down((RUNS_DOWN, metric), days, known)
+        return _find_down(days, known)
+    first_with_runs = next((day.number for day in days if day.totals.runs), inf)
+    if metric.kind in _BY_RUNS:  # it counts sessions or calls before the first run, and never after
+        days = [day for day in days if day.totals.runs or day.number < first_with_runs]
     if not (series := series_of(metric, days)):
         return None
     stated = {each.day for each in series}
     days, alarms, outage_days = [day for day in days if day.number in stated], list[Alarm](), []
-    starts = {*_accepted_days(metric, known), *_first_day_with_runs(metric, days)}
+    starts, active = set(_accepted_days(metric, known)), set(known.active)
+    if metric.kind in _BY_RUNS and days[0].number < first_with_runs < inf:
+        starts.add(int(first_with_runs))
     found: Iterable[Alarm]
     for first, end in pairwise([None, *sorted(starts), None]):
         start, stop = -inf if first is None else first, inf if end is None else end
         part = [day for day in days if start <= day.number < stop]
         if find := thresholds.RULES.get(metric.kind):
-            spells = find(metric, part, [n for n in known.calendar if start <= n < stop])
-            found = (_describe_spell(metric, spell) for spell in spells)
+            calendar = {n: n in active for n in known.calendar if start <= n < stop}
+            found = (_describe_spell(metric, spell) for spell in find(metric, part, calendar))
         else:
             own = [each for each in series if start <= each.day < stop]
             so_far = known._replace(active=[number for number in known.active if number < stop])
@@ -135,12 +140,6 @@ def _accepted_days(metric: Metric, known: Known) -> list[int]:
     return sorted({day for name in names for day in known.accepted(name)})
 
 
-def _first_day_with_runs(metric: Metric, days: Sequence[Day]) -> list[int]:
-    """Return the day from which a metric counts runs, if it counted sessions or calls before."""
-    first = next((day for day in days if day.totals.runs), None)
-    return [first.number] if first and first is not days[0] and metric.kind in _BY_RUNS else []
-
-
 def _closed_by(day: int | None, alarm: Alarm) -> Alarm:
     return alarm if alarm.cleared or day is None else replace(alarm, cleared=day * DAY_MS)
 
@@ -159,14 +158,15 @@ def _one_at_a_time(alarms: Iterable[Alarm]) -> list[Alarm]:
 # Alarms by a rule
 
 
-def _find_down(metrics: Iterable[Metric], days: Sequence[Day], known: Known) -> Replayed | None:
+def _find_down(days: Sequence[Day], known: Known) -> Replayed | None:
     """Look for mostly failed runs, and mostly failed calls. Accepting their level excuses them."""
     alarms: list[Alarm] = []
-    for metric in dict.fromkeys(metrics):
+    for counts, metric in WAYS_TO_BE_DOWN.items():
         for first, end in pairwise([None, *_accepted_days(metric, known), None]):
             part = (day for day in days if (first or -inf) <= day.number < (end or inf))
-            spells = thresholds.spells_down(metric, part, is_accepted=first is not None)
-            alarms += (_closed_by(end, _describe_spell(metric, spell)) for spell in spells)
+            for spell in thresholds.spells_down(metric, part, is_accepted=first is not None):
+                alarm = _describe_spell(metric, spell._replace(counts=counts))
+                alarms.append(_closed_by(end, alarm))
     return Replayed(_one_at_a_time(alarms), [], False, days[-1].number) if days else None
 
 
@@ -193,7 +193,7 @@ def _by_test(
 ) -> tuple[list[Alarm], list[int]]:
     """Return the alarms of some days, and the days that were set aside as outages."""
     if metric.for_each == "score":
-        return list(_of_score(metric, days, known)), []
+        return _of_score(metric, days, known)
     if metric.is_about_provider and not (
         is_accepted and series and series[0].value > thresholds.MOST
     ):
@@ -215,17 +215,21 @@ def _by_test(
     return alarms, [each.day for each in found.outage_days]
 
 
-def _of_score(score: Metric, days: Sequence[Day], known: Known) -> Iterator[Alarm]:
+def _of_score(score: Metric, days: Sequence[Day], known: Known) -> tuple[list[Alarm], list[int]]:
     """Look for a fall, a rise or both. Its first days set its scale, so that no later one does."""
+    alarms, outage_days = list[Alarm](), list[int]()
     if not days:
-        return
+        return alarms, outage_days
     is_better = is_higher_better(score, (day.totals for day in days), known.higher_is_better)
     scaled, by_number = on_own_scale(score, days[:DAYS_TO_LEARN]), {d.number: d for d in days}
     for is_higher_worse in (False, True) if is_better is None else (not is_better,):
         metric = replace(scaled, is_higher_worse=is_higher_worse)
-        for rise in replay(series_of(metric, days), metric.scale).rises:
+        found = replay(series_of(metric, days), metric.scale)
+        outage_days += (each.day for each in found.outage_days if is_better is not None)
+        for rise in found.rises:
             alarm = _describe(metric, rise, by_number, known.new_since)
-            yield replace(alarm, is_direction_known=is_better is not None)
+            alarms.append(replace(alarm, is_direction_known=is_better is not None))
+    return alarms, outage_days
 
 
 def _of_each_component(metric: Metric, whole: Mapping[int, Day], known: Known) -> Iterator[Alarm]:

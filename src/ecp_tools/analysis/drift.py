@@ -12,13 +12,14 @@ from ecp_tools.analysis.causes import Cause
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.gates import Limits
 from ecp_tools.analysis.periods import Period, select, since_accepted
+from ecp_tools.analysis.replay import BAD_DAYS_FOR_ALARM
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.stats import slope, slope_interval
 from ecp_tools.analysis.trend import Step
 from ecp_tools.analysis.verdicts import DEFAULT_SESSIONS, Criteria, Judgement, Verdict
 from ecp_tools.model.days import Activity, Day
 from ecp_tools.model.events import Event, Timeline
-from ecp_tools.model.metrics import DELIVERY, RUNS_DOWN, SUCCESS, Metric
+from ecp_tools.model.metrics import DELIVERY, DOWN, SUCCESS, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.summaries import Histories, SessionSummary
@@ -277,6 +278,15 @@ class _Agent:
         fall = max(metric.scale.min_rise, alarms[-1].before - alarms[-1].after)
         return alarms[-1] if fall >= self.options.criteria.min_drop else None
 
+    def _is_down(self, *, is_degrading: bool) -> bool:
+        """Say whether most runs fail, or most calls for longer than an outage, with no slope."""
+        for alarm in (each for each in self._alarms(DOWN, self.days) if not each.cleared):
+            days = sum(day.number * DAY_MS >= alarm.since for day in self.days)
+            failed, runs = self.days[-1].totals.run_failures
+            do_runs_fail = alarm.counts == "runs" or failed > runs / 2
+            return do_runs_fail or (days >= BAD_DAYS_FOR_ALARM and not is_degrading)
+        return False
+
     def _failed_gates(
         self, verdict: Verdict, success: float | None, average: float | None
     ) -> tuple[str, ...]:
@@ -284,8 +294,7 @@ class _Agent:
         if not self.last_seen and options.period.until < options.latest_ts:  # it began later
             limits = replace(limits, max_age=None)
         failed = ["drift"] if verdict is Verdict.DEGRADING else []
-        # Runs that have always failed have no slope.
-        if any(not each.cleared for each in self._alarms(RUNS_DOWN, self.days)):
+        if self._is_down(is_degrading=bool(failed)):
             failed.append("down")
         failed += limits.failed_gates(success, average, self.last_seen, options.now)
         if options.needs_data and verdict is Verdict.INSUFFICIENT_DATA:

@@ -22,6 +22,7 @@ FIGURES = {
     **{name: name for name in ("provider_errors", "tokens", "steps", "overconfidence")},
     "down": "failed_calls",
     "success": "failed_runs",
+    "cancelled": "cancelled_runs",
     "score": "lowest",
     "usage": "unused",
     "run_duration": "duration",

@@ -179,7 +179,9 @@ def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredA
     (success, success_days), (delivery, delivery_days) = (
         present(metric, days) for metric in (SUCCESS, DELIVERY)
     )
-    failed_gates = limits.failed_gates(success, delivery, activity.last_seen, options.now)
+    # Runs that have stopped, or are all cancelled, reach no minimum.
+    known_success = success or (0.0 if any(day.totals.runs for day in days) else None)
+    failed_gates = limits.failed_gates(known_success, delivery, activity.last_seen, options.now)
     headline = DELIVERY if success is None else SUCCESS
     return MonitoredAgent(
         agent=agent,
@@ -269,7 +271,8 @@ class _News(NamedTuple):
 
 
 def _topic_of(notice: Notice) -> str:
-    return f"{notice.kind} {notice.after}" if notice.model is not None else notice.kind
+    subject = notice.metric if notice.model is None else notice.after
+    return f"{notice.kind} {subject}" if subject else notice.kind
 
 
 def _known_of(agent: str, days: Sequence[Day], options: Options) -> Known:

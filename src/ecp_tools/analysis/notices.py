@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 from typing import Literal
 
 from ecp_tools.analysis.mix import models_and_tools
-from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS, DateRange, level_over
+from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS, DateRange, level_over, metrics_of
 from ecp_tools.model.days import Component, Day
-from ecp_tools.model.metrics import METRICS
+from ecp_tools.model.metrics import METRICS, Metric
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Totals
 
 _WEEK = 7
 _LEAST_STEP = math.log(1.4)
-_TIMES_USUAL_STEP = 4
+_TIMES_USUAL_STEP, _TIMES_LONGEST_GAP = 4, 3
 _LEAST_DAYS_OF_A_WEEK = 5
 
 
@@ -23,7 +24,7 @@ _LEAST_DAYS_OF_A_WEEK = 5
 class Notice:
     """A change of the last four weeks that is no alarm."""
 
-    kind: Literal["traffic", "spend", "response_model", "unknown_cost"]
+    kind: Literal["traffic", "spend", "response_model", "unknown_cost", "not_stated"]
     since: int
     """The start of the UTC day on which it began."""
     before: float | str | None = None
@@ -33,6 +34,8 @@ class Notice:
     after_days: DateRange | None = None
     model: str | None = None
     """The one that was requested."""
+    metric: str | None = None
+    """The one that is no longer stated: success, or a score."""
     is_new: bool = False
 
 
@@ -48,6 +51,9 @@ def find_notices(days: Sequence[Day], whole_days: Sequence[Day]) -> Iterator[Not
     latest = Totals.sum([day.totals for day in unpriced[-PRESENT_DAYS[-1] :]])
     if latest.is_mostly_unpriced and _is_recent(since := unpriced[0].number * DAY_MS, days):
         yield Notice(kind="unknown_cost", since=since)
+    for metric in (each for each in metrics_of(recent) if each.kind in ("success", "score")):
+        if (since := _last_stated(metric, recent)) and _is_recent(since, days):
+            yield Notice(kind="not_stated", since=since, metric=metric.name)
 
 
 def other_response_model(model: Component, days: Sequence[Day]) -> Notice | None:
@@ -65,6 +71,16 @@ def other_response_model(model: Component, days: Sequence[Day]) -> Notice | None
     return Notice(
         kind="response_model", since=since, before=before, after=names[-1], model=model.name
     )
+
+
+def _last_stated(metric: Metric, days: Sequence[Day]) -> int:
+    """Return the last day to state a metric, if it has been missing for far longer than ever."""
+    stated = [at for at, day in enumerate(days) if metric.on(day).size]
+    if len(stated) < _WEEK:
+        return 0
+    # Scores may take days to arrive.
+    patience = max(_WEEK, _TIMES_LONGEST_GAP * max(b - a for a, b in pairwise(stated)))
+    return days[stated[-1]].number * DAY_MS if stated[-1] + patience < len(days) else 0
 
 
 def _is_priced(totals: Totals) -> bool:

@@ -8,13 +8,27 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 from ecp_tools.model.days import Day
-from ecp_tools.model.metrics import DELIVERY, METRICS, Metric, Scale, component_of, metric_of
+from ecp_tools.model.metrics import (
+    DELIVERY,
+    METRICS,
+    SUCCESS,
+    Metric,
+    Scale,
+    component_of,
+    metric_of,
+)
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.model.totals import Mean, ScoreTotals, Totals
+from ecp_tools.model.totals import NANO, Mean, ScoreTotals, Totals
 
 USUAL_DAYS = 28
 """So many days stand for the level that an agent usually has."""
 PRESENT_DAYS = range(3, 8)
+_INDEPENDENT_SCORES = 100
+"""Days with more scores differ by the luck that those share, more than by their own."""
+_LEAST_SCATTER = 0.05
+"""Of a score, as a share of its mean, so that a constant one can move a little."""
+_LEAST_SCATTER_OF_WHOLE_NUMBERS = 0.75
+"""A rating's first days may lack the few low values that make most of its scatter."""
 _PRESENT_RECORDS = 50
 
 
@@ -91,18 +105,21 @@ def is_higher_better(
 
 
 def on_own_scale(score: Metric, days: Sequence[Day]) -> Metric:
-    """Give a score the scale that some days show. The entry's is in parts of its size."""
+    """Give a score the scale that some days show. The entry's is in standard deviations."""
     own = [day.totals.scores[component_of(score.name) or ""] for day in days]
     if all(each.binary == each.scores for each in own):
-        return replace(score, scale=score.scale._replace(kind="rate", record_deviation=None))
+        return replace(score, scale=SUCCESS.scale)
     means = [each.mean for each in own]
-    steps = [(a.value - b.value) ** 2 / (1 / a.size + 1 / b.size) for a, b in pairwise(means)]
-    deviation = math.sqrt(fmean(steps or [0]))
-    size = max(abs(Mean.pooled(means).value), deviation)
-    _, min_rise, large_rise, alpha, least_deviation = score.scale
-    deviation = max(deviation, size * (least_deviation or 0))
+    steps = [
+        (a.value - b.value) ** 2 / sum(1 / min(each.size, _INDEPENDENT_SCORES) for each in (a, b))
+        for a, b in pairwise(means)
+    ]
+    deviation = max(math.sqrt(fmean(steps or [0])), _LEAST_SCATTER * abs(Mean.pooled(means).value))
+    are_whole = all(each.total_nano % NANO == 0 for each in own)
+    kind, min_rise, large_rise, alpha, doubt = score.scale
+    noise = max(deviation * (doubt or 1), _LEAST_SCATTER_OF_WHOLE_NUMBERS * are_whole)
     return replace(
-        score, scale=Scale("difference", size * min_rise, size * large_rise, alpha, deviation)
+        score, scale=Scale(kind, deviation * min_rise, deviation * large_rise, alpha, noise)
     )
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ecp_tools.analysis.alarms import Alarm
+from ecp_tools.analysis.thresholds import NEARLY_ALL
 from ecp_tools.model.days import Day
 from ecp_tools.model.events import Event
-from ecp_tools.model.metrics import SILENCE, metric_of
+from ecp_tools.model.metrics import DOWN, SILENCE, metric_of
 from ecp_tools.model.times import DAY_MS, date_of_day
 from ecp_tools.model.totals import Mean, sum_by_key
 
@@ -118,6 +119,9 @@ def _closing_event(
     day = max(alarm.worsened or alarm.since for alarm in alarms) // DAY_MS
     if alarms[0].metric == SILENCE:
         return Event(kind="retired", agent=agent, date=date_of_day(day))
+    for down in (each for each in alarms if each.metric == DOWN.name and each.after > NEARLY_ALL):
+        first, last = (date_of_day(ts // DAY_MS) for ts in (down.since, down.after_days.last_day))
+        return Event(kind="outage", agent=agent, date=first, until=last)
     names = tuple(alarm.metric for alarm in alarms)
     while (later := max(day_to_accept(name, day) for name in names)) > day:
         day = later

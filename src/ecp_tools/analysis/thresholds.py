@@ -5,15 +5,16 @@ ahead. docs/methods/alarms.md describes them.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, takewhile
 from statistics import median, median_high
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ecp_tools.analysis.mix import models_and_tools
 from ecp_tools.analysis.replay import BAD_DAYS_FOR_ALARM, FULL_BASELINE_DAYS
 from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS
+from ecp_tools.analysis.stats import rate_deviations
 from ecp_tools.model.days import BINS_PER_DOUBLING, Component, Day, Details
 from ecp_tools.model.metrics import DOWN, RUNS_DOWN, Metric
 from ecp_tools.model.totals import Mean
@@ -37,6 +38,8 @@ class Point(NamedTuple):
 
 
 Points: TypeAlias = Sequence[Point]
+Calendar: TypeAlias = Mapping[int, bool]
+"""The days that are over, each with whether the agent has any record on it."""
 
 
 class Breach(NamedTuple):
@@ -55,7 +58,7 @@ class Spell(NamedTuple):
     raised: int
     cleared: int | None
     component: Component | None = None
-    counts: Literal["calls", "runs"] | None = None
+    counts: str | None = None
 
 
 def _spells(
@@ -96,34 +99,47 @@ MOST = 0.5
 _RECENT_RECORDS = 10
 _LEAST_FAILURES = 4
 _DEVIATIONS_ABOVE_HALF = 1.25  # seven of ten are, and fourteen of twenty-four are not
-_DEVIATIONS_ABOVE_USUAL, _NEARLY_ALL = 3.5, 0.9
+NEARLY_ALL = 0.9
+_DEVIATIONS_ABOVE_USUAL, _DEVIATIONS_OF_A_STREAK, _LEAST_USUAL = 3.5, 4.5, 0.03
 _CLEARLY_FEWER = 0.7
 
 
 def spells_down(metric: Metric, days: Iterable[Day], *, is_accepted: bool) -> Iterator[Spell]:
     """Find when most runs, or most calls, failed. `is_accepted` says that the first days were."""
-    for spell in _spells(_down_after_acceptance if is_accepted else _down, metric, days):
-        yield spell._replace(counts="runs" if metric is RUNS_DOWN else "calls")
+    return _spells(_down_after_acceptance if is_accepted else _down, metric, days)
 
 
 def _down(points: Points, limit: float = MOST) -> Breach | None:
     """Find that more than a share of the latest calls or runs failed. This needs no past."""
-    if points[-1].value <= limit:
+    streak = len(list(takewhile(lambda point: point.value > limit, reversed(points[-_WEEK:]))))
+    if not streak:
         return None
     window = _enough_of(points, _RECENT_RECORDS)
+    # With a run or two a day, the window has good days from before the failures began.
+    if streak < len(window) and _is_unheard_of(points[-streak:], _usual(points[:-streak])):
+        return Breach(streak, partial(_is_up_again, limit))
     failures, size = _pooled(window)
     # An agent that always fails often has unlucky days, and is no more down on them.
-    earlier = points[: -len(window)][-USUAL_DAYS:]
-    usual = _pooled(earlier).value if earlier else 0
-    usual = 0 if usual > MOST else usual
-    unlucky = min(
-        _NEARLY_ALL, usual + _DEVIATIONS_ABOVE_USUAL * math.sqrt(usual * (1 - usual) / size)
-    )
+    usual = _usual(points[: -len(window)])
+    unlucky = usual + _DEVIATIONS_ABOVE_USUAL * math.sqrt(usual * (1 - usual) / size)
     clearly_most = MOST + _DEVIATIONS_ABOVE_HALF * MOST / math.sqrt(size)
-    if failures < _LEAST_FAILURES or failures / size < max(limit, unlucky, clearly_most):
+    least_share = max(limit, clearly_most, min(NEARLY_ALL, unlucky))
+    if failures < max(_LEAST_FAILURES, least_share * size):
         return None
     first = next(at for at, point in enumerate(window) if point.value > limit)
     return Breach(len(window) - first, partial(_is_up_again, limit))
+
+
+def _usual(earlier: Points) -> float:
+    """Return the share that usually fails. It is never usual that most do."""
+    share = _pooled(earlier[-USUAL_DAYS:]).value if earlier else 0
+    return 0 if share > MOST else share
+
+
+def _is_unheard_of(streak: Points, usual: float) -> bool:
+    failed = _pooled(streak)
+    deviations = rate_deviations(failed.value, max(usual, _LEAST_USUAL), failed.size)
+    return failed.total >= _LEAST_FAILURES and deviations >= _DEVIATIONS_OF_A_STREAK
 
 
 def _is_up_again(limit: float, days: Points) -> bool:
@@ -134,12 +150,16 @@ def _is_up_again(limit: float, days: Points) -> bool:
 
 
 def _down_after_acceptance(points: Points) -> Breach | None:
-    """Allow for the share of failures that was accepted, until the agent has done far better."""
+    """Allow for the share of failures that was accepted, until the agent has done far better.
+
+    No acceptance excuses an agent that fails nearly always.
+    """
     if not _down(points):
         return None
     first = _pooled(_enough_of(points[:_WEEK][::-1], _RECENT_RECORDS)).value
     has_recovered = any(each.value < first / 2 for each in points if each.size >= _RECENT_RECORDS)
-    return _down(points, MOST if has_recovered or first < MOST / 2 else (1 + first) / 2)
+    is_excused = first >= MOST / 2 and not has_recovered
+    return _down(points, min((1 + first) / 2, NEARLY_ALL) if is_excused else MOST)
 
 
 # Usage: a tool in steady use is dropped.
@@ -148,7 +168,7 @@ _DROPPED, _USED_AGAIN = 0.1, 0.5
 _LEAST_MISSED_USES, _TIMES_LONGEST_DISUSE = 20, 4
 
 
-def _spells_unused(metric: Metric, days: Sequence[Day], _: Sequence[int]) -> Iterator[Spell]:
+def _spells_unused(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[Spell]:
     def has_mostly_failed(day: Day) -> bool:
         return any(total > MOST * size for total, size in (DOWN.on(day), RUNS_DOWN.on(day)))
 
@@ -191,16 +211,16 @@ _DAYS_BEYOND_A_HOLIDAY = 6
 _DAYS_OFF_A_MONTH = 2
 
 
-def _spells_idle(metric: Metric, days: Sequence[Day], calendar: Sequence[int]) -> Iterator[Spell]:
+def _spells_idle(metric: Metric, days: Sequence[Day], calendar: Calendar) -> Iterator[Spell]:
     by_number = {day.number: day for day in days}
     first = min(by_number, default=math.inf)
     every_day = (by_number.get(n) or Day.of(n, {}) for n in calendar if n >= first)
-    for spell in _spells(_lost_traffic, metric, every_day):
+    for spell in _spells(partial(_lost_traffic, calendar), metric, every_day):
         has_runs = any(each.day.totals.runs for each in spell.before)
         yield spell._replace(counts="runs" if has_runs else "calls")
 
 
-def _lost_traffic(points: Points) -> Breach | None:
+def _lost_traffic(calendar: Calendar, points: Points) -> Breach | None:
     """Find that a steady agent has a trickle of its usual work. There is a point for every day."""
     recent = points[-USUAL_DAYS:]
     if points[-1].total >= _NEARLY_GONE * max(each.total for each in recent):
@@ -224,7 +244,8 @@ def _lost_traffic(points: Points) -> Breach | None:
         ]
         days_off = _DAYS_OFF_A_MONTH * len(usual) // USUAL_DAYS
         is_steady = sum(are_steady) >= max(_WEEK + 1, len(are_steady) - days_off)
-        is_silent = not _pooled(latest[1:]).total  # which is an alarm of its own
+        # Silence is an alarm of its own.
+        is_silent = not any(calendar[each.day.number] for each in latest[1:])
         if len(shares) >= needed and is_steady and not is_silent:
             return Breach(count, partial(_is_traffic_back, by_weekday))
     return None
@@ -275,7 +296,7 @@ _NEARLY_THE_TAIL = 0.04
 _LEAST_RISE_MS = 500
 
 
-def _spells_slow(metric: Metric, days: Sequence[Day], _: Sequence[int]) -> Iterator[Spell]:
+def _spells_slow(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[Spell]:
     for component in models_and_tools(days):
         for spell in _spells(_slow_tail, metric, (day.only(component) for day in days)):
             later = (day.number for day in days if day.number > spell.during[-1].day.number)
@@ -310,10 +331,10 @@ def _slow_tail(points: Points) -> Breach | None:
     return None
 
 
-RULES: dict[str, Callable[[Metric, Sequence[Day], Sequence[int]], Iterator[Spell]]] = {
+RULES: dict[str, Callable[[Metric, Sequence[Day], Calendar], Iterator[Spell]]] = {
     "usage": _spells_unused,
     "traffic": _spells_idle,
     "spend": lambda metric, days, _: _spells(_overspending, metric, days),
     "latency_p95": _spells_slow,
 }
-"""By metric. Each takes the days with records, and the numbers of all days that are over."""
+"""By metric. Each takes the days that state it."""

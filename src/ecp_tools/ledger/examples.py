@@ -29,6 +29,7 @@ EXAMPLES = Table(
 _FIGURES = {
     "latest": ("max", "(is_call OR is_run)::INT"),
     "failed_runs": ("max", "is_failed_run::INT"),
+    "cancelled_runs": ("max", "is_cancelled_run::INT"),
     "failures": ("sum", "(negative_flags > 0)::INT"),
     "provider_errors": ("sum", "is_unserved::INT"),
     "failed_calls": ("sum", "(negative_flags > 0 OR is_unserved)::INT"),

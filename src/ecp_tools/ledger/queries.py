@@ -36,7 +36,7 @@ from ecp_tools.model.actions import (
     Action,
 )
 from ecp_tools.model.days import BINS_PER_DOUBLING, Component, Day, Details
-from ecp_tools.model.examples import Example, worst_of_each
+from ecp_tools.model.examples import FIGURES_OF_TOTALS, Example, worst_of_each
 from ecp_tools.model.times import DAY_MS, overlap
 from ecp_tools.model.totals import NANO, NUMBERS, Group, Mean, Part, ScoreTotals, Totals, with_rows
 from ecp_tools.protocol.schemas import standard_flags
@@ -116,7 +116,8 @@ _DAY_COLUMNS = f"""
     coalesce(score_name, tool, if(is_tool_call, NULL, model), '') AS part_name,
     if(run_id IS NULL, hash(session_id, session_start), hash(run_id)) AS example,
     ts, run_id, session_id, trace_id, reason, confidence, score_value, kind = '{RUN}' AS is_run,
-    outcome = '{FAILED}' AS is_failed_run, {_has_any(["hedged"])} AS is_hedged,
+    outcome = '{FAILED}' AS is_failed_run, outcome = '{CANCELLED}' AS is_cancelled_run,
+    {_has_any(["hedged"])} AS is_hedged,
     {_has_any(PROVIDER_FAILURE_FLAGS)} AS is_unserved
 """
 _AgentDay: TypeAlias = tuple[str, int]
@@ -248,10 +249,8 @@ def days_by_agent(tables: Tables) -> dict[str, list[Day]]:
 
 def update_days(tables: Tables) -> None:
     """Compute again the totals of the days that have changed."""
-    store, version = (
-        tables.store,
-        f"{__version__} {' '.join((*Day._fields, *Details._fields, *Totals._fields))}",
-    )
+    store, fields = tables.store, (*Day._fields, *Details._fields, *Totals._fields)
+    version = " ".join((__version__, *fields, *FIGURES_OF_TOTALS))
     outdated = tables.outdated_days | {*store.lost_days(DAYS), *store.lost_days(EXAMPLES)}
     if tables.notes.days_version != version:
         outdated = store.days(DAYS) | store.days(RECORDS) | store.days(SESSIONS)

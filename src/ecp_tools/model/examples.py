@@ -42,6 +42,7 @@ class Example(NamedTuple):
 FIGURES_OF_TOTALS: dict[str, Callable[[Totals], float]] = {
     "latest": lambda totals: bool(totals.runs or totals.records),
     "failed_runs": lambda totals: totals.failed_runs,
+    "cancelled_runs": lambda totals: totals.cancelled_runs,
     "failures": lambda totals: totals.failures,
     "provider_errors": lambda totals: totals.provider_errors,
     "failed_calls": lambda totals: max(totals.failures, totals.provider_errors),

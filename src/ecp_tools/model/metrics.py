@@ -167,6 +167,13 @@ def _failed_calls(day: Day, _: str) -> Mean:
     return Mean(failed + day.unserved_calls, totals.records)
 
 
+def _failed_model_calls(day: Day, _: str) -> Mean:
+    """Leave it to the runs, if there are any, to show whether the work gets done."""
+    models = (day.only(each) for each in day.components if each.kind == "model")
+    failed = Mean.pooled(_failed_calls(each, "") for each in models)
+    return Mean(0, failed.size) if day.totals.runs else failed
+
+
 def _cost_over(size: int, day: Day) -> Mean:
     is_known = day.totals.cost_nano_usd > 0 and not day.totals.is_mostly_unpriced
     return Mean(day.totals.cost_nano_usd / NANO, size) if is_known and size else Mean()
@@ -244,7 +251,9 @@ RUNS_DOWN = replace(
     accepted_with=("success",),
     explained_by=None,
 )
-"""`down` looks at the runs in the same way as at the calls."""
+MODEL_CALLS_DOWN = replace(DOWN, label="failed model calls", measure=_failed_model_calls)
+WAYS_TO_BE_DOWN = {"runs": RUNS_DOWN, "calls": DOWN, "model calls": MODEL_CALLS_DOWN}
+"""By what is counted. Tools that still work can outnumber the calls to a model that does not."""
 _MODEL = replace(
     DELIVERY,
     name="model",
@@ -321,12 +330,23 @@ _ENTRIES = (
     SUCCESS,
     replace(
         SUCCESS,
+        name="cancelled",
+        label="cancelled runs",
+        unit=SHARE,
+        measure=lambda day, _: Mean(day.totals.cancelled_runs, day.totals.runs),
+        scale=Scale("rate", min_rise=0.15, large_rise=0.4, alpha=1e-7, record_deviation=None),
+        weight=1,
+        charted="above zero",
+        in_compare=None,
+    ),
+    replace(
+        SUCCESS,
         name="score",
         label="mean",
         unit=NUMBER._replace(can_be_zero=True),
         measure=lambda day, name: day.totals.scores.get(name, ScoreTotals()).mean,
         for_each="score",
-        scale=Scale("difference", 0.03, 0.2, alpha=1e-5, record_deviation=0.15),
+        scale=Scale("difference", min_rise=0.2, large_rise=1.3, alpha=1e-5, record_deviation=1.25),
         weight=0.5,
         suspect_flags=(),
         in_compare=InCompare(5, decides_by_default=True, should_state=attrgetter("runs")),

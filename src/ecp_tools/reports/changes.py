@@ -57,7 +57,7 @@ _FEW_RECORDS = 8
 _CASES = {
     "accepted": "this is the new normal",
     "retired": "it is meant to have stopped",
-    "outage": "these days should be left out for every agent",
+    "outage": "these days should be left out",
 }
 _OR_DIRECTIONS = (
     "# Or, if the change is for the better, add to this table, or start it:",
@@ -98,7 +98,7 @@ def closing_lines(story: Story) -> list[str]:
 
 def how_to_close(event: Event, result: MonitorResult) -> str:
     """Introduce the lines of settings that would close a story."""
-    case = _CASES[event.kind]
+    case = _CASES[event.kind] + ("" if event.agent else " for every agent")
     return f"If {case}, add this to the end of {marked(result.settings_file or 'pyproject.toml')}:"
 
 
@@ -141,7 +141,8 @@ def gate_sentence(gate: str, agent: MonitoredAgent) -> str:
 
 
 def _under(label: str, level: float | None, dates: DateRange | None, minimum: float | None) -> str:
-    assert dates is not None
+    if dates is None:
+        return f"{label} is no longer known, so it does not reach the minimum of {minimum:g}."
     return f"{label} is now {level:.3f} ({date_range(dates)}), under the minimum of {minimum:g}."
 
 
@@ -153,6 +154,9 @@ def notice_sentence(notice: Notice) -> str:
             f"Since {since}, requests for model {marked(notice.model or '')} are answered by "
             f"{marked(str(notice.after))}, and no longer by {marked(str(notice.before))}."
         )
+    if notice.metric:
+        label = capitalized(label_of(notice.metric, marked))
+        return f"{label} is no longer judged: the records have not stated it since {since}."
     if not (notice.before_days and notice.after_days):
         return f"Its cost is no longer known: most model calls have stated none since {since}."
     before, after = float(notice.before or 0), float(notice.after or 0)
@@ -267,7 +271,7 @@ def drift_sentences(agent: AgentDrift) -> Iterator[str]:
 
 def _drift_gates(agent: AgentDrift) -> Iterator[str]:
     if "down" in agent.failed_gates:
-        yield "It is down: most of its latest runs failed."
+        yield "It is down: most of its latest runs or calls failed."
     if "success" in agent.failed_gates:
         yield _under("Success", agent.success, agent.success_days, agent.limits.min_success)
     if "delivery" in agent.failed_gates:

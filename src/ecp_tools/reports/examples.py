@@ -29,6 +29,7 @@ def _score(value: float) -> str:
 _WORDINGS = {
     "latest": _Wording("Latest {}"),
     "failed_runs": _Wording("Failed {}"),
+    "cancelled_runs": _Wording("Cancelled {}"),
     "failures": _Wording("Worst {}", _count_of("failed call")),
     "failed_calls": _Wording("Worst {}", _count_of("failed call")),
     "provider_errors": _Wording("Worst {}", _count_of("provider error")),

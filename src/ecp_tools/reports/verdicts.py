@@ -270,10 +270,12 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
     for metric in result.unknown_metrics:
         yield Note(f"--fail-on or a setting names {marked(metric)}, which no agent has.")
     if without_runs := [
-        a.agent for a in result.agents if a.limits.min_success and a.success is None
+        a.agent
+        for a in result.agents
+        if a.limits.min_success and a.success is None and "success" not in a.failed_gates
     ]:
         names = some_names(without_runs, marked)
-        yield Note(f"--min-success cannot be held against {names}, for lack of recent runs.")
+        yield Note(f"--min-success cannot be held against {names}, for lack of runs.")
 
 
 def _monitor_details(result: MonitorResult) -> Iterator[str]:
