@@ -31,9 +31,13 @@ agent-health:
         tar -czf state.tar.gz ledger.jsonl ledger.jsonl.memory
         registry --fail --upload-file state.tar.gz
       fi
+      touch saved
       exit "$code"
   after_script:
     - |
+      if [ ! -f saved ]; then
+        echo '{"text": "ecp monitor: failed. The job could not run it, or keep its ledger."}' >slack.json
+      fi
       if [ -n "$SLACK_WEBHOOK_URL" ]; then
         [ ! -s slack.json ] || curl -fsS -H 'Content-Type: application/json' --data-binary @slack.json "$SLACK_WEBHOOK_URL"
       fi

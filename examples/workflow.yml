@@ -46,6 +46,7 @@ jobs:
           html-report: report.html
           slack-message: slack.json
       - name: Save the ledger, even if a gate failed
+        id: save
         if: ${{ !cancelled() && steps.fetch.outcome == 'success' }}
         working-directory: state
         run: |
@@ -61,5 +62,9 @@ jobs:
         if: ${{ !cancelled() && env.SLACK_WEBHOOK_URL != '' }}
         env:
           SLACK_WEBHOOK_URL: ${{ secrets.SLACK_WEBHOOK_URL }}
+          SAVED: ${{ steps.save.outcome }}
         run: |
+          if [ "$SAVED" != success ] || [ ! -f report.html ]; then
+            echo '{"text": "ecp monitor: failed. The job could not run it, or keep its ledger."}' >slack.json
+          fi
           [ ! -s slack.json ] || curl -fsS -H 'Content-Type: application/json' --data-binary @slack.json "$SLACK_WEBHOOK_URL"

@@ -1,5 +1,6 @@
 """The body of the GitHub Action, run as a runner would run it."""
 
+import json
 import os
 import re
 import shutil
@@ -173,6 +174,39 @@ def test_the_gitlab_recipe_keeps_its_ledger_and_fails_without_one(tmp_path):
     assert codes == [2, 0, 1]
     assert counted_records(runner / "ledger.jsonl") == 80
     assert (tmp_path / "registry").read_bytes() == (runner / "state.tar.gz").read_bytes()
+
+
+def told_to_slack(folder, script, **variables):
+    """What a job's last step would post, with a function in the place of curl."""
+    script = f"curl() {{ cat slack.json; }}\n{script}"
+    posted = bash(folder, "-ec", script, SLACK_WEBHOOK_URL="unused", **variables).stdout
+    return posted and json.loads(posted)["text"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "has_run"),
+    [("success", True), ("success", False), ("skipped", False), ("failure", True)],
+)
+def test_the_workflow_tells_slack_if_ecp_did_not_run_or_the_ledger_was_not_kept(
+    saved, has_run, tmp_path
+):
+    workflow = yaml.safe_load((ROOT / "examples/workflow.yml").read_text())
+    *_, save, _, tell = workflow["jobs"]["monitor"]["steps"]
+    assert tell["env"]["SAVED"] == f"${{{{ steps.{save['id']}.outcome }}}}"
+    if has_run:
+        (tmp_path / "report.html").touch()
+    told = told_to_slack(tmp_path, tell["run"], SAVED=saved)
+    assert told.startswith("ecp monitor: failed") == (saved != "success" or not has_run)
+
+
+@pytest.mark.parametrize(
+    ("registry", "is_told"), [(REGISTRY, False), ("curl() { echo 500; }\n", True)]
+)
+def test_the_gitlab_recipe_tells_slack_if_the_registry_fails(registry, is_told, tmp_path):
+    job = yaml.safe_load((ROOT / "examples/gitlab-ci.yml").read_text())["agent-health"]
+    runner = write(tmp_path / "runner/logs/a.jsonl", calls([0])).parents[1]
+    bash(runner, "-ec", registry + job["script"][0], ECP_INIT="true")
+    assert told_to_slack(runner, *job["after_script"]).startswith("ecp monitor: failed") == is_told
 
 
 def test_a_null_cost_keeps_no_failure_out_of_the_ledger(tmp_path):
