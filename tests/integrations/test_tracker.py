@@ -66,6 +66,16 @@ def test_a_successor_continues_the_open_session_without_being_told(tmp_path, his
     assert scores(successor) == stored(history) == [1.0, 0.5]
 
 
+def test_a_network_without_a_workspace_keeps_its_history_over_a_restart(
+    tmp_path, history, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for start, outcome in enumerate(["completed", "failed"]):
+        (temporary := tmp_path / f"openagents_workspace_{start}").mkdir()
+        record(Tracker(temporary, SETTINGS), outcome).flush().result()
+    assert stored(history) == [0.5]
+
+
 def test_two_trackers_on_one_file_lose_nothing(tmp_path, history):
     first, second = Tracker(tmp_path, SETTINGS), Tracker(tmp_path, SETTINGS)
     for tracker, outcome in [(first, "completed"), (second, "failed")] * 2:

@@ -30,6 +30,8 @@ from ecp_tools.reading.discovery import discover
 
 MAX_UNSAVED_TASKS = 100_000
 RETRY_SECONDS = 30.0
+_TEMPORARY_WORKSPACE = "openagents_workspace_"
+"""A network without a workspace gets a new folder of this name at each start."""
 
 _logger = logging.getLogger(__name__)
 # One queue for the process: a network that restarts makes a new mod, which must read after the
@@ -108,6 +110,8 @@ class Tracker:
     """Agents' histories: those in the file, plus the tasks that have yet to reach it."""
 
     def __init__(self, workspace: Path, settings: Settings) -> None:
+        if workspace.name.startswith(_TEMPORARY_WORKSPACE):
+            workspace = Path.cwd()
         self._settings = settings
         self._file = HistoryFile(workspace.absolute() / settings.history, settings)
         self._file_lock = Lock()
