@@ -70,6 +70,9 @@ def test_tampering_fails_and_names_the_session(records, session, status, ledger)
 def test_rotation_passes_unless_the_logs_must_reach_back(gone, ledger):
     statuses = ["rotated", "verified", "verified"]
     assert audit(ledger, RECORDS[gone:]) == (True, statuses, 0)
+    assert ecp("audit", ledger, "-", stdin=jsonl(RECORDS[gone:])).stdout.startswith(
+        "PARTLY CHECKED"
+    )
     assert audit(ledger, RECORDS[gone:], "--strict") == (False, statuses, 0)
     assert audit(ledger, RECORDS[gone:], "--since=2026-03-01") == (False, statuses, 0)
     assert audit(ledger, RECORDS[gone:], "--since=2026-03-02") == (True, statuses[1:], 0)

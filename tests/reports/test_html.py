@@ -217,7 +217,7 @@ def test_a_degrading_agent_shows_its_causes_and_figures(fleet):
         "95% interval": "-0.0136 to -0.0072",
         "p-value of a decline": "< 0.0001",
         "Sessions judged": "30",
-        "Records": "751",
+        "Calls": "751",
     }
 
 

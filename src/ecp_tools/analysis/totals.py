@@ -132,7 +132,7 @@ class ReportRow:
 
     group: Mapping[str, str | None]
     """The value of each key: None if the records have none, or "(unknown)"."""
-    records: int = _column("Records", "count", lambda sums: sums.total(attrgetter("records")))
+    records: int = _column("Calls", "count", lambda sums: sums.total(attrgetter("records")))
     failures: int | None = _column(
         "Failures", "count", lambda sums: sums.total(attrgetter("failures"))
     )

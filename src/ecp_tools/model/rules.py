@@ -88,9 +88,9 @@ DUPLICATE_KEY = _error(
 SCHEMA_VIOLATION = _error(
     "schema-violation",
     "A field is missing, is in the wrong place, or has the wrong type or form.",
-    "Fix the program that wrote it. `ecp schema action-record` prints what each field must hold. "
-    "With --ignore schema-violation, a record whose fault is in an optional field, such as its "
-    "cost, counts without that field.",
+    "Fix the program that wrote it. `ecp schema action-record` prints what each field must hold, "
+    "and so do run-record and score-record. With --ignore schema-violation, a record whose fault "
+    "is in an optional field, such as its cost, counts without that field.",
 )
 UNKNOWN_ACTION = _error(
     "unknown-action",

@@ -63,7 +63,7 @@ def update_notes(result: SummaryResult, ledger: str | None) -> Iterator[Note]:
 
 
 def _sessions_table(result: SummaryResult) -> Table:
-    figures = ("Success", "Records", "Delivery", "Hedged")
+    figures = ("Success", "Calls", "Delivery", "Hedged")
     rows = [
         [
             marked(summary.agent or "-"),
@@ -98,7 +98,10 @@ def audit_report(result: AuditResult) -> Report:
     failed = set(result.failed)
     only_counted = (each for each in result.sessions if each.status is AuditStatus.COUNTS_ONLY)
     outcome = "passed" if result.ok else "failed"
-    if result.ok and 2 * result.unchecked > result.ledger_sessions:
+    # Records that were removed from the front look like rotation.
+    has_rotated = any(each.status is AuditStatus.ROTATED for each in result.sessions)
+    tolerated = 0 if has_rotated else result.ledger_sessions / 2
+    if result.ok and result.unchecked > tolerated:
         outcome = "partly checked"
     return Report(
         command="audit",

@@ -94,10 +94,9 @@ def averaged(scores: Sequence[float], most: int) -> list[float]:
 
 
 def runs_and_calls(runs: int, calls: int) -> str:
-    """Count the work. Without runs, every record is a call."""
-    if not runs:
-        return counted(calls, "record")
-    return counted(runs, "run") + (f" and {counted(calls, 'call')}" if calls else "")
+    """Count the work, as in "7 runs and 14 calls"."""
+    kinds = {"run": runs, "call": calls}
+    return " and ".join(counted(n, noun) for noun, n in kinds.items() if n) or "0 calls"
 
 
 def not_seen(last_seen: int, max_age: timedelta | None) -> str:

@@ -256,4 +256,4 @@ def _drift_facts(agent: AgentDrift) -> Iterator[tuple[str, str]]:
         yield "p-value of a decline", f"< {_SMALLEST_P_VALUE}" if is_tiny else f"{p_value:.2g}"
     out_of = f" of {agent.sessions:,}" if agent.sessions > agent.window else ""
     yield "Sessions judged", f"{agent.window:,}{out_of}"
-    yield "Records", f"{sum(summary.record_count for summary in agent.history):,}"
+    yield "Calls", f"{sum(summary.record_count for summary in agent.history):,}"
