@@ -104,7 +104,8 @@ class InputRun(Run):
     ) -> "Spool":
         # A run over logs alone should not pay for the readers of traces.
         from ecp_tools.importing.calls import what_was_skipped
-        from ecp_tools.importing.pipeline import InFlight, Spool, importing
+        from ecp_tools.importing.in_flight import InFlight
+        from ecp_tools.importing.pipeline import Spool, importing
         from ecp_tools.importing.records import ImportOptions
 
         options = ImportOptions(*self.import_options)

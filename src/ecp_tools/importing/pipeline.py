@@ -25,8 +25,7 @@ from ecp_tools.checks.scan import Progress
 from ecp_tools.checks.workers import Workers, gathered
 from ecp_tools.importing.calls import Call, Item, Lack, Run, Score, Skipped
 from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
-from ecp_tools.importing.in_flight import InFlight as InFlight
-from ecp_tools.importing.in_flight import best_ranks
+from ecp_tools.importing.in_flight import InFlight, best_ranks
 from ecp_tools.importing.records import ImportOptions, Recorder
 from ecp_tools.importing.spans.merging import end_of
 from ecp_tools.importing.spans.pairing import paired
