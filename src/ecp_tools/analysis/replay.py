@@ -44,7 +44,7 @@ _BETTER_LEVEL_STRICTNESS = 100
 _SECOND_TRY_STRICTNESS = 100
 
 _CLEAR_DEVIATIONS = 3.9
-_SHARE_OF_CLAIMED_RISE, _LOG_ODDS_TO_REFUTE = 0.7, 3
+_SHARE_OF_CLAIMED_RISE, _LOG_ODDS_TO_REFUTE = 0.85, 3
 _LARGE_RISE_WINDOWS, _SWING_IN_A_MEAN, _DOUBT_OF_TWO_WEEKS = (3, 5), 0.15, 1.6
 # Days that differ by more come from a person's bursts of work, which last for several.
 _WILD_DEVIATION = 0.45
@@ -413,9 +413,8 @@ def _refuting_days(risen: Sequence[Observation], rise: Rise) -> int:
     seen, claimed = mean(since) - baseline.level, mean(rise.risen) - baseline.level
     least = _SHARE_OF_CLAIMED_RISE * claimed
     log_odds = least * (least / 2 - seen) / baseline.noise.variance_of_mean(since)
-    return (
-        len(since) if seen < baseline.scale.min_rise / 2 and log_odds >= _LOG_ODDS_TO_REFUTE else 0
-    )
+    is_refuted = seen < baseline.scale.min_rise and log_odds >= _LOG_ODDS_TO_REFUTE
+    return len(since) if is_refuted else 0
 
 
 def _recovered_days(risen: Sequence[Observation], baseline: Baseline) -> int:

@@ -29,6 +29,7 @@ _LEAST_SCATTER = 0.05
 """Of a score, as a share of its mean, so that a constant one can move a little."""
 _LEAST_SCATTER_OF_WHOLE_NUMBERS = 0.75
 """A rating's first days may lack the few low values that make most of its scatter."""
+_DOUBT_OF_FEW_DAYS = 1.25
 _PRESENT_RECORDS = 50
 
 
@@ -114,13 +115,12 @@ def on_own_scale(score: Metric, days: Sequence[Day]) -> Metric:
         (a.value - b.value) ** 2 / sum(1 / min(each.size, _INDEPENDENT_SCORES) for each in (a, b))
         for a, b in pairwise(means)
     ]
-    deviation = max(math.sqrt(fmean(steps or [0])), _LEAST_SCATTER * abs(Mean.pooled(means).value))
+    seen, least = math.sqrt(fmean(steps or [0])), _LEAST_SCATTER * abs(Mean.pooled(means).value)
     are_whole = all(each.total_nano % NANO == 0 for each in own)
-    kind, min_rise, large_rise, alpha, doubt = score.scale
-    noise = max(deviation * (doubt or 1), _LEAST_SCATTER_OF_WHOLE_NUMBERS * are_whole)
-    return replace(
-        score, scale=Scale(kind, deviation * min_rise, deviation * large_rise, alpha, noise)
-    )
+    noise = max(_DOUBT_OF_FEW_DAYS * seen, least, _LEAST_SCATTER_OF_WHOLE_NUMBERS * are_whole)
+    kind, min_rise, large_rise, alpha, _ = score.scale
+    unit = max(seen, least)
+    return replace(score, scale=Scale(kind, unit * min_rise, unit * large_rise, alpha, noise))
 
 
 def level_over(metric: Metric, days: Sequence[Day]) -> float:

@@ -346,7 +346,7 @@ _ENTRIES = (
         unit=NUMBER._replace(can_be_zero=True),
         measure=lambda day, name: day.totals.scores.get(name, ScoreTotals()).mean,
         for_each="score",
-        scale=Scale("difference", min_rise=0.2, large_rise=1.3, alpha=1e-5, record_deviation=1.25),
+        scale=Scale("difference", min_rise=0.2, large_rise=1.3, alpha=1e-5, record_deviation=1),
         weight=0.5,
         suspect_flags=(),
         in_compare=InCompare(5, decides_by_default=True, should_state=attrgetter("runs")),
