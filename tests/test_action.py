@@ -142,7 +142,7 @@ def test_the_example_workflow_runs_through_a_failing_month(tmp_path):
         return code, (runner / "summary.md").read_text("utf-8")
 
     assert night(calls(range(20)), init="true")[0] == 0
-    month = [night(calls([day], failing=0.5)) for day in range(20, 50)]
+    month = [night(calls([day], failing=0.4)) for day in range(20, 50)]
     first_alarm = [code for code, _ in month].index(1)
     assert first_alarm <= 3
     assert (messages[0], messages[1 + first_alarm], messages[-1]) == (False, True, False)

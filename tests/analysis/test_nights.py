@@ -1,5 +1,7 @@
 """What a night's reader is told: what is new, what agents share, and one agent's own limits."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.analysis.fleet import ANY_AGE, calls, falling, tasks
@@ -32,7 +34,9 @@ def test_without_a_record_of_earlier_nights_the_last_three_days_are_new(job):
     assert new_alarms(job) == ["delivery"]
 
 
-def test_a_shared_outage_is_one_story_on_one_screen_with_one_event(job):
+def test_a_shared_outage_is_one_story_on_one_screen_with_one_event(job, monkeypatch):
+    monkeypatch.chdir(job.settings.parent)
+    job.settings = Path(job.settings.name)  # a long path takes more lines
     agents = [f"bot-{number}" for number in range(8)]
     records = calls(range(17), "apart")
     for agent in agents:

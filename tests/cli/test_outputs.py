@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.checks.builders import private_pem
-from tests.support import DAY, FIXTURES, START, ecp, loads, posix_only, record, write
+from tests.support import DAY, FIXTURES, START, ecp, loads, posix_only, record, run_record, write
 
 FIRST = [record(0), record(1, flags=["error"])]
 LATER = [record(2, ts=START + DAY)]
@@ -103,3 +103,11 @@ def test_a_trace_in_a_folder_of_the_input_is_spared(command):
 @pytest.mark.parametrize("command", ["report traces", "import traces", "schema session-summary"])
 def test_an_output_replaces_itself(command):
     assert [ecp(*command.split(), "-o", "traces/out").exit_code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("form", ["text", "csv", "markdown"])
+def test_a_usage_error_replaces_a_report_of_runs_alone(form):
+    write(Path("runs.jsonl"), [run_record("run-1", START)])
+    command = ["report", "runs.jsonl", "--format", form, "-o", "out"]
+    assert [ecp(*command, *typo).exit_code for typo in ([], ["--typo"])] == [0, 2]
+    assert "--typo" in Path("out").read_text("utf-8")

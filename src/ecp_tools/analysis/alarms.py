@@ -75,7 +75,7 @@ class Known(NamedTuple):
     active: Sequence[int]
     """The days on which it has records."""
     calendar: Sequence[int] = ()
-    """The days that are over, with or without records, less those of declared outages."""
+    """The days that are over, with or without records, less declared and providers' outages."""
     higher_is_better: Mapping[str, bool] = {}
     """What the settings say of scores."""
     new_since: float = inf

@@ -279,10 +279,11 @@ def _known_of(agent: str, days: Sequence[Day], options: Options) -> Known:
     active, outages = [day.number for day in days], options.timeline.outages(agent)
     # Today's traffic is still to come.
     over = range(min(active, default=0), min(options.last_day + 1, (options.now + 1) // DAY_MS))
+    unserved = {day.number for day in days if day.is_mostly_unserved}
     return Known(
         accepted=partial(options.timeline.accepted_days, agent),
         active=active,
-        calendar=[day for day in over if not any(day in outage for outage in outages)],
+        calendar=[day for day in over if not any(day in each for each in (unserved, *outages))],
         higher_is_better=options.higher_is_better,
         new_since=options.new_since,
     )

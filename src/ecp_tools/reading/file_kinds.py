@@ -23,8 +23,8 @@ _REPORT_START = rb"""(?sx)
     | \#\#\#\ (?:Agent|Audit|Comparison|ecp) | \#\ HELP\ ecp_
 """
 _TEXT_REPORT = rb"""(?x)
-    error\r\n | [^{\n]*(?i:records[ ,|]+failures|agent\ +sessions)           # a table's first line
-    | (?s:.*\n)? (?:\x1b\[[\d;]+m)? [A-Z][A-Z ]+ (?:\x1b\[0m)? :\ .*\n\Z  # an outcome's last
+    error\r\n | [^{\n]*(?i:(?:runs|calls|records)[ ,|]+fail|agent\ +sessions)  # a table's titles
+    | (?s:.*\n)? (?:\x1b\[[\d;]+m)? [A-Z][A-Z, ]+ (?:\x1b\[0m)? :\ .*\n\Z  # an outcome's last
 """
 _DATA_START = rb"\s*(?:[{\[]|-----|SQLite|[0-9a-f]{64})|[^\0]*\0"
 _SEAL_START = b'{"payloadType": "application/vnd.ecp-tools'
