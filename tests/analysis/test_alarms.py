@@ -325,3 +325,12 @@ def test_a_busy_agents_fall_within_a_day_is_raised_by_its_fourth_day(
     alarm = job.open_alarms()["delivery"]
     assert day_of(alarm["since"]) in (days_before, days_before + 1)
     assert alarm["shape"] == "step"
+
+
+@pytest.mark.parametrize("days_off", [range(39, 42), range(38, 42), range(38, 43)])
+def test_a_holiday_with_the_large_tasks_of_a_weekend_raises_nothing(job, days_off):
+    def tokens(day):
+        return (3000 if day % 7 > 4 or day in days_off else 1000) + 10 * (day % 5)
+
+    records = [each for day in range(46) for each in calls([day], tokens_in=tokens(day))]
+    assert job.alarms(records) == []

@@ -314,6 +314,9 @@ def _is_large_rise(
     level = _median(recent)
     if min(day.value for day in latest) - level < scale.large_rise:
         return False
+    # A holiday is a longer weekend.
+    if _median(latest) - _level_of_worst_weekday(before) < scale.large_rise / 2:
+        return False
     # A bad spell may be over by the last two weeks, but so few days can be calm by luck.
     error = min(
         _error_by_neighbours(before, latest, doubt=1),
@@ -325,6 +328,12 @@ def _is_large_rise(
     error = max(error, math.sqrt(variance * (1 / records_in(before) + 1 / records_in(latest))))
     # The median day may be one with a single record.
     return min(_median(latest), mean(latest)) - level >= _LARGE_RATE_DEVIATIONS * error
+
+
+def _level_of_worst_weekday(days: Sequence[Observation]) -> float:
+    """Return the highest value that some weekday has reached week after week."""
+    by_weekday = ([each.value for each in days if each.day % 7 == weekday] for weekday in range(7))
+    return max((min(values) for values in by_weekday if len(values) > 1), default=-math.inf)
 
 
 def _baseline_of(days: Sequence[Observation], scale: Scale) -> Baseline:
