@@ -334,3 +334,12 @@ def test_a_holiday_with_the_large_tasks_of_a_weekend_raises_nothing(job, days_of
 
     records = [each for day in range(46) for each in calls([day], tokens_in=tokens(day))]
     assert job.alarms(records) == []
+
+
+def test_the_slow_days_of_a_first_week_with_few_calls_are_no_outages(job):
+    latencies = [3371, 987, 928, 3880, 4279, 747, 808, 2104, 1958, 2467, 2401, 2684, 2462]
+    sizes = [4, 2, 2, 3, 2, 1, 2, 4, 3, 3, 4, 4, 2]
+    records = []
+    for day, (latency, size) in enumerate(zip(latencies, sizes, strict=True)):
+        records += calls([day], size=size, failing=0, latency_ms=latency)
+    assert job.alarms(records) == []

@@ -367,7 +367,8 @@ def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) ->
     deviation = distances[int((len(usual) - 1) * _MOST_VALUES)] / _THEIR_DEVIATIONS
     deviation *= math.sqrt(max(1, typical_records(usual) / day.records))
     level = max(median, scale.min_rise)
-    if not scale.is_amount:
+    # How much amounts scatter is only a guess, but a better one than a few days give.
+    if not scale.is_amount or len(usual) < _RECENT_DAYS:
         deviation = max(deviation, math.sqrt(scale.record_variance(level) / day.records))
     deviations = (day.value - median) / max(deviation, scale.min_rise / 2)
     if scale.kind != "rate":
