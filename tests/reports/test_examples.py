@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import ecp_tools
-from ecp_tools.analysis.examples import FIGURES
+from ecp_tools.model.examples import FIGURES_OF_SCORES, FIGURES_OF_TOTALS
 from ecp_tools.model.metrics import METRICS
 from tests.analysis.fleet import ANY_AGE, Job, calls, tasks
 from tests.reports.test_html import parsed, text
@@ -42,7 +42,8 @@ def highest(records, alarm, figure, add_up=sum):
 
 
 def test_every_metric_has_examples():
-    assert set(METRICS) <= set(FIGURES)
+    ranked = {*FIGURES_OF_TOTALS, *FIGURES_OF_SCORES, "unused"}
+    assert {metric.ranked_by for metric in METRICS.values()} <= ranked
 
 
 def test_amounts_name_the_highest_runs_by_their_own_metric(job):

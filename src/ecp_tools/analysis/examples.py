@@ -14,29 +14,14 @@ from ecp_tools.model.metrics import DELIVERY, DOWN, SILENCE, SUCCESS, component_
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import SessionSummary
 
-FIGURES = {
-    **dict.fromkeys((SILENCE, "traffic"), "latest"),
-    **dict.fromkeys(("delivery", "model", "tool"), "failures"),
-    **dict.fromkeys(("cost", "run_cost", "spend"), "cost"),
-    **dict.fromkeys(("latency", "latency_p95"), "latency"),
-    **{name: name for name in ("provider_errors", "tokens", "steps", "overconfidence")},
-    "down": "failed_calls",
-    "success": "failed_runs",
-    "cancelled": "cancelled_runs",
-    "score": "lowest",
-    "usage": "unused",
-    "run_duration": "duration",
-    "hedging": "hedged",
-}
-"""What the examples of each kind of metric are ranked by."""
-
 
 def examples_on(
     day: Day, metric: str, component: Component | None = None, *, has_risen: bool = False
 ) -> list[Example]:
     """Return a day's examples of a metric, within a model or a tool if one is given."""
     kind, _, name = metric.partition(":")
-    figure = "highest" if kind == "score" and has_risen else FIGURES[kind]
+    figure = "latest" if metric == SILENCE else metric_of(metric).ranked_by
+    figure = "highest" if figure == "lowest" and has_risen else figure
     models = [each for each in day.components if each.kind == "model"]
     if kind == "usage" and Component("tool", name) not in day.components:
         rankings = [Ranking("latest")]

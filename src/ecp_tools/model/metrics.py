@@ -92,6 +92,8 @@ class Metric:
     """The flags whose rise may explain its own."""
     failure_flags: tuple[str, ...]
     """The flags of the records that are examples of it."""
+    ranked_by: str
+    """The figure by which the worst runs or sessions are chosen as its examples."""
     explained_by: str | None
     """The metric to measure in the records of a suspected model, tool or version, if one tells."""
     median: str | None
@@ -213,6 +215,7 @@ SUCCESS = Metric(
     family="failures",
     suspect_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
     failure_flags=(),
+    ranked_by="failed_runs",
     explained_by=None,
     median=None,
     is_about_provider=False,
@@ -227,6 +230,7 @@ DELIVERY = replace(
     per="call",
     weight=1,
     failure_flags=NEGATIVE_FLAGS,
+    ranked_by="failures",
     explained_by="model",
     in_compare=InCompare(0, decides_by_default=True, should_state=_served_records),
 )
@@ -240,6 +244,7 @@ DOWN = replace(
     accepted_with=("delivery", "provider_errors"),
     weight=4,
     failure_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
+    ranked_by="failed_calls",
     is_about_provider=True,
     charted="with an alarm",
     in_compare=None,
@@ -282,6 +287,7 @@ _COST = Metric(
     family="spending",
     suspect_flags=("retried",),
     failure_flags=(),
+    ranked_by="cost",
     explained_by="cost",
     median="cost",
     is_about_provider=False,
@@ -296,6 +302,7 @@ _LATENCY = replace(
     measure=lambda day, _: Mean(day.totals.latency_us / 1e3, day.totals.timed_records),
     family="speed",
     suspect_flags=("retried", *PROVIDER_FAILURE_FLAGS),
+    ranked_by="latency",
     explained_by="latency",
     median=None,
     in_compare=InCompare(1, decides_by_default=False, should_state=_served_records),
@@ -322,6 +329,7 @@ _HEDGING = replace(
     family=None,
     suspect_flags=(),
     failure_flags=(),
+    ranked_by="hedged",
     explained_by="hedging",
     charted="with an alarm",
 )
@@ -336,6 +344,7 @@ _ENTRIES = (
         measure=lambda day, _: Mean(day.totals.cancelled_runs, day.totals.runs),
         scale=Scale("rate", min_rise=0.15, large_rise=0.4, alpha=1e-7, record_deviation=None),
         weight=1,
+        ranked_by="cancelled_runs",
         charted="above zero",
         in_compare=None,
     ),
@@ -349,6 +358,7 @@ _ENTRIES = (
         scale=Scale("difference", min_rise=0.2, large_rise=1.3, alpha=1e-5, record_deviation=1),
         weight=0.5,
         suspect_flags=(),
+        ranked_by="lowest",
         in_compare=InCompare(5, decides_by_default=True, should_state=attrgetter("runs")),
     ),
     replace(
@@ -360,6 +370,7 @@ _ENTRIES = (
         weight=1,
         suspect_flags=PROVIDER_FAILURE_FLAGS,
         failure_flags=PROVIDER_FAILURE_FLAGS,
+        ranked_by="provider_errors",
         explained_by="provider_errors",
         is_about_provider=True,
         charted="above zero",
@@ -385,6 +396,7 @@ _ENTRIES = (
         for_each="tool",
         is_higher_worse=False,
         fails_by_default=True,
+        ranked_by="unused",
         explained_by=None,
     ),
     replace(
@@ -398,6 +410,7 @@ _ENTRIES = (
         accepted_with=(),
         family=None,
         suspect_flags=(),
+        ranked_by="latest",
         median=None,
     ),
     replace(
@@ -417,6 +430,7 @@ _ENTRIES = (
         measure=lambda day, _: Mean(
             day.totals.tokens_in + day.totals.tokens_out, _served(day.totals.token_records, day)
         ),
+        ranked_by="tokens",
         explained_by="tokens",
         median="tokens",
         in_compare=InCompare(2, decides_by_default=False, should_state=_served_model_calls),
@@ -429,6 +443,7 @@ _ENTRIES = (
         measure=lambda day, _: Mean(day.totals.run_duration_ms, day.totals.timed_runs),
         accepted_with=("latency",),
         family="speed",
+        ranked_by="duration",
         median="duration",
     ),
     _LATENCY,
@@ -453,6 +468,7 @@ _ENTRIES = (
         fails_by_default=False,
         accepted_with=(),
         family=None,
+        ranked_by="steps",
         explained_by=None,
         median="steps",
         charted="with an alarm",
@@ -469,6 +485,7 @@ _ENTRIES = (
         ),
         scale=Scale("difference", 0.05, math.inf, alpha=1e-9, record_deviation=0.35),
         family="failures",
+        ranked_by="overconfidence",
         explained_by="overconfidence",
     ),
 )
