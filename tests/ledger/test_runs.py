@@ -197,3 +197,12 @@ def test_a_later_import_counts_no_inherited_call_again_under_another_session_id(
     anew = [record(n, session_id="hashed", import_revision=4, trace_id="t") for n in (1, 2)]
     assert "2 records in sessions without rows could not be checked" in update(ledger, anew).output
     assert (ledger.read_text("utf-8"), total(ledger)["records"]) == (before, 2)
+
+
+@pytest.mark.parametrize(
+    "written", [run_record("a", START), score_record("b", START, 1, run_id="a")]
+)
+def test_a_run_or_score_of_a_mistyped_kind_is_told_just_that(written):
+    run = ecp("validate", "-", stdin=jsonl([written | {"type": written["type"].title()}]))
+    assert f'type: expected "{written["type"]}"' in run.output
+    assert "; 1 error," in run.output

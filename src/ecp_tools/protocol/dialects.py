@@ -247,6 +247,11 @@ def identify(record: JsonObject) -> Dialect:
     """Return the dialect whose rules a record is held to."""
     if is_of_other_kind(record):
         return _OTHER_KINDS[record["type"]]
+    if record.keys().isdisjoint(("action", "step", "in_hash")):
+        # Its `type` is then what is wrong, and not its lack of an action.
+        for field, kind in (("outcome", RUN), ("value", SCORE)):
+            if field in record:
+                return _OTHER_KINDS[kind]
     if "ecp" not in record and "chain" in record:
         if "step" in record and str(record.get("agent")).startswith(_DEMO_AGENT):
             return DEMO
