@@ -32,7 +32,7 @@ def report(seeds: range, pool: Executor) -> None:
     """Print each fleet's false alarms, and the nights on which they make its job fail."""
     for seed in seeds:
         names = [f"{seed}/{number}" for number in range(AGENTS)]
-        by_agent = list(pool.map(_alarms_of, names, chunksize=5))
+        by_agent = list(pool.map(alarms_of, names, chunksize=5))
         alarms = [alarm for each in by_agent for alarm in each]
         failing = (nights for metric, nights in alarms if is_among(metric, FAIL_ON_BY_DEFAULT))
         print(
@@ -41,7 +41,8 @@ def report(seeds: range, pool: Executor) -> None:
         )
 
 
-def _alarms_of(name: str) -> list[tuple[str, range]]:
+def alarms_of(name: str) -> list[tuple[str, range]]:
+    """Return the metric and the nights of each alarm of the agent whose seed is `name`."""
     days = list(_days(Random(name)))
     end = days[-1].number + 1
     activity = Activity(days, [day.number for day in days], end * DAY - 1)

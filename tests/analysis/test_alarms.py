@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from benchmarks.monitor.fleet import alarms_of
 from tests.analysis.fleet import calls, date, day_of, falling
 from tests.support import DAY, START, history, jsonl, record, summary, write
 
@@ -343,3 +344,8 @@ def test_the_slow_days_of_a_first_week_with_few_calls_are_no_outages(job):
     for day, (latency, size) in enumerate(zip(latencies, sizes, strict=True)):
         records += calls([day], size=size, failing=0, latency_ms=latency)
     assert job.alarms(records) == []
+
+
+@pytest.mark.parametrize("seed", ["1/92", "3/129", "1/153", "6/77"])
+def test_a_few_lucky_scores_or_slow_calls_of_a_healthy_agent_raise_nothing(seed):
+    assert alarms_of(seed) == []

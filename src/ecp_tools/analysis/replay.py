@@ -38,6 +38,8 @@ _WORTH_TESTING_AS_SLIDE = 0.05
 _SHARE_WITHOUT_WORST_DAYS = 0.5
 # A large rise in the first weeks needs less evidence, or a new agent could fail unseen.
 _YOUNG_DAYS, _LARGE_IN_MIN_RISES, _YOUNG_LENIENCY = 35, 5.5, 80
+# Among fewer records, every rise that stands out is large, by luck too.
+_RECORDS_FOR_LENIENCY = 50
 # A lucky spell that became the baseline would make its own end an alarm.
 _BETTER_LEVEL_STRICTNESS = 100
 # Leaving a day out is a second try, which must not add false alarms.
@@ -49,6 +51,7 @@ _LARGE_RISE_WINDOWS, _SWING_IN_A_MEAN, _DOUBT_OF_TWO_WEEKS = (3, 5), 0.15, 1.6
 # Days that differ by more come from a person's bursts of work, which last for several.
 _WILD_DEVIATION = 0.45
 _LARGE_AMOUNT_DEVIATIONS, _LARGE_RATE_DEVIATIONS = 4, 6  # failures come in bursts
+_LEAST_SHARE_OF_GUESS = 0.3  # of the variance of one amount
 # The smallest nine tenths of normal values have this share of their deviation.
 _KEPT_STEPS, _DEVIATION_OF_KEPT_STEPS = 0.9, 0.79
 _DAYS_TO_SPARE_THE_WORST = 7
@@ -323,7 +326,9 @@ def _is_large_rise(
         _error_by_neighbours(recent, latest, doubt=_DOUBT_OF_TWO_WEEKS),
     )
     if scale.is_amount:
-        return _median(latest) - level >= _LARGE_AMOUNT_DEVIATIONS * error
+        # A few records can all be large by luck, however calm the days before them were.
+        luck = math.sqrt(_LEAST_SHARE_OF_GUESS * scale.record_variance(level) / records_in(latest))
+        return _median(latest) - level >= _LARGE_AMOUNT_DEVIATIONS * math.hypot(error, luck)
     variance = scale.record_variance((level + mean(latest)) / 2)
     error = max(error, math.sqrt(variance * (1 / records_in(before) + 1 / records_in(latest))))
     # The median day may be one with a single record.
@@ -379,10 +384,12 @@ def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) ->
 
 def _test(days: Sequence[Observation], window: int, scale: Scale) -> Noise | None:
     """Test the last days as a step and then as a slide, and return the noise if they rose."""
+    records = min(records_in(days[:-window]), records_in(days[-window:]))
+    may_be_urgent = len(days) <= _YOUNG_DAYS and records >= _RECORDS_FOR_LENIENCY
     # The best step through a slide lies about halfway along it.
     for shape in (Shape(len(days) - window), Shape(len(days) - 2 * window, 2 * window)):
         p_value, rise, noise = significance(days, shape.over(len(days)), scale)
-        is_urgent = len(days) <= _YOUNG_DAYS and rise >= _LARGE_IN_MIN_RISES * scale.min_rise
+        is_urgent = may_be_urgent and rise >= _LARGE_IN_MIN_RISES * scale.min_rise
         if p_value < scale.alpha * (_YOUNG_LENIENCY if is_urgent else 1):
             return noise
         if p_value > _WORTH_TESTING_AS_SLIDE:
