@@ -36,11 +36,10 @@ from ecp_tools.analysis.thresholds import Spell
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.examples import Example
 from ecp_tools.model.metrics import DOWN, WAYS_TO_BE_DOWN, Metric
-from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.times import DAY_MS, WEEK_DAYS
 from ecp_tools.model.totals import Mean
 
 DAYS_TO_LEARN = FULL_BASELINE_DAYS + BAD_DAYS_FOR_ALARM
-_WEEK = 7
 """A level must have held this long for a further step to be news of its own."""
 _DAYS_FOR_SHAPE = 90
 _TIMES_LONGEST_PAUSE = 3
@@ -131,7 +130,9 @@ def day_to_accept(metric: Metric, days: Sequence[Day], known: Known, day: int) -
             return day
         # A level that went on rising would raise the alarm again.
         is_sliding = alarm.shape == "slide" and not alarm.worsened
-        later = days[-_WEEK:][0].number if is_sliding else (alarm.worsened or alarm.since) // DAY_MS
+        later = (
+            days[-WEEK_DAYS:][0].number if is_sliding else (alarm.worsened or alarm.since) // DAY_MS
+        )
         day = max(day + 1, later)
 
 
@@ -290,10 +291,10 @@ def _describe(
         return alarm
     held, worse = days_of(risen[:worsened_at]), days_of(risen[worsened_at:])
     now = latest_days(metric, worse)
-    latest = find_causes(metric, held[-USUAL_DAYS:], worse[:_WEEK], now, component)
+    latest = find_causes(metric, held[-USUAL_DAYS:], worse[:WEEK_DAYS], now, component)
     named = {(cause.kind, cause.name) for cause in latest}
     known_at = _latest_worsening(baseline, [each for each in risen if each.day < new_since])
-    has_just_worsened = not is_over and worsened_at > (known_at or 0) + _WEEK
+    has_just_worsened = not is_over and worsened_at > (known_at or 0) + WEEK_DAYS
     causes = *latest, *(each for each in alarm.causes if (each.kind, each.name) not in named)
     worsened = worse[0].number * DAY_MS
     return replace(alarm, worsened=worsened, causes=causes, is_new=has_just_worsened)
@@ -313,7 +314,7 @@ def _start_of_slide(baseline: Baseline, risen: Sequence[Observation]) -> int | N
 def _latest_worsening(baseline: Baseline, risen: Sequence[Observation]) -> int | None:
     """Return where a level that had risen and held last stepped up again, if it did."""
     found = None
-    while starts := possible_starts(len(days := risen[found:]))[_WEEK:]:
+    while starts := possible_starts(len(days := risen[found:]))[WEEK_DAYS:]:
         start = changes.likeliest_step(days, starts)
         held, worse = days[:start][-USUAL_DAYS:], days[start:][:USUAL_DAYS]
         lasts = mean(without_worst_days(worse)) - mean(held) >= baseline.scale.min_rise

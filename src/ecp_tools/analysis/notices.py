@@ -11,10 +11,9 @@ from ecp_tools.analysis.mix import models_and_tools
 from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS, DateRange, level_over, metrics_of
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.metrics import METRICS, Metric
-from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.times import DAY_MS, WEEK_DAYS
 from ecp_tools.model.totals import Totals
 
-_WEEK = 7
 _LEAST_STEP = math.log(1.4)
 _TIMES_USUAL_STEP, _TIMES_LONGEST_GAP = 4, 3
 _LEAST_DAYS_OF_A_WEEK = 5
@@ -76,10 +75,10 @@ def other_response_model(model: Component, days: Sequence[Day]) -> Notice | None
 def _last_stated(metric: Metric, days: Sequence[Day]) -> int:
     """Return the last day to state a metric, if it has been missing for far longer than ever."""
     stated = [at for at, day in enumerate(days) if metric.on(day).size]
-    if len(stated) < _WEEK:
+    if len(stated) < WEEK_DAYS:
         return 0
     # Scores may take days to arrive.
-    patience = max(_WEEK, _TIMES_LONGEST_GAP * max(b - a for a, b in pairwise(stated)))
+    patience = max(WEEK_DAYS, _TIMES_LONGEST_GAP * max(b - a for a, b in pairwise(stated)))
     return days[stated[-1]].number * DAY_MS if stated[-1] + patience < len(days) else 0
 
 
@@ -98,12 +97,12 @@ def _step_of(kind: Literal["traffic", "spend"], days: Sequence[Day]) -> Notice |
     has_runs = bool(days and days[-1].totals.runs)
     days = [day for day in days if bool(day.totals.runs) == has_runs]  # of one unit
     logs = {day.number: math.log(metric.on(day).value) for day in days}
-    growth = {n: logs[n] - logs[n - _WEEK] for n in logs if n - _WEEK in logs}
+    growth = {n: logs[n] - logs[n - WEEK_DAYS] for n in logs if n - WEEK_DAYS in logs}
     best, start = 0.0, None
     for first in (number for number in growth if _is_recent(number * DAY_MS, days)):
         usual = [each for number, each in growth.items() if number < first]
-        week = [growth[number] for number in range(first, first + _WEEK) if number in growth]
-        if min(len(usual), len(week)) < _LEAST_DAYS_OF_A_WEEK or first + _WEEK > max(logs) + 1:
+        week = [growth[number] for number in range(first, first + WEEK_DAYS) if number in growth]
+        if min(len(usual), len(week)) < _LEAST_DAYS_OF_A_WEEK or first + WEEK_DAYS > max(logs) + 1:
             continue
         rate = median(usual)
         steps = [each - rate for each in week]
@@ -115,8 +114,8 @@ def _step_of(kind: Literal["traffic", "spend"], days: Sequence[Day]) -> Notice |
             best, start = sign * sum(steps), first
     if start is None:
         return None
-    before = [day for day in days if start - 2 * _WEEK <= day.number < start]
-    after = [day for day in days if day.number > days[-1].number - _WEEK]
+    before = [day for day in days if start - 2 * WEEK_DAYS <= day.number < start]
+    after = [day for day in days if day.number > days[-1].number - WEEK_DAYS]
     return Notice(
         kind=kind,
         since=start * DAY_MS,

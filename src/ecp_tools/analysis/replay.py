@@ -16,6 +16,7 @@ from ecp_tools.analysis.noise import Noise, significance, swing_inflation
 from ecp_tools.analysis.series import USUAL_DAYS, Observation, mean, records_in, typical_records
 from ecp_tools.analysis.stats import rate_deviations, t_quantile
 from ecp_tools.model.metrics import Scale
+from ecp_tools.model.times import WEEK_DAYS
 
 BAD_DAYS_FOR_ALARM = 3
 """Fewer bad days in a row are an outage."""
@@ -337,7 +338,10 @@ def _is_large_rise(
 
 def _level_of_worst_weekday(days: Sequence[Observation]) -> float:
     """Return the highest value that some weekday has reached week after week."""
-    by_weekday = ([each.value for each in days if each.day % 7 == weekday] for weekday in range(7))
+    by_weekday = (
+        [each.value for each in days if each.day % WEEK_DAYS == weekday]
+        for weekday in range(WEEK_DAYS)
+    )
     return max((min(values) for values in by_weekday if len(values) > 1), default=-math.inf)
 
 
@@ -384,8 +388,9 @@ def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) ->
 
 def _test(days: Sequence[Observation], window: int, scale: Scale) -> Noise | None:
     """Test the last days as a step and then as a slide, and return the noise if they rose."""
-    records = min(records_in(days[:-window]), records_in(days[-window:]))
-    may_be_urgent = len(days) <= _YOUNG_DAYS and records >= _RECORDS_FOR_LENIENCY
+    may_be_urgent = len(days) <= _YOUNG_DAYS and all(
+        records_in(side) >= _RECORDS_FOR_LENIENCY for side in (days[:-window], days[-window:])
+    )
     # The best step through a slide lies about halfway along it.
     for shape in (Shape(len(days) - window), Shape(len(days) - 2 * window, 2 * window)):
         p_value, rise, noise = significance(days, shape.over(len(days)), scale)

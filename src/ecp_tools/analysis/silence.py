@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ecp_tools.analysis.alarms import Alarm
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.model.metrics import SILENCE
-from ecp_tools.model.times import DAY_MS, overlap
+from ecp_tools.model.times import DAY_MS, WEEK_DAYS, overlap
 
 _MIN_SILENT_DAYS = 3
 """Hosts upload late, so a shorter silence proves nothing."""
@@ -15,7 +15,7 @@ _RHYTHM_GAPS, _MANY_GAPS = 60, 30
 _MIN_GAPS, _MIN_SPAN_DAYS = 3, 9
 _GAPS_PER_EXCEPTION, _GAP_TOLERANCE = 14, 0.15
 _GAPS_WITHOUT_RHYTHM, _DAYS_WITHOUT_RHYTHM, _TIMES_WITHOUT_RHYTHM = 10, 60, 4
-_WEEK, _MIN_WEEKS, _REPEATED_DAYS = 7, 3, 0.8
+_MIN_WEEKS, _REPEATED_DAYS = 3, 0.8
 
 
 class Excuses(NamedTuple):
@@ -105,16 +105,16 @@ def _has_rhythm(pauses: Sequence[_Pause]) -> bool:
 
 def _repeats_weekly(pauses: Sequence[_Pause]) -> bool:
     first, last = pauses[0].after_day, pauses[-1].after_day + pauses[-1].length + 1
-    if last - first < _MIN_WEEKS * _WEEK:
+    if last - first < _MIN_WEEKS * WEEK_DAYS:
         return False
     active = {last, *(pause.after_day for pause in pauses)}
     unusual = [range(p.after_day + 1, p.after_day + 1 + p.length) for p in pauses if not p.is_usual]
     # Each pair of days that lie a week apart, by its earlier day, if either day is active.
-    starts = {day - back for day in active for back in (0, _WEEK)}
+    starts = {day - back for day in active for back in (0, WEEK_DAYS)}
     pairs = [
-        (day in active, day + _WEEK in active)
+        (day in active, day + WEEK_DAYS in active)
         for day in starts
-        if first <= day <= last - _WEEK
-        and not any(day in gap or day + _WEEK in gap for gap in unusual)
+        if first <= day <= last - WEEK_DAYS
+        and not any(day in gap or day + WEEK_DAYS in gap for gap in unusual)
     ]
     return len(pairs) >= _MIN_GAPS and sum(map(all, pairs)) >= _REPEATED_DAYS * len(pairs)

@@ -17,11 +17,11 @@ from ecp_tools.analysis.series import PRESENT_DAYS, USUAL_DAYS
 from ecp_tools.analysis.stats import rate_deviations
 from ecp_tools.model.days import BINS_PER_DOUBLING, Component, Day, Details
 from ecp_tools.model.metrics import DOWN, RUNS_DOWN, Metric
+from ecp_tools.model.times import WEEK_DAYS
 from ecp_tools.model.totals import Mean
 
 UNUSED_DAYS = 4
 """After so many of an agent's days without a model or a tool, its alarm clears."""
-_WEEK = 7
 
 
 class Point(NamedTuple):
@@ -89,8 +89,8 @@ def _pooled(points: Points) -> Mean:
 
 def _enough_of(points: Points, size: int) -> Points:
     """Return the last day, or up to a week's days if it takes them to reach a size."""
-    windows = (points[-count:] for count in range(1, _WEEK))
-    return next((each for each in windows if _pooled(each).size >= size), points[-_WEEK:])
+    windows = (points[-count:] for count in range(1, WEEK_DAYS))
+    return next((each for each in windows if _pooled(each).size >= size), points[-WEEK_DAYS:])
 
 
 # Down: most of the latest calls or runs failed.
@@ -111,7 +111,7 @@ def spells_down(metric: Metric, days: Iterable[Day], *, is_accepted: bool) -> It
 
 def _down(points: Points, limit: float = MOST) -> Breach | None:
     """Find that more than a share of the latest calls or runs failed. This needs no past."""
-    streak = len(list(takewhile(lambda point: point.value > limit, reversed(points[-_WEEK:]))))
+    streak = len(list(takewhile(lambda point: point.value > limit, reversed(points[-WEEK_DAYS:]))))
     if not streak:
         return None
     window = _enough_of(points, _RECENT_RECORDS)
@@ -156,7 +156,7 @@ def _down_after_acceptance(points: Points) -> Breach | None:
     """
     if not _down(points):
         return None
-    first = _pooled(_enough_of(points[:_WEEK][::-1], _RECENT_RECORDS)).value
+    first = _pooled(_enough_of(points[:WEEK_DAYS][::-1], _RECENT_RECORDS)).value
     has_recovered = any(each.value < first / 2 for each in points if each.size >= _RECENT_RECORDS)
     is_excused = first >= MOST / 2 and not has_recovered
     return _down(points, min((1 + first) / 2, NEARLY_ALL) if is_excused else MOST)
@@ -225,13 +225,13 @@ def _lost_traffic(calendar: Calendar, points: Points) -> Breach | None:
     recent = points[-USUAL_DAYS:]
     if points[-1].total >= _NEARLY_GONE * max(each.total for each in recent):
         return None
-    for count in range(BAD_DAYS_FOR_ALARM, 2 * _WEEK):
+    for count in range(BAD_DAYS_FOR_ALARM, 2 * WEEK_DAYS):
         usual, latest = points[:-count][-USUAL_DAYS:], points[-count:]
-        if len(usual) < 2 * _WEEK:
+        if len(usual) < 2 * WEEK_DAYS:
             return None
         by_weekday = [
-            median_high([e.total for e in usual if e.day.number % _WEEK == weekday] or [0])
-            for weekday in range(_WEEK)
+            median_high([e.total for e in usual if e.day.number % WEEK_DAYS == weekday] or [0])
+            for weekday in range(WEEK_DAYS)
         ]
         shares = _shares_of_usual(latest, by_weekday)
         if any(share >= _NEARLY_GONE for share in shares):
@@ -243,7 +243,7 @@ def _lost_traffic(calendar: Calendar, points: Points) -> Breach | None:
             _STEADY <= each <= 1 / _STEADY for each in _shares_of_usual(usual, by_weekday)
         ]
         days_off = _DAYS_OFF_A_MONTH * len(usual) // USUAL_DAYS
-        is_steady = sum(are_steady) >= max(_WEEK + 1, len(are_steady) - days_off)
+        is_steady = sum(are_steady) >= max(WEEK_DAYS + 1, len(are_steady) - days_off)
         # Silence is an alarm of its own.
         is_silent = not any(calendar[each.day.number] for each in latest[1:])
         if len(shares) >= needed and is_steady and not is_silent:
@@ -253,7 +253,7 @@ def _lost_traffic(calendar: Calendar, points: Points) -> Breach | None:
 
 def _shares_of_usual(points: Points, by_weekday: Sequence[float]) -> list[float]:
     """Return each day's traffic as a share of its weekday's, if that has enough to tell."""
-    pairs = ((each.total, by_weekday[each.day.number % _WEEK]) for each in points)
+    pairs = ((each.total, by_weekday[each.day.number % WEEK_DAYS]) for each in points)
     return [traffic / usual for traffic, usual in pairs if usual >= _LEAST_TRAFFIC]
 
 
@@ -306,7 +306,7 @@ def _spells_slow(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[S
 
 def _slow_tail(points: Points) -> Breach | None:
     """Find that a twentieth of the calls take twice as long as the usual 95th percentile."""
-    if len(usual := points[:-_WEEK][-USUAL_DAYS:]) < FULL_BASELINE_DAYS:
+    if len(usual := points[:-WEEK_DAYS][-USUAL_DAYS:]) < FULL_BASELINE_DAYS:
         return None
     p95 = median([each.value for each in usual])
     limit = BINS_PER_DOUBLING * math.log2(max(2 * p95, p95 + _LEAST_RISE_MS))

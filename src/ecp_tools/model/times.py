@@ -8,6 +8,7 @@ from ecp_tools.model.errors import InvalidValueError
 
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
+WEEK_DAYS = 7
 MILLISECOND = timedelta(milliseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_MS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // MILLISECOND

@@ -7,11 +7,10 @@ from ecp_tools.analysis.series import DateRange
 from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.days import Day
 from ecp_tools.model.metrics import DOLLARS
-from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.times import DAY_MS, WEEK_DAYS
 from ecp_tools.model.totals import NANO, Totals
 from ecp_tools.reports.phrases import success
 
-_WEEK = 7
 _NOTABLE_FACTOR, _FEWEST_RECORDS = 2, 20
 
 
@@ -39,8 +38,8 @@ class Weeks(NamedTuple):
         days = [day for agent in result.agents for day in agent.activity.days]
         first, newest = min(day.number for day in days), max(day.number for day in days)
         end = max(first + 1, min(newest + 1, (result.now + 1) // DAY_MS))
-        has_runs = any(day.totals.runs for day in days if day.number >= end - 2 * _WEEK)
-        return cls(range(end - _WEEK, end), first, has_runs)
+        has_runs = any(day.totals.runs for day in days if day.number >= end - 2 * WEEK_DAYS)
+        return cls(range(end - WEEK_DAYS, end), first, has_runs)
 
     @property
     def dates(self) -> list[DateRange]:
@@ -50,7 +49,7 @@ class Weeks(NamedTuple):
     @property
     def late_start(self) -> int | None:
         """Return when the records begin, if that is within the two weeks."""
-        return self.first_day * DAY_MS if self.first_day > self.last.start - _WEEK else None
+        return self.first_day * DAY_MS if self.first_day > self.last.start - WEEK_DAYS else None
 
     def figures(self, days: Sequence[Day]) -> list[Figure]:
         """Return the runs and success if the fleet has any, and the calls and spending."""
@@ -80,7 +79,7 @@ class Weeks(NamedTuple):
 
     @property
     def _both(self) -> tuple[range, range]:
-        return self.last, range(self.last.start - _WEEK, self.last.start)
+        return self.last, range(self.last.start - WEEK_DAYS, self.last.start)
 
 
 def _spending(totals: Totals) -> str:
