@@ -8,14 +8,14 @@ from typing import NamedTuple
 from benchmarks.monitor import scenarios
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, Change, Scenario
 from benchmarks.monitor.summaries import summary_of
-from ecp_tools.analysis.arms import Session, select
+from ecp_tools.analysis.arms import SessionDay, select_arms
 from ecp_tools.analysis.compare import ComparisonVerdict, Tolerance, compare_sessions
 from ecp_tools.analysis.totals import Key
-from ecp_tools.ledger.parts import parts_of
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.metrics import COMPARE_FAILS_ON
 from ecp_tools.model.times import days_between
 from ecp_tools.model.totals import Group, Part, ScoreTotals, Totals
+from ecp_tools.protocol.summary_days import parts_of
 from ecp_tools.protocol.summary_json import write_in_full
 
 NIGHTS = 28
@@ -128,7 +128,7 @@ def sessions_of(trial: Trial, seed: int) -> dict[str, list[scenarios.Session]]:
 def nightly_verdicts(trial: Trial, seed: int) -> Iterator[ComparisonVerdict]:
     """Yield the verdict of each night. A day's sessions are read once, and not every night."""
     simulated, read_until = sessions_of(trial, seed), 0
-    found: dict[str, list[Session]] = {arm: [] for arm in ARMS}
+    found: dict[str, list[SessionDay]] = {arm: [] for arm in ARMS}
     for day in range(trial.switch_day, trial.scenario.days):
         midnight = FIRST_DAY + (day + 1) * DAY
         new = [
@@ -138,7 +138,7 @@ def nightly_verdicts(trial: Trial, seed: int) -> Iterator[ComparisonVerdict]:
             if read_until <= session.start < midnight
             for part in _parts(trial, arm, session)
         ]
-        selection = select(new, Key.VERSION, ARMS, days_between(None, None), Timeline((), 0))
+        selection = select_arms(new, Key.VERSION, ARMS, days_between(None, None), Timeline((), 0))
         found = {arm: found[arm] + selection.sessions[arm] for arm in ARMS}
         read_until = midnight
         yield compare_sessions(*found.values(), trial.fail_on, _TOLERANCE, {}, shown=()).verdict

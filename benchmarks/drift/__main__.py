@@ -8,7 +8,7 @@ from statistics import fmean
 
 from benchmarks.drift import episodes, runs, scenarios
 from benchmarks.drift.detectors import DETECTORS, has_open_alarm
-from ecp_tools.analysis.verdicts import Criteria, Series, Verdict, judge_fleet
+from ecp_tools.analysis.verdicts import Criteria, SessionScores, Verdict, judge_fleet
 from ecp_tools.model.metrics import Metric
 
 # The method's constants were chosen on seeds below this one. Try changes there too.
@@ -16,7 +16,7 @@ FIRST_HELD_OUT_SEED = 100_000
 FLEET_SIZE = 50
 FLEETS_PER_SCENARIO = 50
 
-Chains = Mapping[str, Sequence[Series]]
+Chains = Mapping[str, Sequence[SessionScores]]
 
 
 def main() -> None:
@@ -99,19 +99,19 @@ def print_row(label: str, shares: Iterable[float]) -> None:
     print(f"{label:<28}" + "".join(f"{100 * share:13.1f}" for share in shares), flush=True)
 
 
-def deal_fleets(chains: Iterable[Series]) -> list[list[Series]]:
+def deal_fleets(chains: Iterable[SessionScores]) -> list[list[SessionScores]]:
     """Shuffle the chains into fleets that have none in common."""
     deck = list(chains)
     Random(0).shuffle(deck)
     return [deck[end - FLEET_SIZE : end] for end in range(FLEET_SIZE, len(deck) + 1, FLEET_SIZE)]
 
 
-def flagged(fleet: Sequence[Series], *, corrected: bool = True) -> list[bool]:
+def flagged(fleet: Sequence[SessionScores], *, corrected: bool = True) -> list[bool]:
     judgements = judge_fleet(fleet, Criteria(fleet_correction=corrected))
     return [judgement.verdict is Verdict.DEGRADING for judgement in judgements]
 
 
-def report_false_alarms(kind: str, fleets: Sequence[list[Series]]) -> None:
+def report_false_alarms(kind: str, fleets: Sequence[list[SessionScores]]) -> None:
     corrected = fmean(any(flagged(fleet)) for fleet in fleets)
     uncorrected = fmean(any(flagged(fleet, corrected=False)) for fleet in fleets)
     in_all = fmean(any(flagged(fleet)) or any(map(has_open_alarm, fleet)) for fleet in fleets)
@@ -121,7 +121,7 @@ def report_false_alarms(kind: str, fleets: Sequence[list[Series]]) -> None:
     )
 
 
-def report_detection(fleets: Sequence[list[Series]], degrading: Chains) -> None:
+def report_detection(fleets: Sequence[list[SessionScores]], degrading: Chains) -> None:
     found = fmean(
         flagged([series, *fleet[1:]])[0]
         for chains in degrading.values()

@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.drift.scenarios import WINDOW
-from ecp_tools.analysis.verdicts import Series
+from ecp_tools.analysis.verdicts import SessionScores
 from ecp_tools.model.metrics import DELIVERY, SUCCESS, Metric
 
 _MIN_GAP = 0.1
@@ -45,13 +45,13 @@ def read_agents(path: Path) -> dict[Metric, Agents]:
     }
 
 
-def healthy_chains(agents: Agents, seeds: range) -> list[Series]:
+def healthy_chains(agents: Agents, seeds: range) -> list[SessionScores]:
     """For each seed, shuffle the episodes of one agent."""
     pools = list(agents.values())
     return [_series(rng.sample(rng.choice(pools), WINDOW)) for rng in map(Random, seeds)]
 
 
-def degrading_chains(agents: Agents, seeds: range, last: int) -> list[Series]:
+def degrading_chains(agents: Agents, seeds: range, last: int) -> list[SessionScores]:
     """For each seed, hand the last sessions to an agent of the same suite that is clearly worse."""
     means = {name: fmean(episode.score for episode in agents[name]) for name in agents}
     pairs = [
@@ -70,5 +70,7 @@ def _suite(agent: str) -> str:
     return agent.partition("/")[0]
 
 
-def _series(episodes: list[Episode]) -> Series:
-    return Series([episode.size for episode in episodes], [episode.score for episode in episodes])
+def _series(episodes: list[Episode]) -> SessionScores:
+    return SessionScores(
+        [episode.size for episode in episodes], [episode.score for episode in episodes]
+    )

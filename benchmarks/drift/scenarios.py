@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from random import Random
 from statistics import NormalDist
 
-from ecp_tools.analysis.verdicts import Series
+from ecp_tools.analysis.verdicts import SessionScores
 
 WINDOW = 60
 _NORMAL = NormalDist()
@@ -155,7 +155,7 @@ SCENARIOS = {
 }
 
 
-def chain(scenario: Scenario, seed: int) -> Series:
+def chain(scenario: Scenario, seed: int) -> SessionScores:
     """Return the latest window of one chain. The same name and seed give the same chain."""
     rng = Random(f"{scenario.name}/{seed}")
     outage = scenario.outage[int(rng.random() * len(scenario.outage))] if scenario.outage else None
@@ -169,7 +169,7 @@ def chain(scenario: Scenario, seed: int) -> Series:
         failures = size if index == outage else _failures(rng, scenario, size, rate)
         sizes.append(size)
         scores.append(max(0.0, 1 - failures / size))
-    return Series(sizes, scores)
+    return SessionScores(sizes, scores)
 
 
 def _failures(rng: Random, scenario: Scenario, size: int, rate: float) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.monitor.scenarios import DAY, Session
 from benchmarks.monitor.summaries import summary_of
 from ecp_tools import MonitoredAgent, SessionSummary
-from ecp_tools.analysis.monitor import Options, assess_agent
+from ecp_tools.analysis.monitor import MonitorOptions, assess_agent
 from ecp_tools.analysis.verdicts import Criteria, Verdict, default_window, judge_windows
 from ecp_tools.model.days import Activity
 from ecp_tools.model.events import Timeline
@@ -41,7 +41,7 @@ def monitored(sessions: Sequence[Session]) -> MonitoredAgent:
     activity = Activity(days, [day.number for day in days], sessions[-1].start)
     last_day = days[-1].number
     return assess_agent(
-        "agent", activity, Options(last_day, (last_day + 1) * DAY, Timeline((), last_day))
+        "agent", activity, MonitorOptions(last_day, (last_day + 1) * DAY, Timeline((), last_day))
     )
 
 

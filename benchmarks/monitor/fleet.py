@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from random import Random
 
 from benchmarks.monitor.scenarios import DAY, FIRST_DAY, YEAR
-from ecp_tools.analysis.monitor import Options, assess_agent
+from ecp_tools.analysis.monitor import MonitorOptions, assess_agent
 from ecp_tools.model.days import BINS_PER_DOUBLING, Activity, Component, Day, Details
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, is_among
@@ -46,7 +46,7 @@ def alarms_of(name: str) -> list[tuple[str, range]]:
     days = list(_days(Random(name)))
     end = days[-1].number + 1
     activity = Activity(days, [day.number for day in days], end * DAY - 1)
-    agent = assess_agent(name, activity, Options(end - 1, end * DAY, Timeline((), end)))
+    agent = assess_agent(name, activity, MonitorOptions(end - 1, end * DAY, Timeline((), end)))
     return [
         (alarm.metric, range(alarm.raised // DAY, (alarm.cleared or end * DAY) // DAY))
         for alarm in agent.alarms

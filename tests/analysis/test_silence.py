@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.monitor import scenarios
-from ecp_tools.analysis.silence import Excuses, find_silences
+from ecp_tools.analysis.silence import PauseEvents, find_silences
 from tests.analysis.fleet import calls, date
 
 WEEKDAYS = [day for day in range(84) if day % 7 < 5]
@@ -60,7 +60,7 @@ def test_the_holidays_of_simulated_people_raise_nothing():
     def is_silent(seed):
         sessions = scenarios.sessions(scenarios.PERSON, seed)
         days = sorted({session.start // scenarios.DAY for session in sessions})
-        return bool(find_silences(days, days[-1], Excuses()).silences)
+        return bool(find_silences(days, days[-1], PauseEvents()).silences)
 
     assert sum(map(is_silent, range(50))) <= 1
 

@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.drift.scenarios import HEALTHY, SCENARIOS, chain, flat, ramp, step
-from ecp_tools.analysis.verdicts import Criteria, Judgement, Series, Verdict, judge_fleet
+from ecp_tools.analysis.verdicts import Criteria, Judgement, SessionScores, Verdict, judge_fleet
 
 ALONE = Criteria(fleet_correction=False)
 
 
 def series(scores, size=50):
-    return Series([size] * len(scores), scores)
+    return SessionScores([size] * len(scores), scores)
 
 
 def judge(scores, size=50, **criteria):
@@ -137,7 +137,7 @@ def test_a_window_of_100_000_sessions():
 )
 def test_any_series_gets_a_coherent_judgement(sessions, criteria):
     sizes, scores = [size for size, _ in sessions], [score for _, score in sessions]
-    ((_, p_value, shift),) = judge_fleet([Series(sizes, scores)], criteria)
+    ((_, p_value, shift),) = judge_fleet([SessionScores(sizes, scores)], criteria)
     assert p_value is None or 0 <= p_value <= 1
     if shift:
         assert 0 < shift.at < shift.until <= len(sessions)

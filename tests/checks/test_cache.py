@@ -12,11 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecp_tools.api.run import Run
-from ecp_tools.api.validate import check_links, load_keys, validation_result
+from ecp_tools.api.run import CommandRun
+from ecp_tools.api.validate import check_links, load_keyring, validation_result
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.protocol.hashing import fingerprint
-from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading import chunks
 from ecp_tools.reading.discovery import discover
 from tests.strategies import REAL_DOCUMENTS, seeded
@@ -46,7 +45,7 @@ class Night(NamedTuple):
 
 
 def night(paths, cache, checks=MONITOR, uncounted=(), **options):
-    run = Run(options)
+    run = CommandRun(options)
     with run.scan(discover(paths), checks, cache=cache) as scan:
         check_links(scan, run)
         parts = [each.load() for each in chain.from_iterable(scan.spilled.values())]
@@ -54,7 +53,7 @@ def night(paths, cache, checks=MONITOR, uncounted=(), **options):
         collected = {action.fingerprint for action in chain.from_iterable(actions)}
         if cache is not None:
             scan.remember(cache, set(uncounted))
-        result = validation_result(scan, run, 0)
+        result = validation_result(scan, run, None)
         result = replace(result, findings=sorted(result.findings, key=repr))
         findings = (result, run.not_counted(scan), scan.agents, scan.dropped)
         return Night(findings, collected - scan.dropped, scan.skipped_records)
@@ -140,7 +139,7 @@ def test_a_record_that_the_ledger_refused_is_offered_again(tmp_path):
 def test_other_rules_or_keys_skip_nothing():
     cache = Cache()
     night(STORE, cache)
-    keyring = Keyring(load_keys(STORE / "identity.json"))
+    keyring = load_keyring(STORE / "identity.json")
     assert night(STORE, cache).skipped
     assert not night(STORE, cache, ignore=["sdk-dialect"]).skipped
     assert not night(STORE, cache, MONITOR._replace(keyring=keyring)).skipped
@@ -156,6 +155,6 @@ def test_a_batch_is_held_against_skipped_records():
 def test_fingerprints_are_found_among_skipped_records(tmp_path):
     log, cache = write(tmp_path / "log", ALL), Cache()
     night(log, cache)
-    with Run({}).scan(discover(log), MONITOR, cache=cache) as scan:
+    with CommandRun({}).scan(discover(log), MONITOR, cache=cache) as scan:
         assert scan.has_fingerprints({fingerprint(ALL[7]), bytes(32)}) == {fingerprint(ALL[7])}
         assert (scan.records, list(scan.agents), scan.spilled) == (30, ["bot", "Bot"], {})

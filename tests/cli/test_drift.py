@@ -5,17 +5,7 @@ from random import Random
 import pytest
 from rich.cells import cell_len
 
-from tests.support import (
-    DAY,
-    FLEET,
-    START,
-    ecp,
-    ecp_json,
-    history,
-    jsonl,
-    record,
-    summary,
-)
+from tests.support import DAY, FLEET, START, ecp, ecp_json, history, jsonl, record, summary
 
 STEADY = [5, 7, 6, 4, 8, 6] * 5
 FALLING = [round(6 + 23 * day / 29) for day in range(30)]  # section 9's example: 0.94 to 0.71

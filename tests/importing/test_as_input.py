@@ -10,16 +10,7 @@ import pytest
 
 import ecp_tools
 from tests.importing.traces import CAPTURES, chat, evaluation, span
-from tests.support import (
-    FLEET,
-    ecp,
-    ecp_process,
-    jsonl,
-    loads,
-    posix_only,
-    record,
-    write,
-)
+from tests.support import FLEET, ecp, ecp_process, jsonl, loads, posix_only, record, write
 
 pytestmark = pytest.mark.usefixtures("after_the_captures")
 

@@ -5,7 +5,7 @@ import pytest
 import ecp_tools
 from ecp_tools.integrations.openagents.sessions import (
     EndedTask,
-    Settings,
+    ModSettings,
     closed_sessions,
     with_tasks,
 )
@@ -13,7 +13,7 @@ from ecp_tools.integrations.openagents.tracker import HistoryFile
 
 NOON = 1_773_316_800_000
 OUTCOMES = ["completed", "failed", "rejected", "timeout"]
-SETTINGS = Settings(tasks_per_session=4, idle_gap="1s", window_sessions=2, keep_sessions=3)
+SETTINGS = ModSettings(tasks_per_session=4, idle_gap="1s", window_sessions=2, keep_sessions=3)
 
 
 def history_at(*offsets):
@@ -62,12 +62,12 @@ def test_the_oldest_sessions_are_dropped():
 
 def test_the_agent_that_has_been_quiet_longest_is_dropped():
     tasks = [EndedTask(agent, "completed", NOON + at) for at, agent in enumerate("abac")]
-    assert set(with_tasks({}, tasks, Settings(keep_agents=2))) == {"a", "c"}
+    assert set(with_tasks({}, tasks, ModSettings(keep_agents=2))) == {"a", "c"}
 
 
 def test_a_new_agent_is_kept_though_the_clock_went_back():
     tasks = [EndedTask("old", "completed", NOON), EndedTask("new", "completed", NOON - 5)]
-    assert set(with_tasks({}, tasks, Settings(keep_agents=1))) == {"new"}
+    assert set(with_tasks({}, tasks, ModSettings(keep_agents=1))) == {"new"}
 
 
 @pytest.mark.parametrize("seed", range(5))

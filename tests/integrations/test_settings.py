@@ -1,11 +1,11 @@
 import pytest
 
 from ecp_tools import InvalidValueError
-from ecp_tools.integrations.openagents.sessions import Settings
+from ecp_tools.integrations.openagents.sessions import ModSettings
 
 
 def test_a_config_overrides_only_what_it_names():
-    settings = Settings.from_config({"idle_gap": "90s"})
+    settings = ModSettings.from_config({"idle_gap": "90s"})
     assert (settings.idle_gap_ms, settings.tasks_per_session) == (90_000, 20)
 
 
@@ -26,4 +26,4 @@ def test_a_config_overrides_only_what_it_names():
 )
 def test_a_bad_setting_is_refused(config, message):
     with pytest.raises(InvalidValueError, match=message):
-        Settings.from_config(config)
+        ModSettings.from_config(config)

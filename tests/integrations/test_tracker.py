@@ -10,13 +10,13 @@ import pytest
 import ecp_tools
 from ecp_tools import EcpError
 from ecp_tools.integrations.openagents import tracker as tracking
-from ecp_tools.integrations.openagents.sessions import EndedTask, Settings
+from ecp_tools.integrations.openagents.sessions import EndedTask, ModSettings
 from ecp_tools.integrations.openagents.tracker import Tracker
 from ecp_tools.ledger import files as storage
 from tests.support import posix_only
 
 NOON = 1_773_316_800_000
-SETTINGS = Settings(tasks_per_session=2, window_sessions=3)
+SETTINGS = ModSettings(tasks_per_session=2, window_sessions=3)
 
 
 @pytest.fixture
@@ -150,17 +150,17 @@ def test_a_failure_after_the_rename_counts_nothing_twice(tmp_path, history, monk
 
 
 def test_a_missing_folder_is_made(tmp_path):
-    record(Tracker(tmp_path, Settings(history="a/b.jsonl")), "failed").flush().result()
+    record(Tracker(tmp_path, ModSettings(history="a/b.jsonl")), "failed").flush().result()
     assert stored(tmp_path / "a" / "b.jsonl") == [0.0]
 
 
 EXITING = """
 from pathlib import Path
-from ecp_tools.integrations.openagents.tracker import EndedTask, Settings, Tracker
+from ecp_tools.integrations.openagents.tracker import EndedTask, ModSettings, Tracker
 
 obstacle = Path("ecp-history.jsonl")
 {before}
-tracker = Tracker(Path(), Settings())
+tracker = Tracker(Path(), ModSettings())
 tracker.record(EndedTask("worker", "failed", 1_773_316_800_000))
 {after}
 """

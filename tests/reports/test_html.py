@@ -12,8 +12,9 @@ import ecp_tools
 from ecp_tools import Conflict
 from ecp_tools.model.times import DAY_MS, to_datetime
 from ecp_tools.protocol.summary_json import summary_from
+from ecp_tools.reports.drift import drift_report
 from ecp_tools.reports.html import write_page
-from ecp_tools.reports.verdicts import drift_report, monitor_report
+from ecp_tools.reports.monitor import monitor_report
 from tests.analysis.fleet import ANY_AGE, Job, calls, date, falling, tasks
 from tests.support import FLEET, ecp, history, jsonl, record, write
 

@@ -13,7 +13,7 @@ from selenium.webdriver.support.select import Select
 
 import ecp_tools
 from ecp_tools.reports.html import write_page
-from ecp_tools.reports.verdicts import monitor_report
+from ecp_tools.reports.monitor import monitor_report
 from tests.analysis.fleet import calls, falling, tasks
 from tests.reports.browsers import PROGRAMS, started, visit
 from tests.reports.test_examples import TRACE_URL, traced

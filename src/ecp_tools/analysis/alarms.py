@@ -32,7 +32,7 @@ from ecp_tools.analysis.series import (
     on_own_scale,
     series_of,
 )
-from ecp_tools.analysis.thresholds import Spell
+from ecp_tools.analysis.thresholds import Breach
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.examples import Example
 from ecp_tools.model.metrics import DOWN, WAYS_TO_BE_DOWN, Metric
@@ -66,7 +66,7 @@ class Alarm(Change):
     """Whether it fails the run."""
 
 
-class Known(NamedTuple):
+class AgentContext(NamedTuple):
     """What is known of one agent, beside its days. Those are counted from 1 January 1970."""
 
     accepted: Callable[[str], Sequence[int]]
@@ -81,7 +81,7 @@ class Known(NamedTuple):
     """An alarm is marked new if a further step first showed from this day on."""
 
 
-class Replayed(NamedTuple):
+class MetricAlarms(NamedTuple):
     """What the replay of one metric found. No two of its alarms are open at once."""
 
     alarms: list[Alarm]
@@ -91,10 +91,10 @@ class Replayed(NamedTuple):
     """The latest that states the metric."""
 
 
-def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed | None:
+def find_alarms(metric: Metric, days: Sequence[Day], context: AgentContext) -> MetricAlarms | None:
     """Replay a metric if the days state it, starting anew wherever its level was accepted."""
     if metric.name == DOWN.name:
-        return _find_down(days, known)
+        return _find_down(days, context)
     first_with_runs = next((day.number for day in days if day.totals.runs), inf)
     if metric.kind in _BY_RUNS:  # it counts sessions or calls before the first run, and never after
         days = [day for day in days if day.totals.runs or day.number < first_with_runs]
@@ -102,7 +102,7 @@ def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed |
         return None
     stated = {each.day for each in series}
     days, alarms, outage_days = [day for day in days if day.number in stated], list[Alarm](), []
-    starts, active = set(_accepted_days(metric, known)), set(known.active)
+    starts, active = set(_accepted_days(metric, context)), set(context.active)
     if metric.kind in _BY_RUNS and days[0].number < first_with_runs < inf:
         starts.add(int(first_with_runs))
     found: Iterable[Alarm]
@@ -110,22 +110,22 @@ def find_alarms(metric: Metric, days: Sequence[Day], known: Known) -> Replayed |
         start, stop = -inf if first is None else first, inf if end is None else end
         part = [day for day in days if start <= day.number < stop]
         if find := thresholds.RULES.get(metric.kind):
-            calendar = {n: n in active for n in known.calendar if start <= n < stop}
-            found = (_describe_spell(metric, spell) for spell in find(metric, part, calendar))
+            calendar = {n: n in active for n in context.calendar if start <= n < stop}
+            found = (_describe_breach(metric, breach) for breach in find(metric, part, calendar))
         else:
             own = [each for each in series if start <= each.day < stop]
-            so_far = known._replace(active=[number for number in known.active if number < stop])
+            so_far = context._replace(active=[number for number in context.active if number < stop])
             found, set_aside = _by_test(metric, part, own, so_far, is_accepted=first is not None)
             outage_days += set_aside
         alarms += (_closed_by(end, alarm) for alarm in found)
     is_learning = len(part) < DAYS_TO_LEARN
-    return Replayed(_one_at_a_time(alarms), outage_days, is_learning, series[-1].day)
+    return MetricAlarms(_one_at_a_time(alarms), outage_days, is_learning, series[-1].day)
 
 
-def day_to_accept(metric: Metric, days: Sequence[Day], known: Known, day: int) -> int:
+def day_to_accept(metric: Metric, days: Sequence[Day], context: AgentContext, day: int) -> int:
     """Return a day, from `day` on, whose acceptance would leave no alarm open on a metric."""
     while True:
-        replayed = find_alarms(metric, days, known._replace(accepted=lambda _: [day]))  # noqa: B023
+        replayed = find_alarms(metric, days, context._replace(accepted=lambda _: [day]))  # noqa: B023
         if not (replayed and replayed.alarms) or (alarm := replayed.alarms[-1]).cleared:
             return day
         # A level that went on rising would raise the alarm again.
@@ -136,9 +136,9 @@ def day_to_accept(metric: Metric, days: Sequence[Day], known: Known, day: int) -
         day = max(day + 1, later)
 
 
-def _accepted_days(metric: Metric, known: Known) -> list[int]:
+def _accepted_days(metric: Metric, context: AgentContext) -> list[int]:
     names = metric.name, *metric.accepted_with
-    return sorted({day for name in names for day in known.accepted(name)})
+    return sorted({day for name in names for day in context.accepted(name)})
 
 
 def _closed_by(day: int | None, alarm: Alarm) -> Alarm:
@@ -159,26 +159,28 @@ def _one_at_a_time(alarms: Iterable[Alarm]) -> list[Alarm]:
 # Alarms by a rule
 
 
-def _find_down(days: Sequence[Day], known: Known) -> Replayed | None:
+def _find_down(days: Sequence[Day], context: AgentContext) -> MetricAlarms | None:
     """Look for mostly failed runs, and mostly failed calls. Accepting their level excuses them."""
     alarms: list[Alarm] = []
     for counts, metric in WAYS_TO_BE_DOWN.items():
-        for first, end in pairwise([None, *_accepted_days(metric, known), None]):
+        for first, end in pairwise([None, *_accepted_days(metric, context), None]):
             part = (day for day in days if (first or -inf) <= day.number < (end or inf))
-            for spell in thresholds.spells_down(metric, part, is_accepted=first is not None):
-                alarm = _describe_spell(metric, spell._replace(counts=counts))
+            for breach in thresholds.breaches_of_down(metric, part, is_accepted=first is not None):
+                alarm = _describe_breach(metric, breach._replace(counts=counts))
                 alarms.append(_closed_by(end, alarm))
-    return Replayed(_one_at_a_time(alarms), [], False, days[-1].number) if days else None
+    return MetricAlarms(_one_at_a_time(alarms), [], False, days[-1].number) if days else None
 
 
-def _describe_spell(metric: Metric, spell: Spell) -> Alarm:
-    before, during = ([point.day for point in each] for each in (spell.before, spell.during))
-    first, is_over = [day for day in during if day.number <= spell.raised], bool(spell.cleared)
+def _describe_breach(metric: Metric, breach: Breach) -> Alarm:
+    before, during = ([point.day for point in each] for each in (breach.before, breach.during))
+    first, is_over = [day for day in during if day.number <= breach.raised], bool(breach.cleared)
     change = changes.describe(
-        metric, before, during, first=first, is_over=is_over, component=spell.component
+        metric, before, during, first=first, is_over=is_over, component=breach.component
     )
-    cleared = spell.cleared and spell.cleared * DAY_MS
-    return Alarm(**vars(change), raised=spell.raised * DAY_MS, cleared=cleared, counts=spell.counts)
+    cleared = breach.cleared and breach.cleared * DAY_MS
+    return Alarm(
+        **vars(change), raised=breach.raised * DAY_MS, cleared=cleared, counts=breach.counts
+    )
 
 
 # Alarms by the test
@@ -188,13 +190,13 @@ def _by_test(
     metric: Metric,
     days: Sequence[Day],
     series: list[Observation],
-    known: Known,
+    context: AgentContext,
     *,
     is_accepted: bool,
 ) -> tuple[list[Alarm], list[int]]:
     """Return the alarms of some days, and the days that were set aside as outages."""
     if metric.for_each == "score":
-        return _of_score(metric, days, known)
+        return _of_score(metric, days, context)
     if metric.is_about_provider and not (
         is_accepted and series and series[0].value > thresholds.MOST
     ):
@@ -209,31 +211,35 @@ def _by_test(
     found = replay(series, metric.scale, is_shift)
     rises = found.rises
     if metric.for_each:
-        rises = [each for rise in rises for each in _while_in_use(rise, series, known.active)]
-    alarms = [_describe(metric, rise, by_number, known.new_since) for rise in rises]
+        rises = [each for rise in rises for each in _while_in_use(rise, series, context.active)]
+    alarms = [_describe(metric, rise, by_number, context.new_since) for rise in rises]
     if is_mixed and metric.scale.is_amount:
-        alarms += _of_each_component(metric, by_number, known)
+        alarms += _of_each_component(metric, by_number, context)
     return alarms, [each.day for each in found.outage_days]
 
 
-def _of_score(score: Metric, days: Sequence[Day], known: Known) -> tuple[list[Alarm], list[int]]:
+def _of_score(
+    score: Metric, days: Sequence[Day], context: AgentContext
+) -> tuple[list[Alarm], list[int]]:
     """Look for a fall, a rise or both. Its first days set its scale, so that no later one does."""
     alarms, outage_days = list[Alarm](), list[int]()
     if not days:
         return alarms, outage_days
-    is_better = is_higher_better(score, (day.totals for day in days), known.higher_is_better)
+    is_better = is_higher_better(score, (day.totals for day in days), context.higher_is_better)
     scaled, by_number = on_own_scale(score, days[:DAYS_TO_LEARN]), {d.number: d for d in days}
     for is_higher_worse in (False, True) if is_better is None else (not is_better,):
         metric = replace(scaled, is_higher_worse=is_higher_worse)
         found = replay(series_of(metric, days), metric.scale)
         outage_days += (each.day for each in found.outage_days if is_better is not None)
         for rise in found.rises:
-            alarm = _describe(metric, rise, by_number, known.new_since)
+            alarm = _describe(metric, rise, by_number, context.new_since)
             alarms.append(replace(alarm, is_direction_known=is_better is not None))
     return alarms, outage_days
 
 
-def _of_each_component(metric: Metric, whole: Mapping[int, Day], known: Known) -> Iterator[Alarm]:
+def _of_each_component(
+    metric: Metric, whole: Mapping[int, Day], context: AgentContext
+) -> Iterator[Alarm]:
     """Judge an amount like with like, since other calls can hide a rise in the common mean."""
     split = [day for day in whole.values() if day.is_split]
     owns = (
@@ -246,8 +252,8 @@ def _of_each_component(metric: Metric, whole: Mapping[int, Day], known: Known) -
     for component, own, series in stated if len(stated) > 1 else ():
         matters_little = partial(_is_negligible, metric, own, whole)
         for rise in replay(series, metric.scale, matters_little).rises:
-            for each in _while_in_use(rise, series, known.active):
-                yield _describe(metric, each, own, known.new_since, component)
+            for each in _while_in_use(rise, series, context.active):
+                yield _describe(metric, each, own, context.new_since, component)
 
 
 def _is_negligible(

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
-from ecp_tools.analysis.totals import Key, value_of
+from ecp_tools.analysis.totals import Key, group_value
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.events import Timeline
 from ecp_tools.model.times import overlap
@@ -31,7 +31,7 @@ class Selector(NamedTuple):
         return cls(Key(key), value)
 
 
-class Session(NamedTuple):
+class SessionDay(NamedTuple):
     """What one session did for an arm on one day."""
 
     agent: str
@@ -69,7 +69,7 @@ class Session(NamedTuple):
 class Selection(NamedTuple):
     """The sessions of each value of a key, and the records that could be given to none."""
 
-    sessions: dict[str, list[Session]]
+    sessions: dict[str, list[SessionDay]]
     """Those of the values that were asked for."""
     values: Counter[str]
     """The records of every value in the period."""
@@ -77,18 +77,18 @@ class Selection(NamedTuple):
     outage_records: int
 
 
-def select(
+def select_arms(
     parts: Iterable[Part], key: Key, wanted: Sequence[str], period: range, timeline: Timeline
 ) -> Selection:
     """Find the sessions of some values in a period, less the days of declared outages."""
-    sessions: dict[str, list[Session]] = {value: [] for value in wanted}
+    sessions: dict[str, list[SessionDay]] = {value: [] for value in wanted}
     values: Counter[str] = Counter()
     in_outages = 0
     found = defaultdict(list)
     for whole in parts:
         agent = timeline.name_of(whole.agent)
         for part in whole.by_model() if key is Key.MODEL else [whole]:
-            days, value = overlap(part.days, period), value_of(key, part, timeline)
+            days, value = overlap(part.days, period), group_value(key, part, timeline)
             if value is None:
                 continue
             values[value] += _records_in(part)
@@ -102,7 +102,7 @@ def select(
     numbers: dict[object, int] = {}
     for (agent, start, session_id, end, day, value), its_parts in sorted(found.items()):
         number = numbers.setdefault((agent, start, session_id), len(numbers))
-        session = Session(agent, day, number, bool(session_id), start, end)
+        session = SessionDay(agent, day, number, bool(session_id), start, end)
         sessions[value].append(session.with_parts(its_parts))
     return Selection(sessions, values, values.pop(UNKNOWN, 0), in_outages)
 

@@ -128,15 +128,12 @@ def find_causes(
     for flag in _risen_flags(metric, own, old, new):
         figures = (_flag_cause(flag, own, old, days) for days in (new, now))
         flags.setdefault(flag, _latest_unless_faded(*figures))
+    depends_on_cache = metric.median == "cost" or metric.family == "speed"
     return [
         *(_reasons(old, now) if metric.measure is SUCCESS.measure else ()),
         *blamed,
         *_other_response_models(own, old, now),
-        *(
-            _lost_cache(own, old, now)
-            if metric.median == "cost" or metric.family == "speed"
-            else ()
-        ),
+        *(_lost_cache(own, old, now) if depends_on_cache else ()),
         *_unchanged_median(metric, old, now),
         *sorted(flags.values(), key=lambda cause: cause.share_before - cause.share_after),
     ]

@@ -14,7 +14,7 @@ from ecp_tools.analysis.series import USUAL_DAYS, DateRange, Observation, level_
 from ecp_tools.analysis.stats import weighted_mean
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.metrics import Metric
-from ecp_tools.model.times import DAY_MS, MINUTE_MS
+from ecp_tools.model.times import DAY_MS, HOUR_MS
 from ecp_tools.protocol.summaries import SessionSummary, start_of
 
 _SLIDE_LENGTHS = (10, 14, 20, 28, 40, 56, 80, 120, 170, 240)
@@ -24,7 +24,7 @@ _CLEAR_MARGIN = 3
 _POINTS_AROUND_STEP = 2
 _PLAUSIBLE_MARGIN = 6
 """By how many times the variance of a record a step may fit worse than the best, and be true."""
-_WIDEST_TIME_OF_DAY_MS = 6 * 60 * MINUTE_MS
+_WIDEST_TIME_OF_DAY_MS = 6 * HOUR_MS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,21 +9,21 @@ from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.analysis import intervals
-from ecp_tools.analysis.arms import Session
+from ecp_tools.analysis.arms import SessionDay
 from ecp_tools.analysis.intervals import Arm, Estimates, Interval
 from ecp_tools.analysis.series import is_higher_better
 from ecp_tools.model.days import Day
 from ecp_tools.model.metrics import COMPARE_FAILS_ON, COMPARED, METRICS, Metric, is_among, metric_of
-from ecp_tools.model.times import MINUTE_MS
+from ecp_tools.model.times import HOUR_MS
 from ecp_tools.model.totals import Mean, Part, Totals
 
 Stratum: TypeAlias = tuple[str | None, int | None]
-Sessions: TypeAlias = Sequence[Session]
+Sessions: TypeAlias = Sequence[SessionDay]
 Arms: TypeAlias = tuple[Sessions, Sessions]
 """The control's sessions, and the candidate's."""
 
 _FEW_RECORDS = 30
-_LONG_LEAD_MS = 3 * 60 * MINUTE_MS
+_LONG_LEAD_MS = 3 * HOUR_MS
 _TOLERABLE_GAP = 0.1
 """By how much the shares of the arms' calls or runs that state a metric may differ."""
 _ENOUGH_FREEDOM = 20
@@ -86,11 +86,11 @@ class Matching(NamedTuple):
     same_agent: bool
     same_day: bool
 
-    def stratum_of(self, session: Session) -> Stratum:
+    def stratum_of(self, session: SessionDay) -> Stratum:
         """Return what a session shares with those that it is compared with."""
         return session.agent if self.same_agent else None, session.day if self.same_day else None
 
-    def cluster_of(self, session: Session) -> tuple[int, int | None]:
+    def cluster_of(self, session: SessionDay) -> tuple[int, int | None]:
         """Return what shares its luck. Trouble that does not cancel hits a whole day at once."""
         return session.day, session.number if self.same_day else None
 
@@ -194,7 +194,7 @@ def _tests(names: Sequence[str], totals: Totals, settings: Mapping[str, bool]) -
         yield _Test(on_scale, signs, len(scores) * len(signs))
 
 
-def _matched(sessions: Sessions, others: Sessions, matching: Matching) -> list[Session]:
+def _matched(sessions: Sessions, others: Sessions, matching: Matching) -> list[SessionDay]:
     """Return the sessions whose stratum holds some of the others, less those well before them."""
     theirs = _by_stratum(others, matching)
     shared = {name: own for name, own in _by_stratum(sessions, matching).items() if name in theirs}
@@ -205,14 +205,14 @@ def _matched(sessions: Sessions, others: Sessions, matching: Matching) -> list[S
     return [session for own in shared.values() for session in own]
 
 
-def _by_stratum(sessions: Sessions, matching: Matching) -> dict[Stratum, list[Session]]:
+def _by_stratum(sessions: Sessions, matching: Matching) -> dict[Stratum, list[SessionDay]]:
     strata = defaultdict(list)
     for session in sessions:
         strata[matching.stratum_of(session)].append(session)
     return strata
 
 
-def _since(began: int, sessions: list[Session]) -> list[Session]:
+def _since(began: int, sessions: list[SessionDay]) -> list[SessionDay]:
     """Leave out the hours before a canary began, or trouble later that day would not cancel."""
     later = [session for session in sessions if session.end >= began]
     lead = began - min(session.end for session in sessions)
@@ -241,7 +241,7 @@ def _runs(sessions: Sessions) -> int:
     return sum(session.totals.runs for session in sessions)
 
 
-def _has_runs(session: Session) -> bool:
+def _has_runs(session: SessionDay) -> bool:
     """Say whether it has runs, or scores, which stand for them."""
     return bool(session.totals.runs or session.totals.scores)
 
@@ -272,7 +272,9 @@ def _compare_metric(
 
 
 def _estimate(
-    arms: Arms, matching: Matching, clusters: Callable[[Session], Iterable[tuple[Hashable, Mean]]]
+    arms: Arms,
+    matching: Matching,
+    clusters: Callable[[SessionDay], Iterable[tuple[Hashable, Mean]]],
 ) -> Estimates | None:
     def by_cluster(sessions: Sessions) -> Arm:
         arm: dict[Hashable, dict[Hashable, Mean]] = defaultdict(lambda: defaultdict(Mean))
@@ -302,7 +304,7 @@ def _with_scatter_of_tasks(
         return estimates, freedom
     numbers, per_call = count(), _has_unsplit_parts(arms)
 
-    def tasks(session: Session) -> Iterator[tuple[int, Mean]]:
+    def tasks(session: SessionDay) -> Iterator[tuple[int, Mean]]:
         for run in session.by_run():
             mean = _measure(metric, run, per_call)
             # A summary does not tell its runs apart, but those of a rate are all 0 or 1.
@@ -388,7 +390,7 @@ def _unstated(metric: Metric, sessions: Sessions) -> int:
     return sum(max(0, should_state(totals) - round(stated.size)) for totals, stated in counts)
 
 
-def _measure(metric: Metric, session: Session, per_call: bool) -> Mean:
+def _measure(metric: Metric, session: SessionDay, per_call: bool) -> Mean:
     if metric.per == "run":  # a run and its cost lie in different parts
         return metric.on(Day.of_totals(session.totals))
     return Mean.pooled([_measure_calls(metric, part, per_call) for part in session.parts])

@@ -7,11 +7,11 @@ from math import fsum, inf
 from typing import NamedTuple
 
 from ecp_tools.analysis import changes, series, verdicts
-from ecp_tools.analysis.alarms import Alarm, Known, find_alarms
+from ecp_tools.analysis.alarms import AgentContext, Alarm, find_alarms
 from ecp_tools.analysis.causes import Cause
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.gates import Limits
-from ecp_tools.analysis.periods import Period, select, since_accepted
+from ecp_tools.analysis.periods import Period, sessions_in, since_accepted
 from ecp_tools.analysis.replay import BAD_DAYS_FOR_ALARM
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.stats import slope, slope_interval
@@ -24,7 +24,7 @@ from ecp_tools.model.times import DAY_MS
 from ecp_tools.model.totals import Totals
 from ecp_tools.protocol.summaries import Histories, SessionSummary
 from ecp_tools.protocol.summary_days import (
-    TOLERABLE_RATE,
+    TOLERABLE_PROVIDER_ERRORS,
     days_of,
     parts_by_day,
     pool_day,
@@ -32,7 +32,7 @@ from ecp_tools.protocol.summary_days import (
 )
 
 
-class Options(NamedTuple):
+class DriftOptions(NamedTuple):
     """What one run asks of every agent."""
 
     period: Period
@@ -119,7 +119,7 @@ class AgentDrift:
 
 
 def assess(
-    histories: Histories, activities: Mapping[str, Activity], options: Options
+    histories: Histories, activities: Mapping[str, Activity], options: DriftOptions
 ) -> list[AgentDrift]:
     """Return every agent's trend, worst first."""
     agents = [_Agent(name, each, activities[name], options) for name, each in histories.items()]
@@ -158,7 +158,7 @@ class _Trend:
     """An agent's sessions as one metric sees them: their size and score are that metric's."""
 
     def __init__(
-        self, metric: Metric, sessions: Sequence[SessionSummary], options: Options
+        self, metric: Metric, sessions: Sequence[SessionSummary], options: DriftOptions
     ) -> None:
         self.metric, self.sessions = metric, sessions
         if options.pools_sessions:
@@ -173,11 +173,15 @@ class _Agent:
     """What is judged of one agent: its windows of sessions, and its days in the period."""
 
     def __init__(
-        self, name: str, history: Sequence[SessionSummary], activity: Activity, options: Options
+        self,
+        name: str,
+        history: Sequence[SessionSummary],
+        activity: Activity,
+        options: DriftOptions,
     ) -> None:
         period, outages = options.period, options.timeline.outages(name)
         with_calls, with_runs = (
-            select(history, since_accepted(period, name, options.timeline, metric), outages)
+            sessions_in(history, since_accepted(period, name, options.timeline, metric), outages)
             for metric in (DELIVERY, SUCCESS)
         )
         self.delivery = _Trend(
@@ -185,7 +189,7 @@ class _Agent:
         )
         self.success = _Trend(SUCCESS, list(_by_their_runs(with_runs)), options)
         if period.until < options.latest_ts:  # it may end within a day
-            history = select(history, Period(until=period.until), ())
+            history = sessions_in(history, Period(until=period.until), ())
             pieces = (day for line in history for day in days_of(line, options.latest_ts))
             activity = Activity.of(pieces, int(period.until))
         days = series.without_outages(activity.days, outages)
@@ -207,17 +211,13 @@ class _Agent:
         untested = Judgement(Verdict.RETIRED if self.is_retired else Verdict.INSUFFICIENT_DATA)
         of_calls, of_runs = (judgements.get(t, untested) for t in (self.delivery, self.success))
         is_good_news = of_calls.verdict in (Verdict.IMPROVING, Verdict.RECOVERED)
-        if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_RATE:
+        if is_good_news and max(unserved, provider_error_rate(latest)) > TOLERABLE_PROVIDER_ERRORS:
             of_calls = of_calls._replace(verdict=Verdict.WATCH, shift=None)
-        (verdict, change), p_value = (
-            self._verdict_and_change(self.success, of_runs),
-            of_runs.p_value,
-        )
+        verdict, change = self._verdict_and_change(self.success, of_runs)
+        p_value = of_runs.p_value
         if window and verdict is not Verdict.DEGRADING:
-            (verdict, change), p_value = (
-                self._verdict_and_change(self.delivery, of_calls),
-                of_calls.p_value,
-            )
+            verdict, change = self._verdict_and_change(self.delivery, of_calls)
+            p_value = of_calls.p_value
         of_success = self.success.scores
         if isinstance(change, Alarm) and change.metric == SUCCESS.name and change.before_days:
             since = change.before_days.first_day  # or a fall that has left the window has no slope
@@ -268,7 +268,7 @@ class _Agent:
 
     def _alarms(self, metric: Metric, days: Sequence[Day]) -> list[Alarm]:
         accepted = partial(self.options.timeline.accepted_days, self.name)
-        replayed = find_alarms(metric, days, Known(accepted, [day.number for day in days]))
+        replayed = find_alarms(metric, days, AgentContext(accepted, [day.number for day in days]))
         return replayed.alarms if replayed else []
 
     def _latest_fall(self, metric: Metric) -> Alarm | None:

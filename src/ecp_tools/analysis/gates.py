@@ -1,6 +1,6 @@
 """Holds the fixed limits that `monitor` and `drift` share, for all agents and for single ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from typing import Any, Self, TypeAlias
@@ -53,12 +53,12 @@ GivenLimits: TypeAlias = Mapping[str, Limits | Mapping[str, Any]]
 """By agent: its limits, or the table that a settings file has for them."""
 
 
-def read_limits(given: GivenLimits) -> dict[str, Limits]:
-    """Check each agent's limits. An error names the agent."""
+def read_limits(given: GivenLimits, present_name: Callable[[str], str] = str) -> dict[str, Limits]:
+    """Check each agent's limits, and return them by its present name. An error names the agent."""
     limits = {}
     for agent, each in given.items():
         try:
-            limits[agent] = each if isinstance(each, Limits) else _from_table(each)
+            limits[present_name(agent)] = each if isinstance(each, Limits) else _from_table(each)
         except InvalidValueError as error:
             raise InvalidValueError(f"the limits of agent {agent!r}: {error}") from error
     return limits

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.metrics import Metric
+from ecp_tools.model.times import WEEK_DAYS
 from ecp_tools.model.totals import Mean
 
 _CLEAR_GAIN = 1.5
@@ -56,7 +57,8 @@ def _calls_of(
     new = Mean.pooled(metric.on(day.only(component)) for day in after)
     usual = 0.0
     for day in after:
-        alike = [each for number, each in old.items() if number % 7 == day.number % 7][-4:]
+        weekday = day.number % WEEK_DAYS
+        alike = [each for number, each in old.items() if number % WEEK_DAYS == weekday][-4:]
         usual += Mean.pooled(alike or old.values()).size / len(alike or old)
     return _Calls(Mean.pooled(old.values()), new, new.size - usual)
 

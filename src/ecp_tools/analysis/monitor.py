@@ -10,9 +10,9 @@ from typing import NamedTuple, Self, TypeAlias
 
 from ecp_tools.analysis.alarms import (
     DAYS_TO_LEARN,
+    AgentContext,
     Alarm,
-    Known,
-    Replayed,
+    MetricAlarms,
     day_to_accept,
     find_alarms,
 )
@@ -27,18 +27,18 @@ from ecp_tools.analysis.series import (
     series_of,
     without_outages,
 )
-from ecp_tools.analysis.silence import Excuses, find_silences
+from ecp_tools.analysis.silence import PauseEvents, find_silences
 from ecp_tools.analysis.stories import (
     PROVIDER_ERRORS,
+    AgentIncident,
     Outage,
     SharedStory,
     Story,
-    Trouble,
     rank,
     shared_stories,
     stories_of,
 )
-from ecp_tools.model.days import Activity, Day, Shown
+from ecp_tools.model.days import Activity, Day, LastReport
 from ecp_tools.model.events import Event, Timeline
 from ecp_tools.model.metrics import (
     DELIVERY,
@@ -49,11 +49,11 @@ from ecp_tools.model.metrics import (
     is_among,
     metric_of,
 )
-from ecp_tools.model.times import DAY_MS
+from ecp_tools.model.times import DAY_MS, WEEK_MS
 
-RECENT_MS = 7 * DAY_MS
+RECENT_MS = WEEK_MS
 """For so long an outage or a cleared alarm is worth a word."""
-_Replays: TypeAlias = Mapping[str, Replayed]
+_Replays: TypeAlias = Mapping[str, MetricAlarms]
 
 
 class AgentStatus(StrEnum):
@@ -131,7 +131,7 @@ class MonitoredAgent:
         return [alarm for story in self.stories for alarm in story.alarms]
 
 
-class Options(NamedTuple):
+class MonitorOptions(NamedTuple):
     """What one run asks of every agent. Days are counted from 1 January 1970."""
 
     last_day: int
@@ -142,23 +142,23 @@ class Options(NamedTuple):
     limits: Limits = Limits(fail_on=FAIL_ON_BY_DEFAULT)
     own_limits: Mapping[str, Limits] = {}
     higher_is_better: Mapping[str, bool] = {}
-    shown_before: Mapping[str, Shown] | None = None
+    shown_before: Mapping[str, LastReport] | None = None
     """What the last night's report said of each agent, if that is known."""
     new_since: float = inf
     """If it is not, the first day whose alarms count as new."""
     hides_provider_errors: bool = False
 
 
-def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredAgent:
+def assess_agent(agent: str, activity: Activity, options: MonitorOptions) -> MonitoredAgent:
     """Replay an agent's days, and say how it now stands."""
     timeline, is_retired = options.timeline, options.timeline.is_retired(agent)
     limits = Limits() if is_retired else options.limits.overridden_by(options.own_limits.get(agent))
     days = without_outages(activity.days, timeline.outages(agent))
-    known = _known_of(agent, days, options)
-    replays = _replay_all(days, known, limits)
+    context = _context_of(agent, days, options)
+    replays = _replay_all(days, context, limits)
     accepted = partial(timeline.accepted_days, agent, SILENCE)
-    excuses = Excuses(timeline.outages(agent), accepted(), accepted(by_name=True))
-    rhythm = find_silences(activity.alive, options.last_day, excuses)
+    pause_events = PauseEvents(timeline.outages(agent), accepted(), accepted(by_name=True))
+    rhythm = find_silences(activity.alive, options.last_day, pause_events)
     news = _News.of(agent, options)
     alarms = [
         replace(
@@ -170,11 +170,11 @@ def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredA
     ]
 
     def first_to_accept(name: str, day: int) -> int:
-        return day_to_accept(metric_of(name), days, known, day)
+        return day_to_accept(metric_of(name), days, context, day)
 
     stories = [] if is_retired else stories_of(agent, alarms, first_to_accept)
     open_metrics = {alarm.metric for story in stories for alarm in story.alarms}
-    whole_days = [day for day in days if day.number <= max(known.calendar, default=0)]
+    whole_days = [day for day in days if day.number <= max(context.calendar, default=0)]
     notices = () if is_retired else find_notices(days, whole_days)
     (success, success_days), (delivery, delivery_days) = (
         present(metric, days) for metric in (SUCCESS, DELIVERY)
@@ -208,24 +208,26 @@ def assess_agent(agent: str, activity: Activity, options: Options) -> MonitoredA
     )
 
 
-def shown_of(agent: MonitoredAgent, last_day: int) -> Shown:
+def shown_of(agent: MonitoredAgent, last_day: int) -> LastReport:
     """Return what the next night must know of this one's report."""
     alarms = {alarm.metric: alarm.worsened or alarm.since for alarm in agent.open_alarms}
-    return Shown(last_day, alarms, list(map(_topic_of, agent.notices)), list(agent.failed_gates))
+    return LastReport(
+        last_day, alarms, list(map(_topic_of, agent.notices)), list(agent.failed_gates)
+    )
 
 
 def find_shared_stories(agents: Iterable[MonitoredAgent], last_seen: int) -> list[SharedStory]:
     """Find what is open for several agents, or was in the last week, and has one cause."""
-    troubles, recently = list[Trouble](), last_seen - RECENT_MS
+    incidents, recently = list[AgentIncident](), last_seen - RECENT_MS
     for agent in (each for each in agents if each.status is not AgentStatus.RETIRED):
-        trouble = partial(Trouble, agent.agent, days=agent.activity.days)
+        incident = partial(AgentIncident, agent.agent, days=agent.activity.days)
         stories = (story.alarms for story in agent.stories)
-        troubles += (trouble(each[0].since, [a.metric for a in each], each) for each in stories)
+        incidents += (incident(each[0].since, [a.metric for a in each], each) for each in stories)
         cleared = (each for each in agent.alarms if each.cleared and each.cleared >= recently)
-        troubles += (trouble(each.since, [each.metric], ()) for each in cleared)
+        incidents += (incident(each.since, [each.metric], ()) for each in cleared)
         outages = (each for each in agent.outages if each.last_day >= recently)
-        troubles += (trouble(each.first_day, list(each.levels), ()) for each in outages)
-    return list(shared_stories(troubles))
+        incidents += (incident(each.first_day, list(each.levels), ()) for each in outages)
+    return list(shared_stories(incidents))
 
 
 def worst_first(agents: Iterable[MonitoredAgent]) -> list[MonitoredAgent]:
@@ -242,14 +244,14 @@ def worst_first(agents: Iterable[MonitoredAgent]) -> list[MonitoredAgent]:
 class _News(NamedTuple):
     """Tells what the reader has not seen yet: by the last night's report, or else by its date."""
 
-    shown: Shown | None
+    shown: LastReport | None
     new_since: float
 
     @classmethod
-    def of(cls, agent: str, options: Options) -> Self:
+    def of(cls, agent: str, options: MonitorOptions) -> Self:
         if options.shown_before is None:
             return cls(None, options.new_since * DAY_MS)
-        shown = options.shown_before.get(agent, Shown(options.last_day, {}, [], []))
+        shown = options.shown_before.get(agent, LastReport(options.last_day, {}, [], []))
         return cls(shown, (shown.last_day + 1) * DAY_MS)
 
     def is_new(self, alarm: Alarm) -> bool:
@@ -275,12 +277,12 @@ def _topic_of(notice: Notice) -> str:
     return f"{notice.kind} {subject}" if subject else notice.kind
 
 
-def _known_of(agent: str, days: Sequence[Day], options: Options) -> Known:
+def _context_of(agent: str, days: Sequence[Day], options: MonitorOptions) -> AgentContext:
     active, outages = [day.number for day in days], options.timeline.outages(agent)
     # Today's traffic is still to come.
     over = range(min(active, default=0), min(options.last_day + 1, (options.now + 1) // DAY_MS))
     unserved = {day.number for day in days if day.is_mostly_unserved}
-    return Known(
+    return AgentContext(
         accepted=partial(options.timeline.accepted_days, agent),
         active=active,
         calendar=[day for day in over if not any(day in each for each in (unserved, *outages))],
@@ -289,12 +291,14 @@ def _known_of(agent: str, days: Sequence[Day], options: Options) -> Known:
     )
 
 
-def _replay_all(days: Sequence[Day], known: Known, limits: Limits) -> dict[str, Replayed]:
+def _replay_all(
+    days: Sequence[Day], context: AgentContext, limits: Limits
+) -> dict[str, MetricAlarms]:
     replays = {}
     for metric in metrics_of(days):
         if _only_repeats_delivery(metric, days, limits):
-            replays[metric.name] = Replayed([], [], len(days) < DAYS_TO_LEARN, days[-1].number)
-        elif replayed := find_alarms(metric, days, known):
+            replays[metric.name] = MetricAlarms([], [], len(days) < DAYS_TO_LEARN, days[-1].number)
+        elif replayed := find_alarms(metric, days, context):
             replays[metric.name] = replayed
     return replays
 
@@ -347,7 +351,7 @@ def _outages(replays: _Replays, days: Sequence[Day]) -> Iterator[Outage]:
 
 
 def _unjudged(
-    replays: _Replays, days: Sequence[Day], options: Options, *, has_rhythm: bool
+    replays: _Replays, days: Sequence[Day], options: MonitorOptions, *, has_rhythm: bool
 ) -> dict[str, Unjudged]:
     """Give the reasons. Of what was never stated, only the amounts that any call has are missed."""
     recent = days[-PRESENT_DAYS[-1] :]

@@ -43,7 +43,7 @@ def find_notices(days: Sequence[Day], whole_days: Sequence[Day]) -> Iterator[Not
     yield from filter(None, (_step_of(kind, whole_days) for kind in ("traffic", "spend")))
     recent = days[-2 * USUAL_DAYS :]
     for model in models_and_tools(recent):
-        if (change := other_response_model(model, recent)) and _is_recent(change.since, days):
+        if (change := _other_response_model(model, recent)) and _is_recent(change.since, days):
             yield change
     priced = [at for at, day in enumerate(recent) if _is_priced(day.totals)]
     unpriced = recent[priced[-1] + 1 :] if priced else ()
@@ -55,16 +55,13 @@ def find_notices(days: Sequence[Day], whole_days: Sequence[Day]) -> Iterator[Not
             yield Notice(kind="not_stated", since=since, metric=metric.name)
 
 
-def other_response_model(model: Component, days: Sequence[Day]) -> Notice | None:
+def _other_response_model(model: Component, days: Sequence[Day]) -> Notice | None:
     """Find that most of a model's calls are now answered by one that never answered most before."""
     answers = ((day.number, day.details[model].answered_by) for day in days if model in day.details)
     commonest = [(number, max(each, key=each.__getitem__)) for number, each in answers if each]
     names = [name for _, name in commonest]
-    if (
-        not names
-        or (first := names.index(names[-1])) < PRESENT_DAYS[0]
-        or len({*names[first:]}) > 1
-    ):
+    first = names.index(names[-1]) if names else 0
+    if first < PRESENT_DAYS[0] or len({*names[first:]}) > 1:
         return None
     since, before = commonest[first][0] * DAY_MS, names[first - 1]
     return Notice(

@@ -35,7 +35,7 @@ def renamed(histories: Histories, timeline: Timeline) -> Histories:
     }
 
 
-def select(
+def sessions_in(
     history: Sequence[SessionSummary], period: Period, outages: Sequence[range]
 ) -> list[SessionSummary]:
     """Return the sessions that reach into a period, less their days outside it or in an outage."""

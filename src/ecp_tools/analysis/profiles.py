@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from math import fsum
+from statistics import linear_regression
 from typing import Self
 
 from ecp_tools.analysis.gates import FLOAT_NOISE, reaches
-from ecp_tools.analysis.periods import Period, select, since_accepted
+from ecp_tools.analysis.periods import Period, sessions_in, since_accepted
 from ecp_tools.analysis.stats import slope
 from ecp_tools.analysis.verdicts import STEEP_DECLINE
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
@@ -16,7 +17,7 @@ from ecp_tools.model.events import Timeline
 from ecp_tools.model.metrics import DELIVERY, METRICS
 from ecp_tools.model.times import DAY_MS, duration_ms, to_milliseconds
 from ecp_tools.protocol.summaries import POOLED_NAME, Histories, OwnSummary, SessionSummary
-from ecp_tools.protocol.summary_days import TOLERABLE_RATE, pool_day, read_summary
+from ecp_tools.protocol.summary_days import TOLERABLE_PROVIDER_ERRORS, pool_day, read_summary
 
 _MIN_MODEL_RECORDS = 30
 
@@ -131,8 +132,6 @@ class AgentBehavioralProfile:
         }
         if len(known) < 2:
             return None
-        from statistics import linear_regression  # slow to import
-
         # A session without a value keeps its index, so that the slope stays one per session.
         return linear_regression(list(known), list(known.values())).slope
 
@@ -194,8 +193,10 @@ def profiles_of(
     for agent, history in histories.items():
         outages = timeline.outages(agent)
         # Until an accepted level has a session of its own, the earlier ones are the best guess.
-        sessions = select(history, since_accepted(Period(), agent, timeline, DELIVERY), outages)
-        sessions = sessions or select(history, Period(), outages)
+        sessions = sessions_in(
+            history, since_accepted(Period(), agent, timeline, DELIVERY), outages
+        )
+        sessions = sessions or sessions_in(history, Period(), outages)
         snapshots = list(map(SessionBehavioralSnapshot.from_summary, sessions[-window:]))
         is_retired = timeline.is_retired(agent)
         profiles[agent] = AgentBehavioralProfile(agent, snapshots, window, is_retired)
@@ -223,7 +224,9 @@ def get_reliable_agents(
 
 def delivers(profile: AgentBehavioralProfile, min_delivery: float) -> bool:
     """Say whether an agent is reliable, but for its age."""
-    is_in_service = not profile.is_retired and profile.provider_error_rate <= TOLERABLE_RATE
+    is_in_service = (
+        not profile.is_retired and profile.provider_error_rate <= TOLERABLE_PROVIDER_ERRORS
+    )
     return is_in_service and reaches(_lowest_score(profile), min_delivery)
 
 

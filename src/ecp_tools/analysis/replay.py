@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter
+from statistics import median_high
 from typing import NamedTuple
 
 from ecp_tools.analysis.changes import Shape, likeliest_shape, likeliest_step
@@ -285,7 +286,8 @@ class _OutageFilter:
             return [day]
         self._bad_streak.append(deviations)
         halfway = (day.value + _median(usual)) / 2
-        is_weekly = all(self._values.get(day.day - ago, -math.inf) >= halfway for ago in (7, 14))
+        earlier = (self._values.get(day.day - weeks * WEEK_DAYS, -math.inf) for weeks in (1, 2))
+        is_weekly = min(earlier) >= halfway
         is_outage = self._held or (deviations >= _OUTAGE_DEVIATIONS and not is_weekly)
         if self._has_lasted() or not is_outage:
             admitted, self._held = [*self._held, day], []
@@ -364,7 +366,7 @@ def _error_by_neighbours(
 
 
 def _median(days: Sequence[Observation]) -> float:
-    return sorted([day.value for day in days])[len(days) // 2]
+    return median_high([day.value for day in days])
 
 
 def _deviations(day: Observation, usual: Sequence[Observation], scale: Scale) -> float:

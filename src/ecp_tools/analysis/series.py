@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, median_high
 from typing import NamedTuple, Self
 
 from ecp_tools.model.days import Day
@@ -161,4 +161,4 @@ def records_in(days: Sequence[Observation]) -> int:
 
 def typical_records(days: Sequence[Observation]) -> int:
     """Return the median number of records in a day."""
-    return sorted([day.records for day in days])[len(days) // 2]
+    return median_high([day.records for day in days])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice, pairwise
+from statistics import median_high
 from typing import NamedTuple
 
 from ecp_tools.analysis.alarms import Alarm
@@ -18,7 +19,7 @@ _GAPS_WITHOUT_RHYTHM, _DAYS_WITHOUT_RHYTHM, _TIMES_WITHOUT_RHYTHM = 10, 60, 4
 _MIN_WEEKS, _REPEATED_DAYS = 3, 0.8
 
 
-class Excuses(NamedTuple):
+class PauseEvents(NamedTuple):
     """What events say of an agent's pauses."""
 
     outages: Sequence[range] = ()
@@ -44,23 +45,23 @@ class Rhythm(NamedTuple):
     is_regular: bool
 
 
-def find_silences(active: Sequence[int], last_day: int, excuses: Excuses) -> Rhythm:
+def find_silences(active: Sequence[int], last_day: int, events: PauseEvents) -> Rhythm:
     """Judge each pause between the active days, and the one from the latest to `last_day`."""
     silences: list[Alarm] = []
     pauses: list[_Pause] = []
     for day, next_day in pairwise([*active, last_day + 1]):
         pause = range(day + 1, next_day)
-        has_outage = any(overlap(pause, outage) for outage in excuses.outages)
-        silence = _judge(pause, pauses[-_RHYTHM_GAPS:], excuses, last_day)
+        has_outage = any(overlap(pause, outage) for outage in events.outages)
+        silence = _judge(pause, pauses[-_RHYTHM_GAPS:], events, last_day)
         if silence:
             silences.append(silence)
-        is_accepted = any(each in pause for each in excuses.accepted)
+        is_accepted = any(each in pause for each in events.accepted)
         pauses.append(_Pause(day, len(pause), is_accepted or not (silence or has_outage)))
     return Rhythm(silences, _has_rhythm(pauses[-_RHYTHM_GAPS - 1 : -1]))
 
 
 def _judge(
-    pause: range, earlier: Sequence[_Pause], excuses: Excuses, last_day: int
+    pause: range, earlier: Sequence[_Pause], events: PauseEvents, last_day: int
 ) -> Alarm | None:
     if len(pause) < _MIN_SILENT_DAYS:
         return None
@@ -71,12 +72,12 @@ def _judge(
         allowed = max(_DAYS_WITHOUT_RHYTHM, _TIMES_WITHOUT_RHYTHM * longest)
     else:
         return None
-    unexcused = (day for day in pause if not any(day in outage for outage in excuses.outages))
+    unexcused = (day for day in pause if not any(day in outage for outage in events.outages))
     raised = next(islice(unexcused, allowed, None), None)
-    if raised is None or any(pause.start <= day <= raised for day in excuses.accepted_by_name):
+    if raised is None or any(pause.start <= day <= raised for day in events.accepted_by_name):
         return None
     resumed = [pause.stop] if pause.stop <= last_day else []
-    cleared = min([*resumed, *(day for day in excuses.accepted if day >= raised)], default=None)
+    cleared = min([*resumed, *(day for day in events.accepted if day >= raised)], default=None)
     length = min(pause.stop, cleared or pause.stop) - pause.start
     return Alarm(
         metric=SILENCE,
@@ -96,7 +97,7 @@ def _has_rhythm(pauses: Sequence[_Pause]) -> bool:
     gaps = sorted(pause.length + 1 for pause in pauses if pause.is_usual)
     if len(gaps) < _MIN_GAPS or sum(gaps) < _MIN_SPAN_DAYS:
         return False
-    typical = gaps[len(gaps) // 2]
+    typical = median_high(gaps)
     exceptions = sum(abs(gap - typical) > _GAP_TOLERANCE * typical for gap in gaps)
     is_even = exceptions <= len(gaps) // _GAPS_PER_EXCEPTION
     never_misses_two = len(gaps) >= _MANY_GAPS and gaps[-1] <= 2 * gaps[0]

@@ -67,7 +67,7 @@ class SharedStory:
         return agent in self.agents and self.first_day - DAY_MS <= since <= self.last_day + DAY_MS
 
 
-class Trouble(NamedTuple):
+class AgentIncident(NamedTuple):
     """Some alarms or bad days of one agent."""
 
     agent: str
@@ -128,12 +128,12 @@ def _closing_event(
     return Event(kind="accepted", agent=agent, date=date_of_day(day), metrics=names)
 
 
-def shared_stories(troubles: Iterable[Trouble]) -> Iterator[SharedStory]:
+def shared_stories(incidents: Iterable[AgentIncident]) -> Iterator[SharedStory]:
     """Yield a story for each failing thing that troubled several agents from about the same day."""
     by_cause = defaultdict(list)
-    for trouble in sorted(troubles, key=lambda each: each.since):
-        if cause := _what_failed(trouble):
-            by_cause[cause].append(trouble)
+    for incident in sorted(incidents, key=lambda each: each.since):
+        if cause := _what_failed(incident):
+            by_cause[cause].append(incident)
     for cause, remaining in sorted(by_cause.items()):
         while remaining:
             together = [each for each in remaining if each.since <= remaining[0].since + DAY_MS]
@@ -143,21 +143,21 @@ def shared_stories(troubles: Iterable[Trouble]) -> Iterator[SharedStory]:
             del remaining[: len(together) if is_shared else 1]
 
 
-def _what_failed(trouble: Trouble) -> str | None:
+def _what_failed(incident: AgentIncident) -> str | None:
     """Return the metric that names the provider, the tool or the model at fault, if one does."""
-    metrics = [metric_of(name) for name in trouble.metrics if name != SILENCE]
+    metrics = [metric_of(name) for name in incident.metrics if name != SILENCE]
     if not any(metric.family == "failures" for metric in metrics):
         return None
-    first = (day for day in trouble.days if day.number == trouble.since // DAY_MS)
+    first = (day for day in incident.days if day.number == incident.since // DAY_MS)
     errors, calls = Mean.pooled(map(metric_of(PROVIDER_ERRORS).on, first))
-    if PROVIDER_ERRORS in trouble.metrics or errors > _SHARE_OF_AN_OUTAGE * calls:
+    if PROVIDER_ERRORS in incident.metrics or errors > _SHARE_OF_AN_OUTAGE * calls:
         return PROVIDER_ERRORS
     return max((each.name for each in metrics if each.kind in ("model", "tool")), default=None)
 
 
-def _shared_story(name: str, troubles: Sequence[Trouble]) -> SharedStory:
-    metric, first = metric_of(name), troubles[0].since // DAY_MS
-    days_of_agents = {each.agent: each.days for each in troubles}
+def _shared_story(name: str, incidents: Sequence[AgentIncident]) -> SharedStory:
+    metric, first = metric_of(name), incidents[0].since // DAY_MS
+    days_of_agents = {each.agent: each.days for each in incidents}
     days = (day for each in days_of_agents.values() for day in each if day.number >= first)
     means = sum_by_key(({day.number: metric.on(day)} for day in days), Mean.pooled)
     levels = {number: mean.value for number, mean in sorted(means.items()) if mean.size}
@@ -172,6 +172,6 @@ def _shared_story(name: str, troubles: Sequence[Trouble]) -> SharedStory:
         first_day=first * DAY_MS,
         last_day=last * DAY_MS,
         level=Mean.pooled(mean for number, mean in means.items() if number <= last).value,
-        alarms=tuple(alarm for each in troubles for alarm in each.open_alarms),
+        alarms=tuple(alarm for each in incidents for alarm in each.open_alarms),
         event=Event(kind="outage", date=date_of_day(first), until=date_of_day(last)),
     )

@@ -24,7 +24,7 @@ UNUSED_DAYS = 4
 """After so many of an agent's days without a model or a tool, its alarm clears."""
 
 
-class Point(NamedTuple):
+class DailyValue(NamedTuple):
     """A day, and what a metric measures on it."""
 
     day: Day
@@ -37,57 +37,57 @@ class Point(NamedTuple):
         return self.total / self.size
 
 
-Points: TypeAlias = Sequence[Point]
+DailyValues: TypeAlias = Sequence[DailyValue]
 Calendar: TypeAlias = Mapping[int, bool]
 """The days that are over, each with whether the agent has any record on it."""
 
 
-class Breach(NamedTuple):
+class Trigger(NamedTuple):
     """The latest days, if they break a rule."""
 
     days: int
-    is_over: Callable[[Points], bool]
+    is_over: Callable[[DailyValues], bool]
     """Says of the days from its start on whether the last of them ends it."""
 
 
-class Spell(NamedTuple):
+class Breach(NamedTuple):
     """The usual days before a breach, its own, and those on which it was found and was over."""
 
-    before: Points
-    during: Points
+    before: DailyValues
+    during: DailyValues
     raised: int
     cleared: int | None
     component: Component | None = None
     counts: str | None = None
 
 
-def _spells(
-    rule: Callable[[Points], Breach | None], metric: Metric, days: Iterable[Day]
-) -> Iterator[Spell]:
-    """Apply a rule after each day. The days of a spell never become part of what is usual."""
-    known: list[Point] = []
-    points = (Point(day, *metric.on(day)) for day in days)
+def _breaches(
+    rule: Callable[[DailyValues], Trigger | None], metric: Metric, days: Iterable[Day]
+) -> Iterator[Breach]:
+    """Apply a rule after each day. The days of a breach never become part of what is usual."""
+    known: list[DailyValue] = []
+    points = (DailyValue(day, *metric.on(day)) for day in days)
     upcoming = (point for point in points if point.size)
     for point in upcoming:
         known.append(point)
-        if breach := rule(known):
-            during, cleared = known[-breach.days :], None
-            del known[-breach.days :]
+        if trigger := rule(known):
+            during, cleared = known[-trigger.days :], None
+            del known[-trigger.days :]
             before = known[-USUAL_DAYS:]
             for later in upcoming:
-                if breach.is_over([*during, later]):
+                if trigger.is_over([*during, later]):
                     cleared = later.day.number
                     known.append(later)
                     break
                 during.append(later)
-            yield Spell(before, during, point.day.number, cleared)
+            yield Breach(before, during, point.day.number, cleared)
 
 
-def _pooled(points: Points) -> Mean:
+def _pooled(points: DailyValues) -> Mean:
     return Mean(sum([each.total for each in points]), sum([each.size for each in points]))
 
 
-def _enough_of(points: Points, size: int) -> Points:
+def _enough_of(points: DailyValues, size: int) -> DailyValues:
     """Return the last day, or up to a week's days if it takes them to reach a size."""
     windows = (points[-count:] for count in range(1, WEEK_DAYS))
     return next((each for each in windows if _pooled(each).size >= size), points[-WEEK_DAYS:])
@@ -104,12 +104,12 @@ _DEVIATIONS_ABOVE_USUAL, _DEVIATIONS_OF_A_STREAK, _LEAST_USUAL = 3.5, 4.5, 0.03
 _CLEARLY_FEWER = 0.7
 
 
-def spells_down(metric: Metric, days: Iterable[Day], *, is_accepted: bool) -> Iterator[Spell]:
+def breaches_of_down(metric: Metric, days: Iterable[Day], *, is_accepted: bool) -> Iterator[Breach]:
     """Find when most runs, or most calls, failed. `is_accepted` says that the first days were."""
-    return _spells(_down_after_acceptance if is_accepted else _down, metric, days)
+    return _breaches(_down_after_acceptance if is_accepted else _down, metric, days)
 
 
-def _down(points: Points, limit: float = MOST) -> Breach | None:
+def _down(points: DailyValues, limit: float = MOST) -> Trigger | None:
     """Find that more than a share of the latest calls or runs failed. This needs no past."""
     streak = len(list(takewhile(lambda point: point.value > limit, reversed(points[-WEEK_DAYS:]))))
     if not streak:
@@ -117,7 +117,7 @@ def _down(points: Points, limit: float = MOST) -> Breach | None:
     window = _enough_of(points, _RECENT_RECORDS)
     # With a run or two a day, the window has good days from before the failures began.
     if streak < len(window) and _is_unheard_of(points[-streak:], _usual(points[:-streak])):
-        return Breach(streak, partial(_is_up_again, limit))
+        return Trigger(streak, partial(_is_up_again, limit))
     failures, size = _pooled(window)
     # An agent that always fails often has unlucky days, and is no more down on them.
     usual = _usual(points[: -len(window)])
@@ -127,29 +127,29 @@ def _down(points: Points, limit: float = MOST) -> Breach | None:
     if failures < max(_LEAST_FAILURES, least_share * size):
         return None
     first = next(at for at, point in enumerate(window) if point.value > limit)
-    return Breach(len(window) - first, partial(_is_up_again, limit))
+    return Trigger(len(window) - first, partial(_is_up_again, limit))
 
 
-def _usual(earlier: Points) -> float:
+def _usual(earlier: DailyValues) -> float:
     """Return the share that usually fails. It is never usual that most do."""
     share = _pooled(earlier[-USUAL_DAYS:]).value if earlier else 0
     return 0 if share > MOST else share
 
 
-def _is_unheard_of(streak: Points, usual: float) -> bool:
+def _is_unheard_of(streak: DailyValues, usual: float) -> bool:
     failed = _pooled(streak)
     deviations = rate_deviations(failed.value, max(usual, _LEAST_USUAL), failed.size)
     return failed.total >= _LEAST_FAILURES and deviations >= _DEVIATIONS_OF_A_STREAK
 
 
-def _is_up_again(limit: float, days: Points) -> bool:
+def _is_up_again(limit: float, days: DailyValues) -> bool:
     """Ask for clearly fewer failures, or for several days of fewer, so that no alarm flaps."""
     share = _pooled(_enough_of(days, _RECENT_RECORDS)).value
     has_lasted = all(each.value <= limit for each in days[-BAD_DAYS_FOR_ALARM:])
     return share <= (limit if has_lasted else _CLEARLY_FEWER * limit)
 
 
-def _down_after_acceptance(points: Points) -> Breach | None:
+def _down_after_acceptance(points: DailyValues) -> Trigger | None:
     """Allow for the share of failures that was accepted, until the agent has done far better.
 
     No acceptance excuses an agent that fails nearly always.
@@ -168,15 +168,15 @@ _DROPPED, _USED_AGAIN = 0.1, 0.5
 _LEAST_MISSED_USES, _TIMES_LONGEST_DISUSE = 20, 4
 
 
-def _spells_unused(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[Spell]:
+def _breaches_unused(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[Breach]:
     def has_mostly_failed(day: Day) -> bool:
         return any(total > MOST * size for total, size in (DOWN.on(day), RUNS_DOWN.on(day)))
 
     # A task that fails early uses no tool.
-    return _spells(_dropped_tool, metric, filterfalse(has_mostly_failed, days))
+    return _breaches(_dropped_tool, metric, filterfalse(has_mostly_failed, days))
 
 
-def _dropped_tool(points: Points) -> Breach | None:
+def _dropped_tool(points: DailyValues) -> Trigger | None:
     """Find that far more tasks went without a tool than ever did in a row before."""
     if points[-1].value > _DROPPED:
         return None
@@ -191,11 +191,11 @@ def _dropped_tool(points: Points) -> Breach | None:
         is_far_more = tasks >= _TIMES_LONGEST_DISUSE * _longest_disuse(usual, share)
         if is_far_more and share * tasks >= max(_LEAST_MISSED_USES, uses / _DROPPED):
             least = _USED_AGAIN * share
-            return Breach(count, lambda days: _pooled(_enough_of(days, 5)).value >= least)  # noqa: B023
+            return Trigger(count, lambda days: _pooled(_enough_of(days, 5)).value >= least)  # noqa: B023
     return None
 
 
-def _longest_disuse(usual: Points, share: float) -> float:
+def _longest_disuse(usual: DailyValues, share: float) -> float:
     """Count the tasks of the longest stretch of days that hardly used a tool."""
     longest = tasks = 0.0
     for point in usual:
@@ -211,16 +211,16 @@ _DAYS_BEYOND_A_HOLIDAY = 6
 _DAYS_OFF_A_MONTH = 2
 
 
-def _spells_idle(metric: Metric, days: Sequence[Day], calendar: Calendar) -> Iterator[Spell]:
+def _breaches_idle(metric: Metric, days: Sequence[Day], calendar: Calendar) -> Iterator[Breach]:
     by_number = {day.number: day for day in days}
     first = min(by_number, default=math.inf)
     every_day = (by_number.get(n) or Day.of(n, {}) for n in calendar if n >= first)
-    for spell in _spells(partial(_lost_traffic, calendar), metric, every_day):
-        has_runs = any(each.day.totals.runs for each in spell.before)
-        yield spell._replace(counts="runs" if has_runs else "calls")
+    for breach in _breaches(partial(_lost_traffic, calendar), metric, every_day):
+        has_runs = any(each.day.totals.runs for each in breach.before)
+        yield breach._replace(counts="runs" if has_runs else "calls")
 
 
-def _lost_traffic(calendar: Calendar, points: Points) -> Breach | None:
+def _lost_traffic(calendar: Calendar, points: DailyValues) -> Trigger | None:
     """Find that a steady agent has a trickle of its usual work. There is a point for every day."""
     recent = points[-USUAL_DAYS:]
     if points[-1].total >= _NEARLY_GONE * max(each.total for each in recent):
@@ -247,17 +247,17 @@ def _lost_traffic(calendar: Calendar, points: Points) -> Breach | None:
         # Silence is an alarm of its own.
         is_silent = not any(calendar[each.day.number] for each in latest[1:])
         if len(shares) >= needed and is_steady and not is_silent:
-            return Breach(count, partial(_is_traffic_back, by_weekday))
+            return Trigger(count, partial(_is_traffic_back, by_weekday))
     return None
 
 
-def _shares_of_usual(points: Points, by_weekday: Sequence[float]) -> list[float]:
+def _shares_of_usual(points: DailyValues, by_weekday: Sequence[float]) -> list[float]:
     """Return each day's traffic as a share of its weekday's, if that has enough to tell."""
     pairs = ((each.total, by_weekday[each.day.number % WEEK_DAYS]) for each in points)
     return [traffic / usual for traffic, usual in pairs if usual >= _LEAST_TRAFFIC]
 
 
-def _is_traffic_back(by_weekday: Sequence[float], days: Points) -> bool:
+def _is_traffic_back(by_weekday: Sequence[float], days: DailyValues) -> bool:
     return any(share >= _STEADY for share in _shares_of_usual(days[-1:], by_weekday))
 
 
@@ -267,7 +267,7 @@ _SEVERAL_TIMES, _AT_ONCE, _BACK_TO = 3, 11, 2
 _RECENT_DAYS, _DAYS_OF_THE_PAST, _WILD_SPREAD = 5, 90, 1.5
 
 
-def _overspending(points: Points) -> Breach | None:
+def _overspending(points: DailyValues) -> Trigger | None:
     """Find one day that cost many times a busy one, or three of five that cost several times."""
     recent, past = points[-_RECENT_DAYS:], points[-_DAYS_OF_THE_PAST:-_RECENT_DAYS]
     if len(past) < _RECENT_DAYS:
@@ -282,7 +282,7 @@ def _overspending(points: Points) -> Breach | None:
     has_lasted = len(high) >= BAD_DAYS_FOR_ALARM and today >= _SEVERAL_TIMES * plausible
     if not (has_lasted or today >= _AT_ONCE * max(plausible, costs[-1])):
         return None
-    return Breach(
+    return Trigger(
         len(recent) - high[0] if has_lasted else 1,
         lambda days: all(each.total < _BACK_TO * plausible for each in days[-BAD_DAYS_FOR_ALARM:]),
     )
@@ -296,22 +296,22 @@ _NEARLY_THE_TAIL = 0.04
 _LEAST_RISE_MS = 500
 
 
-def _spells_slow(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[Spell]:
+def _breaches_slow(metric: Metric, days: Sequence[Day], _: Calendar) -> Iterator[Breach]:
     for component in models_and_tools(days):
-        for spell in _spells(_slow_tail, metric, (day.only(component) for day in days)):
-            later = (day.number for day in days if day.number > spell.during[-1].day.number)
+        for breach in _breaches(_slow_tail, metric, (day.only(component) for day in days)):
+            later = (day.number for day in days if day.number > breach.during[-1].day.number)
             unused_from = next(islice(later, UNUSED_DAYS - 1, None), None)
-            yield spell._replace(component=component, cleared=spell.cleared or unused_from)
+            yield breach._replace(component=component, cleared=breach.cleared or unused_from)
 
 
-def _slow_tail(points: Points) -> Breach | None:
+def _slow_tail(points: DailyValues) -> Trigger | None:
     """Find that a twentieth of the calls take twice as long as the usual 95th percentile."""
     if len(usual := points[:-WEEK_DAYS][-USUAL_DAYS:]) < FULL_BASELINE_DAYS:
         return None
     p95 = median([each.value for each in usual])
     limit = BINS_PER_DOUBLING * math.log2(max(2 * p95, p95 + _LEAST_RISE_MS))
 
-    def slow(days: Points) -> Mean:
+    def slow(days: DailyValues) -> Mean:
         calls = Details.sum(details for each in days for details in each.day.details.values())
         return Mean(sum(n for at, n in calls.latencies.items() if at >= limit), _pooled(days).size)
 
@@ -327,14 +327,14 @@ def _slow_tail(points: Points) -> Breach | None:
         least = max(_TAIL / 2, _TIMES_USUAL_TAIL * slow(usual).value, usual_shares[-2])
         has_begun = slow([points[-count]]).value > _TAIL / 2
         if has_begun and shares[-BAD_DAYS_FOR_ALARM] > least and shares[-1] > _TAIL:
-            return Breach(count, lambda days: slow(days[-BAD_DAYS_FOR_ALARM:]).value < _TAIL / 3)
+            return Trigger(count, lambda days: slow(days[-BAD_DAYS_FOR_ALARM:]).value < _TAIL / 3)
     return None
 
 
-RULES: dict[str, Callable[[Metric, Sequence[Day], Calendar], Iterator[Spell]]] = {
-    "usage": _spells_unused,
-    "traffic": _spells_idle,
-    "spend": lambda metric, days, _: _spells(_overspending, metric, days),
-    "latency_p95": _spells_slow,
+RULES: dict[str, Callable[[Metric, Sequence[Day], Calendar], Iterator[Breach]]] = {
+    "usage": _breaches_unused,
+    "traffic": _breaches_idle,
+    "spend": lambda metric, days, _: _breaches(_overspending, metric, days),
+    "latency_p95": _breaches_slow,
 }
 """By metric. Each takes the days that state it."""

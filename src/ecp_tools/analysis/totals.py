@@ -7,10 +7,11 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ecp_tools.model.errors import parse_choices
+from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.events import Timeline
+from ecp_tools.model.text import comma_separated
 from ecp_tools.model.times import DAY_MS, to_datetime
-from ecp_tools.model.totals import UNKNOWN, Part, Totals
+from ecp_tools.model.totals import NANO, UNKNOWN, Part, Totals
 from ecp_tools.protocol.summary_json import RATE_DECIMALS
 
 
@@ -31,10 +32,15 @@ _DATE_LAYOUTS = {Key.DAY: "%Y-%m-%d", Key.WEEK: "%G-W%V", Key.MONTH: "%Y-%m"}
 
 def parse_keys(texts: Iterable[str]) -> tuple[Key, ...]:
     """Read keys, of which one text may hold several with commas."""
-    return parse_choices(texts, tuple(Key), "cannot group by")
+    words = comma_separated(texts)
+    for word in words or [""]:
+        if word.lower() not in list(Key):
+            given = repr(word) if word else "nothing"
+            raise InvalidValueError(f"cannot group by {given}; use any of {', '.join(Key)}")
+    return tuple(dict.fromkeys(Key(word.lower()) for word in words))
 
 
-def value_of(key: Key, part: Part, timeline: Timeline) -> str | None:
+def group_value(key: Key, part: Part, timeline: Timeline) -> str | None:
     """Return what some records have for a key. An agent has its present name."""
     match key:
         case Key.AGENT:
@@ -58,7 +64,7 @@ Percentiles: TypeAlias = Callable[
     [Sequence[Sequence[Part]], Sequence[int]], Mapping[int, Sequence[float]]
 ]
 """Gives percentiles of the latency in each set of parts, by its position, if it has any."""
-Unit: TypeAlias = Literal[
+ColumnUnit: TypeAlias = Literal[
     "count", "score", "tokens", "usd", "ms", "percentile", "runs", "success", "usd per run"
 ]
 _Values: TypeAlias = tuple[str | None, ...]
@@ -87,27 +93,25 @@ class Column(NamedTuple):
 
     name: str
     title: str
-    unit: Unit
+    unit: ColumnUnit
     compute: Callable[[_Sums], float | None]
 
 
-def _column(title: str, unit: Unit, compute: Callable[[_Sums], float | None]) -> Any:
+def _column(title: str, unit: ColumnUnit, compute: Callable[[_Sums], float | None]) -> Any:
     return field(metadata={"column": (title, unit, compute)})
 
 
 def _delivery_score(sums: _Sums) -> float | None:
     flags, records = sums.total(attrgetter("negative_flags")), sums.total(attrgetter("records"))
-    return (
-        None
-        if flags is None or not records
-        else round(max(0.0, 1 - flags / records), RATE_DECIMALS)
-    )
+    if flags is None or not records:
+        return None
+    return round(max(0.0, 1 - flags / records), RATE_DECIMALS)
 
 
 def _cost_usd(sums: _Sums) -> float | None:
     # Format 1 did not count the records that state a cost, so there only a sum shows any.
     cost = sums.amounts.cost_nano_usd
-    return cost / 10**9 if cost or sums.amounts.priced_records else None
+    return cost / NANO if cost or sums.amounts.priced_records else None
 
 
 def _success_rate(sums: _Sums) -> float | None:
@@ -184,7 +188,7 @@ def tabulate(
     groups: dict[_Values, list[Part]] = defaultdict(list)
     for whole in parts:
         for part in whole.by_model() if Key.MODEL in keys else [whole]:
-            groups[tuple(value_of(key, part, timeline) for key in keys)].append(part)
+            groups[tuple(group_value(key, part, timeline) for key in keys)].append(part)
     ordered = sorted(groups, key=_names_first)
     names = [*(dict(zip(map(str, keys), values, strict=True)) for values in ordered), {}]
     members = [*map(groups.__getitem__, ordered), parts]

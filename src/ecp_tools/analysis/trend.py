@@ -176,7 +176,7 @@ def _autocorrelation(sample: Sample, step: Step) -> float:
     return min(max(0.0, carried / scatter), _MAX_AUTOCORRELATION)
 
 
-class Evidence(NamedTuple):
+class RiseEvidence(NamedTuple):
     """The case for a lasting rise. Its steps are placed by index in the whole series."""
 
     p_value: float
@@ -186,7 +186,7 @@ class Evidence(NamedTuple):
     """The latest rise that ended, and was set aside."""
 
 
-def find_lasting_rise(sample: Sample, alpha: float, min_rise: float) -> Evidence:
+def find_lasting_rise(sample: Sample, alpha: float, min_rise: float) -> RiseEvidence:
     """Test for a slope or a step, setting aside any rise that a significant rebound follows."""
     dips: list[Step] = []
     step, p_value = _test_slope_and_step(sample, min_rise)
@@ -200,11 +200,11 @@ def find_lasting_rise(sample: Sample, alpha: float, min_rise: float) -> Evidence
         step, p_value = _test_slope_and_step(sample, min_rise)
     latest_dip = max(dips, key=lambda dip: dip.until, default=None)
     if p_value >= alpha:
-        return Evidence(p_value, None, latest_dip)
+        return RiseEvidence(p_value, None, latest_dip)
     # Small sessions can tilt the slope although no weighted split rises enough.
     step = step or plain_step(sample.rates, _MIN_STRETCH)
     step = step._replace(at=sample.indexes[step.at], until=sample.series_length)
-    return Evidence(p_value, step, latest_dip)
+    return RiseEvidence(p_value, step, latest_dip)
 
 
 def rises_steeply(rates: Sequence[float], steep: float, min_rise: float) -> bool:

@@ -16,7 +16,7 @@ from ecp_tools.analysis.changes import Shape, likeliest_shape
 from ecp_tools.analysis.noise import significance
 from ecp_tools.analysis.series import Observation
 from ecp_tools.analysis.stats import holm, slope, weighted_mean
-from ecp_tools.analysis.trend import Evidence, Step, find_lasting_rise, plain_step, weigh
+from ecp_tools.analysis.trend import RiseEvidence, Step, find_lasting_rise, plain_step, weigh
 from ecp_tools.model.metrics import DELIVERY
 from ecp_tools.model.times import DAY_MS
 from ecp_tools.protocol.summaries import SessionSummary
@@ -44,7 +44,7 @@ class Verdict(StrEnum):
     RETIRED = "retired"
 
 
-class Series(NamedTuple):
+class SessionScores(NamedTuple):
     """One agent's sessions, oldest first: record counts of 1 or more, and scores from 0 to 1."""
 
     sizes: Sequence[int]
@@ -69,7 +69,7 @@ class Judgement(NamedTuple):
     """The change of delivery score, if there was one."""
 
 
-def judge_fleet(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
+def judge_fleet(fleet: Sequence[SessionScores], criteria: Criteria) -> list[Judgement]:
     """Return a judgement for each series, in the same order."""
     if criteria.max_decline is not None:
         return [_judge_slope(series.scores, criteria.max_decline) for series in fleet]
@@ -86,27 +86,31 @@ def judge_fleet(fleet: Sequence[Series], criteria: Criteria) -> list[Judgement]:
     return [judgements.get(n, Judgement(Verdict.INSUFFICIENT_DATA)) for n in range(len(fleet))]
 
 
-def _is_short(series: Series) -> bool:
+def _is_short(series: SessionScores) -> bool:
     return len(series.scores) < _MIN_SESSIONS_TO_TEST
 
 
-def _test_both_ways(series: Series, criteria: Criteria, dispersion: float) -> list[Evidence]:
+def _test_both_ways(
+    series: SessionScores, criteria: Criteria, dispersion: float
+) -> list[RiseEvidence]:
     """Return the evidence of a decline, and that of a gain. In a short chain they must be steep."""
     alpha, min_drop, failures = criteria.alpha, criteria.min_drop, _failure_rates(series.scores)
     if not _is_short(series):
         sample = weigh(series.sizes, failures)
         return [find_lasting_rise(each, alpha, min_drop) for each in (sample, sample.mirrored())]
 
-    def test_short_chain(rates: Sequence[float]) -> Evidence:
+    def test_short_chain(rates: Sequence[float]) -> RiseEvidence:
         p_value = trend.trend_p_value(series.sizes, rates, dispersion)
         is_steep = trend.rises_steeply(rates, STEEP_DECLINE, min_drop)
         has_risen = is_steep and p_value < alpha * _SHORT_CHAIN_LENIENCY
-        return Evidence(p_value, plain_step(rates) if has_risen else None)
+        return RiseEvidence(p_value, plain_step(rates) if has_risen else None)
 
     return [test_short_chain(failures), test_short_chain(series.scores)]
 
 
-def _confirmed(fleet: Sequence[Evidence], alpha: float, is_corrected: bool) -> list[Step | None]:
+def _confirmed(
+    fleet: Sequence[RiseEvidence], alpha: float, is_corrected: bool
+) -> list[Step | None]:
     """Return each agent's step, if it is still significant after any fleet correction."""
     if not is_corrected:
         return [evidence.step for evidence in fleet]
@@ -115,7 +119,7 @@ def _confirmed(fleet: Sequence[Evidence], alpha: float, is_corrected: bool) -> l
 
 
 def _judge_evidence(
-    series: Series, decline: Evidence, fall: Step | None, rise: Step | None
+    series: SessionScores, decline: RiseEvidence, fall: Step | None, rise: Step | None
 ) -> Judgement:
     if fall:
         return Judgement(Verdict.DEGRADING, decline.p_value, fall.mirrored())
@@ -152,7 +156,7 @@ def _failure_rates(scores: Sequence[float]) -> list[float]:
 class _View(NamedTuple):
     """A series whose point i pools the sessions `edges[i]:edges[i + 1]` of a window."""
 
-    series: Series
+    series: SessionScores
     edges: Sequence[int]
 
 
@@ -202,18 +206,18 @@ def _views(window: Sequence[SessionSummary], *, pool: bool) -> list[_View]:
     return [_pooled(series), _View(_series_of(window[first:]), range(first, total + 1))]
 
 
-def _series_of(sessions: Sequence[SessionSummary]) -> Series:
-    return Series([s.record_count for s in sessions], [s.delivery_score for s in sessions])
+def _series_of(sessions: Sequence[SessionSummary]) -> SessionScores:
+    return SessionScores([s.record_count for s in sessions], [s.delivery_score for s in sessions])
 
 
-def _pooled(series: Series) -> _View:
+def _pooled(series: SessionScores) -> _View:
     """Pool neighbours into at most 60 points."""
     (sizes, scores), total = series, len(series.sizes)
     points = ceil(total / ceil(total / DEFAULT_SESSIONS))
     edges = [point * total // points for point in range(points + 1)]
     pools = [slice(start, end) for start, end in pairwise(edges)]
     pooled_scores = [weighted_mean(sizes[pool], scores[pool]) for pool in pools]
-    return _View(Series([sum(sizes[pool]) for pool in pools], pooled_scores), edges)
+    return _View(SessionScores([sum(sizes[pool]) for pool in pools], pooled_scores), edges)
 
 
 def _decisive(

@@ -1,5 +1,6 @@
 """Offers `ecp agents` as a function, and loads behavioural profiles from files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Unpack
@@ -9,9 +10,9 @@ from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import require_count, require_number
-from ecp_tools.model.events import GivenEvents, Timeline, read_events
-from ecp_tools.model.times import DAY_MS, to_milliseconds
-from ecp_tools.protocol.summaries import last_seen
+from ecp_tools.model.events import GivenEvents
+from ecp_tools.model.times import to_milliseconds
+from ecp_tools.protocol.summaries import SessionSummary, last_seen
 from ecp_tools.reading.discovery import Paths
 
 
@@ -55,7 +56,7 @@ def load_profiles(
     """
     run = SessionRun(options)
     require_count("window_sessions", window_sessions, 1)
-    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    timeline = run.timeline_of(events)
     loaded = load_histories(paths, run, timeline)
     run.require_no_failing_warnings()
     return profiles_of(loaded.at_worst, window_sessions, timeline)
@@ -80,38 +81,50 @@ def agents(
     require_number("min_delivery", min_delivery, 0, 1)
     require_count("window", window, 1)
     seen_since = 0 if max_age is None else to_milliseconds(max_age)
-    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    timeline = run.timeline_of(events)
     loaded = load_histories(paths, run, timeline)
     run.require_no_failing_warnings()
     profiles = at_worst = profiles_of(loaded.histories, window, timeline)
     if loaded.not_counted.conflicts:
         at_worst = profiles_of(loaded.at_worst, window, timeline)
     seen = {agent: last_seen(each, run.latest_ts) for agent, each in loaded.histories.items()}
-    ranked = []
-    for profile in best_first(profiles.values()):
-        name = profile.agent_id
-        is_reliable = seen[name] >= seen_since and delivers(at_worst[name], min_delivery)
-        if reliable and not is_reliable:
-            continue
-        has_calls = any(summary.record_count for summary in loaded.histories[name])
-        agent = RankedAgent(
-            agent=name,
-            sessions=len(profile.snapshots),
-            avg_delivery_score=(profile.avg_delivery_score or 0.0) if has_calls else None,
-            delivery_trend=profile.delivery_trend if has_calls else None,
-            calibration_trend=profile.calibration_trend,
-            is_degrading=profile.is_degrading,
-            last_seen=seen[name],
-            reliable=is_reliable,
-            provider_error_rate=profile.provider_error_rate,
-            retired=profile.is_retired,
-            adaptation_score=profile.adaptation_score,
-            success_rate=profile.success_rate,
-            success_trend=profile.success_trend,
-        )
-        ranked.append(agent)
+    trusted = {
+        name
+        for name, profile in at_worst.items()
+        if seen[name] >= seen_since and delivers(profile, min_delivery)
+    }
+    ranked = [
+        _ranked(profile, loaded.histories[name], seen[name], is_reliable=name in trusted)
+        for profile in best_first(profiles.values())
+        if (name := profile.agent_id) in trusted or not reliable
+    ]
     return AgentsResult(
         agents=tuple(sorted(ranked, key=lambda agent: not agent.reliable)),
         findings=run.log.findings(),
         not_counted=replace(loaded.not_counted, muted_agents=timeline.muted_agents(seen)),
+    )
+
+
+def _ranked(
+    profile: AgentBehavioralProfile,
+    history: Iterable[SessionSummary],
+    seen: int,
+    *,
+    is_reliable: bool,
+) -> RankedAgent:
+    has_calls = any(summary.record_count for summary in history)
+    return RankedAgent(
+        agent=profile.agent_id,
+        sessions=len(profile.snapshots),
+        avg_delivery_score=(profile.avg_delivery_score or 0.0) if has_calls else None,
+        delivery_trend=profile.delivery_trend if has_calls else None,
+        calibration_trend=profile.calibration_trend,
+        is_degrading=profile.is_degrading,
+        last_seen=seen,
+        reliable=is_reliable,
+        provider_error_rate=profile.provider_error_rate,
+        retired=profile.is_retired,
+        adaptation_score=profile.adaptation_score,
+        success_rate=profile.success_rate,
+        success_trend=profile.success_trend,
     )

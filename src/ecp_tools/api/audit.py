@@ -8,9 +8,8 @@ from itertools import chain
 from typing import Unpack
 
 from ecp_tools.api.inputs import COLLECT_ACTIONS, InputOptions, InputRun, read_ledger
-from ecp_tools.api.run import Result, describe
+from ecp_tools.api.run import Result, name_of_input
 from ecp_tools.api.seal import open_seal
-from ecp_tools.api.validate import load_keys
 from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger.audit import (
     PROVEN,
@@ -29,6 +28,7 @@ from ecp_tools.protocol.summaries import Histories
 from ecp_tools.reading.discovery import Paths, discover, each_of
 from ecp_tools.reading.files import Source, StrPath, each_path, excluding
 from ecp_tools.reading.inputs import find_inputs
+from ecp_tools.reading.keys import load_key
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,7 +74,7 @@ def audit(
     stored = discover(ledger)
     known = read_ledger(stored, run, may_be_damaged=bool(opened))
     summaries = list(chain.from_iterable(known.histories.values()))
-    run.require_some(summaries or opened, f"no summaries in {describe(stored)}")
+    run.require_some(summaries or opened, f"no summaries in {name_of_input(stored)}")
     by_seal = [audit_seal(path, seal, summaries) for path, seal in opened.items()]
     audited_seals = tuple(audited for audited, _ in by_seal)
     logs_audited = bool(given or not opened) and not known.is_damaged
@@ -115,7 +115,7 @@ def _open_seals(paths: list[StrPath], keys: list[StrPath]) -> dict[str, Seal | N
         raise InvalidValueError("anyone can make a seal, so --seal needs --seal-key PUBLIC.pem")
     if keys and not paths:
         raise InvalidValueError("--seal-key is given, but no --seal to verify with it")
-    trusted = load_keys(keys)
+    trusted = list(map(load_key, keys))
     return {os.fspath(path): open_seal(path, trusted) for path in paths}
 
 
@@ -129,7 +129,7 @@ def _audit_logs(
     with run.scan_input(logs, COLLECT_ACTIONS._replace(invalid_details="count and warn")) as scan:
         if not skip_invalid:
             run.require_no_errors()
-        run.require_some(scan.records, f"no action records in {describe(logs)}")
+        run.require_some(scan.records, f"no action records in {name_of_input(logs)}")
         scan.tie_scores()
         since_ms = 0 if since is None else to_milliseconds(since)
         by_agent = audit_all(scan, known, since_ms)

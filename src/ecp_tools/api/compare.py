@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Unpack
 
-from ecp_tools.analysis.arms import Selection, Selector, Session, select
+from ecp_tools.analysis.arms import Selection, Selector, SessionDay, select_arms
 from ecp_tools.analysis.compare import (
     ComparedMetric,
     ComparisonVerdict,
@@ -19,11 +19,11 @@ from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import open_records
 from ecp_tools.api.run import Result, as_tuple
 from ecp_tools.model.errors import InvalidValueError, require_number
-from ecp_tools.model.events import GivenEvents, Timeline, read_events
+from ecp_tools.model.events import GivenEvents, Timeline
 from ecp_tools.model.findings import quote
 from ecp_tools.model.metrics import COMPARE_FAILS_ON, parse_compared
 from ecp_tools.model.text import counted, some_names
-from ecp_tools.model.times import DAY_MS, days_between, span_ms
+from ecp_tools.model.times import days_between, span_ms
 from ecp_tools.reading.discovery import Paths
 
 _MOST_SUGGESTIONS = 8
@@ -104,11 +104,13 @@ def compare(
     require_number("min_rise", min_rise, 0)
     failing, period = parse_compared(as_tuple(fail_on)), days_between(since, until)
     directions = read_directions(scores or {})
-    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    timeline = run.timeline_of(events)
     key, values = _what_to_compare(Selector.parse(control), Selector.parse(candidate), timeline)
     with open_records(paths, run, timeline) as records:
         run.require_clean_if_strict(records.not_counted)
-        selection = select(records.parts(period, by_session=True), key, values, period, timeline)
+        selection = select_arms(
+            records.parts(period, by_session=True), key, values, period, timeline
+        )
     for value in values:
         run.require_some(selection.sessions[value], _lack_of(Selector(key, value), selection))
 
@@ -166,7 +168,7 @@ def _lack_of(selector: Selector, selection: Selection) -> str:
 
 
 def _describe(
-    selector: Selector, compared: Sequence[Session], selected: Sequence[Session]
+    selector: Selector, compared: Sequence[SessionDay], selected: Sequence[SessionDay]
 ) -> ComparedArm:
     parts = [part for session in compared for part in session.parts]
     all_records, matched = (sum(each.records for each in arm) for arm in (selected, compared))

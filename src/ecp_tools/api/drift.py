@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Unpack
 
-from ecp_tools.analysis.drift import AgentDrift, Options, assess, with_conflict_gate
+from ecp_tools.analysis.drift import AgentDrift, DriftOptions, assess, with_conflict_gate
 from ecp_tools.analysis.gates import GivenLimits, Limits, read_limits
-from ecp_tools.analysis.periods import Period, select
+from ecp_tools.analysis.periods import Period, sessions_in
 from ecp_tools.analysis.verdicts import Criteria
 from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import load_histories
 from ecp_tools.api.run import Result
 from ecp_tools.model.errors import InvalidValueError, require_count, require_number
-from ecp_tools.model.events import GivenEvents, Timeline, read_events
-from ecp_tools.model.times import DAY_MS, to_milliseconds
+from ecp_tools.model.events import GivenEvents
+from ecp_tools.model.times import to_milliseconds
 from ecp_tools.reading.discovery import Paths
 
 
@@ -67,21 +67,19 @@ def drift(
     is given. `since` and `until` are times (UTC unless they have a zone) or ages.
     """
     run = SessionRun(options)
-    if window is not None:
-        require_count("window", window, 2)
-    require_number("alpha", alpha, 1e-12, 0.5)
-    require_number("min_drop", min_drop, 0, 1)
-    require_number("max_decline", max_decline or 0, 0, 1)
+    criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
+    _require_valid(criteria, window)
     period = _period(since, until)
-    timeline = Timeline(read_events(events), today=int(min(run.latest_ts, period.until)) // DAY_MS)
+    timeline = run.timeline_of(events, period.until)
     now = int(min(run.now, period.until))
     limits = Limits(min_success=min_success, min_delivery=min_delivery, max_age=max_age)
-    own = {timeline.name_of(agent): each for agent, each in read_limits(agent_limits or {}).items()}
-    criteria = Criteria(alpha, min_drop, fleet_correction, max_decline)
-    how = Options(period, window, timeline, criteria, limits, own, now, run.strict, run.latest_ts)
+    own = read_limits(agent_limits or {}, timeline.name_of)
+    how = DriftOptions(
+        period, window, timeline, criteria, limits, own, now, run.strict, run.latest_ts
+    )
 
     loaded = load_histories(paths, run, timeline)
-    has_any = any(select(history, period, ()) for history in loaded.histories.values())
+    has_any = any(sessions_in(history, period, ()) for history in loaded.histories.values())
     run.require_some(has_any, "no session lies in the period that --since and --until select")
     agents = assess(loaded.histories, loaded.activities, how)
     if any(conflict.negative_flags for conflict in loaded.not_counted.conflicts):
@@ -102,6 +100,14 @@ def drift(
         fails_on_alarms=how.has_default_test,
         strict=run.strict,
     )
+
+
+def _require_valid(criteria: Criteria, window: int | None) -> None:
+    if window is not None:
+        require_count("window", window, 2)
+    require_number("alpha", criteria.alpha, 1e-12, 0.5)
+    require_number("min_drop", criteria.min_drop, 0, 1)
+    require_number("max_decline", criteria.max_decline or 0, 0, 1)
 
 
 def _period(since: datetime | timedelta | None, until: datetime | timedelta | None) -> Period:

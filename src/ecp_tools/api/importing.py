@@ -8,16 +8,16 @@ from typing import Unpack
 
 import orjson
 
-from ecp_tools.api.run import Options, Run
-from ecp_tools.importing.calls import SPENDING, Lack, Skipped, what_was_skipped
+from ecp_tools.api.run import CommandRun, Options
+from ecp_tools.importing.calls import Lack, Skipped, what_was_skipped
 from ecp_tools.importing.in_flight import InFlight
 from ecp_tools.importing.pipeline import Import, Spool, importing
 from ecp_tools.importing.records import ImportOptions
-from ecp_tools.model.actions import JsonObject
+from ecp_tools.model.actions import RUN, SCORE, USAGE, JsonObject
 from ecp_tools.model.findings import Finding
 from ecp_tools.model.text import printable_json, some_names
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
-from ecp_tools.reading.discovery import Found, find_traces
+from ecp_tools.reading.discovery import FoundFiles, find_traces
 from ecp_tools.reading.files import StrPath, each_path
 
 _logger = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def import_records(
     The same input gives the same records, in any order of files or lines. Only those of a trace
     or a turn that may still go on are left for a later import.
     """
-    run, paths = Run(options), each_path(paths)
+    run, paths = CommandRun(options), each_path(paths)
     chosen = ImportOptions(agent_name, agent_from, estimate_cost)
     chosen.require_valid()
     found = find_traces(paths)
@@ -93,27 +93,27 @@ def import_records(
     return result
 
 
-def _result(traces: Import, lines: Spool, found: Found, run: Run) -> ImportResult:
-    recorder, skipped = traces.recorder, traces.skipped.copy()
+def _result(traces: Import, lines: Spool, found: FoundFiles, run: CommandRun) -> ImportResult:
+    writer, skipped = traces.writer, traces.skipped.copy()
     skipped[Skipped.UNOPENED] = len(found.passed_over)
     duplicates = skipped.pop(Skipped.DUPLICATE, 0)
     return ImportResult(
         ok=not (run.errors or run.failing_warnings),
         files=len(found.sources),
-        llm_calls=recorder.written[MODEL_CALL],
-        tool_calls=recorder.written[TOOL_CALL],
-        runs=recorder.written["run"],
-        scores=recorder.written["score"],
-        usages=recorder.written[SPENDING],
+        llm_calls=writer.written[MODEL_CALL],
+        tool_calls=writer.written[TOOL_CALL],
+        runs=writer.written[RUN],
+        scores=writer.written[SCORE],
+        usages=writer.written[USAGE],
         duplicates=duplicates,
         skipped={each.value: skipped[each] for each in Skipped if skipped[each]},
         skipped_paths={
             Skipped.OTHER_FILE.value: tuple(traces.other_files),
             Skipped.UNOPENED.value: tuple(found.passed_over),
         },
-        lacking={each.value: recorder.lacking[each] for each in Lack if recorder.lacking[each]},
-        estimated_costs=recorder.estimated,
-        unpriced_models=dict(sorted(recorder.unpriced.items())),
+        lacking={each.value: writer.lacking[each] for each in Lack if writer.lacking[each]},
+        estimated_costs=writer.estimated,
+        unpriced_models=dict(sorted(writer.unpriced.items())),
         findings=run.log.findings(),
         _lines=lines,
     )

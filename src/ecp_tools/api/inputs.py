@@ -1,5 +1,6 @@
 """Reads the input of the commands that take logs, traces and ledgers, and holds their options."""
 
+import math
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,16 +10,17 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, get_args
 
-from ecp_tools.api.run import Options, Run, as_tuple, describe
+from ecp_tools.api.run import CommandRun, Options, as_tuple, name_of_input
 from ecp_tools.checks.records import InvalidDetails, ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
 from ecp_tools.model import rules
 from ecp_tools.model.actions import Cache
 from ecp_tools.model.errors import EcpError, InvalidValueError, explaining_os_errors
+from ecp_tools.model.events import GivenEvents, Timeline, read_events
 from ecp_tools.model.not_counted import NotCounted
 from ecp_tools.model.rules import Severity
-from ecp_tools.model.times import MILLISECOND
+from ecp_tools.model.times import DAY_MS, MILLISECOND
 from ecp_tools.protocol.sessions import DEFAULT_IDLE_GAP_MS, By, Grouping
 from ecp_tools.protocol.summaries import Histories
 from ecp_tools.protocol.summary_json import require_known_format
@@ -62,7 +64,7 @@ class Inputs(NamedTuple):
     """The ledgers whose memory was named, so that their rows are input."""
 
 
-class InputRun(Run):
+class InputRun(CommandRun):
     """A run that takes traces beside logs."""
 
     def __init__(
@@ -117,8 +119,8 @@ class InputRun(Run):
         self.has_traces = True
         self.other_files += tuple(run.other_files)
         self._not_imported = run.not_counted()
-        has_calls = run.recorder.written or run.in_flight or run.has_known_batches
-        lack = f"no model calls or tool calls in {describe(traces)}"
+        has_calls = run.writer.written or run.in_flight or run.has_known_batches
+        lack = f"no model calls or tool calls in {name_of_input(traces)}"
         found = what_was_skipped(run.skipped, {}) or "nothing"
         self.require_some(has_calls or has_logs or self.errors, f"{lack}; found {found}")
         return records
@@ -156,6 +158,12 @@ class SessionRun(InputRun):
         gap_ms = idle_gap // MILLISECOND if idle_gap and by != "day" else DEFAULT_IDLE_GAP_MS
         self.grouping = Grouping(by or "session", gap_ms, excluded)
         self.chose_grouping = bool(by or idle_gap or excluded)
+
+    def timeline_of(self, events: GivenEvents, until: float = math.inf) -> Timeline:
+        """Return the events that hold by a time, or by now, and follow their renames from here."""
+        timeline = Timeline(read_events(events), today=int(min(self.latest_ts, until)) // DAY_MS)
+        self.present_name = timeline.name_of
+        return timeline
 
     def find(self, paths: Paths, *, with_batches: bool = False) -> Inputs:
         """Find the files to read, and the ledgers whose rows to take."""
@@ -222,12 +230,14 @@ class CheckedLedger(NamedTuple):
     is_damaged: bool
 
 
-def read_ledger(sources: list[Source], run: Run, *, may_be_damaged: bool = False) -> CheckedLedger:
+def read_ledger(
+    sources: list[Source], run: CommandRun, *, may_be_damaged: bool = False
+) -> CheckedLedger:
     """Read all of a ledger's summaries or raise, since a line that was skipped would be lost."""
     log = run.log.empty_copy(never_ignoring=rules.CONFLICTING_ID)
     with run.scan(sources, ScanOptions(tolerate_scores="external"), log) as scan:
         known = histories(scan.summaries, log)
-    name = describe(sources)
+    name = name_of_input(sources)
     if scan.records:
         raise EcpError(f"found action records in {name}, which should be a ledger of summaries")
     run.log.merge(log)

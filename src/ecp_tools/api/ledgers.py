@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ecp_tools.analysis.periods import renamed
 from ecp_tools.api.inputs import Inputs, SessionRun, read_ledger
-from ecp_tools.api.run import describe
+from ecp_tools.api.run import name_of_input
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
@@ -112,7 +112,7 @@ def days_by_present_name(ledger: Ledger, timeline: Timeline) -> dict[str, list[D
     return dict(sorted(pieces.items()))
 
 
-class Records(NamedTuple):
+class CombinedInput(NamedTuple):
     """Any mix of ledgers, summaries, logs and traces, as one ledger that is not saved."""
 
     ledger: Ledger
@@ -128,11 +128,18 @@ class Records(NamedTuple):
 
 @contextmanager
 def open_records(
-    paths: Paths, run: SessionRun, timeline: Timeline, *, needs_lines: bool = False
-) -> Iterator[Records]:
-    """Read a command's input. A lone ledger's lines stay unread, unless the command needs them."""
-    run.present_name, names = timeline.name_of, timeline.all_names(run.agents)
-    inputs = run.find(paths)
+    paths: Paths,
+    run: SessionRun,
+    timeline: Timeline,
+    limited: Iterable[str] = (),
+    *,
+    needs_lines: bool = False,
+) -> Iterator[CombinedInput]:
+    """Read a command's input. A lone ledger's lines stay unread, unless the command needs them.
+
+    `limited` names the agents that have limits of their own.
+    """
+    names, inputs = timeline.all_names(run.agents), run.find(paths)
     with_memory = [each.name for each in inputs.sources if _has_memory(each)]
     other_ledgers = [each for each in inputs.other_ledgers if each not in with_memory]
     inputs = Inputs(inputs.sources, other_ledgers)
@@ -153,13 +160,15 @@ def open_records(
         agents = ledger.agents()
         selected = {timeline.name_of(each) for each in agents if not names or each in names}
         run.require_agents(map(timeline.name_of, run.agents), selected)
-        run.require_some(selected, f"no records or summaries to use in {describe(inputs.sources)}")
-        unknown = timeline.unknown_agents([*agents, *(scan.agents if scan else ())])
-        not_counted = replace(not_counted_by(ledger, run, scan), unknown_agents=tuple(unknown))
-        yield Records(ledger, names, not_counted)
+        run.require_some(
+            selected, f"no records or summaries to use in {name_of_input(inputs.sources)}"
+        )
+        unknown = timeline.unknown_agents([*agents, *(scan.agents if scan else ())], limited)
+        not_counted = replace(not_counted_by(ledger, run, scan), unknown_agents=unknown)
+        yield CombinedInput(ledger, names, not_counted)
 
 
-class Loaded(NamedTuple):
+class LoadedHistories(NamedTuple):
     """Histories under the agents' present names, and what was passed over on the way."""
 
     histories: Histories
@@ -170,9 +179,11 @@ class Loaded(NamedTuple):
     not_counted: NotCounted
 
 
-def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
+def load_histories(
+    paths: Paths, run: SessionRun, timeline: Timeline, limited: Iterable[str] = ()
+) -> LoadedHistories:
     """Read a command's input as each agent's sessions, or as its days if the run asks for days."""
-    with open_records(paths, run, timeline, needs_lines=True) as records:
+    with open_records(paths, run, timeline, limited, needs_lines=True) as records:
         everything, names = records.ledger.histories(), records.agents
         days = days_by_present_name(records.ledger, timeline)
 
@@ -187,7 +198,7 @@ def load_histories(paths: Paths, run: SessionRun, timeline: Timeline) -> Loaded:
     if conflicts:
         at_worst = to_judge(with_uncounted_failures(stored, conflicts))
     activities = {agent: Activity.of(days[agent], run.latest_ts) for agent in judged}
-    return Loaded(judged, at_worst, activities, records.not_counted)
+    return LoadedHistories(judged, at_worst, activities, records.not_counted)
 
 
 def _has_memory(source: Source) -> bool:

@@ -12,7 +12,7 @@ from ecp_tools.analysis.examples import days_of_examples, days_to_date, with_det
 from ecp_tools.analysis.gates import GivenLimits, Limits, read_directions, read_limits
 from ecp_tools.analysis.monitor import (
     MonitoredAgent,
-    Options,
+    MonitorOptions,
     assess_agent,
     find_shared_stories,
     shown_of,
@@ -33,9 +33,9 @@ from ecp_tools.api.ledgers import (
     open_ledger,
     without_ledger,
 )
-from ecp_tools.api.run import Result, as_tuple, describe
+from ecp_tools.api.run import Result, as_tuple, name_of_input
 from ecp_tools.api.summarize import SummaryResult, update_result
-from ecp_tools.api.validate import ValidationResult, check_links, load_keys, validation_result
+from ecp_tools.api.validate import ValidationResult, check_links, load_keyring, validation_result
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.workers import Workers
 from ecp_tools.ledger.examples import examples_by_day
@@ -46,11 +46,10 @@ from ecp_tools.ledger.update import UpdateOptions
 from ecp_tools.model import sizes
 from ecp_tools.model.days import Activity
 from ecp_tools.model.errors import EcpError, InvalidValueError
-from ecp_tools.model.events import Event, GivenEvents, Timeline, read_events
+from ecp_tools.model.events import GivenEvents, Timeline
 from ecp_tools.model.examples import Example
 from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, component_of
 from ecp_tools.model.times import DAY_MS, duration_ms, earliest_within, end_of_day
-from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.reading.discovery import Paths, each_of
 from ecp_tools.reading.files import StrPath, user_path
 
@@ -103,7 +102,6 @@ class _Gates(NamedTuple):
     limits: Limits
     own_limits: Mapping[str, Limits]
     higher_is_better: Mapping[str, bool]
-    events: Sequence[Event]
     timeline: Timeline
     until: int | None
     """The end of the day that was asked for, if one was."""
@@ -166,14 +164,11 @@ def _read_gates(
     events: GivenEvents,
     until: date | datetime | timedelta | None,
 ) -> _Gates:
-    known = read_events(events)
     end = None if until is None else end_of_day(until)
     latest_ts = run.latest_ts if end is None else min(run.latest_ts, end)
-    timeline = Timeline(known, latest_ts // DAY_MS)
-    run.present_name = timeline.name_of
-    own = {timeline.name_of(agent): each for agent, each in read_limits(agent_limits).items()}
-    now = min(run.now, latest_ts)
-    return _Gates(limits, own, read_directions(scores), known, timeline, end, now, latest_ts)
+    timeline = run.timeline_of(events, latest_ts)
+    own, now = read_limits(agent_limits, timeline.name_of), min(run.now, latest_ts)
+    return _Gates(limits, own, read_directions(scores), timeline, end, now, latest_ts)
 
 
 def _require_ledger(path: str, *, init: bool, has_input: bool) -> None:
@@ -200,7 +195,7 @@ def _update(
 ) -> tuple[ValidationResult, SummaryResult]:
     """Check the input, and store all of its valid records."""
     assert ledger.path is not None
-    trusted, inputs = load_keys(keys), without_ledger(inputs, ledger.path)
+    keyring, inputs = load_keyring(keys), without_ledger(inputs, ledger.path)
     if not ledger.is_new:
         empty = f"{ledger.path} is empty. Restore it, or remove it and use --init"
         run.require_some(Path(ledger.path).stat().st_size, empty)
@@ -208,12 +203,10 @@ def _update(
 
     def inspect(scan: Scan) -> None:
         has_input = scan.records or scan.left_out or run.has_traces or inputs.other_ledgers
-        run.require_some(has_input, f"no action records in {describe(inputs.sources)}")
+        run.require_some(has_input, f"no action records in {name_of_input(inputs.sources)}")
         check_links(scan, run)
 
-    checks = COLLECT_ACTIONS._replace(
-        keyring=Keyring(trusted) if trusted else None, check_links=True, invalid_details="count"
-    )
+    checks = COLLECT_ACTIONS._replace(keyring=keyring, check_links=True, invalid_details="count")
     options = UpdateOptions(timeline.all_names(run.agents))
     scan = add_input(ledger, inputs, run, checks, options, inspect)
     for agent in map(timeline.name_of, run.agents):
@@ -221,7 +214,7 @@ def _update(
     if not ledger.is_new or ledger.count_sessions():  # an empty one would refuse the next --init
         ledger.save(settle_ms)
     # The scan takes the records of all traces for one file.
-    validation = replace(validation_result(scan, run, len(trusted)), files=len(inputs.sources))
+    validation = replace(validation_result(scan, run, keyring), files=len(inputs.sources))
     return validation, update_result(ledger, scan, run, None)
 
 
@@ -241,7 +234,7 @@ def _judge(
     assert ledger.path is not None
     night, nights = f"{run.now // DAY_MS} {ledger.store.ledger_checksum}", read_nights(ledger.path)
     shown_before = nights.before(night) if nights else {} if ledger.is_new else None
-    options = Options(
+    options = MonitorOptions(
         last_day=min(newest, gates.latest_ts) // DAY_MS,
         new_since=(newest if gates.until is None else gates.now) // DAY_MS - NEW_DAYS + 1,
         timeline=timeline,
@@ -264,7 +257,7 @@ def _judge(
     return agents
 
 
-def _assess(options: Options, activity: tuple[str, Activity]) -> MonitoredAgent:
+def _assess(options: MonitorOptions, activity: tuple[str, Activity]) -> MonitoredAgent:
     return assess_agent(*activity, options)
 
 
@@ -311,7 +304,6 @@ def _result(
     has_own_age = bool(agents) and all(each.limits.max_age is not None for each in agents)
     is_old = (seen or 0) < earliest_within(STOPPED_AFTER, gates.now)
     has_stopped = is_old and not (ledger.is_new or has_own_age or gates.limits.max_age is not None)
-    unknown = gates.own_limits.keys() - set(map(gates.timeline.name_of, ledger.agents()))
     return MonitorResult(
         ok=not (faults or has_stopped or any(agent.fails for agent in agents)),
         agents=tuple(agents),
@@ -332,7 +324,7 @@ def _result(
         strict=run.strict,
         not_counted=replace(
             not_counted,
-            unknown_agents=(*gates.timeline.unknown_agents(ledger.agents()), *sorted(unknown)),
+            unknown_agents=gates.timeline.unknown_agents(ledger.agents(), gates.own_limits),
             muted_agents=gates.timeline.muted_agents(seen_by_agent),
         ),
         unknown_metrics=_unknown_metrics(gates, agents),
@@ -341,7 +333,7 @@ def _result(
 
 def _unknown_metrics(gates: _Gates, agents: Collection[MonitoredAgent]) -> tuple[str, ...]:
     judged = {agent.agent for agent in agents}
-    events = (event for event in gates.events if event.agent in judged)
+    events = (event for event in gates.timeline.events if event.agent in judged)
     accepted = [name for event in events for name in event.metrics or ()]
     failing = [name for each in agents for name in each.limits.fail_on or ()]
     scores = [f"score:{name}" for name in gates.higher_is_better]

@@ -11,8 +11,8 @@ from ecp_tools.api.inputs import SessionOptions, SessionRun
 from ecp_tools.api.ledgers import open_records
 from ecp_tools.api.run import Result, as_tuple
 from ecp_tools.ledger.queries import latency_percentiles
-from ecp_tools.model.events import GivenEvents, Timeline, read_events
-from ecp_tools.model.times import DAY_MS, days_between, overlap, span_ms
+from ecp_tools.model.events import GivenEvents
+from ecp_tools.model.times import days_between, overlap, span_ms
 from ecp_tools.reading.discovery import Paths
 
 
@@ -46,7 +46,7 @@ def report(
     """
     run = SessionRun(options)
     keys, period = parse_keys(as_tuple(group_by)), days_between(since, until)
-    timeline = Timeline(read_events(events), today=run.latest_ts // DAY_MS)
+    timeline = run.timeline_of(events)
     with open_records(paths, run, timeline) as records:
         run.require_clean_if_strict(records.not_counted)
         parts = list(records.parts(period))

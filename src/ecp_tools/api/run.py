@@ -19,7 +19,7 @@ from ecp_tools.model.not_counted import Conflict, MemoryState, NotCounted, Omiss
 from ecp_tools.model.rules import Severity
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.model.times import DAY_MS, to_milliseconds
-from ecp_tools.reading.discovery import Found
+from ecp_tools.reading.discovery import FoundFiles
 from ecp_tools.reading.files import STDIN, Source
 
 _logger = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Result:
         return self.not_counted.memory
 
 
-class Run:
+class CommandRun:
     """One call of a command's function: its options, checked, and its findings."""
 
     def __init__(self, options: Options, names: frozenset[str] = Options.__optional_keys__) -> None:
@@ -95,7 +95,7 @@ class Run:
         """Follows the events that rename agents, in a command that has any."""
         self._agent_names = AgentNames()
 
-    def take(self, found: Found) -> list[Source]:
+    def take(self, found: FoundFiles) -> list[Source]:
         """Return the files to read, and remember the others for the report."""
         self.other_files += tuple(found.passed_over)
         for source in found.sources:
@@ -195,7 +195,7 @@ def as_tuple(values: Iterable[str]) -> tuple[str, ...]:
     return (values,) if isinstance(values, str) else tuple(values)
 
 
-def describe(sources: list[Source]) -> str:
+def name_of_input(sources: list[Source]) -> str:
     """Name an input in a message."""
     if not sources:
         return "the input, which has no .jsonl, .ndjson or .json file"

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Unpack
 
 from ecp_tools.api.inputs import read_ledger
-from ecp_tools.api.run import Options, Result, Run, describe
+from ecp_tools.api.run import CommandRun, Options, Result, name_of_input
 from ecp_tools.ledger import seals
 from ecp_tools.model.actions import DEFAULT_SETTLE, PublicKey
 from ecp_tools.model.errors import EcpError
@@ -47,12 +47,12 @@ def seal(
     `signing_key` is an Ed25519 private key in PEM: its file, or its text. Sessions that ended
     within `settle` of now are left out.
     """
-    run = Run(options)
+    run = CommandRun(options)
     days, settle_ms = days_between(since, until), duration_ms("settle", settle)
     private_key, stored = load_signing_key(signing_key), discover(ledger)
     summaries = chain.from_iterable(read_ledger(stored, run).histories.values())
     run.require_no_failing_warnings()
-    selected, unsettled = seals.select(summaries, days, run.now, settle_ms)
+    selected, unsettled = seals.seal_of_days(summaries, days, run.now, settle_ms)
     advice = "Wait, or if all records are in, give --settle 0s"
     if selected.period.start > selected.period.end:
         raise EcpError(f"the period has not settled yet: late records may still come. {advice}")
@@ -60,7 +60,7 @@ def seal(
         recent = f"{counted(unsettled, 'session')} of the period ended in the last"
         lack = f"nothing to seal: {recent} {format_duration(settle_ms)}. {advice}"
         run.require_some(selected.summaries, lack, hint="")
-    run.require_some(selected.summaries, f"{describe(stored)} has no session in the period")
+    run.require_some(selected.summaries, f"{name_of_input(stored)} has no session in the period")
     envelope = write_envelope(seals.PAYLOAD_TYPE, seals.write_payload(selected), private_key)
     if len(envelope) > seals.MAX_SEAL_BYTES:
         raise EcpError("the seal would be over the limit of 1 GiB; seal a shorter period")

@@ -15,15 +15,14 @@ from ecp_tools.api.inputs import (
     require_grouping,
     require_ledger_path,
 )
-from ecp_tools.api.run import Result, describe
-from ecp_tools.api.validate import load_keys
+from ecp_tools.api.run import Result, name_of_input
+from ecp_tools.api.validate import load_keyring
 from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.scan import Scan
 from ecp_tools.ledger.summarizing import count_failures, summarize_scan
 from ecp_tools.model.errors import InvalidValueError
 from ecp_tools.model.not_counted import RecordTally
 from ecp_tools.model.times import duration_ms
-from ecp_tools.protocol.signatures import Keyring
 from ecp_tools.protocol.summaries import SessionSummary
 from ecp_tools.reading.discovery import Paths
 from ecp_tools.reading.files import StrPath, user_path
@@ -74,9 +73,9 @@ def summarize(
     record that none of them signed is an error. Raises `InvalidInputError`, and writes nothing,
     if the input or the ledger has errors.
     """
-    run, trusted = SessionRun(options), load_keys(keys)
+    run = SessionRun(options)
     settle_ms = None if settle is None else duration_ms("settle", settle)
-    checks = run.checks._replace(keyring=Keyring(trusted) if trusted else None)
+    checks = run.checks._replace(keyring=load_keyring(keys))
     inputs = run.find(paths)
     if ledger is not None:
         return _update(user_path(ledger), inputs, run, checks, settle_ms, rebuild=rebuild)
@@ -174,4 +173,4 @@ def _require_usable(run: SessionRun) -> None:
 
 
 def _lack_of_records(inputs: Inputs) -> str:
-    return f"no action records to summarize in {describe(inputs.sources)}"
+    return f"no action records to summarize in {name_of_input(inputs.sources)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Unpack
 
-from ecp_tools.api.run import Options, Result, Run, describe
+from ecp_tools.api.run import CommandRun, Options, Result, name_of_input
 from ecp_tools.checks.batches import report_batches, report_receipts
 from ecp_tools.checks.chains import chain_problems
 from ecp_tools.checks.evidence import report_vaults
@@ -13,7 +13,6 @@ from ecp_tools.checks.records import ScanOptions
 from ecp_tools.checks.repeats import count_hashes
 from ecp_tools.checks.scan import Scan
 from ecp_tools.checks.summaries import histories
-from ecp_tools.model.actions import PublicKey
 from ecp_tools.model.findings import Checked, NotChecked
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.signatures import Keyring
@@ -56,9 +55,8 @@ def validate(
     Each key is given as `--key` takes it. With `content`, a store's vault is checked too. Raises
     `EcpError` if the input cannot be read, or holds nothing at all.
     """
-    run = Run(options)
-    trusted, sources = load_keys(keys), run.take(find_logs_and_batches(paths))
-    keyring = Keyring(trusted) if trusted else None
+    run = CommandRun(options)
+    keyring, sources = load_keyring(keys), run.take(find_logs_and_batches(paths))
     with run.scan(sources, ScanOptions(keyring=keyring, check_links=True)) as scan:
         check_links(scan, run)
         vaults = vaults_of(sources)
@@ -66,19 +64,19 @@ def validate(
             report_vaults(vaults, scan.logs, scan.repeats, scan.dropped, run.log)
         else:
             run.log.coverage[NotChecked.VAULTS] += len(vaults)
-    result = validation_result(scan, run, len(trusted))
+    result = validation_result(scan, run, keyring)
     has_any = result.records or result.summaries or result.rules or any(result.checked.values())
-    lack = f"no records in {describe(sources)}"
+    lack = f"no records in {name_of_input(sources)}"
     run.require_some(has_any, lack if sources else f"{lack} (traces need `ecp import`)")
     return result
 
 
-def load_keys(keys: StrPath | Iterable[StrPath]) -> list[PublicKey]:
-    """Read one key or several."""
-    return list(map(load_key, each_path(keys)))
+def load_keyring(keys: StrPath | Iterable[StrPath]) -> Keyring | None:
+    """Read one key or several, if any are given."""
+    return Keyring(map(load_key, given)) if (given := each_path(keys)) else None
 
 
-def check_links(scan: Scan, run: Run) -> None:
+def check_links(scan: Scan, run: CommandRun) -> None:
     """Log what is wrong between records, between summaries, and with what batches name."""
     for problem, place in chain_problems(scan.logs, scan.repeats_in_logs):
         run.log.add(problem, place)
@@ -87,9 +85,9 @@ def check_links(scan: Scan, run: Run) -> None:
     report_batches(scan.batches, scan.table, len(scan.logs), run.log)
 
 
-def validation_result(scan: Scan, run: Run, keys: int) -> ValidationResult:
+def validation_result(scan: Scan, run: CommandRun, keyring: Keyring | None) -> ValidationResult:
     """Tally a scan, and all that the run has found."""
-    log = run.log
+    log, keys = run.log, len(keyring.keys) if keyring else 0
     summaries = len(scan.summaries) + scan.unusable_summaries
     coverage = log.coverage + Counter({NotChecked.SUMMARY_SIGNATURES: summaries if keys else 0})
     coverage[NotChecked.OTHER_FILES] = len(run.other_files)

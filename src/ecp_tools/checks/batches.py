@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ecp_tools.checks.table import LoggedRecord, Table
+from ecp_tools.checks.table import LoggedRecord, RecordTable
 from ecp_tools.model import rules
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem, quote
@@ -160,7 +160,7 @@ class _Writer(NamedTuple):
 class _Logs:
     """What one pass over the logs finds out for the batches."""
 
-    def __init__(self, table: Table, log_rows: int, listed: Collection[ListedRecord]) -> None:
+    def __init__(self, table: RecordTable, log_rows: int, listed: Collection[ListedRecord]) -> None:
         self._oldest: dict[_Writer, float] = {}
         """The time of each writer's oldest record that a batch could list."""
         self._scanner_records: dict[Path, list[LoggedRecord]] = defaultdict(list)
@@ -237,7 +237,7 @@ def report_receipts(
 
 
 def report_batches(
-    batches: list[tuple[Batch, Place]], table: Table, log_rows: int, log: FindingLog
+    batches: list[tuple[Batch, Place]], table: RecordTable, log_rows: int, log: FindingLog
 ) -> None:
     """Log where the logs contradict a batch, and count what was not compared."""
     if not batches:

@@ -14,8 +14,8 @@ from importlib import import_module
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from ecp_tools.checks.records import Outcome, ScanOptions
-from ecp_tools.checks.table import Details, PackedRows, StoredRows
+from ecp_tools.checks.records import CheckedChunk, ScanOptions
+from ecp_tools.checks.table import PackedRows, RowDetails, StoredRows
 from ecp_tools.checks.workers import Put
 from ecp_tools.model.actions import Cache
 from ecp_tools.model.findings import Checked, FindingLog, NotChecked, Place, Problem
@@ -124,7 +124,7 @@ class ChunkCache:
         return state.digest()
 
 
-def entry_of(outcome: Outcome, packed: tuple[PackedRows, Details] | None) -> bytes | None:
+def entry_of(outcome: CheckedChunk, packed: tuple[PackedRows, RowDetails] | None) -> bytes | None:
     """Pack a chunk's outcome, unless the chunk must be checked again in every run."""
     log = outcome.log
     remarks = [
@@ -153,13 +153,15 @@ def entry_of(outcome: Outcome, packed: tuple[PackedRows, Details] | None) -> byt
         return None  # MessagePack holds no lone surrogate, and no integer past 64 bits
 
 
-def replay(stored: bytes, path: str, log: FindingLog, put: Put) -> Outcome:
+def restore(stored: bytes, path: str, log: FindingLog, put: Put) -> CheckedChunk:
     """Return the outcome that an entry holds, with its findings in `log`."""
     entry = _decode(stored, _Entry)
     for line, record_id, occurrences, rule, *problem in entry.remarks:
         log.add(Problem._make([RULES[rule], *problem]), Place(path, line, record_id), occurrences)
     log.coverage[NotChecked.ANCHORS] += entry.anchors
-    outcome = Outcome(log, entry.lines, agents=entry.agents, partly_counted=entry.partly_counted)
+    outcome = CheckedChunk(
+        log, entry.lines, agents=entry.agents, partly_counted=entry.partly_counted
+    )
     if entry.rows:
         rows = _with_hashes(_decode(_zstd().decompress(entry.rows), PackedRows))
         outcome.rows = StoredRows(put(rows), partial(_load_details, put(entry.details)))
@@ -180,8 +182,8 @@ def _with_hashes(rows: PackedRows) -> PackedRows:
     return rows
 
 
-def _load_details(load: Callable[[], bytes]) -> Details:
-    return _decode(_zstd().decompress(load()), Details)
+def _load_details(load: Callable[[], bytes]) -> RowDetails:
+    return _decode(_zstd().decompress(load()), RowDetails)
 
 
 def _encode(value: object) -> bytes:

@@ -7,7 +7,14 @@ from itertools import compress, count
 from operator import ne, not_
 from typing import NamedTuple
 
-from ecp_tools.checks.table import NO_PARENT, STATUSES, UNRESOLVED, Integers, PackedRows, Table
+from ecp_tools.checks.table import (
+    NO_PARENT,
+    STATUSES,
+    UNRESOLVED,
+    Integers,
+    PackedRows,
+    RecordTable,
+)
 from ecp_tools.model import rules, sizes
 from ecp_tools.model.actions import HashStatus
 from ecp_tools.model.findings import Place, Problem
@@ -34,7 +41,7 @@ class _LooseEnd(NamedTuple):
     root: int
 
 
-def chain_problems(table: Table, repeats: Integers) -> Iterator[tuple[Problem, Place]]:
+def chain_problems(table: RecordTable, repeats: Integers) -> Iterator[tuple[Problem, Place]]:
     """Yield the gaps, forks, cycles and starts of all chains.
 
     `repeats` holds pairs of a row and the first row with the same id.
@@ -69,7 +76,7 @@ def chain_problems(table: Table, repeats: Integers) -> Iterator[tuple[Problem, P
         yield from _gap_problems(gaps, table)
 
 
-def _resolve(table: Table) -> Integers:
+def _resolve(table: RecordTable) -> Integers:
     """Return each row's parent row. Links out of a chunk are looked up in bounded passes."""
     parents = array("i")
     wanted: dict[str, list[int]] = defaultdict(list)
@@ -86,7 +93,7 @@ def _resolve(table: Table) -> Integers:
     return parents
 
 
-def _look_up(wanted: dict[str, list[int]], table: Table, parents: Integers) -> None:
+def _look_up(wanted: dict[str, list[int]], table: RecordTable, parents: Integers) -> None:
     kinds = {prev.startswith("sha256:") for prev in wanted}
     for start, packed in table.chunks() if wanted else ():
         assert packed.links
@@ -110,7 +117,7 @@ def _merge_repeats(parents: Integers, settled: bytearray, repeats: Integers) -> 
             parents[row] = firsts[parent]
 
 
-def _gap_problems(gaps: set[int], table: Table) -> Iterator[tuple[Problem, Place]]:
+def _gap_problems(gaps: set[int], table: RecordTable) -> Iterator[tuple[Problem, Place]]:
     for start, packed in table.chunks() if gaps else ():
         for row, link in _links_out_of(packed, start):
             if row in gaps:
@@ -133,7 +140,7 @@ def _links_out_of(packed: PackedRows, start: int) -> Iterator[tuple[int, str]]:
     return zip(rows, packed.links.unresolved.split("\n"), strict=False)
 
 
-def _logs_of(table: Table, parents: Integers, repeats: Integers) -> dict[str, LogName]:
+def _logs_of(table: RecordTable, parents: Integers, repeats: Integers) -> dict[str, LogName]:
     """Return the log of each file. A link or a copy shows that two files have one writer."""
     paths, files = table.paths_of_rows()
     pairs = {(files[row], files[parents[row]]) for row in _crossings(files, parents)}
@@ -141,7 +148,9 @@ def _logs_of(table: Table, parents: Integers, repeats: Integers) -> dict[str, Lo
     return logs_of(paths, [(paths[one], paths[other]) for one, other in pairs])
 
 
-def _times_and_writers(table: Table, logs: Mapping[str, LogName]) -> tuple[Integers, Integers]:
+def _times_and_writers(
+    table: RecordTable, logs: Mapping[str, LogName]
+) -> tuple[Integers, Integers]:
     """Return each row's time, and a number for its writer: its agent within its log."""
     times, writers = array("q"), array("i")
     numbers: dict[tuple[LogName, str], int] = {}

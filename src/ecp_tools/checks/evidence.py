@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ecp_tools.checks import fields
-from ecp_tools.checks.table import Integers, LoggedRecord, Table
+from ecp_tools.checks.table import Integers, LoggedRecord, RecordTable
 from ecp_tools.model import rules
 from ecp_tools.model.actions import MAX_EVIDENCE_BYTES, JsonObject
 from ecp_tools.model.errors import explaining_os_errors
@@ -77,7 +77,7 @@ def check_package(
 
 
 def report_vaults(
-    vaults: list[Path], table: Table, repeats: Integers, dropped: set[bytes], log: FindingLog
+    vaults: list[Path], table: RecordTable, repeats: Integers, dropped: set[bytes], log: FindingLog
 ) -> None:
     """Log each vault file that is not its record's content, and count what has no counterpart."""
     files = _files_by_id(vaults)

@@ -18,7 +18,7 @@ from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, JsonObject
 from ecp_tools.protocol.dialects import SchemaVariant
 from ecp_tools.protocol.schemas import compile_schema
 
-Shape: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
+Layout: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 """The objects that a record has, each with the keys that its writer has added."""
 Values: TypeAlias = dict[str, Sequence[Any]]
 """The values of each dotted field, with None where a record lacks it."""
@@ -51,7 +51,7 @@ class FieldCheck(NamedTuple):
 class FastDecoder:
     """The structs and the column rules for one variant and shape."""
 
-    def __init__(self, variant: SchemaVariant, shape: Shape, is_anchored: bool) -> None:
+    def __init__(self, variant: SchemaVariant, shape: Layout, is_anchored: bool) -> None:
         self.variant = variant
         self.is_chained = "chain" in dict(shape)
         self.is_anchored = is_anchored

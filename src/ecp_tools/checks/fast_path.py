@@ -15,7 +15,7 @@ import msgspec
 
 from ecp_tools.checks import fields
 from ecp_tools.checks.fast_decoders import FastDecoder, Values, decoder_for
-from ecp_tools.checks.table import Columns
+from ecp_tools.checks.table import RowColumns
 from ecp_tools.model.actions import (
     IMPORT_REVISION,
     MAX_RECORD_BYTES,
@@ -39,7 +39,7 @@ _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _as_action: Callable[[Iterable[Any]], Action] = partial(tuple.__new__, Action)
 
 
-class Accepted(NamedTuple):
+class AcceptedRecords(NamedTuple):
     """The valid records that one decoder took."""
 
     decoder: FastDecoder
@@ -49,7 +49,7 @@ class Accepted(NamedTuple):
     respelt: Sequence[int]
     """The positions of those whose hash is over their SDK's own JSON."""
 
-    def rows(self, *, with_links: bool) -> Columns:
+    def rows(self, *, with_links: bool) -> RowColumns:
         """Return what the checks across records need, but for the lines."""
         values, size = self.values, len(self.positions)
         statuses = [HashStatus.VERIFIED if self.decoder.is_chained else HashStatus.ABSENT] * size
@@ -122,7 +122,7 @@ class Accepted(NamedTuple):
 
 def check_fast(
     positions: Sequence[int], texts: list[bytes], latest_ts: float
-) -> tuple[list[Accepted], list[int]]:
+) -> tuple[list[AcceptedRecords], list[int]]:
     """Return the records that were accepted, and the positions left for the ordinary checks."""
     accepted, left, tried = [], list[int](), set()
     if b'"type"' in b"".join(texts):  # runs and scores would use up the attempts below
@@ -156,7 +156,7 @@ def _decoder_of(text: bytes) -> FastDecoder | None:
 
 def _check_with(
     decoder: FastDecoder, positions: Sequence[int], texts: list[bytes], latest_ts: float
-) -> tuple[Accepted | None, Sequence[int]]:
+) -> tuple[AcceptedRecords | None, Sequence[int]]:
     """Return what one decoder accepts, and the indexes of the rest."""
     everything = range(len(texts))
     read: Sequence[int] = everything
@@ -190,12 +190,12 @@ def _check_with(
             rejected.add(index)
 
     if len(read) == len(positions) and not rejected:
-        return Accepted(decoder, positions, fingerprints, values, respelt), []
+        return AcceptedRecords(decoder, positions, fingerprints, values, respelt), []
     kept = [index not in rejected for index in range(len(read))]
     if not (taken := list(compress(read, kept))):
         return None, everything
     values = {field: list(compress(column, kept)) for field, column in values.items()}
-    accepted = Accepted(
+    accepted = AcceptedRecords(
         decoder, [positions[i] for i in taken], [*compress(fingerprints, kept)], values, respelt
     )
     return accepted, sorted(set(everything).difference(taken))

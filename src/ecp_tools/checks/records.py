@@ -15,17 +15,17 @@ from ecp_tools.checks.summaries import ToleratedScores, read_checked_summary
 from ecp_tools.checks.table import Rows, StoredRows
 from ecp_tools.model import rules
 from ecp_tools.model.actions import (
-    FAILED,
+    FAILURE_FLAGS,
     MAX_RECORD_BYTES,
     SCORE,
     Action,
     ActionsByAgent,
     JsonObject,
+    RunOutcome,
 )
 from ecp_tools.model.findings import FindingLog, NotChecked, Place, Problem
 from ecp_tools.model.rules import Severity
 from ecp_tools.protocol.actions import (
-    FAILURE_FLAGS,
     action_of,
     can_be_read,
     content_hashes_of,
@@ -60,7 +60,7 @@ _UNFINISHED = "the last line is unfinished, and was skipped; its writer may be a
 _SHORTEST_RECORD = 50  # bytes; the fields that every kind needs have more
 _MORE_JUNK = "holds no record, like the hundreds of lines before it"
 _FAILURE_FLAG = (
-    rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(sorted(FAILURE_FLAGS)).encode()
+    rb'"flags\\?"\s*:[^]}:]{0,1000}?"(?:%b)\\?"' % "|".join(FAILURE_FLAGS).encode()
 ) + rb'|"outcome\\?"\s*:\s*\\?"failed'
 
 
@@ -85,7 +85,7 @@ class ScanOptions(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outcome:
+class CheckedChunk:
     """What one chunk held, with lines counted from its start."""
 
     log: FindingLog
@@ -122,7 +122,7 @@ class Checker:
     def __init__(
         self, path: str, options: ScanOptions, log: FindingLog, actions: ActionsByAgent
     ) -> None:
-        self.outcome = Outcome(log)
+        self.outcome = CheckedChunk(log)
         self.rows = Rows(with_links=options.check_links)
         self.package_rows = Rows(with_links=options.check_links)
         self._rejects = _Rejects(path, options, self.outcome)
@@ -248,7 +248,7 @@ class Checker:
         # Even a faulty record holds its place in a chain, lest one fault be reported as two.
         ts = 0 if "ts" in broken else int(record["ts"])
         flags = tuple(flags_of(record, variant.flags_field))
-        if variant.dialect.kind and record.get("outcome") == FAILED:
+        if variant.dialect.kind and record.get("outcome") == RunOutcome.FAILED:
             flags = ("error",)  # so that it counts among the failures if it is left out later
         links = _link_columns(record, variant, ts)
         rows.append(line, record_id, digest, hashed.status, flags, *links)
@@ -319,7 +319,7 @@ def _may_be_record(text: bytes) -> bool:
 class _Rejects:
     """Reports and counts the texts of a chunk that hold no record which can be used."""
 
-    def __init__(self, path: str, options: ScanOptions, outcome: Outcome) -> None:
+    def __init__(self, path: str, options: ScanOptions, outcome: CheckedChunk) -> None:
         self._path, self._options, self._outcome, self._log = path, options, outcome, outcome.log
         self._last_rule = rules.NOT_ECP
         self._wrapped_lines: dict[str, list[int]] = {}

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress, count
 from typing import NamedTuple
 
-from ecp_tools.checks.table import STATUSES, Integers, PackedRows, Table
+from ecp_tools.checks.table import STATUSES, Integers, PackedRows, RecordTable
 from ecp_tools.model import rules, sizes
 from ecp_tools.model.actions import Action, HashStatus, Revision
 from ecp_tools.model.findings import FindingLog, Place, Problem, quote
@@ -81,7 +81,7 @@ def _decide_between(versions: list[Occurrence], repeats: Repeats, log: FindingLo
         log.add(problem, other.place)
 
 
-def outdated_by_merging(merged: Iterable[Action], table: Table) -> set[bytes]:
+def outdated_by_merging(merged: Iterable[Action], table: RecordTable) -> set[bytes]:
     """Return the fingerprints that give way to a later version under a merged id (ruling 20)."""
     versions: dict[str, set[tuple[Revision, bytes]]] = defaultdict(set)
     for action in merged:
@@ -95,7 +95,7 @@ def outdated_by_merging(merged: Iterable[Action], table: Table) -> set[bytes]:
     return {fingerprint for each in versions.values() for _, fingerprint in sorted(each)[:-1]}
 
 
-def count_hashes(table: Table, repeats: Integers) -> dict[str, int]:
+def count_hashes(table: RecordTable, repeats: Integers) -> dict[str, int]:
     """Count each id once, by the weakest hash among its records, whatever their order."""
     codes = table.statuses
     tally = {status: codes.count(code) for code, status in enumerate(STATUSES)}
@@ -128,7 +128,7 @@ class RepeatFinder:
         for key in map(hash, filter(None, packed.counted_ids())):
             buckets[key % _BUCKETS].append(key)
 
-    def repeats(self, table: Table) -> Iterator[tuple[Occurrence, Occurrence]]:
+    def repeats(self, table: RecordTable) -> Iterator[tuple[Occurrence, Occurrence]]:
         """Pair the first occurrence of an id with each later one. Call this only once."""
         suspects = array("q")
         while self._buckets:
@@ -141,7 +141,7 @@ class RepeatFinder:
             yield from _compare(table, set(suspects[start : start + step]))
 
 
-def _compare(table: Table, keys: set[int]) -> Iterator[tuple[Occurrence, Occurrence]]:
+def _compare(table: RecordTable, keys: set[int]) -> Iterator[tuple[Occurrence, Occurrence]]:
     firsts: dict[str, Occurrence] = {}
     for start, packed in table.chunks():
         ids = packed.counted_ids()

@@ -11,17 +11,16 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from ecp_tools.checks.batches import Batch, ListedRecord, Receipt
-from ecp_tools.checks.cache import ChunkCache, entry_of, replay
-from ecp_tools.checks.records import Checker, Outcome, ScanOptions
+from ecp_tools.checks.cache import ChunkCache, entry_of, restore
+from ecp_tools.checks.records import CheckedChunk, Checker, ScanOptions
 from ecp_tools.checks.repeats import RepeatFinder, outdated_by_merging, resolve_repeats
 from ecp_tools.checks.spilling import SpilledActions, spill
-from ecp_tools.checks.summaries import Located, distinct
-from ecp_tools.checks.table import Details, Integers, PackedRows, StoredRows, Table
+from ecp_tools.checks.summaries import LocatedSummary, distinct_summaries
+from ecp_tools.checks.table import Integers, PackedRows, RecordTable, RowDetails, StoredRows
 from ecp_tools.checks.workers import Put, Scratch, Workers, gathered
 from ecp_tools.model import rules, sizes
-from ecp_tools.model.actions import Action, ActionsByAgent, Cache, SessionKey
+from ecp_tools.model.actions import Action, ActionsByAgent, Cache, SessionKey, has_failure_flag
 from ecp_tools.model.findings import FindingLog, Place, Problem
-from ecp_tools.protocol.actions import FAILURE_FLAGS
 from ecp_tools.protocol.scores import Score, tie
 from ecp_tools.reading.chunks import Chunk, chunks_of
 from ecp_tools.reading.files import Source, total_size
@@ -56,7 +55,7 @@ class _NewEntry(NamedTuple):
 class _CheckedTask(NamedTuple):
     """A task's chunks, and their actions by partition."""
 
-    chunks: list[tuple[Source, Outcome]]
+    chunks: list[tuple[Source, CheckedChunk]]
     progress: int
     new_entries: list[_NewEntry]
     spilled: dict[int, SpilledActions]
@@ -69,7 +68,7 @@ class Scan:
 
     def __init__(self, sources: list[Source], log: FindingLog, workers: Workers) -> None:
         self.sources, self.log, self.workers = sources, log, workers
-        self.table = Table()
+        self.table = RecordTable()
         """The rows of the logs, and after them those of proof packages."""
         self.logs = self.table
         """The rows of the logs alone."""
@@ -77,7 +76,7 @@ class Scan:
         self.receipts: list[tuple[Receipt, Place]] = []
         self.repeats = array("i")
         """Pairs of a row and the first row with its id."""
-        self.summaries: list[Located] = []
+        self.summaries: list[LocatedSummary] = []
         self.unusable_summaries = 0
         self.spilled: dict[int, list[SpilledActions]] = defaultdict(list)
         """The actions of each partition, but for those of the chunks that the cache knew."""
@@ -123,7 +122,7 @@ class Scan:
         flags = self.table.flags_by_fingerprint(fingerprints).values()
         self.dropped |= fingerprints
         self.left_out += len(fingerprints)
-        self.left_out_failures += sum(not FAILURE_FLAGS.isdisjoint(each) for each in flags)
+        self.left_out_failures += sum(map(has_failure_flag, flags))
 
     def has_fingerprints(self, wanted: set[bytes]) -> set[bytes]:
         """Return those of the fingerprints that the input has, whether or not the cache knew it."""
@@ -201,7 +200,7 @@ class Scan:
 
     def _chunks(
         self, results: Iterable[_CheckedTask], progress: Progress | None
-    ) -> Iterator[tuple[Source, Outcome]]:
+    ) -> Iterator[tuple[Source, CheckedChunk]]:
         done, total = 0, total_size(self.sources)
         for result in results:
             for partition, actions in result.spilled.items():
@@ -213,7 +212,7 @@ class Scan:
             if progress:
                 progress(done, total)
 
-    def _take_file(self, path: str, chunks: Iterable[Outcome]) -> None:
+    def _take_file(self, path: str, chunks: Iterable[CheckedChunk]) -> None:
         log = self.log.empty_copy()
         offset = not_ecp = left_out = fast_records = 0
         rows_before = len(self.table)
@@ -224,7 +223,7 @@ class Scan:
                 self._finder.note(self.table.add(path, offset, chunk.rows))
             self._take_evidence(path, offset, chunk)
             self.summaries += [
-                Located(summary, Place(path, offset + line, summary.id))
+                LocatedSummary(summary, Place(path, offset + line, summary.id))
                 for line, summary in chunk.summaries
             ]
             self.scores += chunk.scores
@@ -252,7 +251,7 @@ class Scan:
             self.left_out += left_out
             self.left_out_among_summaries += left_out if summaries else 0
 
-    def _take_evidence(self, path: str, offset: int, chunk: Outcome) -> None:
+    def _take_evidence(self, path: str, offset: int, chunk: CheckedChunk) -> None:
         if chunk.package_rows:
             self._packages.append((path, offset, chunk.package_rows))
         for line, batch in chunk.batches:
@@ -268,7 +267,7 @@ class Scan:
         self.replaced = len(self.dropped)
         self.leave_out(repeats.disputed)
         self.scores = [each for each in {*self.scores} if each.fingerprint not in self.dropped]
-        self.summaries, disputed = distinct(self.summaries, self.log)
+        self.summaries, disputed = distinct_summaries(self.summaries, self.log)
         if options.collect_actions and disputed:
             self.summaries = [each for each in self.summaries if each.summary.id not in disputed]
             self.left_out += 2 * len(disputed)
@@ -284,7 +283,7 @@ def _check_task(
     with scratch.writer() as put:
         for chunk, key, entry in task:
             if entry:
-                outcome = replay(entry, chunk.source.name, log.empty_copy(), put)
+                outcome = restore(entry, chunk.source.name, log.empty_copy(), put)
             else:
                 checker = Checker(chunk.source.name, options, log.empty_copy(), actions)
                 checker.check(chunk.read())
@@ -305,7 +304,7 @@ def _is_cached(task: list[_Work]) -> bool:
     return all(work.entry for work in task)
 
 
-def _put_rows(rows: tuple[PackedRows, Details] | None, put: Put) -> StoredRows | None:
+def _put_rows(rows: tuple[PackedRows, RowDetails] | None, put: Put) -> StoredRows | None:
     return StoredRows(put(rows[0]), put(rows[1])) if rows else None
 
 

@@ -44,7 +44,7 @@ _UNLINKED = Problem(rules.SESSION_UNLINKED, _LINK, "is absent, so time gives the
 _CYCLE = Problem(rules.SESSION_CYCLE, _LINK, "leads back to this summary")
 
 
-class Located(NamedTuple):
+class LocatedSummary(NamedTuple):
     """A summary and its place in the input."""
 
     summary: SessionSummary
@@ -220,9 +220,11 @@ def _inconsistent(field: str, message: str) -> Problem:
     return Problem(rules.INCONSISTENT_SUMMARY, field, message)
 
 
-def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located], set[str]]:
+def distinct_summaries(
+    entries: Iterable[LocatedSummary], log: FindingLog
+) -> tuple[list[LocatedSummary], set[str]]:
     """Return the first summary with each id, and the ids whose conflict counts as an error."""
-    firsts: dict[str, Located] = {}
+    firsts: dict[str, LocatedSummary] = {}
     disputed = set()
     for entry in entries:
         if (first := firsts.setdefault(entry.summary.id, entry)) is not entry:
@@ -232,19 +234,19 @@ def distinct(entries: Iterable[Located], log: FindingLog) -> tuple[list[Located]
     return list(firsts.values()), disputed
 
 
-def histories(entries: list[Located], log: FindingLog) -> dict[str, list[SessionSummary]]:
+def histories(entries: list[LocatedSummary], log: FindingLog) -> dict[str, list[SessionSummary]]:
     """Return each agent's summaries, oldest first, with agents in order of code point."""
     entries = sorted(entries, key=lambda entry: (entry.summary.session_start, entry.summary.id))
     by_agent = sorted(_by_agent(entries).items())
     return {agent: _follow_links(members, log) for agent, members in by_agent}
 
 
-def _parents(entries: list[Located]) -> list[int]:
+def _parents(entries: list[LocatedSummary]) -> list[int]:
     positions = {entry.summary.id: index for index, entry in enumerate(entries)}
     return [positions.get(entry.summary.prev_session or "", -1) for entry in entries]
 
 
-def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
+def _by_agent(entries: list[LocatedSummary]) -> dict[str, list[LocatedSummary]]:
     """Group summaries by agent. One that names no agent takes the agent of its chain.
 
     Those with neither an agent nor any link make up one group.
@@ -267,7 +269,7 @@ def _by_agent(entries: list[Located]) -> dict[str, list[Located]]:
     return groups
 
 
-def _follow_links(entries: list[Located], log: FindingLog) -> list[SessionSummary]:
+def _follow_links(entries: list[LocatedSummary], log: FindingLog) -> list[SessionSummary]:
     """Put one agent's summaries in the order of their links, and log the links' problems.
 
     They arrive in order of time, and keep that order unless the links make a single chain.
@@ -293,7 +295,7 @@ def _follow_links(entries: list[Located], log: FindingLog) -> list[SessionSummar
     return [summaries[index] for index in order] if len(order) == len(entries) else summaries
 
 
-def _report_heads(heads: list[Located], log: FindingLog) -> None:
+def _report_heads(heads: list[LocatedSummary], log: FindingLog) -> None:
     if heads and heads[0].summary.prev_session:
         log.add(_START, heads[0].place)
     for summary, place in heads[1:]:

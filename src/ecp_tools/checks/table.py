@@ -23,7 +23,7 @@ _STATUS_CODES = {status: code for code, status in enumerate(STATUSES)}
 _FINGERPRINT_BYTES = 32
 _LATEST = 2**63 - 1
 
-Columns: TypeAlias = list[Sequence[Any]]
+RowColumns: TypeAlias = list[Sequence[Any]]
 """Line, id, fingerprint, hash status and flags; then, if links are checked, chain.hash, chain.prev,
 ts, agent, in_hash and out_hash."""
 _COLUMNS, _COLUMNS_WITH_LINKS = 5, 11
@@ -42,7 +42,7 @@ class Links(NamedTuple):
     agent_codes: Integers
 
 
-class Details(NamedTuple):
+class RowDetails(NamedTuple):
     """The columns of a chunk that only repeated ids, batches and vaults need."""
 
     revisions: dict[bytes, Revision]
@@ -109,7 +109,7 @@ class Rows:
         return len(self.columns[0])
 
     def append(self, *row: Any) -> None:
-        """Add one row, in the order of `Columns`."""
+        """Add one row, in the order of `RowColumns`."""
         for column, value in zip(self.columns, row, strict=False):
             column.append(value)
 
@@ -117,13 +117,13 @@ class Rows:
         """Note which of the chunk's texts gave the rows just appended. One can give several."""
         self._positions += [position] * (len(self) - len(self._positions))
 
-    def extend(self, positions: Sequence[int], columns: Columns) -> None:
+    def extend(self, positions: Sequence[int], columns: RowColumns) -> None:
         """Add the rows of the texts at these positions."""
         self._positions += positions
         for column, values in zip(self.columns, columns, strict=True):
             column.extend(values)
 
-    def pack(self) -> tuple[PackedRows, Details] | None:
+    def pack(self) -> tuple[PackedRows, RowDetails] | None:
         """Return any rows in the order of their texts, with the links among them resolved."""
         if not self:
             return None
@@ -133,11 +133,11 @@ class Rows:
             columns = [[column[row] for row in order] for column in columns]
         lines, ids, fingerprints, statuses, flags, *link_columns = columns
         flags = [own or () for own in flags]
-        links, details = None, Details(self.revisions, flags)
+        links, details = None, RowDetails(self.revisions, flags)
         if link_columns:
             hashes, prevs, times, agents, in_hashes, out_hashes = link_columns
             links = _pack_links(ids, hashes, prevs, times, agents)
-            details = Details(self.revisions, flags, "\n".join(in_hashes), "\n".join(out_hashes))
+            details = RowDetails(self.revisions, flags, "\n".join(in_hashes), "\n".join(out_hashes))
         packed = PackedRows(
             array("q", lines),
             "\n".join(ids),
@@ -174,7 +174,7 @@ class StoredRows(NamedTuple):
     """Fetches a chunk's rows, at any time and in any process."""
 
     load: Callable[[], PackedRows]
-    load_details: Callable[[], Details]
+    load_details: Callable[[], RowDetails]
 
 
 class _Chunk(NamedTuple):
@@ -183,7 +183,7 @@ class _Chunk(NamedTuple):
     stored: StoredRows
 
 
-class Table:
+class RecordTable:
     """The rows of all chunks, numbered through. It holds one chunk in memory at a time."""
 
     def __init__(self) -> None:
@@ -195,9 +195,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.statuses)
 
-    def copy(self) -> "Table":
+    def copy(self) -> "RecordTable":
         """Return a table of the rows so far."""
-        other = Table()
+        other = RecordTable()
         other.statuses = self.statuses.copy()
         other._starts, other._chunks = self._starts.copy(), self._chunks.copy()
         return other
@@ -249,7 +249,7 @@ class Table:
             files += array("i", [indexes.setdefault(chunk.path, len(indexes))]) * (end - len(files))
         return list(indexes), files
 
-    def details(self, row: int) -> Details:
+    def details(self, row: int) -> RowDetails:
         """Load the details of the chunk that holds a row."""
         return self._chunks[bisect_right(self._starts, row) - 1].stored.load_details()
 

@@ -129,14 +129,14 @@ class Workers(ExitStack):
         self._pool: Executor | None = None
 
     def __exit__(self, *exception: Any) -> bool:
-        with stop_signals_held():
+        with _stop_signals_held():
             return bool(super().__exit__(*exception))
 
     def scale_up(self) -> None:
         """Switch to scratch files, and to worker processes if more than one job is allowed."""
         if self.scratch.folder:
             return
-        with stop_signals_held():
+        with _stop_signals_held():
             # Importing this takes longer than checking a small log.
             from tempfile import TemporaryDirectory
 
@@ -166,7 +166,7 @@ class Workers(ExitStack):
             if is_light(task):
                 running.append(partial(work, task))
             else:
-                with stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
+                with _stop_signals_held(), _explaining_death(), explaining_os_errors(_STARTING):
                     future = self._pool.submit(_run_in_worker, work, task, self.scratch)
                 running.append(partial(_wait, future))
             if len(running) > 2 * self._jobs:
@@ -176,7 +176,7 @@ class Workers(ExitStack):
 
 
 @contextmanager
-def stop_signals_held() -> Iterator[None]:
+def _stop_signals_held() -> Iterator[None]:
     """Deliver these signals only after the block.
 
     The exception of a handler is dropped within a fork, and can leave a thread's lock held.
@@ -238,7 +238,7 @@ def _wait(future: "Future[Callable[[], Result]]") -> Result:
 
     fetch = None
     while fetch is None:
-        with stop_signals_held(), _explaining_death():
+        with _stop_signals_held(), _explaining_death():
             if wait([future], _SECONDS_BETWEEN_SIGNALS).done:
                 fetch = future.result()
     return fetch()

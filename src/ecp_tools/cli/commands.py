@@ -163,7 +163,7 @@ def drift(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     Reads ledgers, records and traces. Exits 1 if an agent is degrading, fails most of its runs, or
     fails a limit that you set. It is meant for one look; for every night, use `ecp monitor`.
     """
-    from ecp_tools.reports.verdicts import drift_report
+    from ecp_tools.reports.drift import drift_report
 
     arguments |= {"events": settings.events(), "agent_limits": settings.agent_limits()}
     result = console.run(ecp_tools.drift, _or_stdin(paths), **arguments)
@@ -211,7 +211,7 @@ def monitor(
     With no PATH, it only judges the ledger. Exits 1 for an invalid record, a damaged trace, a
     conflict or an open alarm.
     """
-    from ecp_tools.reports.verdicts import monitor_report
+    from ecp_tools.reports.monitor import monitor_report
 
     arguments |= {"events": settings.events(), "agent_limits": settings.agent_limits()}
     arguments["daily_examples"] = any(name == "html" for name, _ in console.destinations)
@@ -309,7 +309,7 @@ def agents(console: Console, paths: Sequence[str], **arguments: Any) -> int:
     Adaptation is 1 minus the gap between the failure rates of an agent's best and worst model.
     Only models with 30 records count. That formula is this project's own.
     """
-    from ecp_tools.reports.verdicts import agents_report
+    from ecp_tools.reports.totals import agents_report
 
     result = console.run(ecp_tools.agents, _or_stdin(paths), events=settings.events(), **arguments)
     return console.finish(agents_report(result))
@@ -429,7 +429,7 @@ def canonical(console: Console, paths: Sequence[str]) -> int:
     Prints a line for each record; the line break is not hashed. Compare it with what your SDK
     hashes. On a terminal, characters that could control it are shown as escapes.
     """
-    from ecp_tools.api.canonical import canonical_records
+    from ecp_tools.api.reference import canonical_records
 
     lines = (each.decode() + "\n" for each in canonical_records(paths))
     console.write(map(printable_json, lines) if is_terminal(sys.stdout) else lines)

@@ -9,11 +9,10 @@ from typing import Any
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 
+from ecp_tools.model.actions import RunOutcome
 from ecp_tools.model.text import counted, some_names
 from ecp_tools.protocol.actions import MODEL_CALL
 
-SPENDING = "usage"
-"""The `action` of tokens that are paid for but are no call, such as an embedding's."""
 CUT_OFF = "incomplete"
 """The `reason` of a run whose last answer was cut off."""
 NO_END = "no_end"
@@ -194,9 +193,10 @@ class Item(Value, frozen=True, kw_only=True, tag=True):
 
 
 class Call(Item, frozen=True, kw_only=True):
-    """One request to a model, with its retries, or one run of a tool, or other `SPENDING`."""
+    """One request to a model, with its retries, or one run of a tool, or other spending."""
 
     action: str = MODEL_CALL
+    """`USAGE` for tokens that are paid for but are no call, such as an embedding's."""
     outcome: Outcome = Outcome()
     requested_model: str | None = None
     response_model: str | None = None
@@ -219,14 +219,6 @@ class Call(Item, frozen=True, kw_only=True):
     def model(self) -> str | None:
         """Prefer the requested model, which a failed call has too."""
         return self.requested_model or self.response_model
-
-
-class RunOutcome(StrEnum):
-    """How a run ended."""
-
-    COMPLETED = "completed"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
 
 
 class Run(Item, frozen=True, kw_only=True):

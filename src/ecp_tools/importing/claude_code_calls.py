@@ -15,13 +15,11 @@ from msgspec.structs import replace
 from ecp_tools.importing.calls import (
     CUT_OFF,
     NO_END,
-    SPENDING,
     Call,
     Caller,
     Item,
     Outcome,
     Run,
-    RunOutcome,
     Skipped,
     Usage,
     Value,
@@ -29,6 +27,7 @@ from ecp_tools.importing.calls import (
 )
 from ecp_tools.importing.readers import Assembler, distinct
 from ecp_tools.importing.values import digest_of_parts, record_id, salted
+from ecp_tools.model.actions import USAGE, RunOutcome
 from ecp_tools.protocol.actions import TOOL_CALL
 
 _MAX_LEAD_UP = 1000  # rows between a call and its input; only a loop has more
@@ -406,7 +405,7 @@ def _model_call(answers: list[Answer], transcript: _Transcript) -> Iterator[Call
         yield replace(
             call,
             key=f"{call.key} usage {number}",
-            action=SPENDING,
+            action=USAGE,
             requested_model=extra.model or call.model,
             response_model=extra.model or call.response_model,
             usage=extra.usage,

@@ -24,7 +24,6 @@ from ecp_tools.importing.claude_code_calls import (
     ToolUse,
     TurnEnd,
 )
-from ecp_tools.importing.coding_agents import error_code, project_name
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
@@ -34,11 +33,13 @@ from ecp_tools.importing.values import (
     as_object,
     count_of,
     digest_of,
+    error_code,
     is_plausible_time,
     is_provider_failure,
     name_of,
     outcome_of,
-    parts_of,
+    path_parts,
+    project_name,
     time_of,
 )
 from ecp_tools.protocol.canonical import utf8
@@ -282,7 +283,7 @@ def _project_name(cwd: str, path: str) -> str | None:
 
     The transcript's own folder is named after it, with a dash for each other character.
     """
-    own_folders, parts = parts_of(path), parts_of(cwd)
+    own_folders, parts = path_parts(path), path_parts(cwd)
     for depth in range(min(len(parts), _MAX_PROJECT_DEPTH), 0, -1):
         if re.sub("[^A-Za-z0-9]", "-", "/".join(parts[:depth])) in own_folders:
             return project_name("/".join(parts[:depth]) or "/")
@@ -291,7 +292,7 @@ def _project_name(cwd: str, path: str) -> str | None:
 
 @lru_cache(maxsize=16)
 def _stem(path: str) -> str:
-    return utf8(parts_of(path)[-1].partition(".")[0]).decode()
+    return utf8(path_parts(path)[-1].partition(".")[0]).decode()
 
 
 _MARKER = b"parentUuid"

@@ -16,7 +16,6 @@ from ecp_tools.importing.calls import (
     Item,
     Outcome,
     Run,
-    RunOutcome,
     Skipped,
     Usage,
     Value,
@@ -24,6 +23,7 @@ from ecp_tools.importing.calls import (
 )
 from ecp_tools.importing.readers import Assembler
 from ecp_tools.importing.values import NS_PER_MS, digest_of_parts, record_id, salted
+from ecp_tools.model.actions import RunOutcome
 from ecp_tools.protocol.actions import MODEL_CALL, TOOL_CALL
 
 _KNOWN_TO_RECORD_RESPONSES = (0, 177)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ecp_tools.importing.calls import CUT_OFF, Outcome, RunOutcome, Skipped, Usage
+from ecp_tools.importing.calls import CUT_OFF, Outcome, Skipped, Usage
 from ecp_tools.importing.codex_calls import (
     ROLLOUTS,
     Context,
@@ -26,7 +26,6 @@ from ecp_tools.importing.codex_calls import (
     TurnError,
     TurnStart,
 )
-from ecp_tools.importing.coding_agents import error_code, project_name
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader
 from ecp_tools.importing.values import (
     Members,
@@ -34,13 +33,16 @@ from ecp_tools.importing.values import (
     as_object,
     count_of,
     digest_of,
+    error_code,
     is_plausible_time,
     is_provider_failure,
     name_of,
     parsed,
+    project_name,
     time_of,
     usage_of,
 )
+from ecp_tools.model.actions import RunOutcome
 
 _THREAD_IN_FILE_NAME = re.compile(r"rollout-[^/\\]*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 _PARTS_OF_CALLS = (Response, ToolUse, ToolOutput, TokenCount, TurnError)

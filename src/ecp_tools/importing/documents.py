@@ -37,7 +37,7 @@ from ecp_tools.importing.spans.traces import TRACES
 from ecp_tools.model import rules
 from ecp_tools.model.findings import FindingLog, Place, Problem
 from ecp_tools.model.rules import Severity
-from ecp_tools.reading.chunks import Batch, Form
+from ecp_tools.reading.chunks import Encoding, TraceBatch
 from ecp_tools.reading.parsing import describe_stray_text
 
 READERS = (
@@ -136,7 +136,7 @@ def assembler_of(group: str) -> Assembler:
 
 
 def read_batch(
-    batch: Batch, file_id: str, agent_from: str | None
+    batch: TraceBatch, file_id: str, agent_from: str | None
 ) -> tuple[dict[str, list[Entry]], BatchTally]:
     """Return a batch's entries by group, and its tally."""
     groups: dict[str, list[Entry]] = defaultdict(list)
@@ -145,7 +145,7 @@ def read_batch(
         tally.damaged.append(DamagedLine(0, Damage(batch.fault, batch.is_last), is_certain=True))
     for line, text in batch.documents():
         document = Document(text, batch.path, file_id, line, agent_from)
-        for read in _read(document, batch.form):
+        for read in _read(document, batch.encoding):
             if reader := read.reader:
                 tally.is_recognised = True
                 tally.is_exclusive |= not reader.shares_its_file
@@ -161,8 +161,8 @@ def read_batch(
     return groups, tally
 
 
-def _read(document: Document, form: Form) -> list[_Read]:
-    if form is Form.PROTOBUF:
+def _read(document: Document, encoding: Encoding) -> list[_Read]:
+    if encoding is Encoding.PROTOBUF:
         from ecp_tools.importing.spans import otlp_protobuf  # slow to import
 
         return [_Read(otlp_protobuf.READER, otlp_protobuf.READER.read(document))]

@@ -26,7 +26,7 @@ from ecp_tools.checks.workers import Workers, gathered
 from ecp_tools.importing.calls import Call, Item, Lack, Run, Score, Skipped
 from ecp_tools.importing.documents import BatchTally, FileTally, assembler_of, read_batch
 from ecp_tools.importing.in_flight import InFlight, best_ranks
-from ecp_tools.importing.records import ImportOptions, Recorder
+from ecp_tools.importing.records import ImportOptions, RecordWriter
 from ecp_tools.importing.spans.merging import end_of
 from ecp_tools.importing.spans.pairing import paired
 from ecp_tools.importing.spans.scores import SCORES
@@ -38,7 +38,7 @@ from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.findings import FindingLog
 from ecp_tools.model.not_counted import NotCounted
 from ecp_tools.protocol.canonical import utf8
-from ecp_tools.reading.chunks import Batch, batches_of
+from ecp_tools.reading.chunks import TraceBatch, batches_of
 from ecp_tools.reading.files import Source, total_size
 from ecp_tools.version import __version__
 
@@ -106,7 +106,7 @@ _unpack: Callable[[bytes], Item] = msgspec.msgpack.Decoder(Call | Run | Score).d
 class _Part(NamedTuple):
     """A batch to read, or without its text one that an earlier run has read."""
 
-    batch: Batch
+    batch: TraceBatch
     file_id: str
     digest: bytes = b""
     known: BatchTally | None = None
@@ -136,7 +136,7 @@ class Import:
     def __init__(
         self, options: ImportOptions, log: FindingLog, workers: Workers, tables: sqlite3.Connection
     ) -> None:
-        self.options, self.tables, self.recorder = options, tables, Recorder()
+        self.options, self.tables, self.writer = options, tables, RecordWriter()
         self.read_with = f"{_READER} {options.agent_from or ''}".strip()
         """All that an entry depends on, beside its span or line."""
         self.skipped: Counter[Skipped] = Counter()
@@ -206,7 +206,7 @@ class Import:
             if isinstance(settled := in_flight.settled(item, self.options), Skipped):
                 self.skipped[settled] += 1
             else:
-                yield self.recorder.line_of(settled, self.options)
+                yield self.writer.line_of(settled, self.options)
 
     @property
     def in_flight(self) -> int:
@@ -220,13 +220,15 @@ class Import:
             damaged_traces=self.skipped[Skipped.DAMAGED],
             in_flight=self.in_flight,
             skipped_in_traces=tuple((reason, count) for reason, count in skipped if count),
-            unpriced_calls=self.recorder.unpriced.total(),
-            lacking_agent_from=self.recorder.lacking[Lack.AGENT_FROM],
+            unpriced_calls=self.writer.unpriced.total(),
+            lacking_agent_from=self.writer.lacking[Lack.AGENT_FROM],
         )
 
     def _looked_up(self, part: _Part, cache: Cache) -> _Part:
         batch = part.batch
-        digest = xxh3_128(repr(("traces", batch.form.name, batch.fault, batch.is_last)).encode())
+        digest = xxh3_128(
+            repr(("traces", batch.encoding.name, batch.fault, batch.is_last)).encode()
+        )
         for text in batch.parts:
             digest.update(text)
         part = part._replace(digest=digest.digest())
@@ -297,7 +299,7 @@ def _parts_of(sources: list[Source], progress: Progress | None) -> Iterator[_Par
         before += done
 
 
-def _file_id(first: Batch) -> str:
+def _file_id(first: TraceBatch) -> str:
     """Tell files by their first time. A hash of their first line would confirm a guess at it."""
     time = _first_time(first.parts[0]) if first.parts else None
     return sha256(utf8(first.path) + (time[0] if time else b"")).hexdigest()

@@ -7,19 +7,9 @@ from functools import lru_cache
 from hashlib import sha256
 from importlib.util import find_spec
 
-from ecp_tools.importing.calls import (
-    SPENDING,
-    Call,
-    Item,
-    Lack,
-    Outcome,
-    Run,
-    Score,
-    Usage,
-    Value,
-)
+from ecp_tools.importing.calls import Call, Item, Lack, Outcome, Run, Score, Usage, Value
 from ecp_tools.importing.values import MAX_NAME_LENGTH, NS_PER_MS, name_of, record_id, session_of
-from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, JsonObject
+from ecp_tools.model.actions import IMPORT_REVISION, MERGED_IDS, RUN, SCORE, USAGE, JsonObject
 from ecp_tools.model.errors import EcpError, InvalidValueError
 from ecp_tools.model.times import to_datetime
 from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR
@@ -75,7 +65,7 @@ class ImportOptions(Value, frozen=True):
 
 
 @dataclass(slots=True)
-class Recorder:
+class RecordWriter:
     """Writes items as records, and counts what those cannot say."""
 
     written: Counter[str] = field(default_factory=Counter)
@@ -138,8 +128,8 @@ def _call_record(call: Call, agent_name: str | None, estimated_cost: float | Non
     }
     identity = _identity(call, agent_name)
     origin = _origin(call, agent_name, is_estimated=is_estimated)
-    if call.action == SPENDING:
-        return {"ecp": "1.0", "type": SPENDING, **identity, "meta": _stated(spending | origin)}
+    if call.action == USAGE:
+        return {"ecp": "1.0", "type": USAGE, **identity, "meta": _stated(spending | origin)}
     digests = {"input": call.in_digest, "output": call.out_digest}
     details = {
         "response_model": call.response_model,
@@ -162,7 +152,7 @@ def _call_record(call: Call, agent_name: str | None, estimated_cost: float | Non
 def _run_record(run: Run, agent_name: str | None) -> JsonObject:
     record = {
         "ecp": "1.0",
-        "type": "run",
+        "type": RUN,
         **_identity(run, agent_name),
         "outcome": run.outcome.value,
         "reason": run.reason,
@@ -175,7 +165,7 @@ def _run_record(run: Run, agent_name: str | None) -> JsonObject:
 def _score_record(score: Score) -> JsonObject:
     record = {
         "ecp": "1.0",
-        "type": "score",
+        "type": SCORE,
         "id": record_id(score.key),
         "ts": score.start_ns // NS_PER_MS,
         "name": score.name,

@@ -56,6 +56,18 @@ _PROVIDER_FAILURE = re.compile(
 # The cause comes first. A stack trace after it may pass through any of these names.
 _STACK_TRACE = "Traceback"
 _SEARCHED_LENGTH = 300
+_NO_PART_OF_A_PROJECT = re.compile(
+    r"""
+    ^.*/\.codex/worktrees/[^/]+
+    | /\.claude/worktrees/.*
+    | ^/root(?![^/])
+    | ^.*?/(?:home\d*|homes|Users)/[^/]+
+    | ^(?:\w:|/mnt/\w|/nfs)?/users/[^/]+
+    | ^\w:
+    """,
+    re.VERBOSE,
+)
+_is_code = re.compile("[a-z_]{1,80}").fullmatch
 
 
 def parsed(value: Any) -> Any:
@@ -95,7 +107,7 @@ def session_of(value: Any) -> str | None:
     return content_hash(f"conversation:{name}") if name and _has_address(name) else name
 
 
-def parts_of(path: str) -> list[str]:
+def path_parts(path: str) -> list[str]:
     """Split a path from any system at its slashes."""
     return path.replace("\\", "/").rstrip("/").split("/")
 
@@ -218,3 +230,15 @@ def _names_provider_failure(text: str) -> bool:
 def _word(finish_reason: str) -> str:
     """A reason may be in JSON quotes, or be an enum's name such as FinishReason.MAX_TOKENS."""
     return finish_reason.strip('"').rpartition(".")[2].lower().replace("-", "_")
+
+
+def project_name(folder: str) -> str | None:
+    """Name a project by its path, less the home folder and any worktree that the agent made."""
+    name = _NO_PART_OF_A_PROJECT.sub("", "/".join(path_parts(folder))).strip("/")
+    return name or ("~" if folder else None)
+
+
+def error_code(code: Any) -> str:
+    """Return why a turn failed. Anything but a code may be a message, and is not kept."""
+    is_telling = isinstance(code, str) and _is_code(code) and code not in ("other", "unknown")
+    return str(code) if is_telling else "api_error"

@@ -71,7 +71,7 @@ class AgentAudit(NamedTuple):
     """Uncovered records that precede the start of the agent's newest summary."""
 
 
-def grouping_of(summary: SessionSummary) -> Grouping:
+def _grouping_of(summary: SessionSummary) -> Grouping:
     """Return how to group records for a summary. An external one covers all in its span."""
     return summary.grouping if isinstance(summary, OwnSummary) else _ALL_RECORDS
 
@@ -85,7 +85,7 @@ def audit_all(
         by_start = sorted(history, key=start_of)
         # This spares a worker from holding a long history all at once.
         put_aside = scan.workers.scratch.put_sequence(by_start)
-        groupings, newest_start = frozenset(map(grouping_of, history)), start_of(by_start[-1])
+        groupings, newest_start = frozenset(map(_grouping_of, history)), start_of(by_start[-1])
         shares[partition_of(agent)][agent] = AuditedHistory(
             put_aside, groupings, newest_start, inherited_until(history)
         )
@@ -158,7 +158,7 @@ class _Auditor:
         for check in chain(was_open, self._begin_checks(until=newest)):
             line = check.line
             session_id = line.session_id if isinstance(line, OwnSummary) else ""
-            for action in check.take(selections[grouping_of(line)].get(session_id, [])):
+            for action in check.take(selections[_grouping_of(line)].get(session_id, [])):
                 uncovered.pop(action.fingerprint, None)
             if line.session_end > newest:
                 self._open.append(check)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from ecp_tools.ledger.database import unescaped
-from ecp_tools.ledger.store import Table
+from ecp_tools.ledger.store import StoredTable
 from ecp_tools.ledger.tables import Tables
 from ecp_tools.model.actions import SessionKey
 from ecp_tools.model.examples import (
@@ -15,7 +15,7 @@ from ecp_tools.model.examples import (
     Ranking,
 )
 
-EXAMPLES = Table(
+EXAMPLES = StoredTable(
     "examples",
     {"source_day": "BIGINT", "agent": "VARCHAR", "on_day": "BIGINT"}
     | dict.fromkeys(Ranking._fields, "VARCHAR")

@@ -43,7 +43,7 @@ def write_atomically(path: StrPath, blocks: Iterable[bytes]) -> None:
 @contextmanager
 def staged(path: StrPath, blocks: Iterable[bytes]) -> Iterator[Path]:
     """Write a file's new content to a temporary file, for `replace_file` to put in place."""
-    with temporary_beside(path) as temporary:
+    with _temporary_beside(path) as temporary:
         compression = compression_named_by(os.path.realpath(path))
         with temporary.open("wb") as file, ExitStack() as stack:
             target = stack.enter_context(compression.open(file, "wb")) if compression else file
@@ -52,7 +52,7 @@ def staged(path: StrPath, blocks: Iterable[bytes]) -> Iterator[Path]:
 
 
 @contextmanager
-def temporary_beside(path: StrPath) -> Iterator[Path]:
+def _temporary_beside(path: StrPath) -> Iterator[Path]:
     """Make an empty file that no one may read who may not read `path`, and remove it after."""
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
@@ -118,7 +118,7 @@ def free_backup_name(ledger: StrPath) -> Path:
 def back_up(ledger: StrPath) -> Path:
     """Copy a ledger, and return the copy's path."""
     backup = free_backup_name(ledger)
-    with explaining_os_errors(f"write {backup}"), temporary_beside(ledger) as temporary:
+    with explaining_os_errors(f"write {backup}"), _temporary_beside(ledger) as temporary:
         shutil.copyfile(ledger, temporary)
         replace_file(temporary, backup)
     return backup

@@ -19,7 +19,7 @@ from ecp_tools.ledger.tables import (
     SESSIONS,
     WITHOUT_ROWS,
     NumberedRows,
-    Session,
+    SessionRow,
     Tables,
     in_slices,
 )
@@ -40,7 +40,7 @@ _LINE_COLUMNS = {
 
 
 @dataclass(slots=True)
-class Changes:
+class SessionChanges:
     """How many sessions an update has changed, in each way."""
 
     added: int = 0
@@ -57,7 +57,7 @@ class SessionUpdate:
     """
 
     def __init__(self, tables: Tables) -> None:
-        self.changes = Changes()
+        self.changes = SessionChanges()
         self._tables, self._database = tables, tables.database
         self._database.create("changed_lines", no_rows(_LINE_COLUMNS))
 
@@ -167,7 +167,7 @@ class SessionUpdate:
             external_starts[unescaped(agent)].append(start)
         for number, agent, session_id, *_ in database.rows("FROM stretches ORDER BY number"):
             key = SessionKey(unescaped(agent), unescaped(session_id))
-            sessions = list(map(Session.of, old.take(number)))
+            sessions = list(map(SessionRow.of, old.take(number)))
             begun = (read_summary(each.stated_line) for each in sessions if each.stated)
             builder = SessionBuilder(key, tables.grouping, begun, external_starts[key.agent])
             for actions in in_slices(rows.take(number)):
@@ -175,7 +175,7 @@ class SessionUpdate:
             yield from self._differences(sessions, builder.finish(), is_rebuilt=key in rebuilt)
 
     def _differences(
-        self, old: Sequence[Session], new: Sequence[Summary], *, is_rebuilt: bool
+        self, old: Sequence[SessionRow], new: Sequence[Summary], *, is_rebuilt: bool
     ) -> Iterator[tuple[Any, ...]]:
         """Write each summary in place of the first old session that it overlaps, if any does."""
         by_start = {session.session_start: session for session in old}
@@ -185,7 +185,7 @@ class SessionUpdate:
             replaced = None
             if index < len(old) and old[index].session_start <= summary.end:
                 replaced, unused = old[index], index + 1
-            blank = Session(*summary.key, summary.start, summary.end, digest=None)
+            blank = SessionRow(*summary.key, summary.start, summary.end, digest=None)
             session = by_start.pop(summary.start, blank)
             if session.digest != (digest := summary.digest.value):
                 annotated = replaced.annotated if replaced else None
@@ -232,7 +232,7 @@ def settle(tables: Tables, days: Collection[int]) -> None:
     tables.outdated_days.update(days)
 
 
-def _settled(tables: Tables, days: Collection[int]) -> Iterator[Session]:
+def _settled(tables: Tables, days: Collection[int]) -> Iterator[SessionRow]:
     rows = NumberedRows(
         tables.database.rows(f"""
             SELECT number, {ACTION_COLUMNS} FROM {tables.placed_records(days)} AS r
@@ -243,14 +243,14 @@ def _settled(tables: Tables, days: Collection[int]) -> Iterator[Session]:
     )
     sessions = f"SELECT number, {SESSION_COLUMNS} FROM settling ORDER BY number"
     for number, *row in tables.database.rows(sessions):
-        session, summary = Session.of(row), None
+        session, summary = SessionRow.of(row), None
         for actions in in_slices(rows.take(number)):
             summary = (summary or _so_far(session, tables.grouping)).extended(actions)
         if summary:
             yield session.with_stated(write_in_full(summary), summary)
 
 
-def _so_far(session: Session, grouping: Grouping) -> Summary:
+def _so_far(session: SessionRow, grouping: Grouping) -> Summary:
     if session.stated:
         return read_summary(session.stated_line)
     return Summary(session.key, grouping, session.session_start, session.session_start)

@@ -20,10 +20,10 @@ from ecp_tools.ledger.reconciling import index_lines, recover_rows
 from ecp_tools.ledger.scores import SCORES, StoredScores
 from ecp_tools.ledger.sqlite_memory import SqliteMemory, has_sqlite_memory
 from ecp_tools.ledger.store import Store, finish_draft, read_parquet
-from ecp_tools.ledger.summarizing import Admission, count_failures, place_in_chain
+from ecp_tools.ledger.summarizing import RecordFilter, count_failures, place_in_chain
 from ecp_tools.ledger.tables import LATEST_TS, RECORDS, SAME_SESSION, SESSIONS, Tables, is_of_agents
 from ecp_tools.ledger.traces import TABLES as TRACE_TABLES
-from ecp_tools.ledger.update import Lacking, Outcome, Update, UpdateOptions
+from ecp_tools.ledger.update import IncompleteSession, Update, UpdateOptions, UpdateOutcome
 from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.not_counted import MemoryState, RecordTally
@@ -46,7 +46,7 @@ class Ledger:
     def __init__(self, store: Store, path: StrPath | None, latest_ts: int) -> None:
         self.store, self.path = store, path
         self.is_new = path is None or not Path(path).exists()
-        self.outcome = Outcome()
+        self.outcome = UpdateOutcome()
         self.memory: MemoryState | None = MemoryState.CURRENT if store.is_current else None
         self.archived_sessions = 0
         """How many have been moved out since the last update."""
@@ -112,12 +112,12 @@ class Ledger:
         outcome.tally += RecordTally(replaced=scan.replaced)
         if not (scan.spilled or scan.scores) and withdrawn is None:
             return
-        admission = Admission(self.tables.latest_ts)
-        self.tables.load_actions("given", _actions_in(scan, admission, options.agents))
-        future = set(admission.future)
+        record_filter = RecordFilter(self.tables.latest_ts)
+        self.tables.load_actions("given", _actions_in(scan, record_filter, options.agents))
+        future = set(record_filter.future)
         outcome.tally += RecordTally(future=len(future), future_failures=count_failures(future))
-        outcome.conflicts += admission.conflicts()
-        left_out = chain(future, *admission.with_long_names.values())
+        outcome.conflicts += record_filter.conflicts()
+        left_out = chain(future, *record_filter.with_long_names.values())
         outcome.uncounted.update(action.fingerprint for action in left_out)
         if self.lost_sessions:
             starts = self.tables.starts_of("given")
@@ -199,7 +199,7 @@ class Ledger:
         query = f"SELECT count(*) FROM {self.tables.sessions()} WHERE NOT is_archived AND {where}"
         return int(self.store.database.value(query))
 
-    def locate(self, session: Lacking) -> tuple[int, str]:
+    def locate(self, session: IncompleteSession) -> tuple[int, str]:
         """Return the number of a session's line, and its id."""
         (agent, session_id), start = session.key, session.start
         place = f"({literal(agent)}, {start}, {literal(session_id)})"
@@ -311,8 +311,8 @@ def _in_order(history: Sequence[SessionSummary]) -> list[SessionSummary]:
 
 
 def _actions_in(
-    scan: Scan, admission: Admission, agents: Collection[str]
+    scan: Scan, record_filter: RecordFilter, agents: Collection[str]
 ) -> Iterator[tuple[SessionKey, list[Action]]]:
     for key, actions in scan.sessions():
         if not agents or key.agent in agents:
-            yield key, admission.admit(key, actions)
+            yield key, record_filter.admit(key, actions)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from ecp_tools.ledger import files
-from ecp_tools.model.days import Shown
+from ecp_tools.model.days import LastReport
 from ecp_tools.model.errors import explaining_os_errors
 from ecp_tools.reading.files import StrPath
 
@@ -19,10 +19,10 @@ class Nights(msgspec.Struct, frozen=True):
 
     night: str
     """The day on which it ran, and a checksum of the ledger. A run with both repeats that night."""
-    shown: dict[str, Shown]
-    shown_before: dict[str, Shown] | None
+    shown: dict[str, LastReport]
+    shown_before: dict[str, LastReport] | None
 
-    def before(self, night: str) -> dict[str, Shown] | None:
+    def before(self, night: str) -> dict[str, LastReport] | None:
         """Return what a night's reader has seen, so that a job which is run again says the same."""
         return self.shown_before if night == self.night else self.shown
 

@@ -10,40 +10,38 @@ from typing import Any, TypeAlias
 from ecp_tools.checks.workers import gathered
 from ecp_tools.ledger.database import unescaped
 from ecp_tools.ledger.examples import EXAMPLES, store_examples, store_examples_of_rows
-from ecp_tools.ledger.parts import parts_of
-from ecp_tools.ledger.store import Table
+from ecp_tools.ledger.store import StoredTable
 from ecp_tools.ledger.tables import (
     ACTION_COLUMNS,
     HAS_OWN_ROW,
     RECORDS,
     SESSIONS,
     WITHOUT_ROWS,
-    Session,
+    SessionRow,
     Tables,
-    action_of,
     is_of_agents,
+    read_action,
 )
 from ecp_tools.model.actions import (
-    CANCELLED,
-    COMPLETED,
     FAIL,
-    FAILED,
+    FAILURE_FLAGS,
     NEGATIVE_FLAGS,
     PASS,
     PROVIDER_FAILURE_FLAGS,
     RUN,
     USAGE,
     Action,
+    RunOutcome,
 )
 from ecp_tools.model.days import BINS_PER_DOUBLING, Component, Day, Details
 from ecp_tools.model.examples import FIGURES_OF_TOTALS, Example, worst_of_each
 from ecp_tools.model.times import DAY_MS, overlap
 from ecp_tools.model.totals import NANO, NUMBERS, Group, Mean, Part, ScoreTotals, Totals, with_rows
 from ecp_tools.protocol.schemas import standard_flags
-from ecp_tools.protocol.summary_days import days_of
+from ecp_tools.protocol.summary_days import days_of, parts_of
 from ecp_tools.version import __version__
 
-DAYS = Table(
+DAYS = StoredTable(
     "days", {"source_day": "BIGINT", "agent": "VARCHAR", "days": "VARCHAR"}, "source_day", "agent"
 )
 """What one day's rows, and the stated summaries that start on it, add to an agent's `Day`s.
@@ -66,7 +64,7 @@ def _sum(amount: str, scale: int = 1) -> str:
 
 _IS_UNTIMED = f"kind IS NOT NULL OR {_has_any(PROVIDER_FAILURE_FLAGS)}"
 _SERVED_LATENCY = f"if({_IS_UNTIMED}, NULL, nullif(latency_ms, 0))"
-_RUN_DURATION = f"if(outcome = '{COMPLETED}', nullif(latency_ms, 0), NULL)"
+_RUN_DURATION = f"if(outcome = '{RunOutcome.COMPLETED}', nullif(latency_ms, 0), NULL)"
 _NEGATIVE_FLAGS = " + ".join(f"list_contains(flags, '{flag}')::INT" for flag in NEGATIVE_FLAGS)
 _TOTALS = {
     "records": "count_if(kind IS NULL)",
@@ -80,13 +78,13 @@ _TOTALS = {
     "timed_records": f"count({_SERVED_LATENCY})",
     "latency_us": _sum(_SERVED_LATENCY, 10**3),
     "priced_records": "count(cost_usd) FILTER (kind IS NULL)",
-    "cost_nano_usd": _sum("cost_usd", 10**9),
+    "cost_nano_usd": _sum("cost_usd", NANO),
     "confidence_records": "count(confidence)",
     "confidence_ppm": _sum("confidence", 10**6),
     "confidence_delivered": f"count_if(confidence IS NOT NULL AND NOT {_has_any(NEGATIVE_FLAGS)})",
     "runs": f"count(*) FILTER (kind = '{RUN}')",
-    "failed_runs": f"count(*) FILTER (outcome = '{FAILED}')",
-    "cancelled_runs": f"count(*) FILTER (outcome = '{CANCELLED}')",
+    "failed_runs": f"count(*) FILTER (outcome = '{RunOutcome.FAILED}')",
+    "cancelled_runs": f"count(*) FILTER (outcome = '{RunOutcome.CANCELLED}')",
     "timed_runs": f"count({_RUN_DURATION})",
     "run_duration_ms": _sum(_RUN_DURATION),
     "usage_records": f"count(*) FILTER (kind = '{USAGE}')",
@@ -116,7 +114,8 @@ _DAY_COLUMNS = f"""
     coalesce(score_name, tool, if(is_tool_call, NULL, model), '') AS part_name,
     if(run_id IS NULL, hash(session_id, session_start), hash(run_id)) AS example,
     ts, run_id, session_id, trace_id, reason, confidence, score_value, kind = '{RUN}' AS is_run,
-    outcome = '{FAILED}' AS is_failed_run, outcome = '{CANCELLED}' AS is_cancelled_run,
+    outcome = '{RunOutcome.FAILED}' AS is_failed_run,
+    outcome = '{RunOutcome.CANCELLED}' AS is_cancelled_run,
     {_has_any(["hedged"])} AS is_hedged,
     {_has_any(PROVIDER_FAILURE_FLAGS)} AS is_unserved
 """
@@ -158,9 +157,9 @@ def _in_batches(tables: Tables, days: Container[int]) -> list[list[int]]:
     return [[day for day, _ in batch] for batch, _ in batches]
 
 
-def _stated(tables: Tables, sessions: str) -> Iterator[Session]:
+def _stated(tables: Tables, sessions: str) -> Iterator[SessionRow]:
     query = f"FROM {sessions} WHERE stated IS NOT NULL AND NOT is_archived ORDER BY session_start"
-    return map(Session.of, tables.database.rows(query))
+    return map(SessionRow.of, tables.database.rows(query))
 
 
 def parts(tables: Tables, period: range, *, by_session: bool) -> Iterator[Part]:
@@ -228,10 +227,10 @@ def flagged_actions(
         rows = tables.database.rows(f"""
             SELECT {ACTION_COLUMNS} FROM {tables.placed_records(days, WITHOUT_ROWS)}
             WHERE {is_of_agents(agents)} AND NOT (is_archived OR is_excluded)
-                AND {_has_any([*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS])}
+                AND {_has_any(FAILURE_FLAGS)}
             ORDER BY ts DESC, fingerprint LIMIT {most - len(found)}
         """)
-        found += map(action_of, rows)
+        found += map(read_action, rows)
         if len(found) == most:
             break
     return found

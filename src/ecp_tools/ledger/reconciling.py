@@ -27,9 +27,9 @@ from ecp_tools.ledger.tables import (
     SESSIONS,
     Archive,
     NumberedRows,
-    Session,
+    SessionRow,
     Tables,
-    action_of,
+    read_action,
 )
 from ecp_tools.model import sizes
 from ecp_tools.model.actions import Action, SessionKey
@@ -46,7 +46,7 @@ _SAME_KEY = "(a.agent = b.agent AND a.session_id = b.session_id)"
 class CheckedSession(NamedTuple):
     """A session without rows, held against the records in its span."""
 
-    session: Session
+    session: SessionRow
     check: SummaryCheck
     given: list[bytes]
     """The fingerprints of those that this run was given."""
@@ -69,7 +69,7 @@ def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> 
     database, first_lines = tables.database, dict[str, SessionSummary]()
     tables.notes.unnamed = {}
 
-    def sessions() -> Iterator[Session]:
+    def sessions() -> Iterator[SessionRow]:
         for agent, line in lines:
             first_lines.setdefault(agent, line)
             if line.agent is None:
@@ -114,13 +114,17 @@ def index_lines(tables: Tables, lines: Iterable[tuple[str, SessionSummary]]) -> 
         tables.store.insert(SESSIONS, query)
 
 
-def _session_of(agent: str, line: SessionSummary) -> Session:
+def _session_of(agent: str, line: SessionSummary) -> SessionRow:
     start, end = min(line.session_start, LATEST_TS), min(line.session_end, LATEST_TS)
     if not isinstance(line, OwnSummary):
-        return Session(agent, line.id, start, end, None, is_external=True).with_stated(line, None)
+        return SessionRow(agent, line.id, start, end, None, is_external=True).with_stated(
+            line, None
+        )
     summary = read_document(document := line.to_dict())
     annotated = line.to_json() if has_added_fields(document) else None
-    session = Session(agent, line.session_id, start, end, summary.digest.value, annotated=annotated)
+    session = SessionRow(
+        agent, line.session_id, start, end, summary.digest.value, annotated=annotated
+    )
     return session.with_stated(line, summary)
 
 
@@ -211,20 +215,20 @@ def check_stated(
     )
     numbered = f"SELECT number, {SESSION_COLUMNS} FROM checking ORDER BY number"
     for number, *row in database.rows(numbered):
-        session, its_rows = Session.of(row), rows.take(number)
+        session, its_rows = SessionRow.of(row), rows.take(number)
         if first := next(its_rows, None):
             oldest = oldest_given.get(session.agent, LATEST_TS)
             checked = _check(session, chain([first], its_rows), oldest)
             yield from [checked] if checked.check.has_found_any else ()
 
 
-def _check(session: Session, rows: Iterable[tuple[object, ...]], oldest: int) -> CheckedSession:
+def _check(session: SessionRow, rows: Iterable[tuple[object, ...]], oldest: int) -> CheckedSession:
     check = SummaryCheck(session.stated_line)
     assert check.stated
     start, end = check.stated.start, check.stated.end
     given: list[Action] = []
     for part in _whole_milliseconds(rows):
-        actions = [action_of(row[1:]) for row in part]
+        actions = [read_action(row[1:]) for row in part]
         given_here = {
             action.fingerprint for action, row in zip(actions, part, strict=True) if row[0]
         }

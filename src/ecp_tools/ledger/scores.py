@@ -3,20 +3,13 @@
 from collections.abc import Collection, Iterator, Set
 
 from ecp_tools.ledger.database import unescaped
-from ecp_tools.ledger.store import Table
-from ecp_tools.ledger.tables import (
-    ACTION_COLUMNS,
-    ALL_IDS,
-    LAST_DAY,
-    RECORDS,
-    Tables,
-    action_of,
-)
+from ecp_tools.ledger.store import StoredTable
+from ecp_tools.ledger.tables import ACTION_COLUMNS, ALL_IDS, LAST_DAY, RECORDS, Tables, read_action
 from ecp_tools.model.actions import SCORE, SessionKey
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.protocol.scores import REFERENCES, Placed, Reference, Score, tie
+from ecp_tools.protocol.scores import REFERENCES, RecordInSession, Reference, Score, tie
 
-SCORES = Table(
+SCORES = StoredTable(
     "scores",
     dict.fromkeys(Score._fields, "VARCHAR")
     | {"fingerprint": "BLOB", "ts": "BIGINT", "value": "DOUBLE", "is_tied": "BOOLEAN"},
@@ -95,7 +88,7 @@ class StoredScores:
                 latest[score.id] = score
         return list(latest.values()), was_tied
 
-    def _find(self, references: Set[Reference], score_days: Set[int]) -> Iterator[Placed]:
+    def _find(self, references: Set[Reference], score_days: Set[int]) -> Iterator[RecordInSession]:
         """Yield the latest version of each given or stored record that has one of some ids."""
         self._database.load("sought", {"id": "VARCHAR"}, ([value] for _, value in references))
         near = {day + step for day in score_days for step in range(-_DAYS_APART, _DAYS_APART)}
@@ -117,4 +110,4 @@ class StoredScores:
             )
         """)
         for agent, session_id, *action in rows:
-            yield SessionKey(unescaped(agent), unescaped(session_id)), action_of(action)
+            yield SessionKey(unescaped(agent), unescaped(session_id)), read_action(action)

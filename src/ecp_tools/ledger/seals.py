@@ -29,7 +29,7 @@ _LINKS = ("id", "prev_session")
 _Change: TypeAlias = Literal["edited", "removed", "inserted"]
 
 
-class Period(NamedTuple):
+class SealedPeriod(NamedTuple):
     """The first and the last millisecond that a seal covers. It starts at midnight, UTC."""
 
     start: int
@@ -75,29 +75,29 @@ class SessionTimes(NamedTuple):
 class Seal(NamedTuple):
     """All the sessions that had records in a period, when it was sealed."""
 
-    period: Period
+    period: SealedPeriod
     summaries: list[SessionSummary]
     unsettled: list[SessionTimes]
     """The sessions that were left out because they went on until shortly before sealing."""
 
 
-def times_of(summary: SessionSummary) -> SessionTimes:
+def _times_of(summary: SessionSummary) -> SessionTimes:
     """Return a summary's agent, session id and times."""
     session_id = summary.session_id if isinstance(summary, OwnSummary) else ""
     return SessionTimes(summary.agent or "", session_id, summary.session_start, summary.session_end)
 
 
-def select(
+def seal_of_days(
     summaries: Iterable[SessionSummary], days: range, now: int, settle_ms: int
 ) -> tuple[Seal, int]:
     """Return the seal of some days, and how many of their sessions have not settled yet."""
-    wanted = Period(*span_ms(days), sealed_at=now)
+    wanted = SealedPeriod(*span_ms(days), sealed_at=now)
     settled_until = now - settle_ms
     period = wanted._replace(end=min(wanted.end, settled_until))
     candidates = list(filter(wanted.has_records_of, summaries))
     sealed = [each for each in candidates if each.session_end <= settled_until]
     left_out = [each for each in candidates if each.session_end > settled_until]
-    unsettled = [times_of(each) for each in left_out if each.session_start <= period.end]
+    unsettled = [_times_of(each) for each in left_out if each.session_start <= period.end]
     return Seal(period, sealed, unsettled), len(left_out)
 
 
@@ -121,7 +121,9 @@ def read_payload(payload: bytes) -> Seal:
         summaries.append(summary_from(summary, canonical_json(summary, sort_keys=False)))
     fields_of = itemgetter(*SessionTimes._fields)
     unsettled = [SessionTimes(*fields_of(each)) for each in document["unsettled"]]
-    period = Period(document["period"]["start"], document["period"]["end"], document["sealed_at"])
+    period = SealedPeriod(
+        document["period"]["start"], document["period"]["end"], document["sealed_at"]
+    )
     return Seal(period, summaries, unsettled)
 
 
@@ -226,16 +228,16 @@ def _paired(seal: Seal, by_id: Mapping[str, SessionSummary]) -> Iterator[_Versio
         if sealed.id in by_id and not _difference(sealed, by_id[sealed.id]):
             yield _Versions([sealed], [others.pop(sealed.id)])
         else:
-            unpaired[times_of(sealed).key].sealed.append(sealed)
+            unpaired[_times_of(sealed).key].sealed.append(sealed)
     for current in others.values():
-        unpaired[times_of(current).key].current.append(current)
+        unpaired[_times_of(current).key].current.append(current)
     sealed_ids = {each.id for each in seal.summaries}
     unsettled = defaultdict(list)
     for times in seal.unsettled:
         unsettled[times.key].append(times)
 
     def is_inserted(summary: SessionSummary) -> bool:
-        times = times_of(summary)
+        times = _times_of(summary)
         was_there = summary.id in sealed_ids or any(map(times.overlaps, unsettled[times.key]))
         return not was_there and seal.period.has_records_of(summary)
 
@@ -256,7 +258,7 @@ def _overlapping(versions: _Versions) -> Iterator[_Versions]:
     yield group
 
 
-def _grew_only_outside(versions: _Versions, period: Period) -> bool:
+def _grew_only_outside(versions: _Versions, period: SealedPeriod) -> bool:
     """Say whether sessions gained records, and their totals by day place none in the period."""
     sealed, current = versions
     both = sealed + current
@@ -313,7 +315,7 @@ def _unexplained_link(
     """Describe a change of id or of `prev_session` that no session outside the period explains."""
     if new.session_start != old.session_start:
         return None
-    agent, session_id, start, _ = times_of(new)
+    agent, session_id, start, _ = _times_of(new)
     # Of sessions that start in one millisecond, the first has the plain id (ruling 15).
     plain_id = summary_id(agent, start)
     is_renumbered = plain_id in by_id and new.id in (plain_id, summary_id(agent, start, session_id))

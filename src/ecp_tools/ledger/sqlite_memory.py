@@ -15,7 +15,14 @@ import msgspec
 from ecp_tools.ledger.files import memory_path
 from ecp_tools.ledger.reconciling import RECENT_MS
 from ecp_tools.ledger.store import draft_path
-from ecp_tools.ledger.tables import RECORDS, SESSION_COLUMNS, SESSION_KEY, SESSIONS, Session, Tables
+from ecp_tools.ledger.tables import (
+    RECORDS,
+    SESSION_COLUMNS,
+    SESSION_KEY,
+    SESSIONS,
+    SessionRow,
+    Tables,
+)
 from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.not_counted import MemoryState
 from ecp_tools.protocol.summaries import OwnSummary, SessionSummary
@@ -54,9 +61,9 @@ class SqliteMemory:
             "lost", {name: SESSIONS.columns[name] for name in SESSION_KEY}, self._lost
         )
         unknown = tables.database.rows(f"SELECT {SESSION_COLUMNS} FROM unknown")
-        tables.put_sessions(self._with_rows(map(Session.of, unknown)))
+        tables.put_sessions(self._with_rows(map(SessionRow.of, unknown)))
 
-    def _with_rows(self, sessions: Iterable[Session]) -> Iterator[Session]:
+    def _with_rows(self, sessions: Iterable[SessionRow]) -> Iterator[SessionRow]:
         for session in sessions:
             if (place := (session.key, session.session_start)) in self._settled_parts:
                 part = self._settled_parts[place]

@@ -22,14 +22,7 @@ import msgspec
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from ecp_tools.ledger import files
-from ecp_tools.ledger.database import (
-    Columns,
-    Database,
-    cause_of,
-    file_list,
-    no_rows,
-    path_literal,
-)
+from ecp_tools.ledger.database import Columns, Database, cause_of, file_list, no_rows, path_literal
 from ecp_tools.model.errors import EcpError, explaining_os_errors
 from ecp_tools.model.times import date_of_day, day_of_date
 from ecp_tools.reading.files import StrPath
@@ -43,7 +36,7 @@ _UPDATES_TO_KEEP_UNUSED = 10  # so that hosts which take turns keep each other's
 _EARLIER_LEDGERS = 1000
 
 
-class Table(NamedTuple):
+class StoredTable(NamedTuple):
     """Rows that are stored by day. A column that is added later is NULL in older files."""
 
     name: str
@@ -95,18 +88,18 @@ class Store:
         self.lost: dict[str, Path | None] = {}
         """The files that are missing, and with their paths those that fail their checksum."""
         self._files: dict[str, dict[int, Path]] = defaultdict(dict)
-        self._edited: dict[str, tuple[Table, set[int]]] = {}
+        self._edited: dict[str, tuple[StoredTable, set[int]]] = {}
         self._cached: dict[str, tuple[str, int]] = {}
         self._to_cache: dict[str, Path] = {}
         if ledger is not None and not is_new:
             with explaining_os_errors(f"read {files.memory_path(ledger)}"):
                 self._open(ledger)
 
-    def days(self, table: Table) -> set[int]:
+    def days(self, table: StoredTable) -> set[int]:
         """Return the days on which a table may have rows."""
         return {*self._files[table.name], *self._edited_days(table)}
 
-    def rows(self, table: Table, days: Container[int] | None = None) -> str:
+    def rows(self, table: StoredTable, days: Container[int] | None = None) -> str:
         """Return a subquery for a table's rows with their `day`, on some days or on all."""
         edited = self._edited_days(table)
         wanted = {day for day in self.days(table) if days is None or day in days}
@@ -114,12 +107,12 @@ class Store:
         if stored := sorted(wanted - edited):
             parts.append(read_parquet(map(self._files[table.name].__getitem__, stored)))
         if wanted & edited:
-            only = "" if edited <= wanted else f"WHERE {is_among(table.day, wanted & edited)}"
+            only = "" if edited <= wanted else f"WHERE {is_on_days(table.day, wanted & edited)}"
             parts.append(f"SELECT * FROM edited_{table.name} {only}")
         union = " UNION ALL BY NAME ".join(parts)
         return f"(SELECT {', '.join(table.columns)}, {table.day} AS day FROM ({union}))"
 
-    def days_where(self, table: Table, condition: str) -> list[int]:
+    def days_where(self, table: StoredTable, condition: str) -> list[int]:
         """Return the days with a row that meets a condition, reading only its columns."""
         edited = f"FROM {self.rows(table, self._edited_days(table))} WHERE {condition}"
         days = self.database.column(f"SELECT DISTINCT day {edited}")
@@ -129,25 +122,25 @@ class Store:
             days += map(_day_of, names)
         return days
 
-    def insert(self, table: Table, query: str) -> None:
+    def insert(self, table: StoredTable, query: str) -> None:
         """Add the rows of a query that has all of a table's columns."""
         if days := self.database.column(f"SELECT DISTINCT {table.day} FROM ({query})"):
             edited, columns = self._edit(table, days), ", ".join(table.columns)
             self.database.run(f"INSERT INTO {edited} SELECT {columns} FROM ({query})")
 
-    def delete(self, table: Table, query: str, *key: str) -> None:
+    def delete(self, table: StoredTable, query: str, *key: str) -> None:
         """Remove the rows that share the `key` columns with one of a query, which has their day."""
         if days := self.database.column(f"SELECT DISTINCT day FROM ({query})"):
             edited = self._edit(table, days)
             same = " AND ".join(f"{edited}.{name} = gone.{name}" for name in key)
             self.database.run(f"DELETE FROM {edited} USING ({query}) AS gone WHERE {same}")
 
-    def drop(self, table: Table, days: Collection[int]) -> None:
+    def drop(self, table: StoredTable, days: Collection[int]) -> None:
         """Remove whole days."""
         for day in days:
             self._files[table.name].pop(day, None)
         if edited := self._edited_days(table).intersection(days):
-            condition = is_among(table.day, edited)
+            condition = is_on_days(table.day, edited)
             self.database.run(f"DELETE FROM edited_{table.name} WHERE {condition}")
             self._edited_days(table).difference_update(edited)
 
@@ -155,16 +148,16 @@ class Store:
         """Return the paths of the files that are missing, stale or damaged."""
         return [os.fspath(self._folders[-1] / name) for name in self.lost]
 
-    def lost_days(self, table: Table) -> dict[int, Path | None]:
+    def lost_days(self, table: StoredTable) -> dict[int, Path | None]:
         """Return those of `lost` that belong to a table, by day."""
         prefix = f"{table.name}/"
         return {_day_of(name): path for name, path in self.lost.items() if name.startswith(prefix)}
 
-    def files(self, table: Table) -> dict[int, Path]:
+    def files(self, table: StoredTable) -> dict[int, Path]:
         """Return a table's files that are in use and unchanged, by day."""
         return dict(self._files[table.name])
 
-    def unlisted_files(self, table: Table) -> list[Path]:
+    def unlisted_files(self, table: StoredTable) -> list[Path]:
         """Return a table's files that the manifest does not know, such as one that was restored."""
         listed = self.manifest.files if self.manifest else {}
         lost = self.lost_days(table).items()
@@ -203,7 +196,7 @@ class Store:
             if lines is not None:
                 with explaining_os_errors(f"write {os.fspath(ledger)}"):
                     new_ledger = stack.enter_context(files.staged(ledger, lines))
-                    checksum = checksum_of(new_ledger)
+                    checksum = _checksum_of(new_ledger)
             earlier = [] if drops_records else self._earlier_ledgers(checksum)
             manifest = Manifest(_FORMAT, self._next_update, checksum, earlier, notes=notes)
             try:
@@ -249,7 +242,7 @@ class Store:
         return [each for each in versions if each != checksum][-_EARLIER_LEDGERS:]
 
     def _open(self, ledger: StrPath) -> None:
-        checksum = checksum_of(Path(ledger)) if Path(ledger).is_file() else None
+        checksum = _checksum_of(Path(ledger)) if Path(ledger).is_file() else None
         self.ledger_checksum = checksum
         folder, draft = files.memory_path(ledger), draft_path(ledger)
         manifest = _read_manifest(draft)
@@ -260,7 +253,7 @@ class Store:
         listed = manifest.files if manifest else {}
         present = folder.glob("*/????-??-??.parquet") if len(self._folders) == 1 else ()
         for name in sorted({*listed, *(path.relative_to(folder).as_posix() for path in present)}):
-            if (path := self._find(name)) and checksum_of(path) == listed.get(name):
+            if (path := self._find(name)) and _checksum_of(path) == listed.get(name):
                 self._files[name.partition("/")[0]][_day_of(name)] = path
             else:
                 self.lost[name] = path
@@ -273,10 +266,10 @@ class Store:
     def _find(self, name: str) -> Path | None:
         return next((each / name for each in self._folders if (each / name).is_file()), None)
 
-    def _edited_days(self, table: Table) -> set[int]:
+    def _edited_days(self, table: StoredTable) -> set[int]:
         return self._edited[table.name][1] if table.name in self._edited else set()
 
-    def _edit(self, table: Table, days: Iterable[int]) -> str:
+    def _edit(self, table: StoredTable, days: Iterable[int]) -> str:
         """Bring some days into the database, and return the name of the table that holds them."""
         name = f"edited_{table.name}"
         if table.name not in self._edited:
@@ -304,14 +297,14 @@ class Store:
                 path = draft / (name := _file_name(table.name, day))
                 query = f"FROM {edited} WHERE {table.day} = {day} ORDER BY {table.order}"
                 self._write_parquet(query, path)
-                checksums[name] = checksum_of(path)
+                checksums[name] = _checksum_of(path)
         oldest_use = self._next_update - _UPDATES_TO_KEEP_UNUSED
         cache = {name: entry for name, entry in self._cached.items() if entry[1] > oldest_use}
         files.make_folder(draft / _CACHE, like=self._ledger)
         for name, path in self._to_cache.items():
             shutil.copyfile(path, draft / name)  # a checksum guards it, so it need not be synced
             files.share(draft / name, like=self._ledger)
-            cache[name] = checksum_of(path), self._next_update
+            cache[name] = _checksum_of(path), self._next_update
         manifest = msgspec.structs.replace(manifest, files=checksums, cache=cache)
         text = json.dumps(msgspec.structs.asdict(manifest), indent=1, sort_keys=True)
         for table, _ in self._edited.values():
@@ -346,7 +339,7 @@ def finish_draft(ledger: StrPath) -> None:
         if not (draft := draft_path(ledger)).is_dir():
             return
         manifest = _read_manifest(draft)
-        if manifest and Path(ledger).is_file() and manifest.ledger == checksum_of(Path(ledger)):
+        if manifest and Path(ledger).is_file() and manifest.ledger == _checksum_of(Path(ledger)):
             _move_in(draft, manifest, ledger)
         else:
             shutil.rmtree(draft)
@@ -377,12 +370,12 @@ def read_parquet(paths: Iterable[Path]) -> str:
     return f"SELECT * FROM read_parquet({file_list(paths)}, {options})"
 
 
-def is_among(day: str, days: Iterable[int]) -> str:
+def is_on_days(day: str, days: Iterable[int]) -> str:
     """Return the condition that some SQL gives one of some days."""
     return f"{day} IN ({', '.join(map(str, sorted(days))) or 'NULL'})"
 
 
-def checksum_of(path: Path) -> str:
+def _checksum_of(path: Path) -> str:
     """Return a checksum of a file, quick enough to take of years of rows every night."""
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, xxh3_64).hexdigest()

@@ -151,7 +151,7 @@ def count_failures(actions: Iterable[Action]) -> int:
     return sum(map(has_failed, actions))
 
 
-class Admission:
+class RecordFilter:
     """Sets aside the actions that no summary can take: future ones, and those with huge names."""
 
     def __init__(self, latest_ts: int) -> None:
@@ -191,14 +191,14 @@ def _summarize_partition(
     latest_ts: int,
     spilled: list[SpilledActions],
 ) -> Summarized:
-    admission = Admission(latest_ts)
+    record_filter = RecordFilter(latest_ts)
     builders: dict[SessionKey, SessionBuilder] = {}
     for by_agent in time_slices(spilled, dropped):
         for agent in by_agent.keys() & (agents or by_agent.keys()):
             for session_id, actions in grouping.regroup(by_agent[agent]).items():
                 if (key := SessionKey(agent, session_id)) not in builders:
                     builders[key] = SessionBuilder(key, grouping)
-                builders[key].add(grouping.counted(admission.admit(key, actions)))
+                builders[key].add(grouping.counted(record_filter.admit(key, actions)))
     lines: dict[str, list[SessionSummary]] = defaultdict(list)
     pooled = 0
     while builders:
@@ -209,4 +209,4 @@ def _summarize_partition(
             pooled += is_pooled
     for agent, history in lines.items():
         history[:] = map(Linker(agent, None, ()).link, sorted(history, key=place_in_chain))
-    return Summarized(dict(lines), pooled, admission.conflicts(), admission.future)
+    return Summarized(dict(lines), pooled, record_filter.conflicts(), record_filter.future)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from ecp_tools.ledger.database import literal, unescaped
-from ecp_tools.ledger.store import Store, Table, is_among
+from ecp_tools.ledger.store import Store, StoredTable, is_on_days
 from ecp_tools.model import sizes
 from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.times import DAY_MS
@@ -26,7 +26,7 @@ from ecp_tools.protocol.summary_json import read_line
 LAST_DAY = 2_932_896  # 31 December 9999, the last that can name a file
 LATEST_TS = 2**62
 
-RECORDS = Table(
+RECORDS = StoredTable(
     "records",
     {
         "agent": "VARCHAR",
@@ -64,7 +64,7 @@ RECORDS = Table(
 )
 """A row for every valid record: its agent, its session id, and the fields of its `Action`."""
 
-SESSIONS = Table(
+SESSIONS = StoredTable(
     "sessions",
     {
         "agent": "VARCHAR",
@@ -82,7 +82,7 @@ SESSIONS = Table(
     day=f"least(session_start // {DAY_MS}, {LAST_DAY})",
     order="agent, session_start, session_id",
 )
-"""A `Session` for every line of the ledger, which spares an update from parsing the lines."""
+"""A `SessionRow` for every line of the ledger, which spares an update from parsing the lines."""
 
 SESSION_KEY = "agent", "session_id", "session_start"
 ACTION_COLUMNS = ", ".join(Action._fields)
@@ -103,7 +103,7 @@ _FLAGS = Action._fields.index("flags")
 _AMOUNTS = "latency_ms", "tokens_in", "tokens_out", "cost_usd", "confidence"
 
 
-class Session(NamedTuple):
+class SessionRow(NamedTuple):
     """One row of `SESSIONS`."""
 
     agent: str
@@ -311,7 +311,7 @@ class Tables:
                     )) AS day
                     FROM {self.sessions(days)} WHERE NOT is_external AND ({among})
                 )
-                WHERE {is_among("day", days)}
+                WHERE {is_on_days("day", days)}
             ) AS s
                 ON (r.agent = s.agent AND r.day = s.day AND r.session_key = s.session_id)
                 AND r.ts >= s.session_start AND r.ts <= s.session_end
@@ -332,7 +332,7 @@ class Tables:
         self.outdated_days.update(self.days_of(query))
         self.store.delete(RECORDS, query, "fingerprint")
 
-    def put_sessions(self, sessions: Iterable[Session]) -> None:
+    def put_sessions(self, sessions: Iterable[SessionRow]) -> None:
         """Store sessions, each in place of any with its agent, session id and start."""
         if self.database.load("put", SESSIONS.columns, sessions):
             self.replace_sessions("FROM put", "FROM put")
@@ -371,7 +371,7 @@ def _id_hash(record_id: str) -> str:
     return f"(md5_number_lower({record_id}) >> 1)::BIGINT"
 
 
-def action_of(row: Sequence[Any]) -> Action:
+def read_action(row: Sequence[Any]) -> Action:
     """Read the values of `ACTION_COLUMNS`."""
     values = list(row)
     for at in _FREE_TEXTS:
@@ -383,7 +383,7 @@ def action_of(row: Sequence[Any]) -> Action:
 
 def in_slices(rows: Iterable[Sequence[Any]]) -> Iterator[list[Action]]:
     """Yield the actions of some rows, a few at a time, so that a session can be of any length."""
-    actions = map(action_of, rows)
+    actions = map(read_action, rows)
     while part := list(islice(actions, sizes.ACTIONS_PER_SLICE)):
         yield part
 

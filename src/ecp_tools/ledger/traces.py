@@ -19,14 +19,16 @@ from ecp_tools.importing.pipeline import Import
 from ecp_tools.importing.records import ImportOptions
 from ecp_tools.importing.spans.traces import TRACES
 from ecp_tools.importing.values import NS_PER_MS, record_id
-from ecp_tools.ledger.store import Store, Table
+from ecp_tools.ledger.store import Store, StoredTable
 from ecp_tools.model.times import DAY_MS
 
 
-def _table(name: str, **columns: str) -> Table:
+def _table(name: str, **columns: str) -> StoredTable:
     """Define rows that belong to a group, and lie in the file of the day on which it began."""
     columns = {"key": "VARCHAR", "start_ns": "BIGINT", **columns}
-    return Table(name, columns, day=f"start_ns // {DAY_MS * NS_PER_MS}", order="start_ns, key")
+    return StoredTable(
+        name, columns, day=f"start_ns // {DAY_MS * NS_PER_MS}", order="start_ns, key"
+    )
 
 
 GROUPS = _table(
@@ -175,7 +177,7 @@ class StoredTraces:
         """)
         return count
 
-    def _of_newly_taken(self, table: Table) -> str:
+    def _of_newly_taken(self, table: StoredTable) -> str:
         days = self._database.column("SELECT DISTINCT day FROM newly_taken")
         return f"{self.store.rows(table, days)} SEMI JOIN newly_taken USING (key, day)"
 
@@ -213,7 +215,7 @@ class StoredTraces:
             elif not (earlier_options and run.tables.execute(was_made, (digest,)).fetchone()):
                 if earlier_options:
                     earlier_options.require_valid()  # its prices may have been uninstalled
-                yield run.recorder.line_of(settled, options)
+                yield run.writer.line_of(settled, options)
 
     def _save(self, run: Import) -> None:
         database, options = self._database, msgspec.json.encode(run.options).decode()

@@ -20,7 +20,7 @@ from ecp_tools.ledger.tables import (
     IS_IMPORTED,
     RECORDS,
     SAME_SESSION,
-    Session,
+    SessionRow,
     Tables,
     in_slices,
     is_of_agents,
@@ -41,7 +41,7 @@ class UpdateOptions(NamedTuple):
     rebuild: bool = False
 
 
-class Lacking(NamedTuple):
+class IncompleteSession(NamedTuple):
     """A session whose first record was given without all of its others."""
 
     key: SessionKey
@@ -51,12 +51,12 @@ class Lacking(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outcome:
+class UpdateOutcome:
     """What became of the records that were not simply added."""
 
     tally: RecordTally = field(default_factory=RecordTally)
     conflicts: list[Conflict] = field(default_factory=list)
-    lacking: list[Lacking] = field(default_factory=list)
+    lacking: list[IncompleteSession] = field(default_factory=list)
     sessions_without_rows: int = 0
     """Those of another ledger whose rows were given, which could therefore not be added."""
     uncounted: set[bytes] = field(default_factory=set)
@@ -66,7 +66,7 @@ class Outcome:
 class Update:
     """One pass over the table `given`, which has the columns of `RECORDS`."""
 
-    def __init__(self, tables: Tables, options: UpdateOptions, outcome: Outcome) -> None:
+    def __init__(self, tables: Tables, options: UpdateOptions, outcome: UpdateOutcome) -> None:
         self._tables, self._database = tables, tables.database
         self._options, self._outcome = options, outcome
         self._days: list[int] = []
@@ -130,7 +130,7 @@ class Update:
             QUALIFY min(ts) OVER (PARTITION BY agent, session_key, session_start) > session_start
         """
         sessions = [
-            Lacking(SessionKey(unescaped(agent), unescaped(session_id)), *counts)
+            IncompleteSession(SessionKey(unescaped(agent), unescaped(session_id)), *counts)
             for agent, session_id, *counts in self._database.rows(f"""
                 SELECT agent, session_key, session_start, count(*), max(records) FROM ({lacking})
                 GROUP BY ALL
@@ -243,7 +243,9 @@ class Update:
             own_id, can_rebuild = self._tables.summary_ids([place])[place], checked.has_first_record
             outcome.conflicts.append(Conflict(own_id, session.agent, reason, can_rebuild, *excess))
         elif is_lacking and not check.is_imported:
-            outcome.lacking.append(Lacking(*place, check.records_missing, check.line.record_count))
+            outcome.lacking.append(
+                IncompleteSession(*place, check.records_missing, check.line.record_count)
+            )
         return reason is not None
 
     def _count_possible_repeats(self) -> None:
@@ -329,7 +331,7 @@ class Update:
             ORDER BY agent
         """)
         refused: list[bytes] = []
-        for agent, its_sessions in groupby(map(Session.of, sessions), lambda each: each.agent):
+        for agent, its_sessions in groupby(map(SessionRow.of, sessions), lambda each: each.agent):
             external = ExternalSummaries(agent, [each.stated_line for each in its_sessions])
             rows = self._database.rows(f"""
                 SELECT {ACTION_COLUMNS} FROM new WHERE agent = {literal(agent)} AND NOT is_in_a_line

@@ -8,7 +8,14 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from ecp_tools.ledger.database import unescaped
-from ecp_tools.ledger.tables import ACTION_COLUMNS, ALL_IDS, IS_IMPORTED, RECORDS, Tables, action_of
+from ecp_tools.ledger.tables import (
+    ACTION_COLUMNS,
+    ALL_IDS,
+    IS_IMPORTED,
+    RECORDS,
+    Tables,
+    read_action,
+)
 from ecp_tools.model.actions import Action, SessionKey
 from ecp_tools.model.not_counted import Conflict, RecordTally
 from ecp_tools.model.text import counted
@@ -32,7 +39,7 @@ class _Version(NamedTuple):
     def of(cls, row: tuple[Any, ...]) -> Self:
         _, role, agent, session_id, start, is_stated, is_archived, *action = row
         key = SessionKey(unescaped(agent), unescaped(session_id))
-        return cls(role, key, start, is_stated, is_archived, action_of(action))
+        return cls(role, key, start, is_stated, is_archived, read_action(action))
 
     def is_other_import_of(self, given: Self) -> bool:
         return self.role == _STORED_RIVAL and is_other_import(

@@ -1,6 +1,6 @@
 """Defines what is kept of a record, and the limits that several stages share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from enum import StrEnum
 from operator import attrgetter
@@ -19,15 +19,28 @@ MERGED_IDS = "merged_ids"
 
 NEGATIVE_FLAGS = ("retried", "incomplete", "error")
 PROVIDER_FAILURE_FLAGS = ("infra_error", "provider_error", "client_error", "http_4xx", "http_5xx")
+FAILURE_FLAGS = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
 
 RUN, SCORE, USAGE = "run", "score", "usage"
-COMPLETED, FAILED, CANCELLED = "completed", "failed", "cancelled"
 PASS, FAIL = "pass", "fail"
 DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
 """What precedes the 32 bytes of an Ed25519 key in SubjectPublicKeyInfo (RFC 8410)."""
 
 Revision: TypeAlias = tuple[int, ...]
 """Orders the versions of a record that its writer may rewrite. Greater is later (ruling 20)."""
+
+
+def has_failure_flag(flags: Sequence[str]) -> bool:
+    """Say whether any of a record's flags marks a failure."""
+    return any(flag in FAILURE_FLAGS for flag in flags)
+
+
+class RunOutcome(StrEnum):
+    """How a run ended."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 class Action(NamedTuple):

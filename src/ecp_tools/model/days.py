@@ -174,7 +174,7 @@ class Activity(NamedTuple):
         )
 
 
-class Shown(NamedTuple):
+class LastReport(NamedTuple):
     """What one night's report said of an agent."""
 
     last_day: int

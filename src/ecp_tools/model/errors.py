@@ -4,9 +4,8 @@ A check that merely fails is a result, never an exception.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ecp_tools.model.findings import Finding
 
@@ -48,20 +47,3 @@ def require_count(name: str, value: object, low: int = 0) -> None:
     """Refuse anything but a whole number from `low` up."""
     if not isinstance(value, int) or isinstance(value, bool) or value < low:
         raise InvalidValueError(f"{name} must be a whole number of {low} or more; got {value!r}")
-
-
-_Choice = TypeVar("_Choice", bound=str)
-
-
-def parse_choices(
-    texts: Iterable[str], choices: Sequence[_Choice], refusal: str
-) -> tuple[_Choice, ...]:
-    """Read one or more choices, each once. Commas separate them, and any letter case will do."""
-    by_name = {str(choice): choice for choice in choices}
-    words = [word.strip() for text in texts for word in str(text).split(",") if word.strip()]
-    if not words:
-        raise InvalidValueError(f"{refusal} nothing; use any of {', '.join(by_name)}")
-    for word in words:
-        if word.lower() not in by_name:
-            raise InvalidValueError(f"{refusal} {word!r}; use any of {', '.join(by_name)}")
-    return tuple(dict.fromkeys(by_name[word.lower()] for word in words))

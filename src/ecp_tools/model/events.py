@@ -106,7 +106,7 @@ class Timeline:
     """The events as of one day. Renames always hold, so that a name means one history."""
 
     def __init__(self, events: Sequence[Event], today: int) -> None:
-        self._events = events
+        self.events = events
         self._new_names = _final_names(events)
         self._outages: dict[str | None, list[range]] = defaultdict(list)
         self._begun: dict[str | None, list[Event]] = defaultdict(list)
@@ -167,12 +167,13 @@ class Timeline:
             or any(day in each for each in self.outages(agent))
         )
 
-    def unknown_agents(self, known: Collection[str]) -> list[str]:
-        """Return the names in events that match no agent, and so are likely to be mistyped."""
-        named = {name for event in self._events for name in (event.agent, event.to)}
+    def unknown_agents(self, known: Collection[str], limited: Iterable[str]) -> tuple[str, ...]:
+        """Return the names in events, or with limits, that match no agent and may be mistyped."""
+        named = {name for event in self.events for name in (event.agent, event.to)}
         # A name that lies between two renames need not have any records.
-        passing = self._new_names.keys() & {event.to for event in self._events}
-        return sorted(name for name in named - passing if name is not None and name not in known)
+        passing = self._new_names.keys() & {event.to for event in self.events}
+        unknown = {name for name in named - passing if name is not None and name not in known}
+        return tuple(sorted(unknown | set(limited).difference(map(self.name_of, known))))
 
 
 def _final_names(events: Sequence[Event]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Defines each metric in one entry. Other code asks the entry, and never which metric it is.
+"""Defines each metric in one entry, which is all that the test and the reports need of it.
 
 Options, events and results name a metric by text, such as `latency` or `model:small`.
 """
@@ -10,10 +10,10 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
+from ecp_tools.model.actions import FAILURE_FLAGS, NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.days import Component, Day, Details
 from ecp_tools.model.errors import InvalidValueError
-from ecp_tools.model.text import Name
+from ecp_tools.model.text import Name, comma_separated
 from ecp_tools.model.totals import NANO, Mean, ScoreTotals, Totals
 
 
@@ -55,7 +55,7 @@ class Scale(NamedTuple):
         return rate * (1 - rate)
 
 
-class InCompare(NamedTuple):
+class CompareSettings(NamedTuple):
     """How `ecp compare` treats a metric."""
 
     row: int
@@ -101,7 +101,7 @@ class Metric:
     is_about_provider: bool
     """If so, it is judged while most calls fail at the provider, when all others look good."""
     charted: Literal["always", "above zero", "with an alarm"]
-    in_compare: InCompare | None
+    in_compare: CompareSettings | None
 
     @property
     def kind(self) -> str:
@@ -213,14 +213,14 @@ SUCCESS = Metric(
     accepted_with=(),
     weight=2,
     family="failures",
-    suspect_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
+    suspect_flags=FAILURE_FLAGS,
     failure_flags=(),
     ranked_by="failed_runs",
     explained_by=None,
     median=None,
     is_about_provider=False,
     charted="always",
-    in_compare=InCompare(4, decides_by_default=True, should_state=attrgetter("runs")),
+    in_compare=CompareSettings(4, decides_by_default=True, should_state=attrgetter("runs")),
 )
 DELIVERY = replace(
     SUCCESS,
@@ -232,7 +232,7 @@ DELIVERY = replace(
     failure_flags=NEGATIVE_FLAGS,
     ranked_by="failures",
     explained_by="model",
-    in_compare=InCompare(0, decides_by_default=True, should_state=_served_records),
+    in_compare=CompareSettings(0, decides_by_default=True, should_state=_served_records),
 )
 DOWN = replace(
     DELIVERY,
@@ -243,7 +243,7 @@ DOWN = replace(
     per="day",
     accepted_with=("delivery", "provider_errors"),
     weight=4,
-    failure_flags=(*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS),
+    failure_flags=FAILURE_FLAGS,
     ranked_by="failed_calls",
     is_about_provider=True,
     charted="with an alarm",
@@ -292,7 +292,7 @@ _COST = Metric(
     median="cost",
     is_about_provider=False,
     charted="always",
-    in_compare=InCompare(3, decides_by_default=False, should_state=_served_model_calls),
+    in_compare=CompareSettings(3, decides_by_default=False, should_state=_served_model_calls),
 )
 _LATENCY = replace(
     _COST,
@@ -305,7 +305,7 @@ _LATENCY = replace(
     ranked_by="latency",
     explained_by="latency",
     median=None,
-    in_compare=InCompare(1, decides_by_default=False, should_state=_served_records),
+    in_compare=CompareSettings(1, decides_by_default=False, should_state=_served_records),
 )
 _RUN_COST = replace(
     _COST,
@@ -359,7 +359,7 @@ _ENTRIES = (
         weight=0.5,
         suspect_flags=(),
         ranked_by="lowest",
-        in_compare=InCompare(5, decides_by_default=True, should_state=attrgetter("runs")),
+        in_compare=CompareSettings(5, decides_by_default=True, should_state=attrgetter("runs")),
     ),
     replace(
         _MODEL,
@@ -420,7 +420,9 @@ _ENTRIES = (
         measure=lambda day, _: _cost_over(1, day),
         per="day",
     ),
-    replace(_RUN_COST, in_compare=InCompare(6, decides_by_default=False, should_state="cost")),
+    replace(
+        _RUN_COST, in_compare=CompareSettings(6, decides_by_default=False, should_state="cost")
+    ),
     _COST,
     replace(
         _COST,
@@ -433,7 +435,7 @@ _ENTRIES = (
         ranked_by="tokens",
         explained_by="tokens",
         median="tokens",
-        in_compare=InCompare(2, decides_by_default=False, should_state=_served_model_calls),
+        in_compare=CompareSettings(2, decides_by_default=False, should_state=_served_model_calls),
     ),
     replace(
         _RUN_COST,
@@ -546,9 +548,8 @@ def parse_metric(text: object) -> str:
 
 def parse_compared(texts: Iterable[str]) -> tuple[str, ...]:
     """Read metrics of `ecp compare`, of which one text may hold several with commas."""
-    words = [word.strip() for text in texts for word in str(text).split(",") if word.strip()]
     names = []
-    for word in words or [""]:
+    for word in comma_separated(texts) or [""]:
         kind, colon, component = word.partition(":")
         kind = kind.lower().replace("-", "_")
         if kind not in COMPARED or (colon and not (component and METRICS[kind].for_each)):

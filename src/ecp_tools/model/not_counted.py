@@ -106,7 +106,7 @@ class NotCounted:
     excluded_flags: tuple[str, ...] = ()
     """The flags whose records were left out, in this run or when the summaries were made."""
     unknown_agents: tuple[str, ...] = ()
-    """The names in events that match no agent."""
+    """The names in the settings that match no agent."""
     muted_agents: tuple[str, ...] = ()
     """Those whose newest records an outage or a retirement keeps from being judged."""
 

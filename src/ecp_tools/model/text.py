@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 Name: TypeAlias = Callable[[str], str]
@@ -28,6 +28,11 @@ def some_names(names: Sequence[str], name: Name = str, most: int = 3) -> str:
     """List a few names, and count the rest."""
     listed = ", ".join(map(name, names[:most]))
     return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+def comma_separated(texts: Iterable[str]) -> list[str]:
+    """Return the words of some texts, each of which may hold several with commas."""
+    return [word.strip() for text in texts for word in str(text).split(",") if word.strip()]
 
 
 def printable(text: str) -> str:

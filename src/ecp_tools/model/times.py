@@ -7,13 +7,15 @@ from datetime import UTC, date, datetime, timedelta
 from ecp_tools.model.errors import InvalidValueError
 
 MINUTE_MS = 60_000
+HOUR_MS = 3_600_000
 DAY_MS = 86_400_000
 WEEK_DAYS = 7
+WEEK_MS = WEEK_DAYS * DAY_MS
 MILLISECOND = timedelta(milliseconds=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_MS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // MILLISECOND
 _BEYOND_ANY_DAY = 2**62
-_UNIT_MS = {"w": 7 * DAY_MS, "d": DAY_MS, "h": 3_600_000, "m": MINUTE_MS, "s": 1000, "ms": 1}
+_UNIT_MS = {"w": WEEK_MS, "d": DAY_MS, "h": HOUR_MS, "m": MINUTE_MS, "s": 1000, "ms": 1}
 _DURATION = r"([0-9]{1,8}(?:\.[0-9]+)?) ?(ms|[wdhms])"
 
 

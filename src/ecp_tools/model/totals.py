@@ -6,15 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 from ecp_tools.model.actions import (
-    CANCELLED,
-    COMPLETED,
     FAIL,
-    FAILED,
     NEGATIVE_FLAGS,
     PASS,
     PROVIDER_FAILURE_FLAGS,
     USAGE,
     Action,
+    RunOutcome,
 )
 from ecp_tools.model.times import DAY_MS
 
@@ -154,11 +152,11 @@ class Totals(NamedTuple):
         if record.kind == USAGE:
             spent = cls._of_action_records([record])
             return cls(usage_records=1, **{name: getattr(spent, name) for name in AMOUNTS})
-        duration = record.latency_ms if record.outcome == COMPLETED else None
+        duration = record.latency_ms if record.outcome == RunOutcome.COMPLETED else None
         return cls(
             runs=1,
-            failed_runs=int(record.outcome == FAILED),
-            cancelled_runs=int(record.outcome == CANCELLED),
+            failed_runs=int(record.outcome == RunOutcome.FAILED),
+            cancelled_runs=int(record.outcome == RunOutcome.CANCELLED),
             timed_runs=int(bool(duration)),
             run_duration_ms=_exact_sum([duration or 0]),
             reasons={record.reason: 1} if record.reason else {},
@@ -183,7 +181,7 @@ class Totals(NamedTuple):
             timed_records=len(latencies),
             latency_us=_exact_sum(latencies, scale=10**3),
             priced_records=len(costs),
-            cost_nano_usd=_exact_sum(costs, scale=10**9),
+            cost_nano_usd=_exact_sum(costs, scale=NANO),
             confidence_records=len(confident),
             confidence_ppm=_exact_sum([a.confidence or 0 for a in confident], scale=10**6),
             confidence_delivered=sum([_is_delivered(action.flags) for action in confident]),

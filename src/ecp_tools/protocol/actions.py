@@ -3,17 +3,16 @@
 from collections.abc import Collection
 
 from ecp_tools.model.actions import (
-    FAILED,
     IMPORT_REVISION,
     MERGED_IDS,
-    NEGATIVE_FLAGS,
-    PROVIDER_FAILURE_FLAGS,
     RUN,
     SCORE,
     USAGE,
     Action,
     JsonObject,
     Revision,
+    RunOutcome,
+    has_failure_flag,
 )
 from ecp_tools.model.totals import LARGEST_AMOUNT
 from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect, value_at
@@ -21,7 +20,6 @@ from ecp_tools.protocol.dialects import FLAT, SCANNER, Dialect, value_at
 MODEL_CALL = "llm_call"
 TOOL_CALL = "tool_call"
 PROVIDER_ERROR = "provider_error"
-FAILURE_FLAGS = frozenset({*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS})
 
 _OPTIONAL_DETAILS = (
     *("session_id", "model", "confidence", "latency_ms", "duration_ms"),
@@ -58,7 +56,7 @@ def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple
         cost_usd=details.get("cost_usd"),
         confidence=details.get("confidence"),
         revision=revision_of(record, dialect),
-        merged_ids=merged_ids_of(record, dialect),
+        merged_ids=_merged_ids_of(record, dialect),
         kind=dialect.kind,
         run_id=_as_text(details.get("run_id")),
         trace_id=_as_text(details.get("trace_id")),
@@ -71,7 +69,7 @@ def action_of(record: JsonObject, dialect: Dialect, fingerprint: bytes) -> tuple
             run_id=record["id"],
             latency_ms=record.get("duration_ms"),
             outcome=record["outcome"],
-            reason=record.get("reason") if record["outcome"] == FAILED else None,
+            reason=record.get("reason") if record["outcome"] == RunOutcome.FAILED else None,
         )
     return record["agent"], details.get("session_id", ""), action
 
@@ -87,7 +85,7 @@ def revision_of(record: JsonObject, dialect: Dialect) -> Revision | None:
     return (details[IMPORT_REVISION],) if is_imported(record, dialect) else None
 
 
-def merged_ids_of(record: JsonObject, dialect: Dialect) -> tuple[str, ...]:
+def _merged_ids_of(record: JsonObject, dialect: Dialect) -> tuple[str, ...]:
     """Return the other ids of the call that an imported record describes (ruling 20)."""
     stated = value_at(record, dialect.detail_field(MERGED_IDS))
     if not (isinstance(stated, list) and is_imported(record, dialect)):
@@ -144,7 +142,7 @@ def is_imported_beside_runs(action: Action) -> bool:
 
 def has_failed(action: Action) -> bool:
     """Say whether a record is a failed run, or has a flag of failure."""
-    return action.outcome == FAILED or not FAILURE_FLAGS.isdisjoint(action.flags)
+    return action.outcome == RunOutcome.FAILED or has_failure_flag(action.flags)
 
 
 def as_count(value: object) -> int | None:

@@ -8,8 +8,8 @@ from ecp_tools.model.actions import RUN, SCORE, Action, JsonObject, SessionKey
 
 Reference: TypeAlias = tuple[str, str]
 """A kind of id, and its value."""
-Placed: TypeAlias = tuple[SessionKey, Action]
-Finder: TypeAlias = Callable[[Set[Reference]], Iterable[Placed]]
+RecordInSession: TypeAlias = tuple[SessionKey, Action]
+Finder: TypeAlias = Callable[[Set[Reference]], Iterable[RecordInSession]]
 """Gives the records that have any of some references. It may give others too."""
 REFERENCES = {
     "run_id": "id",
@@ -66,7 +66,7 @@ class Score(NamedTuple):
         )
 
 
-def tie(scores: Collection[Score], find: Finder) -> dict[Score, Placed]:
+def tie(scores: Collection[Score], find: Finder) -> dict[Score, RecordInSession]:
     """Return each score that has a target, as a record in the target's session."""
     found = _first_records({each for score in scores for each in score.references()}, find)
     targets = {}
@@ -88,9 +88,9 @@ def tie(scores: Collection[Score], find: Finder) -> dict[Score, Placed]:
 
 def _first_records(
     wanted: Set[Reference], find: Finder
-) -> dict[tuple[str, str, str | None], Placed]:
+) -> dict[tuple[str, str, str | None], RecordInSession]:
     """Return each reference's first run, or else its first record: of each agent, and of any."""
-    firsts: dict[tuple[str, str, str | None], Placed] = {}
+    firsts: dict[tuple[str, str, str | None], RecordInSession] = {}
     for placed in find(wanted) if wanted else ():
         for reference in filter(wanted.__contains__, _references_of(*placed)):
             for key in ((*reference, None), (*reference, placed[0].agent)):
@@ -106,6 +106,6 @@ def _references_of(key: SessionKey, action: Action) -> Iterator[Reference]:
     yield "session_id", key.session_id
 
 
-def _runs_first(placed: Placed) -> tuple[bool, int, bytes]:
+def _runs_first(placed: RecordInSession) -> tuple[bool, int, bytes]:
     _, action = placed
     return action.kind != RUN, action.ts, action.fingerprint

@@ -6,11 +6,11 @@ from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 from ecp_tools.model.actions import Action, ActionsBySession, time_of
-from ecp_tools.model.times import DAY_MS, format_duration
+from ecp_tools.model.times import DAY_MS, MINUTE_MS, format_duration
 from ecp_tools.protocol.dialects import is_reused_session_id
 
 By: TypeAlias = Literal["session", "gap", "day"]
-DEFAULT_IDLE_GAP_MS = 30 * 60_000
+DEFAULT_IDLE_GAP_MS = 30 * MINUTE_MS
 
 
 class Grouping(NamedTuple):
@@ -30,7 +30,7 @@ class Grouping(NamedTuple):
         """Group an agent's actions by the session ids that count here, in order and each once."""
         if self.by != "session":
             by_session = {"": list(chain.from_iterable(by_session.values()))}
-        return {session_id: in_order(actions) for session_id, actions in by_session.items()}
+        return {session_id: _in_order(actions) for session_id, actions in by_session.items()}
 
     def counted(self, actions: list[Action]) -> list[Action]:
         """Return the actions that carry no excluded flag."""
@@ -61,7 +61,7 @@ class Grouping(NamedTuple):
         return start + DAY_MS, self.idle_gap_ms
 
 
-def in_order(actions: list[Action]) -> list[Action]:
+def _in_order(actions: list[Action]) -> list[Action]:
     """Sort actions as ruling 17 says, and keep one copy of each (ruling 13)."""
     if len(set(map(time_of, actions))) == len(actions):
         return sorted(actions, key=time_of)

@@ -241,19 +241,19 @@ def _split_records(splitter: JsonSplitter, enough: int) -> Iterator[tuple[RawRec
         yield RawRecords(lines, texts, faults, limit=splitter.limit), size
 
 
-class Form(Enum):
+class Encoding(Enum):
     """What a batch holds."""
 
     TEXT = auto()
     PROTOBUF = auto()
 
 
-class Batch(NamedTuple):
+class TraceBatch(NamedTuple):
     """Some documents of one file. In protobuf, the messages take the place of lines."""
 
     path: str
     first_line: int
-    form: Form
+    encoding: Encoding
     parts: list[bytes]
     fault: str | None = None
     """Why what stands at `first_line` could not be read, in a batch without parts."""
@@ -272,7 +272,7 @@ class Batch(NamedTuple):
 
     def documents(self) -> Iterator[tuple[int, bytes]]:
         """Yield each document with the line on which it begins."""
-        if self.form is Form.PROTOBUF:
+        if self.encoding is Encoding.PROTOBUF:
             yield from enumerate(self.parts, self.first_line)
             return
         line = self.first_line
@@ -282,7 +282,7 @@ class Batch(NamedTuple):
                 line += text.count(b"\n")
 
 
-def batches_of(source: Source) -> Iterator[tuple[Batch, int]]:
+def batches_of(source: Source) -> Iterator[tuple[TraceBatch, int]]:
     """Yield a file's batches, each with the bytes of the file that have been read so far."""
     with opened(source) as file:
         done = 0
@@ -296,7 +296,7 @@ def first_document(source: Source) -> bytes:
     return next((text for batch, _ in batches_of(source) for _, text in batch.documents()), b"")
 
 
-def _batches(path: str, stored: Blocks) -> Iterator[Batch]:
+def _batches(path: str, stored: Blocks) -> Iterator[TraceBatch]:
     decoder = Decoder()
     head, blocks = peek(decoder.decompress(stored))
     broken: list[BrokenFrame] = []
@@ -305,18 +305,18 @@ def _batches(path: str, stored: Blocks) -> Iterator[Batch]:
     batches = _messages(path, blocks) if is_protobuf(head) else _documents(path, as_utf8(blocks))
     last_line = yield from batches
     if decoder.damage:
-        yield Batch(path, last_line, Form.TEXT, [], f"{decoder.damage}; the rest is lost")
-    yield from (Batch(path, last_line, Form.TEXT, [], *frame) for frame in broken)
+        yield TraceBatch(path, last_line, Encoding.TEXT, [], f"{decoder.damage}; the rest is lost")
+    yield from (TraceBatch(path, last_line, Encoding.TEXT, [], *frame) for frame in broken)
 
 
-def _documents(path: str, blocks: Blocks) -> Generator[Batch, None, int]:
+def _documents(path: str, blocks: Blocks) -> Generator[TraceBatch, None, int]:
     line = 1
     for part in _cut(blocks, sizes.BATCH_BYTES, MAX_DOCUMENT_BYTES, _BETWEEN_DOCUMENTS):
         if part.skipped_lines is None:
-            yield Batch(path, line, Form.TEXT, [part.text], is_last=part.is_last)
+            yield TraceBatch(path, line, Encoding.TEXT, [part.text], is_last=part.is_last)
             line += part.text.count(b"\n")
         else:
-            yield Batch(path, line, Form.TEXT, [], _OVER_THE_LIMIT)
+            yield TraceBatch(path, line, Encoding.TEXT, [], _OVER_THE_LIMIT)
             line += part.skipped_lines
     return line
 
@@ -335,16 +335,16 @@ def _unpacked_messages(blocks: Blocks, decoder: Decoder, broken: list[BrokenFram
             yield b"\n"
 
 
-def _messages(path: str, blocks: Blocks) -> Generator[Batch, None, int]:
+def _messages(path: str, blocks: Blocks) -> Generator[TraceBatch, None, int]:
     number, size = 1, 0
     messages: list[bytes] = []
     for frame in frames(blocks, MAX_DOCUMENT_BYTES):
         if isinstance(frame, BrokenFrame):
-            yield Batch(path, number + len(messages), Form.PROTOBUF, [], *frame)
+            yield TraceBatch(path, number + len(messages), Encoding.PROTOBUF, [], *frame)
             break
         messages.append(frame)
         if (size := size + len(frame)) >= sizes.BATCH_BYTES:
-            yield Batch(path, number, Form.PROTOBUF, messages)
+            yield TraceBatch(path, number, Encoding.PROTOBUF, messages)
             number, size, messages = number + len(messages), 0, []
-    yield Batch(path, number, Form.PROTOBUF, messages)
+    yield TraceBatch(path, number, Encoding.PROTOBUF, messages)
     return number + len(messages)

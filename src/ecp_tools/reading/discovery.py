@@ -38,21 +38,21 @@ _LOG_FOLDERS = ("records", "agents")
 _PLAINTEXT_FOLDERS = ("vault", "local")
 
 
-class Entries(NamedTuple):
+class FolderEntries(NamedTuple):
     """The entries of a folder that are to be read, and the others that deserve a mention."""
 
     wanted: list[Path]
     passed_over: list[Path]
 
 
-class Found(NamedTuple):
+class FoundFiles(NamedTuple):
     """The files to read, and those in the same folders that will not be."""
 
     sources: list[Source]
     passed_over: list[str]
 
 
-_Chooser: TypeAlias = Callable[[Path], Entries]
+_Chooser: TypeAlias = Callable[[Path], FolderEntries]
 
 
 def each_of(paths: Paths) -> Iterable[Input]:
@@ -65,12 +65,12 @@ def discover(paths: Paths) -> list[Source]:
     return find(paths, logs_in).sources
 
 
-def find_logs_and_batches(paths: Paths) -> Found:
+def find_logs_and_batches(paths: Paths) -> FoundFiles:
     """Find the logs, and each store's upload queue too."""
     return find(paths, logs_and_queue_in)
 
 
-def find(paths: Paths, choose: _Chooser) -> Found:
+def find(paths: Paths, choose: _Chooser) -> FoundFiles:
     """Find each file once, in the order given, and a directory's files in order of name.
 
     Records in memory come last, as the lines of one source.
@@ -83,7 +83,7 @@ def find(paths: Paths, choose: _Chooser) -> Found:
         else:
             lines.append(_as_line(given, len(lines) + 1))
     in_memory = [Source(_IN_MEMORY, None, _IN_MEMORY, b"".join(lines))] if lines else []
-    return Found([*walk.sources.values(), *in_memory], walk.passed_over())
+    return FoundFiles([*walk.sources.values(), *in_memory], walk.passed_over())
 
 
 class _Walk:
@@ -142,14 +142,14 @@ def _as_line(record: object, number: int) -> bytes:
     raise InvalidValueError(f"expected a path or a dict; got {type(record).__name__}")
 
 
-def logs_in(folder: Path) -> Entries:
+def logs_in(folder: Path) -> FolderEntries:
     """Choose a folder's logs by their names."""
-    real, entries = folder.resolve(), Entries([], [])
+    real, entries = folder.resolve(), FolderEntries([], [])
     if _holds_plaintext(real):
         return entries
     if _is_store(real):
         log_folders = [folder / name for name in _LOG_FOLDERS if (folder / name).is_dir()]
-        return Entries(log_folders, _stray_logs(folder))
+        return FolderEntries(log_folders, _stray_logs(folder))
     for entry in sorted(folder.iterdir()):
         if not is_left_alone(entry):
             is_log = entry.is_dir() or (has_log_name(entry.name) and not entry.is_fifo())
@@ -157,7 +157,7 @@ def logs_in(folder: Path) -> Entries:
     return entries
 
 
-def logs_and_queue_in(folder: Path) -> Entries:
+def logs_and_queue_in(folder: Path) -> FolderEntries:
     """Put the queue first, so that it lists no record that came after the logs were read."""
     queue, logs = folder / _UPLOAD_QUEUE, logs_in(folder)
     has_queue = _is_store(folder.resolve()) and queue.is_file()
@@ -224,15 +224,15 @@ _HOMES = (
 )
 
 
-def find_traces(paths: StrPath | Iterable[StrPath]) -> Found:
+def find_traces(paths: StrPath | Iterable[StrPath]) -> FoundFiles:
     """Find each file once. Hidden files, and those beside an agent's logs, are left unopened."""
     logs_of_home = cache(log_folders_of_home)  # each folder asks about all of its ancestors
     return find(paths, lambda folder: traces_in(folder, logs_of_home))
 
 
-def traces_in(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> Entries:
+def traces_in(folder: Path, logs_of_home: Callable[[Path], list[str]]) -> FolderEntries:
     """Choose the entries of a folder that an import may open."""
-    real, entries = folder.resolve(), Entries([], [])
+    real, entries = folder.resolve(), FolderEntries([], [])
     log_folders = logs_of_home(real)
     # Among transcripts lie the results of tools, which may be anything.
     is_among_logs = not log_folders and is_within_home(real, logs_of_home)

@@ -12,8 +12,8 @@ import orjson
 
 from ecp_tools.model.errors import EcpError
 from ecp_tools.reading.discovery import (
-    Entries,
-    Found,
+    FolderEntries,
+    FoundFiles,
     Paths,
     find,
     is_open_to_view,
@@ -51,7 +51,7 @@ class _Content(Enum):
     UNKNOWN = auto()
 
 
-def find_inputs(paths: Paths, *, with_batches: bool = False) -> Found:
+def find_inputs(paths: Paths, *, with_batches: bool = False) -> FoundFiles:
     """Find the logs as `discover` does, and the traces beside them, which have `is_trace`.
 
     A file that shows no sign of either is taken for traces if it lies beside some.
@@ -70,7 +70,7 @@ def find_inputs(paths: Paths, *, with_batches: bool = False) -> Found:
         or (content is _Content.UNKNOWN and Path(name).parent in with_traces)
     }
     sources = [*found.sources, *(each for each in others.sources if each.name in traces)]
-    return Found(
+    return FoundFiles(
         [each._replace(is_trace=each.name in traces) for each in sources],
         [path for path in found.passed_over if path not in traces],
     )
@@ -92,14 +92,14 @@ def holds_traces(source: Source) -> bool:
 class _Folders:
     """Chooses the entries of folders, and notes the other files that are safe to look into."""
 
-    def __init__(self, choose_logs: Callable[[Path], Entries]) -> None:
+    def __init__(self, choose_logs: Callable[[Path], FolderEntries]) -> None:
         self.may_hold_traces: set[Path] = set()
         self._choose_logs = choose_logs
         self._logs_of_home = cache(log_folders_of_home)
         self._has_transcripts = cache(self._is_within_home)
         self._hidden: set[Path] = set()
 
-    def choose(self, folder: Path) -> Entries:
+    def choose(self, folder: Path) -> FolderEntries:
         if self._has_transcripts(folder):  # what lies beside them is the agent's own, and no log
             return traces_in(folder, self._logs_of_home)._replace(passed_over=[])
         if self._logs_of_home(folder.resolve()):

@@ -1,22 +1,27 @@
 """Words what happened to an agent: its changes, their causes, and the gates that it fails."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
 
 from ecp_tools.analysis.alarms import DAYS_TO_LEARN, Alarm
-from ecp_tools.analysis.causes import Cause
+from ecp_tools.analysis.causes import NOTABLE_CHANGE_OF_SHARE, Cause
 from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import RECENT_MS, AgentStatus, MonitoredAgent
 from ecp_tools.analysis.notices import Notice
 from ecp_tools.analysis.series import DateRange
 from ecp_tools.analysis.stories import Outage, SharedStory, Story
-from ecp_tools.analysis.verdicts import Verdict
 from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.events import Event
 from ecp_tools.model.metrics import (
     DELIVERY,
+    DOLLARS,
     DOWN,
+    METRICS,
+    MILLISECONDS,
+    NUMBER,
     SILENCE,
     SUCCESS,
     is_among,
@@ -24,10 +29,8 @@ from ecp_tools.model.metrics import (
     metric_of,
 )
 from ecp_tools.model.text import counted, some_names
-from ecp_tools.model.times import DAY_MS, day_of_date, to_datetime
-from ecp_tools.protocol.summaries import OwnSummary
-from ecp_tools.protocol.summary_days import TOLERABLE_RATE
-from ecp_tools.reports.causes import cause_sentences
+from ecp_tools.model.times import DAY_MS, MILLISECOND, day_of_date, format_duration, to_datetime
+from ecp_tools.reports import phrases
 from ecp_tools.reports.examples import note_with_examples
 from ecp_tools.reports.phrases import (
     capitalized,
@@ -37,23 +40,18 @@ from ecp_tools.reports.phrases import (
     days,
     direction_line,
     not_seen,
-    number,
     settings_lines,
-    slope,
 )
 from ecp_tools.reports.report import Note, State, marked
 
-NOTABLE_PROVIDER_ERRORS = 0.01
 LIMITS = {"success": "--min-success", "delivery": "--min-delivery", "age": "--max-age"}
 """The option that sets each gate of the monitor."""
 LEARNING = (
     f"Not judged yet, but for being down: it needs {DAYS_TO_LEARN} days with records, from its "
     "start or from an accepted change."
 )
-_LONG_GONE_MS = 28 * DAY_MS
 _STILL_COMPLETE = 0.9
 _MOST_NAMED = 3
-_FEW_RECORDS = 8
 _CASES = {
     "accepted": "this is the new normal",
     "retired": "it is meant to have stopped",
@@ -63,7 +61,14 @@ _OR_DIRECTIONS = (
     "# Or, if the change is for the better, add to this table, or start it:",
     "# [tool.ecp-tools.scores]",
 )
-_VERBS = {Verdict.WATCH: "may have fallen", Verdict.RECOVERED: "dipped", Verdict.IMPROVING: "rose"}
+_WHOLES = {"model": "model calls", "tool": "tool calls", "version": "records"}
+_MOVES = {
+    "flag": "flag {name} rose {moved}",
+    "reason": "{name} went {moved} of runs",
+    "cache": "the cached share of input tokens of model {name} fell {moved}",
+    "response_model": "answers by response model {name} rose {moved}",
+}
+_UNITS_OF_A_TASK = {"cost": DOLLARS, "duration": MILLISECONDS}
 
 
 def story_notes(story: Story, agent: MonitoredAgent, trace_url: str | None) -> Iterator[Note]:
@@ -134,16 +139,35 @@ def gate_sentences(agent: MonitoredAgent) -> Iterator[str]:
 def gate_sentence(gate: str, agent: MonitoredAgent) -> str:
     """Say how an agent fails a gate."""
     if gate == "success":
-        return _under("Success", agent.success, agent.success_days, agent.limits.min_success)
+        return under_minimum("Success", agent.success, agent.success_days, agent.limits.min_success)
     if gate == "delivery":
-        return _under("Delivery", agent.delivery, agent.delivery_days, agent.limits.min_delivery)
+        return under_minimum(
+            "Delivery", agent.delivery, agent.delivery_days, agent.limits.min_delivery
+        )
     return not_seen(agent.last_seen, agent.limits.max_age)
 
 
-def _under(label: str, level: float | None, dates: DateRange | None, minimum: float | None) -> str:
+def under_minimum(
+    label: str, level: float | None, dates: DateRange | None, minimum: float | None
+) -> str:
     if dates is None:
         return f"{label} is no longer known, so it does not reach the minimum of {minimum:g}."
     return f"{label} is now {level:.3f} ({date_range(dates)}), under the minimum of {minimum:g}."
+
+
+def gates_sentence(own: list[str], result: DriftResult | MonitorResult) -> str:
+    """Say what would fail a run, and where its settings came from."""
+    gates = list(own)
+    if result.min_success is not None:
+        gates.append(f"--min-success {result.min_success:g}")
+    if result.min_delivery is not None:
+        gates.append(f"--min-delivery {result.min_delivery:g}")
+    if result.max_age is not None:
+        gates.append(f"--max-age {format_duration(result.max_age // MILLISECOND)}")
+    if result.strict:
+        gates.append("--strict")
+    origin = phrases.settings_origin(result.settings_file)
+    return f"Set to fail on: {'; '.join(gates) or 'no alarm'}. {origin}"
 
 
 def notice_sentence(notice: Notice) -> str:
@@ -182,18 +206,14 @@ def recent_history(agent: MonitoredAgent, result: MonitorResult) -> Iterator[str
                 "It raised no alarm." if is_over else "It raises an alarm if it lasts three days."
             )
             when = days(outage.first_day, outage.last_day)
-            yield f"{outage_name(outage)} {when}: {outage_levels(outage, _MOST_NAMED)}. {verdict}"
+            yield f"{_outage_name(outage)} {when}: {outage_levels(outage, _MOST_NAMED)}. {verdict}"
     for alarm in agent.alarms:
-        if (
-            (alarm.cleared or 0) >= since
-            and alarm.cleared
-            and not is_shared(agent, alarm.since, result)
-        ):
+        if alarm.cleared and alarm.cleared >= since and not is_shared(agent, alarm.since, result):
             label = alarm_label(alarm)
-            yield f"The alarm on {label} of {day(alarm.raised)} {end_of(alarm, agent)}."
+            yield f"The alarm on {label} of {day(alarm.raised)} {ending_of(alarm, agent)}."
 
 
-def end_of(alarm: Alarm, agent: MonitoredAgent) -> str:
+def ending_of(alarm: Alarm, agent: MonitoredAgent) -> str:
     """Say how and when an alarm ended."""
     assert alarm.cleared is not None
     is_accepted = alarm.cleared in map(start_of_event, acceptances(agent, alarm.metric))
@@ -238,7 +258,7 @@ def alarm_label(change: Change) -> str:
     return label_of(change.metric, marked) + whose
 
 
-def outage_name(outage: Outage) -> str:
+def _outage_name(outage: Outage) -> str:
     """Call bad days an outage only if something failed on them."""
     return (
         "Outage" if any(metric_of(name).family == "failures" for name in outage.levels) else "Spike"
@@ -253,70 +273,7 @@ def outage_levels(outage: Outage, most: int | None = None) -> str:
     )
 
 
-def drift_sentences(agent: AgentDrift) -> Iterator[str]:
-    """Say in plain words what happened to an agent, if anything did."""
-    if agent.change:
-        yield from _change(agent.change, agent.causes, agent, _VERBS.get(agent.verdict))
-    if agent.change and agent.change.metric == SUCCESS.name:
-        yield f"Its slope is {slope(agent.success_slope, agent.success_window)} a session."
-    if agent.verdict is Verdict.RECOVERED:
-        yield "It has recovered."
-    if agent.open_alarm:
-        yield f"This is an open alarm of ecp monitor, raised on {day(agent.open_alarm.raised)}."
-    yield from _provider_errors(agent)
-    if agent.verdict is Verdict.INSUFFICIENT_DATA:
-        yield f"Too little to judge: {counted(agent.window, 'session')} in the period."
-    yield from _drift_gates(agent)
-
-
-def _drift_gates(agent: AgentDrift) -> Iterator[str]:
-    if "down" in agent.failed_gates:
-        yield "It is down: most of its latest runs or calls failed."
-    if "success" in agent.failed_gates:
-        yield _under("Success", agent.success, agent.success_days, agent.limits.min_success)
-    if "delivery" in agent.failed_gates:
-        average = number(agent.lowest_avg_delivery_score, ".3f")
-        lately = "" if agent.lowest_avg_delivery_score == agent.avg_delivery_score else " lately"
-        minimum = number(agent.limits.min_delivery, "g")
-        yield f"Average delivery of {average}{lately} is under the minimum of {minimum}."
-    if "age" in agent.failed_gates:
-        yield not_seen(agent.last_seen, agent.limits.max_age)
-    if "data" in agent.failed_gates:
-        yield "--strict fails an agent that cannot be judged."
-    if "conflict" in agent.failed_gates:
-        yield "It would fail a gate with the failed records that its summaries do not hold."
-
-
-def drift_advice(result: DriftResult) -> str:
-    """Say what to do about an old failure, or about sessions too few or small to judge."""
-    newest = max((agent.last_seen for agent in result.agents), default=0)
-    if any(a.failed_gates and a.last_seen < newest - _LONG_GONE_MS for a in result.agents):
-        return (
-            "An agent that fails was last seen over four weeks before the others. If it is gone "
-            'for good, an event in the settings with kind = "retired" stops it from failing.'
-        )
-    if any(a.open_alarm and a.open_alarm.raised < newest - _LONG_GONE_MS for a in result.agents):
-        return (
-            "An alarm stays open until the level is back. If the new one is fine, an event in the "
-            'settings with kind = "accepted" closes it.'
-        )
-    for agent in result.agents:
-        if not agent.history or agent.verdict in (Verdict.DEGRADING, Verdict.RETIRED):
-            continue
-        typical = sorted(summary.record_count for summary in agent.history)[agent.window // 2]
-        if agent.verdict is Verdict.INSUFFICIENT_DATA:
-            if _is_by_day(agent):
-                return "A verdict needs at least 3 days of records."
-            return (
-                "A verdict needs at least 3 sessions. If one session runs on and on, cut it up: "
-                "use --by day on the records."
-            )
-        if typical <= _FEW_RECORDS and not agent.success_window and not _is_by_day(agent):
-            return "Sessions of only a few records can hide a decline. To pool them, use --by day."
-    return ""
-
-
-def start_of(change: Change) -> str:
+def beginning_of(change: Change) -> str:
     """Give a change's shape and date, as in "a step on 12 March 2026"."""
     when = day_and_time(change.time) if change.has_time_of_day else day(change.since)
     if change.shape == "slide":
@@ -341,9 +298,9 @@ def _alarm(alarm: Alarm, causes: Sequence[Cause], agent: MonitoredAgent) -> Iter
             f"Down since {day(alarm.since)}: {alarm.after:.0%} of its {alarm.counts} failed "
             f"({date_range(alarm.after_days, to_datetime(alarm.since).year)}){usual}."
         )
-        yield from cause_sentences(causes, alarm)
+        yield from _cause_sentences(causes, alarm)
     else:
-        yield from _change(alarm, causes, agent)
+        yield from change_sentences(alarm, causes, agent)
     if not alarm.is_direction_known:
         yield "It is not known which way this score is better, so a change either way counts."
     if alarm.metric.startswith("tool:") and _runs_still_complete(agent):
@@ -357,7 +314,7 @@ def _runs_still_complete(agent: MonitoredAgent) -> bool:
     return (agent.success or 0) >= _STILL_COMPLETE and not has_alarm
 
 
-def _change(
+def change_sentences(
     change: Change,
     causes: Sequence[Cause],
     agent: AgentDrift | MonitoredAgent,
@@ -373,9 +330,9 @@ def _change(
         f"{capitalized(alarm_label(change))} {verb} from "
         f"{metric.unit.format(change.before)}{counts} ({before}) to "
         f"{metric.unit.format(change.after)} "
-        f"({date_range(change.after_days, year)}), in {start_of(change)}{again}."
+        f"({date_range(change.after_days, year)}), in {beginning_of(change)}{again}."
     )
-    yield from cause_sentences(causes, change)
+    yield from _cause_sentences(causes, change)
     if (
         metric is DELIVERY
         and agent.delivery_days
@@ -385,18 +342,6 @@ def _change(
         yield f"Its latest days together ({latest}) have {agent.delivery:.2f}."
 
 
-def _provider_errors(agent: AgentDrift) -> Iterator[str]:
-    if agent.provider_error_rate >= NOTABLE_PROVIDER_ERRORS:
-        effect = ", so its score says little" if agent.provider_error_rate > TOLERABLE_RATE else ""
-        yield f"{agent.provider_error_rate:.0%} of its calls failed at the provider{effect}."
-    is_worse_lately = agent.latest_provider_error_rate > agent.provider_error_rate + TOLERABLE_RATE
-    if is_worse_lately and agent.delivery_days:
-        yield (
-            f"On its latest days ({date_range(agent.delivery_days)}), "
-            f"{agent.latest_provider_error_rate:.0%} of calls failed at the provider."
-        )
-
-
 def _silence(alarm: Alarm) -> str:
     usual = "It had run every day"
     if alarm.before:
@@ -404,6 +349,34 @@ def _silence(alarm: Alarm) -> str:
     return f"Silent for {counted(int(alarm.after), 'day')}, since {day(alarm.since)}. {usual}."
 
 
-def _is_by_day(agent: AgentDrift) -> bool:
-    newest = agent.history[-1]
-    return isinstance(newest, OwnSummary) and newest.grouping.by == "day"
+def _cause_sentences(causes: Sequence[Cause], change: Change) -> Iterator[str]:
+    """Yield a sentence for the causes of each pair of periods, with a few of each kind."""
+    year, by_days = to_datetime(change.since).year, defaultdict(list)
+    for _, alike in groupby(causes, lambda each: each.kind in _WHOLES or each.kind):
+        for cause in islice(alike, _MOST_NAMED):
+            by_days[cause.before_days, cause.after_days].append(_cause(cause, change))
+    same_days = change.before_days, change.after_days
+    for dates in sorted(by_days, key=lambda dates: dates != same_days):
+        first, second = (date_range(each, year) for each in dates)
+        when = "Between the same days" if dates == same_days else f"Between {first} and {second}"
+        yield f"{when}, {'; '.join(by_days[dates])}."
+
+
+def _cause(cause: Cause, change: Change) -> str:
+    """Describe a cause, as in "model small went from 3% to 74% of model calls"."""
+    moved = f"from {cause.share_before:.0%} to {cause.share_after:.0%}"
+    if cause.kind == "median":
+        unit = _UNITS_OF_A_TASK.get(cause.name, NUMBER)
+        levels = (unit.format(each or 0) for each in (cause.level_before, cause.level_after))
+        figures = f"{cause.name} {', then '.join(levels)}"
+        return f"the median run is unchanged ({figures}), so the rise comes from a few large runs"
+    if cause.kind in _MOVES:
+        return _MOVES[cause.kind].format(name=marked(cause.name), moved=moved)
+    has_moved = abs(cause.share_after - cause.share_before) >= NOTABLE_CHANGE_OF_SHARE
+    share = f"went {moved}" if has_moved else f"had {cause.share_after:.0%}"
+    text = f"{cause.kind} {marked(cause.name)} {share} of {_WHOLES[cause.kind]}"
+    if cause.level_after is None:
+        return text
+    own = METRICS[metric_of(change.metric).explained_by or ""]
+    was = "" if cause.level_before is None else f" (before: {own.unit.format(cause.level_before)})"
+    return f"{text}, with {own.label} at {own.unit.format(cause.level_after)}{was}"

@@ -25,13 +25,8 @@ def write_csv(report: Report) -> str:
     rows = [[*result.group_by, *(column.name for column in COLUMNS), *scores.values()]]
     for row in result.rows:
         figures = (_number(getattr(row, column.name)) for column in COLUMNS)
-        rows.append(
-            [
-                *map(_text, row.group.values()),
-                *figures,
-                *(_number(row.scores.get(name)) for name in scores),
-            ]
-        )
+        means = (_number(row.scores.get(name)) for name in scores)
+        rows.append([*map(_text, row.group.values()), *figures, *means])
     return _table(rows)
 
 

@@ -58,7 +58,7 @@ def _example_line(example: Example, trace_url: str | None) -> str:
     """Describe an example, as in "r1 ($3.74, trace t1)"."""
     details = [value_of(example)]
     if trace_id := example.trace_id:
-        details.append(f"trace {marked(shortened(trace_id), link_to(trace_id, trace_url))}")
+        details.append(f"trace {marked(shortened(trace_id), _link_to(trace_id, trace_url))}")
     listed = ", ".join(filter(None, details))
     return marked(ids_of(example)[0]) + (f" ({listed})" if listed else "")
 
@@ -93,7 +93,7 @@ def can_link(trace_id: str) -> bool:
     return printable(shortened(trace_id)) == trace_id and bool(trace_id.strip("."))
 
 
-def link_to(trace_id: str, trace_url: str | None) -> str:
+def _link_to(trace_id: str, trace_url: str | None) -> str:
     """Return the address of a trace, or "" if it has none."""
     if not (trace_url and can_link(trace_id)):
         return ""

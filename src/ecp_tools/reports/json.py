@@ -153,10 +153,8 @@ _DOCUMENTS: dict[str, Callable[[Any], JsonObject]] = {
 
 def _gates(result: DriftResult | MonitorResult, *own_names: str) -> JsonObject:
     max_age_ms = None if result.max_age is None else result.max_age // MILLISECOND
-    gates = _pick(result, *own_names, "min_success", "min_delivery", "strict") | {
-        "max_age_ms": max_age_ms
-    }
-    return {"gates": gates, "settings_file": result.settings_file}
+    gates = _pick(result, *own_names, "min_success", "min_delivery", "strict")
+    return {"gates": gates | {"max_age_ms": max_age_ms}, "settings_file": result.settings_file}
 
 
 def _period(period: tuple[int, int] | None) -> JsonObject | None:

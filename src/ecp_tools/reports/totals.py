@@ -1,16 +1,18 @@
-"""Builds the report of `ecp report`."""
+"""Builds the reports of `ecp report` and `ecp agents`."""
 
 from collections.abc import Iterator
 
 from ecp_tools.analysis.totals import COLUMNS, Column, ReportRow
+from ecp_tools.api.agents import AgentsResult, RankedAgent
 from ecp_tools.api.report import ReportResult
 from ecp_tools.model.metrics import DOLLARS, METRICS
 from ecp_tools.model.text import counted
 from ecp_tools.model.totals import UNKNOWN
 from ecp_tools.protocol.summaries import POOLED_NAME
+from ecp_tools.protocol.summary_days import NOTABLE_PROVIDER_ERRORS
 from ecp_tools.reports import phrases
 from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
-from ecp_tools.reports.report import Cell, Note, Report, State, Table, marked
+from ecp_tools.reports.report import Cell, Item, Note, Report, State, Table, marked
 
 _OF_RUNS = {"runs": "{:,}".format, "success": "{:.3f}".format, "usd per run": DOLLARS.format}
 
@@ -113,3 +115,38 @@ def _notes(result: ReportResult) -> Iterator[str]:
 def _has_unknowns(row: ReportRow) -> bool:
     counts = row.failures, row.provider_errors, row.delivery_score if row.records else 0
     return row.is_partial or UNKNOWN in row.group.values() or None in counts
+
+
+def agents_report(result: AgentsResult) -> Report:
+    """Describe the ranking of agents."""
+    figures = ("Sessions", "Success", "Delivery", "Trend", "Adaptation")
+    titles = ("Agent", *figures, "Last seen", "Reliable", "")
+    return Report(
+        command="agents",
+        title="Agents",
+        result=result,
+        items=[Item(marked(agent.agent), "ranked", State.INFO) for agent in result.agents],
+        table=Table(titles, list(map(_ranking_row, result.agents)), figures).without_blank(
+            "Success"
+        ),
+        notes=list(describe_conflicts(result.conflicts)),
+        not_counted=describe_not_counted(result),
+    )
+
+
+def _ranking_row(agent: RankedAgent) -> list[str | Cell]:
+    remarks = ["degrading"] if agent.is_degrading else []
+    if agent.provider_error_rate >= NOTABLE_PROVIDER_ERRORS:
+        remarks.append(f"{agent.provider_error_rate:.0%} provider errors")
+    trend = phrases.slope(agent.delivery_trend, agent.sessions)
+    return [
+        marked(agent.agent),
+        f"{agent.sessions:,}",
+        phrases.number(agent.success_rate, ".3f"),
+        phrases.number(agent.avg_delivery_score, ".3f"),
+        Cell(trend, State.FAILED) if agent.is_degrading else trend,
+        phrases.number(agent.adaptation_score, ".2f"),
+        phrases.minute(agent.last_seen)[:10],
+        Cell("yes", State.PASSED) if agent.reliable else Cell("no", State.FAILED),
+        Cell("retired", State.SKIPPED) if agent.retired else Cell(", ".join(remarks), State.FAILED),
+    ]

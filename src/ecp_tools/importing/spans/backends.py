@@ -11,8 +11,8 @@ import msgspec
 
 from ecp_tools.importing.calls import Skipped
 from ecp_tools.importing.readers import Damage, Document, GroupedEntry, Reader, Reading
-from ecp_tools.importing.spans.scores import Target, Verdict, score_entry
-from ecp_tools.importing.spans.span import Attributes, Backend, Event, Scope, Span
+from ecp_tools.importing.spans.scores import StatedScore, Target, score_entry
+from ecp_tools.importing.spans.span import Attributes, Backend, Scope, Span, SpanEvent
 from ecp_tools.importing.spans.traces import entries_of
 from ecp_tools.importing.values import (
     NS_PER_MS,
@@ -119,7 +119,7 @@ def _jaeger_span(span: _JaegerSpan, process: _Process) -> Span:
         or tags.get("otel.status_code") == "ERROR",
         status_message=_text(tags.get("otel.status_description") or tags.get("error.message")),
         attributes=tags,
-        events=[Event(_text(fields.get("event")), fields, time_ns) for fields, time_ns in logs],
+        events=[SpanEvent(_text(fields.get("event")), fields, time_ns) for fields, time_ns in logs],
         scope=Scope(_text(scope.get("name")), _text(scope.get("version"))),
         resource=_tags(process.tags) | {"service.name": process.service_name},
         links=[
@@ -164,7 +164,7 @@ def _read_phoenix_span(document: Document) -> Reading:
         status_message=_text(fields.get("status_message")),
         attributes=attributes,
         events=[
-            Event(_text(event.get("name")), dict(_flattened(event.get("attributes"))))
+            SpanEvent(_text(event.get("name")), dict(_flattened(event.get("attributes"))))
             for event in _objects(stated.get("events"))
         ],
         scope=Scope(),
@@ -178,7 +178,7 @@ def _read_phoenix_span(document: Document) -> Reading:
 
 def _phoenix_score(annotation: Members) -> GroupedEntry | Skipped:
     fields = dict(_flattened(annotation))
-    verdict = Verdict(
+    score = StatedScore(
         fields.get("annotation_name") or fields.get("name"),
         fields.get("result.score"),
         fields.get("result.label"),
@@ -187,9 +187,9 @@ def _phoenix_score(annotation: Members) -> GroupedEntry | Skipped:
         (name_of(fields.get("annotator_kind")), name_of(fields.get("identifier")), 1),
     )
     if span_id := _id(fields.get("span_id")):
-        return score_entry(verdict, Target(span_id=span_id))
+        return score_entry(score, Target(span_id=span_id))
     trace_id, session_id = _id(fields.get("trace_id")), name_of(fields.get("session_id"))
-    return score_entry(verdict, Target(trace_id, session_id=session_id))
+    return score_entry(score, Target(trace_id, session_id=session_id))
 
 
 def _phoenix_time(value: Any) -> int:
@@ -315,13 +315,11 @@ def _langfuse_score(row: Members) -> GroupedEntry | Skipped:
             f"{subject.get('kind')}_id": subject.get("id"),
         }
     time_ns = max(time_of(row.get(key)) for key in ("timestamp", "updated_at"))
-    verdict = Verdict(
+    score = StatedScore(
         row.get("name"), value, label, time_ns, Backend.LANGFUSE.value, (_id(row.get("id")),)
     )
     trace_id, span_id = (_id(row.get(key)) for key in ("trace_id", "observation_id"))
-    return score_entry(
-        verdict, Target(trace_id, span_id, session_id=name_of(row.get("session_id")))
-    )
+    return score_entry(score, Target(trace_id, span_id, session_id=name_of(row.get("session_id"))))
 
 
 def _is_of_langfuse(keys: Set[str]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Caller, Outcome, RunOutcome, Usage
+from ecp_tools.importing.calls import Call, Caller, Outcome, Usage
 from ecp_tools.importing.spans.genai import (
     UNANSWERED,
     ending_by,
@@ -42,6 +42,7 @@ from ecp_tools.importing.values import (
     usage_of,
     with_thinking,
 )
+from ecp_tools.model.actions import RunOutcome
 
 _SESSION_WORDS = (
     *("session_id", "sessionId", "conversation_id", "conversationId"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import SPENDING, Call, Caller, Outcome, RunOutcome, Usage
+from ecp_tools.importing.calls import Call, Caller, Outcome, Usage
 from ecp_tools.importing.spans.span import (
     CANCELLED,
     STEP_LIMIT,
@@ -28,6 +28,7 @@ from ecp_tools.importing.values import (
     usage_of,
     with_thinking,
 )
+from ecp_tools.model.actions import USAGE, RunOutcome
 from ecp_tools.protocol.actions import TOOL_CALL
 
 UNANSWERED = Outcome(cut_off=True, stopped=True)
@@ -135,7 +136,7 @@ def spending(kind: Kind, model_call: Meaning, role: Role | None = None) -> Meani
     call = model_call.call
     if call is None or (call.usage is None and not call.cost_usd):
         return Meaning(kind, role=role)
-    spent = replace(call, action=SPENDING, in_digest=None, out_digest=None)
+    spent = replace(call, action=USAGE, in_digest=None, out_digest=None)
     return Meaning(kind, spent, model_call.call_id, role=role)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from ecp_tools.importing.calls import Skipped
 from ecp_tools.importing.readers import UNREADABLE, Damage, Document, Reader, Reading
 from ecp_tools.importing.spans.scores import EVALUATION, LogRecord, scores_in_logs
-from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
+from ecp_tools.importing.spans.span import Attributes, Scope, Span, SpanEvent
 from ecp_tools.importing.spans.traces import entries_of
 from ecp_tools.importing.values import as_object, time_of
 
@@ -185,7 +185,7 @@ def _span(span: _Span, scope: Scope, resource: Attributes) -> Span:
         status_message=status.message or "",
         attributes=_attributes(span.attributes),
         events=[
-            Event(event.name or "", _attributes(event.attributes), event.time_unix_nano or 0)
+            SpanEvent(event.name or "", _attributes(event.attributes), event.time_unix_nano or 0)
             for event in span.events or ()
         ],
         scope=scope,
@@ -277,7 +277,7 @@ def _read_printed(document: Document) -> Reading:
         status_message=printed.status.description or "",
         attributes=printed.attributes or {},
         events=[
-            Event(event.name, event.attributes or {}, time_of(event.timestamp))
+            SpanEvent(event.name, event.attributes or {}, time_of(event.timestamp))
             for event in printed.events or ()
         ],
         scope=Scope(),

@@ -29,7 +29,7 @@ def can_be_within(inner: Call, outer: Call) -> bool:
     first, second = tracing_of(inner), tracing_of(outer)
     if inner.action != outer.action:
         return False
-    if have_equal_ids(inner, outer):
+    if _have_equal_ids(inner, outer):
         return True
     have_other_ids = bool(first.call_id and second.call_id)
     if inner.action != TOOL_CALL:
@@ -64,10 +64,10 @@ def is_retry(earlier: Call, later: Call) -> bool:
 def outlived_a_failure(outer: Call, inner: Call) -> bool:
     """Say whether a span has a whole answer although a span within it failed."""
     has_answer = outer.outcome.has_finish_reason and not outer.outcome.failed
-    return has_answer and inner.outcome.failed and not have_equal_ids(outer, inner)
+    return has_answer and inner.outcome.failed and not _have_equal_ids(outer, inner)
 
 
-def have_equal_ids(first: Call, second: Call) -> bool:
+def _have_equal_ids(first: Call, second: Call) -> bool:
     """Say whether two spans name the same response or tool call."""
     call_id = tracing_of(first).call_id
     return call_id is not None and call_id == tracing_of(second).call_id

@@ -56,7 +56,7 @@ class Node(Value, frozen=True):
         return self.span_id
 
 
-class Placed(Value, frozen=True):
+class PlacedSpan(Value, frozen=True):
     """A span, with what its place in the trace says of it."""
 
     node: Node
@@ -123,7 +123,7 @@ def _is_secret(span_id: str, trace_id: str) -> bool:
     return bool(span_id.strip("0")) and not trace_id.endswith(span_id[-16:])
 
 
-def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
+def from_the_roots(by_id: dict[str, Node]) -> Iterator[PlacedSpan]:
     """Yield every span after its parent. A loop of parents is broken at some point of it."""
     children = defaultdict(list)
     for node in by_id.values():
@@ -132,7 +132,7 @@ def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
     for top in sorted(by_id.values(), key=lambda node: (node.parent_id in by_id, node.span_id)):
         if not unseen:
             return
-        pending = [Placed(top, top.caller, 0, None, None, top.parent_id)]
+        pending = [PlacedSpan(top, top.caller, 0, None, None, top.parent_id)]
         while pending:
             placed = pending.pop()
             if placed.node.span_id in unseen:
@@ -141,10 +141,12 @@ def from_the_roots(by_id: dict[str, Node]) -> Iterator[Placed]:
                 pending += [_under(placed, child) for child in children[placed.node.span_id]]
 
 
-def _under(parent: Placed, child: Node) -> Placed:
+def _under(parent: PlacedSpan, child: Node) -> PlacedSpan:
     within = parent.node if parent.node.kind in _OPAQUE_KINDS else parent.within
     caller = child.caller.filled_from(parent.caller)
-    return Placed(child, caller, parent.ancestors + 1, parent.node, within, parent.missing_ancestor)
+    return PlacedSpan(
+        child, caller, parent.ancestors + 1, parent.node, within, parent.missing_ancestor
+    )
 
 
 def fidelity(node: Node) -> tuple[bool, bool, bytes]:

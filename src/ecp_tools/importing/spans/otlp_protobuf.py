@@ -13,7 +13,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from ecp_tools.importing.calls import Skipped
 from ecp_tools.importing.readers import Damage, Document, Reader, Reading
 from ecp_tools.importing.spans.scores import EVALUATION, LogRecord, scores_in_logs
-from ecp_tools.importing.spans.span import Attributes, Event, Scope, Span
+from ecp_tools.importing.spans.span import Attributes, Scope, Span, SpanEvent
 from ecp_tools.importing.spans.traces import entries_of
 
 _SPAN_ID_BYTES = 8
@@ -82,7 +82,7 @@ def _span(span: trace_pb2.Span, scope: Scope, resource: Attributes) -> Span:
         status_message=span.status.message,
         attributes=_attributes(span.attributes),
         events=[
-            Event(event.name, _attributes(event.attributes), event.time_unix_nano)
+            SpanEvent(event.name, _attributes(event.attributes), event.time_unix_nano)
             for event in span.events
         ],
         scope=scope,

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ecp_tools.importing.calls import CUT_OFF, NO_END, Call, Caller, Run, RunOutcome, main_model
+from ecp_tools.importing.calls import CUT_OFF, NO_END, Call, Caller, Run, main_model
 from ecp_tools.importing.spans.merging import end_of
-from ecp_tools.importing.spans.nodes import Node, Placed, run_key
+from ecp_tools.importing.spans.nodes import Node, PlacedSpan, run_key
 from ecp_tools.importing.spans.span import CANCELLED, STEP_LIMIT, Ending, Kind, Role
+from ecp_tools.model.actions import RunOutcome
 from ecp_tools.protocol.actions import MODEL_CALL, PROVIDER_ERROR
 
 _TOOLS = (Kind.TOOL, Kind.PAUSED_TOOL, Kind.STOPPED_TOOL)
@@ -23,15 +24,15 @@ class _RunSpans:
     """The spans of one run, each after its parent."""
 
     span_id: str
-    own: list[Placed] = field(default_factory=list)
-    delegated: list[Placed] = field(default_factory=list)
+    own: list[PlacedSpan] = field(default_factory=list)
+    delegated: list[PlacedSpan] = field(default_factory=list)
     """Those within its tools. What fails there is the tool's failure, which a run can survive."""
 
 
 class Runs:
     """The runs of one trace, whose spans are given each after its parent."""
 
-    def __init__(self, placed: list[Placed]) -> None:
+    def __init__(self, placed: list[PlacedSpan]) -> None:
         self._trace_id = max(each.node.trace_id for each in placed)
         self._runs: dict[str, _RunSpans] = {}
         self._around: dict[str, _RunSpans] = {}
@@ -75,7 +76,7 @@ class Runs:
             if not (unfinished and _is_within(run, spans, unfinished)):
                 yield run
 
-    def _begun_by(self, placed: Placed) -> _RunSpans | None:
+    def _begun_by(self, placed: PlacedSpan) -> _RunSpans | None:
         node = placed.node
         if node.span_id in self._starts:
             span_id = node.span_id
@@ -114,7 +115,7 @@ class Runs:
         return is_step or node.role is Role.AGENT or node.span_id in self._starts
 
 
-def _starts_of_runs(placed: list[Placed]) -> set[str]:
+def _starts_of_runs(placed: list[PlacedSpan]) -> set[str]:
     """Return the ids of the spans that are runs, unless they lie within one."""
     starts = {each.node.span_id for each in placed if each.node.role is Role.RUN}
     parents = {each.node.parent_id for each in placed if each.node.role in _MEMBERS}
@@ -126,20 +127,20 @@ def _starts_of_runs(placed: list[Placed]) -> set[str]:
     return starts | parents
 
 
-def _awaits_its_caller(tool: Placed) -> bool:
+def _awaits_its_caller(tool: PlacedSpan) -> bool:
     """Say whether the run that called a tool is still to come. An MCP server may never see it."""
     call = tool.node.call
     return bool(tool.missing_ancestor) and not (call and call.tracing and call.tracing.is_mcp)
 
 
-def _awaits_its_run(placed: Placed) -> bool:
+def _awaits_its_run(placed: PlacedSpan) -> bool:
     """Say whether a span that is in no run shows that one has begun."""
     node = placed.node
     shows_a_run = node.role is Role.STEP or (node.implies_run and node.kind is Kind.MODEL)
     return shows_a_run and bool(placed.missing_ancestor and node.start_ns)
 
 
-def _unfinished_run(first: Placed, calls: list[Call]) -> Run:
+def _unfinished_run(first: PlacedSpan, calls: list[Call]) -> Run:
     """Describe the run around a span, as it stands if the run's own span never comes."""
     origin = first.node.call or first.node
     return Run(
@@ -163,7 +164,7 @@ def _is_within(run: Run, spans: _RunSpans, unfinished: Run) -> bool:
     return spans.own[0].parent is None and run.place_rank > 0 and (has_handed_off or was_called)
 
 
-def _caller(own: list[Placed]) -> Caller:
+def _caller(own: list[PlacedSpan]) -> Caller:
     """Name a run after the first agent in it, if its own span names none."""
     caller = own[0].caller
     for other in dict.fromkeys(each.caller for each in own):

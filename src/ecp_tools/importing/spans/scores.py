@@ -58,7 +58,7 @@ class Target(NamedTuple):
     session_id: str | None = None
 
 
-class Verdict(NamedTuple):
+class StatedScore(NamedTuple):
     """A score as its source states it."""
 
     name: Any
@@ -70,22 +70,22 @@ class Verdict(NamedTuple):
     """What tells it from other scores of the same name and target, but not from its correction."""
 
 
-def score_entry(verdict: Verdict, target: Target) -> GroupedEntry | Skipped:
+def score_entry(stated: StatedScore, target: Target) -> GroupedEntry | Skipped:
     """Return a score, in a group that holds nothing but its corrections."""
-    name, label = name_of(verdict.name), _LABELS.get(str(verdict.label).lower())
-    value = number_of(_VALUES_OF_LABELS.get(label) if verdict.value is None else verdict.value)
-    if name is None or value is None or not is_plausible_time(verdict.time_ns):
+    name, label = name_of(stated.name), _LABELS.get(str(stated.label).lower())
+    value = number_of(_VALUES_OF_LABELS.get(label) if stated.value is None else stated.value)
+    if name is None or value is None or not is_plausible_time(stated.time_ns):
         return Skipped.UNREAD_SCORE
     trace_id, span_id, response_id, session_id = target
     ids = [each or None for each in (trace_id, span_id, response_id)]
     narrowest = ids if any(ids) else session_id
-    identity = content_digest([narrowest or verdict.time_ns, name, *verdict.judge]).hex()[:32]
+    identity = content_digest([narrowest or stated.time_ns, name, *stated.judge]).hex()[:32]
     span = span_key(trace_id or NO_TRACE, span_id) if span_id else None
     score = Score(
         key=f"score {identity}",
-        revision=verdict.time_ns,
-        start_ns=verdict.time_ns,
-        source=verdict.source,
+        revision=stated.time_ns,
+        start_ns=stated.time_ns,
+        source=stated.source,
         caller=Caller(session_id=session_of(session_id)),
         trace_id=trace_id or None,
         run_key=span and run_key(span),
@@ -109,7 +109,7 @@ def _evaluation(record: LogRecord) -> GroupedEntry | Skipped:
     if attributes.get("error.type"):
         return Skipped.UNREAD_SCORE
     evaluator = as_object(parsed(attributes.get("gen_ai.evaluation.evaluator.source"))).get("name")
-    verdict = Verdict(
+    stated = StatedScore(
         attributes.get("gen_ai.evaluation.name"),
         attributes.get("gen_ai.evaluation.score.value"),
         attributes.get("gen_ai.evaluation.score.label"),
@@ -121,7 +121,7 @@ def _evaluation(record: LogRecord) -> GroupedEntry | Skipped:
     response_id = name_of(attributes.get("gen_ai.response.id"))
     trace_id = record.trace_id if record.trace_id.strip("0") else None
     span_id = record.span_id if record.span_id.strip("0") else None
-    return score_entry(verdict, Target(trace_id, span_id, response_id, name_of(session_id)))
+    return score_entry(stated, Target(trace_id, span_id, response_id, name_of(session_id)))
 
 
 def scores_in(span: Span, node: Node) -> Iterator[GroupedEntry | Skipped]:
@@ -151,8 +151,8 @@ def scores_in(span: Span, node: Node) -> Iterator[GroupedEntry | Skipped]:
         seen[alike := (scope, form, name, kind, identifier)] += 1
         value, label = span.first(prefix + "score"), span.first(prefix + "label")
         judge = (kind, identifier, seen[alike])
-        verdict = Verdict(name, value, label, node.time_ns, "openinference", judge)
-        yield score_entry(verdict, targets[scope])
+        stated = StatedScore(name, value, label, node.time_ns, "openinference", judge)
+        yield score_entry(stated, targets[scope])
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from ecp_tools.importing.calls import Call, Outcome, RunOutcome, Value
+from ecp_tools.importing.calls import Call, Outcome, Value
 from ecp_tools.importing.values import (
     Members,
     as_object,
@@ -18,6 +18,7 @@ from ecp_tools.importing.values import (
     name_of,
     parsed,
 )
+from ecp_tools.model.actions import RunOutcome
 from ecp_tools.protocol.actions import PROVIDER_ERROR, TOOL_CALL
 
 Attributes: TypeAlias = Members
@@ -48,7 +49,7 @@ _EXCEPTIONS_BY_MESSAGE = {  # the OpenAI Agents SDK logs only these words
 }
 
 
-class Event(Value, frozen=True):
+class SpanEvent(Value, frozen=True):
     """Something that happened during a span."""
 
     name: str
@@ -83,7 +84,7 @@ class Span(Value, frozen=True):
     has_error_status: bool
     status_message: str
     attributes: Attributes
-    events: Sequence[Event]
+    events: Sequence[SpanEvent]
     scope: Scope
     resource: Attributes
     links: Sequence[tuple[str, str]] = ()

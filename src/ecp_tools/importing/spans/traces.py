@@ -24,7 +24,7 @@ from ecp_tools.importing.spans.merging import (
 )
 from ecp_tools.importing.spans.nodes import (
     Node,
-    Placed,
+    PlacedSpan,
     concealed,
     fidelity,
     from_the_roots,
@@ -202,7 +202,7 @@ def _assemble(nodes: list[Node]) -> Iterator[Item | Skipped]:
 
 
 def _known_by_span_ids(
-    items: list[Item], aliases: dict[str, str], placed: list[Placed], runs: Runs
+    items: list[Item], aliases: dict[str, str], placed: list[PlacedSpan], runs: Runs
 ) -> Iterator[Item]:
     """Let an annotation, which names a span but not its trace, find a run or a call.
 
@@ -230,7 +230,7 @@ def _known_by_span_ids(
         yield replace(item, merged_keys=(*item.merged_keys, *sorted(keys[item.key])))
 
 
-def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
+def _without_tools_that_did_not_run(placed: list[PlacedSpan]) -> list[PlacedSpan]:
     """Take away the calls of tools that were denied, and of those that wait for approval.
 
     A tool that returns nothing looks like one that waits, but its agent then asks the model again.
@@ -243,7 +243,7 @@ def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
         if each.node.kind is Kind.MODEL:
             last_asked[each.within_id] = max(last_asked[each.within_id], each.node.start_ns)
 
-    def as_it_turned_out(each: Placed) -> Placed:
+    def as_it_turned_out(each: PlacedSpan) -> PlacedSpan:
         node = each.node
         if node.kind is Kind.TOOL and node.span_id in denied:
             return replace(each, node=replace(node, kind=Kind.STOPPED_TOOL, call=None))
@@ -254,7 +254,7 @@ def _without_tools_that_did_not_run(placed: list[Placed]) -> list[Placed]:
     return list(map(as_it_turned_out, placed))
 
 
-def _spending_of_agents(placed: list[Placed], runs: Runs) -> Iterator[Call]:
+def _spending_of_agents(placed: list[PlacedSpan], runs: Runs) -> Iterator[Call]:
     """Yield what agents' spans say was paid for, unless it is the sum of spans within them."""
     with_own_account: set[str] = set()
     for each in reversed(placed):
@@ -265,7 +265,7 @@ def _spending_of_agents(placed: list[Placed], runs: Runs) -> Iterator[Call]:
             with_own_account.add(node.parent_id)
 
 
-def _outermost_requests(placed: list[Placed], runs: Runs) -> list[_Request]:
+def _outermost_requests(placed: list[PlacedSpan], runs: Runs) -> list[_Request]:
     """Go up from the leaves, and merge each call's span with those of its kind within it."""
     outermost: list[_Request] = []
     inner: dict[str, list[Call]] = defaultdict(list)
@@ -285,7 +285,7 @@ def _outermost_requests(placed: list[Placed], runs: Runs) -> list[_Request]:
     return outermost
 
 
-def _placed_call(call: Call, placed: Placed, runs: Runs, failures: int) -> Call:
+def _placed_call(call: Call, placed: PlacedSpan, runs: Runs, failures: int) -> Call:
     """Add what the trace says of a call, in which `failures` of the `_FAILED_PARTS` lie."""
     outcome = call.outcome
     if failures and call.action == TOOL_CALL:
@@ -323,7 +323,7 @@ def _with_inner_calls(outer: Call, inner: list[Call]) -> list[Call]:
     return [replace(call, start_ns=outer.start_ns)]
 
 
-def _is_attempt(placed: Placed) -> bool:
+def _is_attempt(placed: PlacedSpan) -> bool:
     """Say whether a span's parent is one request, or a run of them that stops at a failure."""
     node, parent = placed.node, placed.parent
     if parent is None:

@@ -11,7 +11,12 @@ from openagents.models.event import Event
 from openagents.models.event_response import EventResponse
 
 from ecp_tools.analysis.profiles import AgentBehavioralProfile, best_first, get_reliable_agents
-from ecp_tools.integrations.openagents.sessions import Assignments, EndedTask, Outcome, Settings
+from ecp_tools.integrations.openagents.sessions import (
+    Assignments,
+    EndedTask,
+    ModSettings,
+    TaskOutcome,
+)
 from ecp_tools.integrations.openagents.tracker import Tracker
 from ecp_tools.model.actions import JsonObject
 from ecp_tools.model.errors import EcpError, InvalidValueError
@@ -22,7 +27,9 @@ __all__ = ["ReliabilityMod"]
 _HEALTH_EVENT = "ecp.agents.health"
 _ASSIGNED_EVENT = "task.notification.assigned"
 _CANCELED_EVENT = "task.notification.canceled"
-_OUTCOME_EVENTS: dict[str, Outcome] = {f"task.notification.{o}": o for o in get_args(Outcome)}
+_OUTCOME_EVENTS: dict[str, TaskOutcome] = {
+    f"task.notification.{o}": o for o in get_args(TaskOutcome)
+}
 _MIN_DELIVERY = 0.8
 
 _logger = logging.getLogger(__name__)
@@ -43,10 +50,10 @@ class ReliabilityMod(BaseMod):  # type: ignore[misc]  # the host has no types
         healthy = [agent for agent, is_healthy in self._health().items() if is_healthy]
         return get_reliable_agents(self._profiles(healthy), min_delivery, max_age)
 
-    def report_outcome(self, agent: str, outcome: Outcome) -> None:
+    def report_outcome(self, agent: str, outcome: TaskOutcome) -> None:
         """Count a task that the network cannot follow. `agent` is a registry id or a remote URL."""
-        if outcome not in get_args(Outcome):
-            choices = ", ".join(get_args(Outcome))
+        if outcome not in get_args(TaskOutcome):
+            choices = ", ".join(get_args(TaskOutcome))
             raise InvalidValueError(f"outcome must be one of {choices}; got {outcome!r}")
         self._require_tracker().record(EndedTask(self._registry_id(agent), outcome, _now()))
 
@@ -65,7 +72,7 @@ class ReliabilityMod(BaseMod):  # type: ignore[misc]  # the host has no types
         try:
             super().bind_network(network)
             workspace = Path(network.workspace_manager.workspace_path)
-            self._tracker = Tracker(workspace, Settings.from_config(self.config))
+            self._tracker = Tracker(workspace, ModSettings.from_config(self.config))
         except Exception:
             _logger.exception("%s cannot start; the network runs without it", self.mod_name)
             return False

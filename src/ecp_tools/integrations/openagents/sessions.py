@@ -19,11 +19,15 @@ from ecp_tools.protocol.summaries import Histories, SessionSummary
 from ecp_tools.protocol.summary_json import with_links, write_counts, writer_of
 from ecp_tools.reading.files import StrPath
 
-Outcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
+TaskOutcome: TypeAlias = Literal["completed", "failed", "rejected", "timeout"]
 
 # Exactly one negative flag for a task that was not delivered makes section 9's delivery score
 # the tasks completed over the tasks requested.
-_FLAGS: dict[Outcome, str] = {"failed": "error", "rejected": "incomplete", "timeout": "incomplete"}
+_FLAGS: dict[TaskOutcome, str] = {
+    "failed": "error",
+    "rejected": "incomplete",
+    "timeout": "incomplete",
+}
 
 # Not `meta.format`, which promises a digest of records that an audit could check.
 _WRITER = "ecp-tools/openagents"
@@ -35,7 +39,7 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ModSettings:
     """Where the history is kept, when a session closes, and how much is remembered."""
 
     history: StrPath = "ecp-history.jsonl"
@@ -77,7 +81,7 @@ class EndedTask(NamedTuple):
     """How an agent's task ended, and when, in Unix milliseconds."""
 
     agent: str
-    outcome: Outcome
+    outcome: TaskOutcome
     ts: int
 
 
@@ -105,7 +109,9 @@ class Assignments:
         return self._assignees.pop(task_id, None)
 
 
-def with_tasks(histories: Histories, tasks: Iterable[EndedTask], settings: Settings) -> Histories:
+def with_tasks(
+    histories: Histories, tasks: Iterable[EndedTask], settings: ModSettings
+) -> Histories:
     """Return new histories with these tasks added, less what is no longer kept."""
     updated = dict(histories)
     for task in tasks:
@@ -118,7 +124,7 @@ def with_tasks(histories: Histories, tasks: Iterable[EndedTask], settings: Setti
 
 
 def closed_sessions(
-    history: Sequence[SessionSummary], now: int, settings: Settings
+    history: Sequence[SessionSummary], now: int, settings: ModSettings
 ) -> Sequence[SessionSummary]:
     """Return all but an open session, whose first few tasks would weigh as much as a whole one."""
     return history[:-1] if history and _is_open(history[-1], now, settings) else history
@@ -129,13 +135,13 @@ def counts_tasks(summary: SessionSummary) -> bool:
     return writer_of(summary) == _WRITER
 
 
-def _is_open(newest: SessionSummary, now: int, settings: Settings) -> bool:
+def _is_open(newest: SessionSummary, now: int, settings: ModSettings) -> bool:
     has_room = newest.record_count < settings.tasks_per_session
     return has_room and now - newest.session_end <= settings.idle_gap_ms
 
 
 def _with_task(
-    history: Sequence[SessionSummary], task: EndedTask, settings: Settings
+    history: Sequence[SessionSummary], task: EndedTask, settings: ModSettings
 ) -> Sequence[SessionSummary]:
     flag = _FLAGS.get(task.outcome)
     totals = Totals(records=1, flags={flag: 1} if flag else {})

@@ -14,10 +14,10 @@ from weakref import WeakSet
 
 from ecp_tools.analysis.profiles import AgentBehavioralProfile, SessionBehavioralSnapshot
 from ecp_tools.api.inputs import read_ledger
-from ecp_tools.api.run import Run
+from ecp_tools.api.run import CommandRun
 from ecp_tools.integrations.openagents.sessions import (
     EndedTask,
-    Settings,
+    ModSettings,
     closed_sessions,
     counts_tasks,
     with_tasks,
@@ -46,7 +46,7 @@ class HistoryFile:
     It blocks on the disk and on the lock, and serves one thread at a time.
     """
 
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, path: Path, settings: ModSettings) -> None:
         self.path, self._settings = path, settings
         self._known: Histories = {}
         self._known_version: tuple[int, ...] | None = None
@@ -80,7 +80,7 @@ class HistoryFile:
         if self.path.is_dir():
             raise EcpError(f"the history is a file, which {self.path} is not")
         # A clock that was once set wrongly must not lock the history for good.
-        run = Run({"strict": True, "ignore": [FUTURE_TIMESTAMP.id]})
+        run = CommandRun({"strict": True, "ignore": [FUTURE_TIMESTAMP.id]})
         histories = read_ledger(discover(self.path), run).histories
         if run.failing_warnings:
             raise run.refusal(
@@ -109,7 +109,7 @@ class HistoryFile:
 class Tracker:
     """Agents' histories: those in the file, plus the tasks that have yet to reach it."""
 
-    def __init__(self, workspace: Path, settings: Settings) -> None:
+    def __init__(self, workspace: Path, settings: ModSettings) -> None:
         if workspace.name.startswith(_TEMPORARY_WORKSPACE):
             workspace = Path.cwd()
         self._settings = settings

@@ -17,7 +17,7 @@ from ecp_tools.model.examples import MOST_EXAMPLES
 from ecp_tools.model.text import counted
 from ecp_tools.reports import phrases
 from ecp_tools.reports.html import plots
-from ecp_tools.reports.html.entries import Entry, entries_of
+from ecp_tools.reports.html.entries import AgentEntry, entries_of
 from ecp_tools.reports.html.history import History
 from ecp_tools.reports.html.weeks import Weeks
 from ecp_tools.reports.report import Report, pieces_of, unmarked
@@ -53,9 +53,9 @@ def write_page(report: Report) -> str:
             size += len(rendered[rank].encode())
         else:
             uncharted += 1
-    groups = defaultdict(list)
+    sections = defaultdict(list)
     for entry, markup in zip(entries, rendered, strict=True):
-        groups[entry.group].append(markup)
+        sections[entry.section].append(markup)
     days = [day for agent in result.agents for day in agent.activity.days] if result else []
     style, script = _asset("report.css"), _asset("report.js")
     return _template("page.html").render(
@@ -63,7 +63,7 @@ def write_page(report: Report) -> str:
         findings=[phrases.in_one_line(finding) for finding in report.findings],
         weeks=weeks,
         week=weeks.figures(days) if weeks else (),
-        groups=groups,
+        sections=sections,
         trace_url=result and result.trace_url,
         uncharted=uncharted,
         style=style,
@@ -73,7 +73,9 @@ def write_page(report: Report) -> str:
     )
 
 
-def _render_entry(entry: Entry, rank: int, opened: int | None, history: History | None) -> Markup:
+def _render_entry(
+    entry: AgentEntry, rank: int, opened: int | None, history: History | None
+) -> Markup:
     template, is_open = _template("agent.html"), rank == opened
     return Markup(template.render(entry=entry, rank=rank + 1, history=history, is_open=is_open))
 

@@ -10,7 +10,7 @@ from ecp_tools.analysis.changes import Change
 from ecp_tools.analysis.examples import examples_on, worst
 from ecp_tools.analysis.series import in_one_unit, level_over, metrics_of, present, series_of
 from ecp_tools.api.monitor import DAYS_WITH_EXAMPLES
-from ecp_tools.model.actions import NEGATIVE_FLAGS, PROVIDER_FAILURE_FLAGS
+from ecp_tools.model.actions import FAILURE_FLAGS, PROVIDER_FAILURE_FLAGS
 from ecp_tools.model.days import Component, Day
 from ecp_tools.model.examples import Example, worst_of_each
 from ecp_tools.model.metrics import DELIVERY, DOWN, METRICS, SUCCESS, Metric, label_of, metric_of
@@ -29,7 +29,6 @@ _LENGTHS_MS = (
     *(minutes * MINUTE_MS for minutes in (1, 5, 15, 60, 180, 360, 720)),
     *(days * DAY_MS for days in (1, 2, 7, 28, 364)),
 )
-_FAILURE_FLAGS = (*NEGATIVE_FLAGS, *PROVIDER_FAILURE_FLAGS)
 
 Suspects: TypeAlias = Collection[str]
 """Metrics with an alarm, and causes, such as `latency` and `flag:error`. All are charted."""
@@ -223,7 +222,7 @@ def _flags(days: Sequence[Day], suspects: Suspects) -> Chart:
     counts = Totals.sum([day.totals for day in days]).flags
     flags = sorted(
         counts.keys() & {*standard_flags(), *PROVIDER_FAILURE_FLAGS},
-        key=lambda f: (f"flag:{f}" not in suspects, f not in _FAILURE_FLAGS, -counts[f], f),
+        key=lambda f: (f"flag:{f}" not in suspects, f not in FAILURE_FLAGS, -counts[f], f),
     )
     series = [
         Series(flag, {d.number: d.totals.flags.get(flag, 0) / d.totals.records for d in days})

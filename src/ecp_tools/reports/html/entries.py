@@ -13,13 +13,13 @@ from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor import MonitorResult
 from ecp_tools.model.metrics import DELIVERY, DOWN, SUCCESS, Metric, label_of, metric_of
 from ecp_tools.model.times import DAY_MS
-from ecp_tools.protocol.summary_days import TOLERABLE_RATE, read_summary
+from ecp_tools.protocol.summary_days import TOLERABLE_PROVIDER_ERRORS, read_summary
 from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.html.charts import headline_levels
 from ecp_tools.reports.html.history import History, drift_history, monitor_history
 from ecp_tools.reports.html.weeks import Figure, Weeks
+from ecp_tools.reports.monitor import Standing, standing_of
 from ecp_tools.reports.report import Item, Note, Report, State
-from ecp_tools.reports.verdicts import Standing, standing_of
 
 Tone: TypeAlias = Literal["bad", "caution", "calm", "good", "plain"]
 
@@ -58,21 +58,21 @@ _GATES = {
 _OUTAGE = Badge("◆", "Outage, no alarm yet", "caution")
 
 
-class Group(NamedTuple):
+class Section(NamedTuple):
     """A section of the list. Each agent is in one, as the report's closing line counts it."""
 
     title: str
     explanation: str = ""
 
 
-_GROUPS = _FAILING, _ALARM, _LEARNING, _OK, _PASSING, _TOO_LITTLE, _RETIRED = (
-    Group("Failing"),
-    Group("Alarm, not failing"),
-    Group("Still learning", changes.LEARNING),
-    Group("OK"),
-    Group("Not failing"),
-    Group("Too little data"),
-    Group("Retired"),
+_SECTIONS = _FAILING, _ALARM, _LEARNING, _OK, _PASSING, _TOO_LITTLE, _RETIRED = (
+    Section("Failing"),
+    Section("Alarm, not failing"),
+    Section("Still learning", changes.LEARNING),
+    Section("OK"),
+    Section("Not failing"),
+    Section("Too little data"),
+    Section("Retired"),
 )
 _STANDINGS = {
     Standing.FAILING: (_FAILING, Badge("✕", "Failing", "bad")),
@@ -113,12 +113,12 @@ class Headline(NamedTuple):
         return cls(*own, before, tone if troubles & {metric.name, DOWN.name} else "plain")
 
 
-class Entry(NamedTuple):
+class AgentEntry(NamedTuple):
     """One agent's row in the list, and what opens under it."""
 
     agent: AgentDrift | MonitoredAgent
     item: Item
-    group: Group
+    section: Section
     badges: Sequence[Badge]
     tone: Tone
     needs_attention: bool
@@ -146,8 +146,8 @@ class Entry(NamedTuple):
         ]
 
 
-def entries_of(report: Report, weeks: Weeks | None) -> list[Entry]:
-    """Return an entry for each agent of a report, by group and then worst first."""
+def entries_of(report: Report, weeks: Weeks | None) -> list[AgentEntry]:
+    """Return an entry for each agent of a report, by section and then worst first."""
     if isinstance(result := report.result, MonitorResult) and weeks:
         entries = map(partial(_of_monitor, result, weeks), result.agents, report.items)
     elif isinstance(result, DriftResult):
@@ -156,11 +156,11 @@ def entries_of(report: Report, weeks: Weeks | None) -> list[Entry]:
         return []
     return sorted(
         map(_marked_if_low, entries),
-        key=lambda entry: (_GROUPS.index(entry.group), not entry.needs_attention),
+        key=lambda entry: (_SECTIONS.index(entry.section), not entry.needs_attention),
     )
 
 
-def _marked_if_low(entry: Entry) -> Entry:
+def _marked_if_low(entry: AgentEntry) -> AgentEntry:
     """Draw the eye to a low level that has neither fallen, nor failed a gate, nor been accepted."""
     metric, level, _, minimum, _, tone = entry.headline
     is_low = level is not None and level < _LOW and minimum is None
@@ -180,8 +180,10 @@ def _marked_if_low(entry: Entry) -> Entry:
     )
 
 
-def _of_monitor(result: MonitorResult, weeks: Weeks, agent: MonitoredAgent, item: Item) -> Entry:
-    group, badge = _STANDINGS[standing_of(agent)]
+def _of_monitor(
+    result: MonitorResult, weeks: Weeks, agent: MonitoredAgent, item: Item
+) -> AgentEntry:
+    section, badge = _STANDINGS[standing_of(agent)]
     is_in_outage = agent.status in (AgentStatus.OK, AgentStatus.LEARNING) and _is_in_outage(agent)
     badges = [badge, _OUTAGE] if is_in_outage else [badge]
     tone: Tone = "plain" if badges[-1].tone == "good" else badges[-1].tone
@@ -191,10 +193,10 @@ def _of_monitor(result: MonitorResult, weeks: Weeks, agent: MonitoredAgent, item
         facts["Not judged"] = ", ".join(map(label_of, agent.unjudged))
     if len(agent.stories) > len(item.incidents):
         badges.append(Badge("↑", "Shared cause, above", tone))
-    return Entry(
+    return AgentEntry(
         agent,
         item,
-        group,
+        section,
         badges,
         tone,
         needs_attention=agent.status is AgentStatus.ALARM or is_in_outage,
@@ -213,16 +215,17 @@ def _is_in_outage(agent: MonitoredAgent) -> bool:
     return any(metric.failure_flags and not metric.for_each for metric in hit)
 
 
-def _of_drift(result: DriftResult, agent: AgentDrift, item: Item) -> Entry:
+def _of_drift(result: DriftResult, agent: AgentDrift, item: Item) -> AgentEntry:
     badges = [] if "down" in agent.failed_gates else [_VERDICTS[agent.verdict]]
     badges += (_GATES[gate] for gate in agent.failed_gates if gate in _GATES)
     error_rate = max(agent.provider_error_rate, agent.latest_provider_error_rate)
-    if is_unserved := agent.verdict is not Verdict.RETIRED and error_rate > TOLERABLE_RATE:
+    is_unserved = agent.verdict is not Verdict.RETIRED and error_rate > TOLERABLE_PROVIDER_ERRORS
+    if is_unserved:
         badges.append(Badge("◆", "Provider errors", "caution"))
     until = result.period[1] if result.period and "age" in agent.failed_gates else 0
     tone: Tone = "bad" if agent.failed_gates else badges[-1].tone
     headline = Headline.of(agent, [agent.change] if agent.change and agent.fall else [], tone)
-    return Entry(
+    return AgentEntry(
         agent,
         item,
         _FAILING if agent.failed_gates else _UNJUDGED.get(agent.verdict, _PASSING),

@@ -16,7 +16,7 @@ from ecp_tools.model.events import Event
 from ecp_tools.model.examples import Example
 from ecp_tools.model.metrics import DELIVERY, DOWN, SILENCE, SUCCESS, label_of, metric_of
 from ecp_tools.model.text import counted, printable
-from ecp_tools.model.times import DAY_MS, MINUTE_MS, day_of_date, format_duration
+from ecp_tools.model.times import DAY_MS, HOUR_MS, day_of_date, format_duration
 from ecp_tools.reports import changes, examples, phrases
 from ecp_tools.reports.html import charts
 from ecp_tools.reports.html.charts import Chart, Point, Points, Series
@@ -27,10 +27,9 @@ _SHOWN_BEFORE_ALARM_MS = 28 * DAY_MS
 _HEADLINES = (SUCCESS.name, DELIVERY.name)
 _GAPS_IN_A_PAUSE = 4
 _SHARE_OF_LONG_PAUSE = 0.1
-_HOUR_MS = 60 * MINUTE_MS
 
 
-class Row(NamedTuple):
+class PointRow(NamedTuple):
     """One point, in words."""
 
     place: float
@@ -47,7 +46,7 @@ class History(NamedTuple):
     plots: Sequence[Plot]
     time_ticks: Sequence[Tick]
     marks: Sequence[Mark]
-    rows: Sequence[Row]
+    rows: Sequence[PointRow]
     examples: Mapping[str, Sequence[object]]
     """For the script, as `_examples` describes."""
 
@@ -85,7 +84,7 @@ def drift_history(agent: AgentDrift, until: int, most_examples: int) -> History:
     if change := agent.change:
         session = f", with session {change.session}" if change.session else ""
         label = phrases.capitalized(label_of(change.metric))
-        text = f"{label} changes in {changes.start_of(change)}{session}."
+        text = f"{label} changes in {changes.beginning_of(change)}{session}."
         time = max(change.time, pooled.points[0].time)  # an alarm may have left the window
         marks.append(Mark(time, time, text, "alarm" if agent.fall else "past"))
         guides += _levels(change, time, pooled)
@@ -122,13 +121,8 @@ def _history(
     longest_gap = _GAPS_IN_A_PAUSE * median(gaps or [0])
     absent = "records" if length_ms else "new session"
     pauses = _pause_marks([*times, axis.last], longest_gap, absent)
-    frame = Frame(
-        axis,
-        times,
-        longest_gap,
-        _in_view([*marks, *pauses, *_unserved_marks(points)], axis),
-        guides,
-    )
+    in_view = _in_view([*marks, *pauses, *_unserved_marks(points)], axis)
+    frame = Frame(axis, times, longest_gap, in_view, guides)
     unit = {0: "session", DAY_MS: "day"}.get(length_ms) or f"span of {format_duration(length_ms)}"
     has_times = length_ms < DAY_MS
     return History(
@@ -153,12 +147,8 @@ def _levels(change: Change, start: int, pooled: Points) -> Iterator[Guide]:
     )
     for level, days, times in sides:
         if days and (own := [t for t in times if days.first_day <= t < days.last_day + DAY_MS]):
-            yield Guide(
-                metric_of(change.metric),
-                [(own[0], level), (own[-1], level)],
-                "level",
-                change.component,
-            )
+            corners = [(own[0], level), (own[-1], level)]
+            yield Guide(metric_of(change.metric), corners, "level", change.component)
 
 
 def _alarm_mark(alarm: Alarm, agent: MonitoredAgent, today: int) -> Mark:
@@ -166,7 +156,7 @@ def _alarm_mark(alarm: Alarm, agent: MonitoredAgent, today: int) -> Mark:
     end = "is still open" if is_open else "was closed by retirement"
     text = (
         f"The alarm on {changes.alarm_label(alarm)} since {phrases.day(alarm.since)}, raised on "
-        f"{phrases.day(alarm.raised)}, {changes.end_of(alarm, agent) if alarm.cleared else end}."
+        f"{phrases.day(alarm.raised)}, {changes.ending_of(alarm, agent) if alarm.cleared else end}."
     )
     metrics = _HEADLINES if alarm.metric in (SILENCE, DOWN.name) else [alarm.metric]
     return Mark(alarm.since, alarm.cleared or today, text, "alarm" if is_open else "past", metrics)
@@ -208,10 +198,10 @@ def _event_marks(events: Iterable[Event]) -> Iterator[Mark]:
 
 def _pause_marks(times: Sequence[int], longest_gap: float, what: str) -> Iterator[Mark]:
     """Yield a mark for each pause that takes up a good part of the time axis."""
-    least = max(longest_gap, _SHARE_OF_LONG_PAUSE * (times[-1] - times[0]), 2 * _HOUR_MS)
+    least = max(longest_gap, _SHARE_OF_LONG_PAUSE * (times[-1] - times[0]), 2 * HOUR_MS)
     for start, end in pairwise(times):
         if (gap := end - start) > least:
-            unit, noun = (DAY_MS, "day") if gap >= 2 * DAY_MS else (_HOUR_MS, "hour")
+            unit, noun = (DAY_MS, "day") if gap >= 2 * DAY_MS else (HOUR_MS, "hour")
             length = counted(round(gap / unit), noun)
             yield Mark(start, end, f"No {what} for {length} after {phrases.day(start)}.", "pause")
 
@@ -223,9 +213,9 @@ def _in_view(marks: Iterable[Mark], axis: TimeAxis) -> list[Mark]:
     return sorted(shown, key=lambda mark: mark.start)
 
 
-def _row(point: Point, axis: TimeAxis, shown: Sequence[Chart], *, has_times: bool) -> Row:
+def _row(point: Point, axis: TimeAxis, shown: Sequence[Chart], *, has_times: bool) -> PointRow:
     when, day = phrases.minute(point.time), point.day
-    return Row(
+    return PointRow(
         axis.place(point.time),
         when if has_times else when.partition(" ")[0],
         day.totals.records,
@@ -256,9 +246,8 @@ def _examples(
             name, *others = map(printable, examples.ids_of(example))
             ids = f"{name} ({others[0]})" if others else name
             task = ids, printable(examples.shortened(trace_id)), examples.can_link(trace_id)
-            entries.append(
-                [tasks.setdefault(task, len(tasks)), unmarked(examples.value_of(example))]
-            )
+            value = unmarked(examples.value_of(example))
+            entries.append([tasks.setdefault(task, len(tasks)), value])
         return entries and [
             headings.setdefault(examples.heading_of(found), len(headings)),
             *entries,

@@ -138,7 +138,7 @@ class Frame(NamedTuple):
     guides: Sequence[Guide]
 
 
-class Line(NamedTuple):
+class SeriesPaths(NamedTuple):
     """The paths of one series."""
 
     name: str | None
@@ -159,7 +159,7 @@ class Plot(NamedTuple):
 
     chart: Chart
     level_ticks: Sequence[Tick]
-    lines: Sequence[Line]
+    lines: Sequence[SeriesPaths]
     guides: dict[str, str]
     """The path of each kind of guide."""
     bands: Sequence[Band]
@@ -206,7 +206,7 @@ def _label(chart: Chart, level: float) -> str:
     return re.sub(r"(?<=\.\d\d)(\d*?)0+\b", r"\1", chart.format(level))
 
 
-def _line(series: Series, axis: LevelAxis, frame: Frame) -> Line:
+def _line(series: Series, axis: LevelAxis, frame: Frame) -> SeriesPaths:
     """Break the line where the series has no level, or the agent paused."""
     stretches: list[list[tuple[float, float]]] = []
     for at, level in series.levels.items():
@@ -218,7 +218,7 @@ def _line(series: Series, axis: LevelAxis, frame: Frame) -> Line:
     dots = (corner for each in stretches if has_all_dots or len(each) == 1 for corner in each)
     # A stroke of almost no length with round ends stays round however the grid is stretched.
     strokes = "".join(_path([dot]) + "h.1" for dot in dots)
-    return Line(series.name, "".join(map(_path, stretches)), strokes)
+    return SeriesPaths(series.name, "".join(map(_path, stretches)), strokes)
 
 
 def _numbers(marks: dict[int, Band]) -> list[Tick]:

@@ -1,27 +1,21 @@
-"""Builds the reports of `ecp monitor`, `ecp drift` and `ecp agents`."""
+"""Builds the report of `ecp monitor`, with what has begun or ended since the last night."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 
-from ecp_tools.analysis.drift import AgentDrift
 from ecp_tools.analysis.monitor import AgentStatus, MonitoredAgent, Unjudged
 from ecp_tools.analysis.stories import SharedStory, Story
-from ecp_tools.analysis.verdicts import Verdict
-from ecp_tools.api.agents import AgentsResult, RankedAgent
-from ecp_tools.api.drift import DriftResult
 from ecp_tools.api.monitor import STOPPED_AFTER, MonitorResult
-from ecp_tools.model.metrics import FAIL_ON_BY_DEFAULT, SHOWN_WITHOUT_FAILING
+from ecp_tools.model.metrics import DOWN, FAIL_ON_BY_DEFAULT, SHOWN_WITHOUT_FAILING, label_of
 from ecp_tools.model.text import counted, some_names
-from ecp_tools.model.times import MILLISECOND, format_duration
 from ecp_tools.reports import changes, phrases
 from ecp_tools.reports.ledgers import ledger_update, update_notes
-from ecp_tools.reports.news import news_of
-from ecp_tools.reports.not_counted import describe_conflicts, describe_not_counted
+from ecp_tools.reports.not_counted import describe_not_counted
 from ecp_tools.reports.report import Cell, Incident, Item, Note, Report, State, Table, marked
 from ecp_tools.reports.validate import not_checked, validation_tally
 
-_SPARKLINE_DAYS, _SPARKLINE_DAYS_BESIDE_SUCCESS, _SPARKLINE_WIDTH = 21, 14, 12
+_SPARKLINE_DAYS, _SPARKLINE_DAYS_BESIDE_SUCCESS = 21, 14
 _MOST_NAMES, _MOST_METRICS = 5, 8
 _REASONS = {
     Unjudged.LEARNING: "Too few days to judge",
@@ -34,15 +28,6 @@ _STATUS_STATES = {
     AgentStatus.LEARNING: State.SKIPPED,
     AgentStatus.OK: State.PASSED,
     AgentStatus.RETIRED: State.SKIPPED,
-}
-_VERDICT_STATES = {
-    Verdict.DEGRADING: State.FAILED,
-    Verdict.WATCH: State.WARNING,
-    Verdict.RECOVERED: State.PASSED,
-    Verdict.IMPROVING: State.PASSED,
-    Verdict.STABLE: State.PASSED,
-    Verdict.INSUFFICIENT_DATA: State.SKIPPED,
-    Verdict.RETIRED: State.SKIPPED,
 }
 
 
@@ -65,98 +50,24 @@ def monitor_report(result: MonitorResult, ledger: str | None = None) -> Report:
     """Describe each agent's alarms, then the fleet, then the run."""
     items = [_monitored_agent(agent, result) for agent in result.agents]
     shared = [_shared_item(story, result) for story in result.shared_stories]
-    outcome = _monitor_outcome(result)
+    outcome = _outcome(result)
     return Report(
         command="monitor",
         title="Agent monitor",
         result=result,
         shared=shared,
         items=items,
-        news=list(news_of(result, [*shared, *items])),
-        table=_monitor_table(result, items) if items else None,
+        news=list(_news(result, [*shared, *items])),
+        table=_table(result, items) if items else None,
         findings=phrases.notable(result.findings, do_warnings_fail=result.strict),
         is_strict=result.strict,
-        details=list(_monitor_details(result)),
-        notes=list(_monitor_notes(result, ledger)),
+        details=list(_details(result)),
+        notes=list(_notes(result, ledger)),
         not_counted=describe_not_counted(result, do_conflicts_fail=True),
         outcome=outcome,
         state=State.of(outcome),
-        summary=_monitor_tally(result),
+        summary=_tally(result),
     )
-
-
-def drift_report(result: DriftResult) -> Report:
-    """Describe each agent's trend, with a sentence for those that are not fine."""
-    items = [
-        Item(
-            name=marked(agent.agent),
-            status="down" if "down" in agent.failed_gates else agent.verdict,
-            state=State.FAILED if agent.failed_gates else _VERDICT_STATES[agent.verdict],
-            text=" ".join(changes.drift_sentences(agent)),
-        )
-        for agent in result.agents
-    ]
-    figures = ("Success", "Delivery", "Now", "Mean", "Slope")
-    rows = [_drift_row(agent, item) for agent, item in zip(result.agents, items, strict=True)]
-    numeric = {"Sessions", *figures} - {"Delivery"}  # which is drawn
-    table = Table(("Agent", "Sessions", *figures, "Verdict"), rows, numeric, explains_rows=True)
-    judged = "success or delivery" if any(a.success_window for a in result.agents) else "delivery"
-    decline = f"a fall in {judged} of {result.min_drop:g} or more"
-    if result.max_decline is not None:
-        decline = f"--max-decline {result.max_decline:g}"
-    gates = [decline, f"an open alarm on {judged}"] if result.fails_on_alarms else [decline]
-    notes = list(describe_conflicts(result.conflicts, do_fail=result.strict))
-    if advice := changes.drift_advice(result):
-        notes.append(Note(advice, State.INFO))
-    outcome = "passed" if result.ok else "failed"
-    if result.ok and all(item.state is State.SKIPPED for item in items):
-        outcome = "nothing judged"
-    return Report(
-        command="drift",
-        title="Agent drift",
-        result=result,
-        items=items,
-        table=table.without_blank(*figures),
-        details=[_gates(gates, result)],
-        notes=notes,
-        not_counted=describe_not_counted(result, do_conflicts_fail=result.strict),
-        coverage=[Note(_drift_period(result), State.INFO)],
-        outcome=outcome,
-        state=State.of(outcome),
-        summary=_drift_tally(result),
-    )
-
-
-def agents_report(result: AgentsResult) -> Report:
-    """Describe the ranking of agents."""
-    figures = ("Sessions", "Success", "Delivery", "Trend", "Adaptation")
-    titles = ("Agent", *figures, "Last seen", "Reliable", "")
-    return Report(
-        command="agents",
-        title="Agents",
-        result=result,
-        items=[Item(marked(agent.agent), "ranked", State.INFO) for agent in result.agents],
-        table=Table(titles, list(map(_ranking_row, result.agents)), figures).without_blank(
-            "Success"
-        ),
-        notes=list(describe_conflicts(result.conflicts)),
-        not_counted=describe_not_counted(result),
-    )
-
-
-def _gates(own: list[str], result: DriftResult | MonitorResult) -> str:
-    """Say what would fail a run, and where its settings came from."""
-    gates = list(own)
-    if result.min_success is not None:
-        gates.append(f"--min-success {result.min_success:g}")
-    if result.min_delivery is not None:
-        gates.append(f"--min-delivery {result.min_delivery:g}")
-    if result.max_age is not None:
-        gates.append(f"--max-age {format_duration(result.max_age // MILLISECOND)}")
-    if result.strict:
-        gates.append("--strict")
-    origin = phrases.settings_origin(result.settings_file)
-    return f"Set to fail on: {'; '.join(gates) or 'no alarm'}. {origin}"
 
 
 def _monitored_agent(agent: MonitoredAgent, result: MonitorResult) -> Item:
@@ -192,7 +103,7 @@ def _shared_item(story: SharedStory, result: MonitorResult) -> Item:
     return Item(name, AgentStatus.ALARM, note.state, incidents=[incident])
 
 
-def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
+def _table(result: MonitorResult, items: Sequence[Item]) -> Table:
     """List the agents. Many that have nothing but a shared story get one row."""
     has_runs = any(agent.success is not None for agent in result.agents)
     figures = ("Trend", "Success", "Delivery") if has_runs else ("Delivery", "Now")
@@ -214,7 +125,7 @@ def _monitor_table(result: MonitorResult, items: Sequence[Item]) -> Table:
     return Table(("Agent", "Status", "Days", *figures, "Last seen"), rows, ("Days", *figures[1:]))
 
 
-def _monitor_outcome(result: MonitorResult) -> str:
+def _outcome(result: MonitorResult) -> str:
     """Say whether the run failed or passed, or "learning" if no agent could be judged yet."""
     if not result.ok:
         return "failed"
@@ -226,7 +137,7 @@ def _monitor_outcome(result: MonitorResult) -> str:
     return "learning" if AgentStatus.LEARNING in statuses else "nothing judged"
 
 
-def _monitor_tally(result: MonitorResult) -> str:
+def _tally(result: MonitorResult) -> str:
     """Say how the agents stand, and what else fails the run."""
     counts = Counter(map(standing_of, result.agents))
     listed = ", ".join(f"{counts[each]:,} {each}" for each in Standing if counts[each])
@@ -252,7 +163,7 @@ def _monitor_tally(result: MonitorResult) -> str:
     return "; ".join(parts)
 
 
-def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
+def _notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
     """Yield what a reader must know before trusting the agents' statuses."""
     if result.has_stopped:
         yield Note(
@@ -278,7 +189,7 @@ def _monitor_notes(result: MonitorResult, ledger: str | None) -> Iterator[Note]:
         yield Note(f"--min-success cannot be held against {names}, for lack of runs.")
 
 
-def _monitor_details(result: MonitorResult) -> Iterator[str]:
+def _details(result: MonitorResult) -> Iterator[str]:
     """Yield sentences on what was read, which gates held, and which metrics were not judged."""
     if result.validation and result.update:
         yield f"Logs: {validation_tally(result.validation, is_brief=True)}."
@@ -289,7 +200,7 @@ def _monitor_details(result: MonitorResult) -> Iterator[str]:
     metrics = ", ".join(map(marked, result.fail_on))
     if result.fail_on == FAIL_ON_BY_DEFAULT:
         metrics = f"all but {', '.join(map(marked, SHOWN_WITHOUT_FAILING))}"
-    yield _gates([f"alarms on {metrics}"] if metrics else [], result)
+    yield changes.gates_sentence([f"alarms on {metrics}"] if metrics else [], result)
     yield from _unjudged(result)
 
 
@@ -315,56 +226,55 @@ def _unjudged(result: MonitorResult) -> Iterator[str]:
             yield f"{words}: {'; '.join(listed)}."
 
 
-def _drift_row(agent: AgentDrift, item: Item) -> list[str | Cell]:
-    has_calls = agent.avg_delivery_score is not None
-    scores = [each.delivery_score for each in agent.history] if has_calls else []
-    return [
-        item.name,
-        f"{agent.window:,}",
-        phrases.number(agent.success, ".2f"),
-        phrases.sparkline(scores, _SPARKLINE_WIDTH) or "-",
-        phrases.number(agent.delivery, ".2f"),
-        phrases.number(agent.avg_delivery_score, ".2f"),
-        phrases.slope(agent.slope, agent.window),
-        Cell(item.status, item.state),
-    ]
+def _news(result: MonitorResult, items: Iterable[Item]) -> Iterator[Note]:
+    """Yield the new alarms of some items, and then what else has changed, once for all agents."""
+    if result.lost_sessions:
+        yield Note(f"The ledger has lost {counted(result.lost_sessions, 'session')}.", State.FAILED)
+    for item in items:
+        alarms = (alarm for incident in item.incidents for alarm in incident.alarms if alarm.is_new)
+        yield from (
+            each._replace(text=f"{item.name}: {each.text}", topic=item.name) for each in alarms
+        )
+    agents = defaultdict(list)
+    for agent in result.agents:
+        for note in (*_begun(agent), *_ended(agent)):
+            agents[note].append(agent.agent)
+    for note in sorted(agents, key=lambda each: not each.is_new):
+        yield note._replace(text=f"{some_names(agents[note], marked)}: {note.text}")
 
 
-def _drift_tally(result: DriftResult) -> str:
-    """Say how many agents failed, and over what period."""
-    failed = sum(bool(agent.failed_gates) for agent in result.agents)
-    unjudged = sum(agent.verdict is Verdict.INSUFFICIENT_DATA for agent in result.agents)
-    parts = [f"{failed:,} of {counted(len(result.agents), 'agent')} failed a gate"]
-    parts += [f"{unjudged:,} had too little data to judge"] if unjudged else []
-    if retired := sum(agent.verdict is Verdict.RETIRED for agent in result.agents):
-        parts.append(f"{retired:,} retired")
-    if not (result.ok or failed):
-        cause = "conflicts" if result.conflicts else "warnings"
-        parts.append(f"--strict fails on {cause} in the input")
-    return "; ".join(parts)
+def _begun(agent: MonitoredAgent) -> Iterator[Note]:
+    for gate in agent.failed_gates:
+        if gate not in agent.failed_gates_before:
+            yield Note(changes.gate_sentence(gate, agent), State.FAILED, is_new=True)
+    for notice in agent.notices:
+        if notice.is_new:
+            yield Note(changes.notice_sentence(notice), is_new=True)
 
 
-def _drift_period(result: DriftResult) -> str:
-    """Describe the period that a report covers."""
-    if result.period is None:
-        return "No sessions"
-    sessions = counted(sum(agent.window for agent in result.agents), "session")
-    return f"{sessions} {phrases.days(*result.period)}, UTC"
+def _ended(agent: MonitoredAgent) -> Iterator[Note]:
+    labels = defaultdict(list)
+    for metric in agent.cleared:
+        label = "being down" if metric == DOWN.name else label_of(metric, marked)
+        labels[_how_it_ended(metric, agent)].append(label)
+    for (heading, why), own in labels.items():
+        alarms = "alarm" if len(own) == 1 else "alarms"
+        yield Note(f"{heading}: the {alarms} on {', '.join(own)}. {why}".strip(), State.PASSED)
+    for gate in agent.failed_gates_before:
+        if gate not in agent.failed_gates:
+            yield Note(f"CLEARED: it no longer fails {changes.LIMITS[gate]}.", State.PASSED)
 
 
-def _ranking_row(agent: RankedAgent) -> list[str | Cell]:
-    remarks = ["degrading"] if agent.is_degrading else []
-    if agent.provider_error_rate >= changes.NOTABLE_PROVIDER_ERRORS:
-        remarks.append(f"{agent.provider_error_rate:.0%} provider errors")
-    trend = phrases.slope(agent.delivery_trend, agent.sessions)
-    return [
-        marked(agent.agent),
-        f"{agent.sessions:,}",
-        phrases.number(agent.success_rate, ".3f"),
-        phrases.number(agent.avg_delivery_score, ".3f"),
-        Cell(trend, State.FAILED) if agent.is_degrading else trend,
-        phrases.number(agent.adaptation_score, ".2f"),
-        phrases.minute(agent.last_seen)[:10],
-        Cell("yes", State.PASSED) if agent.reliable else Cell("no", State.FAILED),
-        Cell("retired", State.SKIPPED) if agent.retired else Cell(", ".join(remarks), State.FAILED),
-    ]
+def _how_it_ended(metric: str, agent: MonitoredAgent) -> tuple[str, str]:
+    """Tell a recovery from an event, after which the replay may not raise the alarm at all."""
+    if agent.status is AgentStatus.RETIRED:
+        return "CLOSED", "The agent is retired."
+    outages = [event for event in agent.events if event.kind == "outage"]
+    events = [*changes.acceptances(agent, metric), *outages]
+    event = max(events, key=changes.start_of_event, default=None)
+    ends = (alarm.cleared or 0 for alarm in agent.alarms if alarm.metric == metric)
+    if event is None or max(ends, default=0) > changes.start_of_event(event):
+        return "CLEARED", ""
+    if event.kind == "outage":
+        return "CLOSED", "An outage was declared."
+    return "CLOSED", changes.acceptance_sentence(event)
