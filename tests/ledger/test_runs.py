@@ -110,6 +110,19 @@ def test_a_score_of_a_call_counts_on_the_day_of_its_run():
     assert [row["scores"] for row in rows] == [{"resolved": 1}, {}]
 
 
+@pytest.mark.parametrize("in_run", ["0af7", "0AF7"])
+@pytest.mark.parametrize("nights", [[[0, 1]], [[0], [1]], [[1], [0]]])
+def test_a_trace_id_in_capitals_finds_its_run(ledger, in_run, nights):
+    records = [
+        run_record("a", START, meta={"trace_id": in_run}),
+        score_record("s", START, 0.5, trace_id="0AF7"),
+    ]
+    update(ledger, [run_record("other", START)])
+    for night in nights:
+        update(ledger, [records[at] for at in night])
+    assert (total(ledger)["scores"], untied(ledger)) == ({"resolved": 0.5}, 0)
+
+
 def test_a_corrected_score_replaces_the_earlier_one_in_any_order(ledger):
     first, corrected = (score_record("s", START + n * DAY, n, run_id="a") for n in (1, 200))
     for night in ([run_record("a", START), first], [corrected], [first]):

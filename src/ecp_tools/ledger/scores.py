@@ -21,7 +21,7 @@ _DAYS_APART = 90
 _DAYS_TO_MENTION = 14
 """For so long a score that is not tied is news. It may be tied at any time after."""
 _COLUMNS = ", ".join(Score._fields)
-_IDS_OF_A_SCORE = f"[{', '.join(REFERENCES)}]"
+_IDS_OF_A_SCORE = f"[{', '.join(REFERENCES)}, lower(trace_id)]"
 _IDS_OF_A_ROW = f"list_concat({ALL_IDS}, [run_id, response_id, trace_id, session_id])"
 
 

@@ -46,7 +46,9 @@ class Score(NamedTuple):
 
     def references(self) -> list[Reference]:
         """Return what it may be tied by, the most exact first."""
-        stated = ((kind, getattr(self, field)) for field, kind in REFERENCES.items())
+        stated = [(kind, getattr(self, field) or "") for field, kind in REFERENCES.items()]
+        # Some backends show a trace's hex digits in capitals, and an import writes them small.
+        stated.insert(-1, ("trace_id", (self.trace_id or "").lower()))
         return [(kind, value) for kind, value in stated if value]
 
     def counted_with(self, target: Action) -> Action:
