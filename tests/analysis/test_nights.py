@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.analysis.fleet import ANY_AGE, calls, falling, tasks
-from tests.support import ecp
+from tests.support import ecp, ecp_json
 
 AT_PROVIDER = ("error", "provider_error")
 
@@ -105,6 +105,7 @@ def test_a_faulty_limit_names_its_file_and_agent(job, line, message):
 def test_limits_for_an_unknown_agent_are_pointed_out(job):
     job.add_settings("[tool.ecp-tools.agents.bto]\nmin-success = 0.9")
     assert job.report(calls([0]))["unknown_agents"] == ["bto"]
+    assert ecp_json("drift", job.ledger, "--config", job.settings)["unknown_agents"] == ["bto"]
 
 
 def test_an_alarm_that_does_not_fail_shows_in_the_last_line(job):

@@ -78,7 +78,7 @@ def drift(
         period, window, timeline, criteria, limits, own, now, run.strict, run.latest_ts
     )
 
-    loaded = load_histories(paths, run, timeline)
+    loaded = load_histories(paths, run, timeline, own)
     has_any = any(sessions_in(history, period, ()) for history in loaded.histories.values())
     run.require_some(has_any, "no session lies in the period that --since and --until select")
     agents = assess(loaded.histories, loaded.activities, how)
