@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from hashlib import sha256
 from itertools import chain, compress, count
-from operator import ne, not_
+from operator import ne
 from typing import Any, NamedTuple
 
 import msgspec
@@ -125,22 +125,21 @@ def check_fast(
 ) -> tuple[list[AcceptedRecords], list[int]]:
     """Return the records that were accepted, and the positions left for the ordinary checks."""
     accepted, left, tried = [], list[int](), set()
-    if b'"type"' in b"".join(texts):  # runs and scores would use up the attempts below
-        are_actions = [b'"in_hash"' in text or b'"step"' in text for text in texts]
-        left += compress(positions, map(not_, are_actions))
-        positions, texts = [*compress(positions, are_actions)], [*compress(texts, are_actions)]
     for _ in range(_DECODERS_PER_BLOCK):
         if not texts:
             break
         decoder = _decoder_of(texts[0])
+        declined: Sequence[int] = range(1, len(texts))
         if decoder is None or decoder in tried:
             left.append(positions[0])
-            positions, texts = positions[1:], texts[1:]
-            continue
-        tried.add(decoder)
-        taken, declined = _check_with(decoder, positions, texts, latest_ts)
-        accepted += [taken] if taken else []
-        positions, texts = [positions[i] for i in declined], [texts[i] for i in declined]
+        else:
+            tried.add(decoder)
+            taken, declined = _check_with(decoder, positions, texts, latest_ts)
+            accepted += [taken] if taken else []
+        # Runs and scores would use up the attempts.
+        actions = [i for i in declined if b'"in_hash"' in texts[i] or b'"step"' in texts[i]]
+        left += (positions[i] for i in set(declined).difference(actions))
+        positions, texts = [positions[i] for i in actions], [texts[i] for i in actions]
     return accepted, sorted([*left, *positions])
 
 
