@@ -1,4 +1,4 @@
-"""Replays three public series, which are not in this repository. docs/methods/alarms.md names them.
+"""Replays three public series, which are not in this repository. benchmarks/README.md names them.
 
 | File | Columns |
 | gpt_checkup_daily.csv | day, records, failures, latency_ms, cost_micro_usd |
