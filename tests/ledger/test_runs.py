@@ -110,12 +110,12 @@ def test_a_score_of_a_call_counts_on_the_day_of_its_run():
     assert [row["scores"] for row in rows] == [{"resolved": 1}, {}]
 
 
-@pytest.mark.parametrize("in_run", ["0af7", "0AF7"])
+@pytest.mark.parametrize(("in_run", "in_score"), [("0af7", "0AF7"), ("0AF7", "0af7")])
 @pytest.mark.parametrize("nights", [[[0, 1]], [[0], [1]], [[1], [0]]])
-def test_a_trace_id_in_capitals_finds_its_run(ledger, in_run, nights):
+def test_a_trace_id_finds_its_run_in_any_letter_case(ledger, in_run, in_score, nights):
     records = [
         run_record("a", START, meta={"trace_id": in_run}),
-        score_record("s", START, 0.5, trace_id="0AF7"),
+        score_record("s", START, 0.5, trace_id=in_score),
     ]
     update(ledger, [run_record("other", START)])
     for night in nights:

@@ -21,8 +21,9 @@ _DAYS_APART = 90
 _DAYS_TO_MENTION = 14
 """For so long a score that is not tied is news. It may be tied at any time after."""
 _COLUMNS = ", ".join(Score._fields)
-_IDS_OF_A_SCORE = f"[{', '.join(REFERENCES)}, lower(trace_id)]"
-_IDS_OF_A_ROW = f"list_concat({ALL_IDS}, [run_id, response_id, trace_id, session_id])"
+_REFERENCES = [f"lower({name})" if name == "trace_id" else name for name in REFERENCES]
+_IDS_OF_A_SCORE = f"[{', '.join(_REFERENCES)}]"
+_IDS_OF_A_ROW = f"list_concat({ALL_IDS}, {_IDS_OF_A_SCORE})"
 
 
 class StoredScores:
@@ -93,7 +94,7 @@ class StoredScores:
         self._database.load("sought", {"id": "VARCHAR"}, ([value] for _, value in references))
         near = {day + step for day in score_days for step in range(-_DAYS_APART, _DAYS_APART)}
         stored = self._store.rows(RECORDS, near.union(self._tables.days_with("FROM sought")))
-        has_one = " OR ".join(f"{name} IN (FROM sought)" for name in REFERENCES)
+        has_one = " OR ".join(f"{each} IN (FROM sought)" for each in _REFERENCES)
         columns = f"agent, session_id, {ACTION_COLUMNS}"
         rows = self._database.rows(f"""
             WITH known AS NOT MATERIALIZED (

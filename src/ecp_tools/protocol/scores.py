@@ -46,10 +46,8 @@ class Score(NamedTuple):
 
     def references(self) -> list[Reference]:
         """Return what it may be tied by, the most exact first."""
-        stated = [(kind, getattr(self, field) or "") for field, kind in REFERENCES.items()]
-        # Some backends show a trace's hex digits in capitals, and an import writes them small.
-        stated.insert(-1, ("trace_id", (self.trace_id or "").lower()))
-        return [(kind, value) for kind, value in stated if value]
+        stated = ((kind, getattr(self, field)) for field, kind in REFERENCES.items())
+        return [_reference(kind, value) for kind, value in stated if value]
 
     def counted_with(self, target: Action) -> Action:
         """Return the score as a record of its target's time, model and version."""
@@ -104,8 +102,13 @@ def _references_of(key: SessionKey, action: Action) -> Iterator[Reference]:
     for own_id in (action.record_id, action.run_id, *(action.merged_ids or ())):
         yield "id", own_id or ""
     yield "response_id", action.response_id or ""
-    yield "trace_id", action.trace_id or ""
+    yield _reference("trace_id", action.trace_id or "")
     yield "session_id", key.session_id
+
+
+def _reference(kind: str, value: str) -> Reference:
+    # Some backends show a trace's hex digits in capitals.
+    return kind, value.lower() if kind == "trace_id" else value
 
 
 def _runs_first(placed: RecordInSession) -> tuple[bool, int, bytes]:
