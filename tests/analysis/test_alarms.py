@@ -137,6 +137,12 @@ def test_fail_on_replaces_the_list(job):
     assert "no metric is named 'speed'" in job.run(None, "--fail-on=speed").stderr
 
 
+def test_an_event_that_has_not_begun_is_checked_for_its_metrics(job):
+    job.add_event(kind="accepted", agent="bot", date=date(5), metrics=["tool:typo"])
+    report = job.report(calls(range(3)), "--until", date(2))
+    assert report["unknown_metrics"] == ["tool:typo"]
+
+
 def test_days_of_a_ledger_by_day_are_not_sessions_that_grow(job):
     agent = job.agents(calls(range(30)) + calls(range(30, 45), size=120), "--by=day")["bot"]
     assert (agent["alarms"], "steps" in agent["metrics"]) == ([], False)
