@@ -150,6 +150,7 @@ def gate_sentence(gate: str, agent: MonitoredAgent) -> str:
 def under_minimum(
     label: str, level: float | None, dates: DateRange | None, minimum: float | None
 ) -> str:
+    """Say that a level is under its minimum, or is no longer known."""
     if dates is None:
         return f"{label} is no longer known, so it does not reach the minimum of {minimum:g}."
     return f"{label} is now {level:.3f} ({date_range(dates)}), under the minimum of {minimum:g}."
