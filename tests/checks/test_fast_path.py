@@ -34,8 +34,8 @@ def outcome(texts, **options):
         log.by_rule,
         log.coverage,
         checker.rows.pack(),
-        checker.outcome.left_out,
-        checker.outcome.agents,
+        checker.checked.left_out,
+        checker.checked.agents,
         actions,
     )
 

@@ -124,27 +124,27 @@ class ChunkCache:
         return state.digest()
 
 
-def entry_of(outcome: CheckedChunk, packed: tuple[PackedRows, RowDetails] | None) -> bytes | None:
+def entry_of(checked: CheckedChunk, packed: tuple[PackedRows, RowDetails] | None) -> bytes | None:
     """Pack a chunk's outcome, unless the chunk must be checked again in every run."""
-    log = outcome.log
+    log = checked.log
     remarks = [
         _Remark(place.line, place.record_id, occurrences, problem.rule.id, *problem[1:])
         for place, problem, occurrences in log.entries()
     ]
-    has_faults = outcome.left_out or outcome.not_ecp or log.by_severity[Severity.ERROR]
+    has_faults = checked.left_out or checked.not_ecp or log.by_severity[Severity.ERROR]
     has_more_than_records = (
-        outcome.summaries or outcome.batches or outcome.receipts or log.coverage[Checked.PACKAGES]
+        checked.summaries or checked.batches or checked.receipts or log.coverage[Checked.PACKAGES]
     )
     has_lost_remarks = sum(each.occurrences for each in remarks) != log.by_rule.total()
-    if has_faults or has_more_than_records or has_lost_remarks or outcome.is_provisional:
+    if has_faults or has_more_than_records or has_lost_remarks or checked.is_provisional:
         return None
     try:
         entry = _Entry(
-            lines=outcome.lines,
+            lines=checked.lines,
             remarks=remarks,
             anchors=log.coverage[NotChecked.ANCHORS],
-            agents=outcome.agents,
-            partly_counted=outcome.partly_counted,
+            agents=checked.agents,
+            partly_counted=checked.partly_counted,
             rows=_zstd().compress(_encode(_without_hashes(packed[0])), 1) if packed else None,
             details=_zstd().compress(_encode(packed[1]), 1) if packed else b"",
         )
@@ -159,14 +159,14 @@ def restore(stored: bytes, path: str, log: FindingLog, put: Put) -> CheckedChunk
     for line, record_id, occurrences, rule, *problem in entry.remarks:
         log.add(Problem._make([RULES[rule], *problem]), Place(path, line, record_id), occurrences)
     log.coverage[NotChecked.ANCHORS] += entry.anchors
-    outcome = CheckedChunk(
+    checked = CheckedChunk(
         log, entry.lines, agents=entry.agents, partly_counted=entry.partly_counted
     )
     if entry.rows:
         rows = _with_hashes(_decode(_zstd().decompress(entry.rows), PackedRows))
-        outcome.rows = StoredRows(put(rows), partial(_load_details, put(entry.details)))
-        outcome.has_ecp, outcome.cached_records = True, len(rows.lines)
-    return outcome
+        checked.rows = StoredRows(put(rows), partial(_load_details, put(entry.details)))
+        checked.has_ecp, checked.cached_records = True, len(rows.lines)
+    return checked
 
 
 def _without_hashes(rows: PackedRows) -> PackedRows:

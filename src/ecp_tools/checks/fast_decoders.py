@@ -49,18 +49,18 @@ class FieldCheck(NamedTuple):
 
 
 class FastDecoder:
-    """The structs and the column rules for one variant and shape."""
+    """The structs and the column rules for one variant and layout."""
 
-    def __init__(self, variant: SchemaVariant, shape: Layout, is_anchored: bool) -> None:
+    def __init__(self, variant: SchemaVariant, layout: Layout, is_anchored: bool) -> None:
         self.variant = variant
-        self.is_chained = "chain" in dict(shape)
+        self.is_chained = "chain" in dict(layout)
         self.is_anchored = is_anchored
         self._attributes: dict[str, str] = {}
         self._keys: dict[str, list[str]] = {}
         self._checks: dict[str, FieldCheck] = {}
         self._optional: set[str] = set()
         # An anchor is no part of a fingerprint, and only an optional field can be left out.
-        required = {*variant.schema["required"], *dict(shape)} - {"anchor"}
+        required = {*variant.schema["required"], *dict(layout)} - {"anchor"}
         # Hashing adds a sig, so there is room for one even where no record may have it.
         rules = {"sig": _ABSENT} | variant.schema["properties"]
         rules |= dict.fromkeys(_objects(variant), _ABSENT)
@@ -69,7 +69,7 @@ class FastDecoder:
         for name, needed in variant.schema.get("dependentRequired", {}).items():
             if not required.issuperset(needed):
                 rules[name] = _ABSENT
-        for name, added in shape:
+        for name, added in layout:
             rule = variant.schema["properties"][name]
             inner = dict.fromkeys(added, _ANYTHING) | rule["properties"]
             rules[name] = self._struct(f"{name}.", inner, set(rule.get("required", ())))
@@ -170,19 +170,19 @@ class FastDecoder:
 
 def decoder_for(record: JsonObject, variant: SchemaVariant) -> FastDecoder | None:
     """Return the decoder for records like this valid one, or None if there can be none."""
-    shape = []
+    layout = []
     for name in sorted(_objects(variant).intersection(record)):
         rule = variant.schema["properties"][name]
         added = tuple(sorted(record[name].keys() - rule["properties"].keys()))
         is_plain = len(added) <= _MAX_ADDED_KEYS and all(key.isidentifier() for key in added)
         if not (is_plain and _UNDERSTOOD.issuperset(rule)):
             return None
-        shape.append((name, added))
+        layout.append((name, added))
     is_anchored = "anchor" in record
     is_understood = _UNDERSTOOD_AT_TOP.issuperset(variant.schema)
     if not is_understood or (is_anchored and "anchor" not in variant.fields):
         return None
-    return _decoder(variant, tuple(shape), is_anchored)
+    return _decoder(variant, tuple(layout), is_anchored)
 
 
 _decoder = lru_cache(maxsize=64)(FastDecoder)

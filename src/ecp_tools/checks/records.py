@@ -122,15 +122,15 @@ class Checker:
     def __init__(
         self, path: str, options: ScanOptions, log: FindingLog, actions: ActionsByAgent
     ) -> None:
-        self.outcome = CheckedChunk(log)
+        self.checked = CheckedChunk(log)
         self.rows = Rows(with_links=options.check_links)
         self.package_rows = Rows(with_links=options.check_links)
-        self._rejects = _Rejects(path, options, self.outcome)
+        self._rejects = _Rejects(path, options, self.checked)
         self._path, self._options, self._log, self._actions = path, options, log, actions
 
     def check(self, texts: RawRecords) -> None:
         """Check every text of the chunk."""
-        self.outcome.lines = texts.lines_added
+        self.checked.lines = texts.lines_added
         for line, problem in texts.faults:
             self._rejects.add_unreadable(line, Unreadable(problem))
         everything, follows_junk = range(len(texts.lines)), False
@@ -146,7 +146,7 @@ class Checker:
         self._rejects.report_wrapped()
 
     def _count_faults(self) -> int:
-        return self.outcome.not_ecp + self._log.by_severity[Severity.ERROR]
+        return self.checked.not_ecp + self._log.by_severity[Severity.ERROR]
 
     def _check_block(self, texts: RawRecords, block: range) -> None:
         use_fast_path = self._options.use_fast_path and not self._options.keyring
@@ -161,8 +161,8 @@ class Checker:
         own_texts = texts.texts[block.start : block.stop]
         accepted, left = check_fast(block, own_texts, self._options.latest_ts)
         for each in accepted:
-            self.outcome.has_ecp = True
-            self.outcome.fast_records += len(each.positions)
+            self.checked.has_ecp = True
+            self.checked.fast_records += len(each.positions)
             lines = list(map(texts.lines.__getitem__, each.positions))
             self.rows.extend(each.positions, [lines, *each.rows(with_links=self.rows.with_links)])
             for problem, first, times in each.warnings():
@@ -181,7 +181,7 @@ class Checker:
             if isinstance(result, Unreadable):
                 self._rejects.add_unreadable(line, result, text)
             elif kind := evidence_kind(result.value):
-                self.outcome.has_ecp = True
+                self.checked.has_ecp = True
                 self._check_evidence(kind, line, result)
             elif len(result.text) > MAX_RECORD_BYTES:
                 fault = Unreadable(too_long(MAX_RECORD_BYTES))
@@ -189,10 +189,10 @@ class Checker:
             elif not _looks_like_ecp(result.value):
                 self._rejects.add_other_json(line, result.value, result.text)
             elif result.value.get("type") == "session_summary":
-                self.outcome.has_ecp = True
+                self.checked.has_ecp = True
                 self._check_summary(line, result)
             else:
-                self.outcome.has_ecp = True
+                self.checked.has_ecp = True
                 self._check_record(line, result, self.rows)
 
     def _check_evidence(self, kind: str, line: int, parsed: Parsed) -> None:
@@ -204,9 +204,9 @@ class Checker:
                 alone = Parsed(record, b"", surrogates=parsed.surrogates)
                 self._check_record(at, alone, self.package_rows)
         elif kind == BATCH:
-            self.outcome.batches.append((line, check_batch(parsed.value, place, keyring, log)))
+            self.checked.batches.append((line, check_batch(parsed.value, place, keyring, log)))
         else:
-            self.outcome.receipts.append((line, check_receipt(parsed.value, place, log)))
+            self.checked.receipts.append((line, check_receipt(parsed.value, place, log)))
 
     def _check_record(self, line: int, parsed: Parsed, rows: Rows) -> None:
         record: JsonObject = parsed.value
@@ -226,7 +226,7 @@ class Checker:
             *signature_problems(record, hashed.status, self._options.keyring),
         ]
         has_error = self._report(problems, dispensable, Place(self._path, line, record_id or None))
-        self.outcome.is_provisional |= bool(future)
+        self.checked.is_provisional |= bool(future)
         if "anchor" in record:
             self._log.coverage[NotChecked.ANCHORS] += 1
         self._note_agents([record.get("agent")], [line])
@@ -238,10 +238,10 @@ class Checker:
                 return
             rows.left_out.add((line, record_id))
         elif self._options.collect_actions and variant.dialect.kind == SCORE:
-            self.outcome.scores.append(Score.of(readable, digest))
+            self.checked.scores.append(Score.of(readable, digest))
         elif self._options.collect_actions:
             self._collect([action_of(readable, variant.dialect, digest)])
-            self.outcome.partly_counted.update([digest] if dispensable else ())
+            self.checked.partly_counted.update([digest] if dispensable else ())
         if is_readable and (revision := revision_of(readable, variant.dialect)):
             # A version that is left out until its time has come must not replace another.
             rows.revisions[digest] = () if future else revision
@@ -273,10 +273,10 @@ class Checker:
             refuse_errors=self._options.collect_actions,
         )
         if summary:
-            self.outcome.summaries.append((line, summary))
+            self.checked.summaries.append((line, summary))
             self._note_agents([summary.agent], [line])
         else:
-            self.outcome.unusable_summaries += 1
+            self.checked.unusable_summaries += 1
             self._rejects.leave_out()
 
     def _collect(self, actions: Iterable[tuple[str, str, Action]]) -> None:
@@ -291,7 +291,7 @@ class Checker:
         for name in names if len(names) == 1 else dict.fromkeys(names):
             if isinstance(name, str):
                 line = lines[names.index(name)]
-                self.outcome.agents[name] = min(line, self.outcome.agents.get(name, line))
+                self.checked.agents[name] = min(line, self.checked.agents.get(name, line))
 
 
 def _looks_like_ecp(value: Any) -> bool:
@@ -319,15 +319,15 @@ def _may_be_record(text: bytes) -> bool:
 class _Rejects:
     """Reports and counts the texts of a chunk that hold no record which can be used."""
 
-    def __init__(self, path: str, options: ScanOptions, outcome: CheckedChunk) -> None:
-        self._path, self._options, self._outcome, self._log = path, options, outcome, outcome.log
+    def __init__(self, path: str, options: ScanOptions, checked: CheckedChunk) -> None:
+        self._path, self._options, self._checked, self._log = path, options, checked, checked.log
         self._last_rule = rules.NOT_ECP
         self._wrapped_lines: dict[str, list[int]] = {}
 
     def leave_out(self, text: bytes = b"") -> None:
         """Count a text that will be in no summary."""
-        self._outcome.left_out += 1
-        self._outcome.left_out_failures += bool(re.search(_FAILURE_FLAG, text))
+        self._checked.left_out += 1
+        self._checked.left_out_failures += bool(re.search(_FAILURE_FLAG, text))
 
     def add_unreadable(self, line: int, fault: Unreadable, text: bytes = b"") -> None:
         """Report a text that could not be parsed."""
@@ -335,21 +335,21 @@ class _Rejects:
         is_cut_short = problem.rule is rules.TRUNCATED_LINE and not text.endswith(b"\n")
         if is_cut_short and text and self._options.collect_actions:
             problem = problem._replace(message=_UNFINISHED).as_warning()
-            self._outcome.is_provisional = True
+            self._checked.is_provisional = True
         elif fault.is_loss:
             self.leave_out(text)
         self._log.add(problem, Place(self._path, line + fault.lines_in))
         self._last_rule = problem.rule
         # Text that was never looked at, or is just cut short, does not show what the file is.
         was_read = problem.rule not in (rules.LIMIT_EXCEEDED, rules.DAMAGED_FILE)
-        self._outcome.not_ecp += was_read and not is_cut_short
-        self._outcome.has_ecp |= bool(mentions_ecp(text))
+        self._checked.not_ecp += was_read and not is_cut_short
+        self._checked.has_ecp |= bool(mentions_ecp(text))
 
     def add_other_json(self, line: int, value: Any, text: bytes) -> None:
         """Report a value that is no record, although it may wrap one."""
         if message := describe_envelope(value):
             self._wrapped_lines.setdefault(message, []).append(line)
-            self._outcome.has_ecp = True
+            self._checked.has_ecp = True
             self.leave_out(text)
         else:
             self.add_unreadable(line, Unreadable(_NOT_ECP))
@@ -360,8 +360,8 @@ class _Rejects:
         if filled:
             problem = Problem(self._last_rule, None, _MORE_JUNK)
             self._log.add(problem, Place(self._path, filled[0]), len(filled))
-            self._outcome.left_out += len(filled)
-            self._outcome.not_ecp += len(filled)
+            self._checked.left_out += len(filled)
+            self._checked.not_ecp += len(filled)
 
     def report_wrapped(self) -> None:
         """Report each kind of envelope once, since a shipper wraps every line alike."""

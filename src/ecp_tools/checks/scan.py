@@ -166,7 +166,7 @@ class Scan:
         """Read and check everything."""
         results = self._check(self._cut(options, cache), options)
         for source, chunks in groupby(self._chunks(results, progress), itemgetter(0)):
-            self._take_file(source.name, (outcome for _, outcome in chunks))
+            self._take_file(source.name, (checked for _, checked in chunks))
         if cache is not None:
             _logger.info("records that an earlier run had checked: %d", self.skipped_records)
         # Packages come last, so that a record's copy in the logs keeps its place in a chain.
@@ -283,16 +283,16 @@ def _check_task(
     with scratch.writer() as put:
         for chunk, key, entry in task:
             if entry:
-                outcome = restore(entry, chunk.source.name, log.empty_copy(), put)
+                checked = restore(entry, chunk.source.name, log.empty_copy(), put)
             else:
                 checker = Checker(chunk.source.name, options, log.empty_copy(), actions)
                 checker.check(chunk.read())
-                outcome, rows = checker.outcome, checker.rows.pack()
-                outcome.rows = _put_rows(rows, put)
-                outcome.package_rows = _put_rows(checker.package_rows.pack(), put)
-                if key and (new_entry := entry_of(outcome, rows)):
-                    new_entries.append(_NewEntry(key, put(new_entry), outcome.rows))
-            chunks.append((chunk.source, outcome))
+                checked, rows = checker.checked, checker.rows.pack()
+                checked.rows = _put_rows(rows, put)
+                checked.package_rows = _put_rows(checker.package_rows.pack(), put)
+                if key and (new_entry := entry_of(checked, rows)):
+                    new_entries.append(_NewEntry(key, put(new_entry), checked.rows))
+            chunks.append((chunk.source, checked))
     progress = sum(work.chunk.progress for work in task)
     sessions = chain.from_iterable(map(dict.values, actions.values()))
     merged = [action for session in sessions for action in session if action.merged_ids]
